@@ -1,0 +1,1 @@
+"""Simulated devices that share one scene."""

@@ -1,0 +1,210 @@
+"""The driver interfaces: a driver is only the device. Time, transport, gating and restarts are ours."""
+
+import importlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+
+
+class DeviceError(Exception):
+    """The device is absent or has failed. Its process exits at once and is restarted with back-off."""
+
+
+class SetupError(DeviceError):
+    """Trying again cannot help: a library is missing, or the device cannot do what the rig asks."""
+
+
+def import_library(module: str, *, extra: str, system_package: str | None = None) -> Any:
+    """Import a vendor library, or raise a SetupError that says what to install."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"{error.name} is not installed. In the robot-recorder checkout, run: pip install '.[{extra}]'"
+        ) from error
+    except (ImportError, OSError) as error:
+        fix = f"Run: sudo apt install {system_package}" if system_package else "Reinstall it."
+        raise SetupError(f"{module} cannot load ({error}). {fix}") from error
+
+
+class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """A driver's keys in the rig file. Raise ValueError in `__post_init__` to refuse a combination."""
+
+
+class CameraOptions(Options, kw_only=True, frozen=True):
+    width: Annotated[int, msgspec.Meta(ge=8, le=8192)] = 640
+    height: Annotated[int, msgspec.Meta(ge=8, le=8192)] = 480
+    fps: Annotated[int, msgspec.Meta(ge=1, le=300)] = 30
+    depth: bool = False
+
+
+class ArmOptions(Options, kw_only=True, frozen=True):
+    rate_hz: Annotated[int, msgspec.Meta(ge=20, le=1000)] = 500
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a driver stands in the rig."""
+
+    name: str
+    runtime_dir: Path  # private to this daemon, and emptied of `*.tmp` files when it starts
+    started_ns: int = 0  # when the daemon started, on the monotonic clock; the same after a restart
+    arm: str | None = None  # the arm that a teleop device drives
+    arms: tuple[str, ...] = ()  # every arm, in the rig's order
+    index: int = 0  # position among the rig's devices of the same kind
+
+
+@dataclass(frozen=True)
+class Extra:
+    """Further numbers that a device reports with each sample, stored as `<device>_<name>`."""
+
+    name: str
+    shape: tuple[int, ...] = (1,)
+    dtype: str = "float64"
+    units: str = ""
+
+
+@dataclass(slots=True)
+class CameraFrame:
+    """One exposure. The arrays need stay valid only until the next `read`."""
+
+    rgb: Any  # (height, width, 3) uint8
+    number: int  # the device's frame counter; gaps count as drops
+    device_ns: int | None = None  # mid-exposure on the device's own clock, if it has one
+    clock_domain: str = ""  # changes when `device_ns` starts to mean something else
+    depth: Any = None  # (height, width) uint16
+    extras: Mapping[str, Sequence[float]] = field(default_factory=dict)  # flattened
+
+
+@dataclass(slots=True)
+class ArmState:
+    """One controller packet, in SI units and the arm's base frame."""
+
+    pose: Sequence[float]  # tool position and rotation vector
+    pose_vel: Sequence[float]
+    joint: Sequence[float]
+    joint_vel: Sequence[float]
+    wrench: Sequence[float]
+    device_ns: int | None = None
+    stop: str | None = None  # why the robot cannot move, and what the operator does about it
+    extras: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class TeleopReport:
+    """The whole state of an input device after one report from it."""
+
+    # x away from the operator, y to their left, z up, then right-handed turns about those; each -1 to 1
+    axes: Sequence[float] = (0.0,) * 6
+    buttons: frozenset[str] = frozenset()  # lower-case names of those held
+
+
+class Driver(ABC):
+    """Common to every kind. The constructor must not touch the device or import its library."""
+
+    options_type: ClassVar[type[Options]] = Options
+    simulated: ClassVar[bool] = False
+
+    def __init__(self, options: Any, context: Context) -> None:
+        self.options = options
+        self.context = context
+
+    @abstractmethod
+    def open(self) -> dict[str, Any]:
+        """Connect without moving anything. Return JSON facts to store with each episode, such as a serial."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of the device. Safe before `open`, and twice."""
+
+    def extras(self) -> Sequence[Extra]:
+        """The further numbers in each sample. Known from the options alone."""
+        return ()
+
+    def detail(self) -> dict[str, Any]:
+        """Live JSON facts for `recorder status`. Must not block."""
+        return {}
+
+
+class Camera(Driver):
+    options_type: ClassVar[type[Options]] = CameraOptions
+
+    @abstractmethod
+    def read(self, timeout_s: float) -> CameraFrame | None:
+        """Return the next new frame as soon as it arrives, or None after the timeout."""
+
+    def has_noise(self) -> bool:
+        """False if two frames may rightly be identical, as in a video file. Else that means frozen."""
+        return True
+
+
+class Gripper(ABC):
+    """Positions run from 0 (open) to 1 (closed). Called from a thread of its own, so it may block."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Connect, without moving."""
+
+    @abstractmethod
+    def activate(self) -> None:
+        """Make ready to move. Called on `enable` only, since some grippers move to calibrate."""
+
+    @abstractmethod
+    def read(self) -> float:
+        """The measured position."""
+
+    @abstractmethod
+    def move(self, position: float) -> None:
+        """Start towards a position, without waiting for it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Disconnect, without moving."""
+
+
+class Arm(Driver):
+    options_type: ClassVar[type[Options]] = ArmOptions
+    joint_limits_rad: Sequence[tuple[float, float]] = ((-2 * math.pi, 2 * math.pi),) * 6
+
+    @abstractmethod
+    def read(self) -> ArmState | None:
+        """The newest state, or None if there is none since the last call. Must not block."""
+
+    @abstractmethod
+    def engage(self) -> None:
+        """Take control without moving, and arm the controller's watchdog. May block for seconds.
+
+        A DeviceError here refuses the `enable` and leaves the process running.
+        """
+
+    @abstractmethod
+    def servo(self, pose: Sequence[float]) -> None:
+        """Follow this tool pose. Called once a period while engaged, moving or not. Must not block."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Stop the arm now and give up control. Safe when not engaged."""
+
+    def singularity_margin(self, joint: Sequence[float]) -> float:
+        """0 at a singularity, rising to 1 or more where full speed is fine."""
+        return 1.0
+
+    def gripper(self) -> Gripper | None:
+        """The arm's gripper, unopened. Whether there is one is known from the options alone."""
+        return None
+
+
+class Teleop(Driver):
+    has_axes: ClassVar[bool] = True  # False for pedals and button boxes
+
+    @abstractmethod
+    def read(self, timeout_s: float) -> TeleopReport | None:
+        """The oldest unread report, or None after the timeout (which may be 0).
+
+        A deflected device must keep reporting: silence then counts as lost input. Never repeat a report.
+        """

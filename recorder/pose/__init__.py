@@ -1,0 +1,70 @@
+"""Pose and rotation maths on plain floats.
+
+The servo loop calls these hundreds of times a second, where scipy's per-call overhead (and its import, in
+every process) would cost more than the work. They are tested against scipy.
+"""
+
+import math
+from collections.abc import Sequence
+
+Vec3 = tuple[float, float, float]
+Quat = tuple[float, float, float, float]  # x, y, z, w
+
+
+def to_quat(rotvec: Sequence[float]) -> Quat:
+    x, y, z = rotvec
+    angle = math.hypot(x, y, z)
+    scale = math.sin(angle / 2) / angle if angle > 1e-12 else 0.5
+    return x * scale, y * scale, z * scale, math.cos(angle / 2)
+
+
+def to_rotvec(quat: Quat) -> Vec3:
+    """The rotation vector with an angle of at most pi."""
+    x, y, z, w = quat
+    sine = math.hypot(x, y, z)
+    scale = math.copysign(2 * math.atan2(sine, abs(w)) / sine if sine > 1e-12 else 2.0, w)
+    return x * scale, y * scale, z * scale
+
+
+def multiply(a: Quat, b: Quat) -> Quat:
+    ax, ay, az, aw = a
+    bx, by, bz, bw = b
+    return (
+        aw * bx + ax * bw + ay * bz - az * by,
+        aw * by - ax * bz + ay * bw + az * bx,
+        aw * bz + ax * by - ay * bx + az * bw,
+        aw * bw - ax * bx - ay * by - az * bz,
+    )
+
+
+def turn_between(start: Sequence[float], end: Sequence[float]) -> Vec3:
+    """The shortest turn, in the base frame, that takes one rotation vector to another."""
+    x, y, z, w = to_quat(start)
+    return to_rotvec(multiply(to_quat(end), (-x, -y, -z, w)))
+
+
+def turned(rotvec: Sequence[float], turn: Sequence[float]) -> Vec3:
+    """Apply a base-frame turn, staying on the branch of `rotvec`."""
+    return nearest_branch(to_rotvec(multiply(to_quat(turn), to_quat(rotvec))), rotvec)
+
+
+def nearest_branch(rotvec: Sequence[float], near: Sequence[float]) -> Vec3:
+    """Of the vectors that name the same rotation (they differ by whole turns), the closest to `near`."""
+    x, y, z = rotvec
+    angle = math.hypot(x, y, z)
+    if angle < 1e-12:
+        # No rotation has no axis, so whole turns may lie along any.
+        x, y, z = near
+        length = math.hypot(x, y, z)
+        scale = round(length / math.tau) * math.tau / length if length else 0.0
+    else:
+        along = (x * near[0] + y * near[1] + z * near[2]) / angle
+        scale = 1 + round((along - angle) / math.tau) * math.tau / angle
+    return x * scale, y * scale, z * scale
+
+
+def interpolate_pose(start: Sequence[float], end: Sequence[float], fraction: float) -> tuple[float, ...]:
+    """Linear in position and spherical in rotation."""
+    position = [a + (b - a) * fraction for a, b in zip(start[:3], end[:3], strict=True)]
+    turn = [angle * fraction for angle in turn_between(start[3:], end[3:])]
+    return (*position, *turned(start[3:], turn))
