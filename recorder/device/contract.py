@@ -1,0 +1,208 @@
+"""What every driver must do, as pytest mixins. See docs/drivers.md.
+
+Subclass one in a class named `Test...`, and give it a `driver` fixture that yields an unopened driver.
+An arm is engaged and told to hold the pose it has; nothing here asks an arm or a gripper to move.
+"""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from recorder.device.driver import Arm, Camera, CameraFrame, Driver, Teleop, TeleopReport
+from recorder.pose import turn_between
+
+__all__ = ["ArmContract", "CameraContract", "TeleopContract"]
+
+T = TypeVar("T")
+
+
+@contextmanager
+def _opened(driver: Driver) -> Iterator[Any]:
+    try:
+        yield driver.open()
+    finally:
+        driver.close()
+
+
+def _check_extras(driver: Driver, values: Mapping[str, Sequence[float]]) -> None:
+    sizes = {extra.name: math.prod(extra.shape) for extra in driver.extras()}
+    assert set(values) == set(sizes), f"a sample has extras {set(values)}, but extras() names {set(sizes)}"
+    for name, size in sizes.items():
+        assert np.shape(values[name]) == (size,), f"extra {name} must be flattened to {size} numbers"
+        assert np.isfinite(values[name]).all(), f"extra {name} is not finite"
+
+
+def _check_clock(stamps: Sequence[int | None]) -> None:
+    known = [stamp for stamp in stamps if stamp is not None]
+    assert all(type(stamp) is int for stamp in known), "device_ns must be a Python int, or None"
+    assert known == sorted(set(known)), "device_ns must increase: is a sample being repeated?"
+
+
+def _check_returns_at_once(call: Callable[[], object], what: str) -> None:
+    # The median, because a busy machine can hold up any single call.
+    durations_s = []
+    for _ in range(21):
+        start = time.monotonic()
+        call()
+        durations_s.append(time.monotonic() - start)
+    assert np.median(durations_s) < 0.005, f"{what} must not block"
+
+
+class _DriverContract:
+    patience_s = 20.0  # for one sample to arrive
+
+    def _wait(self, read: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + self.patience_s
+        while (sample := read()) is None:
+            assert time.monotonic() < deadline, f"read() gave nothing for {self.patience_s} s"
+            time.sleep(0.001)
+        return sample
+
+    def test_describes_itself_before_it_is_opened(self, driver: Driver) -> None:
+        assert isinstance(driver.options, driver.options_type), "options must be an options_type"
+        names = [extra.name for extra in driver.extras()]
+        assert len(set(names)) == len(names), "extras need distinct names"
+        for extra in driver.extras():
+            assert extra.name.isidentifier(), f"{extra.name!r} cannot be part of an array's name"
+            assert np.dtype(extra.dtype).kind in "biuf", f"extra {extra.name} must be numeric"
+
+    def test_facts_are_json_and_close_is_always_safe(self, driver: Driver) -> None:
+        driver.close()
+        extras = list(driver.extras())
+        with _opened(driver) as facts:
+            for name, value in (("open", facts), ("detail", driver.detail())):
+                assert isinstance(value, dict), f"{name}() must return a dict"
+                json.dumps(value, allow_nan=False)
+            _check_returns_at_once(driver.detail, "detail()")
+            assert list(driver.extras()) == extras, "extras() must be known from the options alone"
+        driver.close()
+
+
+class CameraContract(_DriverContract):
+    def test_frames_are_new_and_match_the_options(self, driver: Camera) -> None:
+        size = (driver.options.height, driver.options.width)
+        frames: list[CameraFrame] = []
+        pixels = []
+        with _opened(driver):
+            for _ in range(5):
+                frame = self._wait(lambda: driver.read(0.1))
+                assert frame.rgb.shape == (*size, 3), f"rgb is {frame.rgb.shape}, not {(*size, 3)}"
+                assert frame.rgb.dtype == np.uint8, "rgb must be uint8"
+                if driver.options.depth:
+                    assert frame.depth is not None, "depth was asked for"
+                    assert frame.depth.shape == size, f"depth is {frame.depth.shape}, not {size}"
+                    assert frame.depth.dtype == np.uint16, "depth must be uint16"
+                else:
+                    assert frame.depth is None, "depth was not asked for"
+                assert type(frame.number) is int, "number must be a Python int"
+                _check_extras(driver, frame.extras)
+                frames.append(frame)
+                pixels.append(frame.rgb.tobytes())
+            noisy = driver.has_noise()
+        numbers = [frame.number for frame in frames]
+        assert numbers == sorted(set(numbers)), f"frame numbers must increase, but were {numbers}"
+        for domain in {frame.clock_domain for frame in frames}:
+            _check_clock([frame.device_ns for frame in frames if frame.clock_domain == domain])
+        if noisy:
+            assert len(set(pixels)) == len(pixels), "frames repeat; if they may, has_noise() must be False"
+
+    def test_read_keeps_to_its_timeout(self, driver: Camera) -> None:
+        with _opened(driver):
+            self._wait(lambda: driver.read(0.1))
+            for _ in range(3):
+                start = time.monotonic()
+                driver.read(0.001)
+                assert time.monotonic() - start < 2.0, "read() must return after its timeout"
+
+
+class ArmContract(_DriverContract):
+    still_m = 0.001
+    still_rad = 0.005
+
+    def _check_still(self, before: Sequence[float], after: Sequence[float]) -> None:
+        assert math.dist(before[:3], after[:3]) < self.still_m, f"the arm moved from {before} to {after}"
+        turn_rad = math.hypot(*turn_between(before[3:], after[3:]))
+        assert turn_rad < self.still_rad, f"the tool turned from {before} to {after}"
+
+    def test_states_are_new_finite_and_within_the_joint_limits(self, driver: Arm) -> None:
+        stamps = []
+        with _opened(driver):
+            for _ in range(10):
+                state = self._wait(driver.read)
+                for name in ("pose", "pose_vel", "joint", "joint_vel", "wrench"):
+                    values = getattr(state, name)
+                    assert len(values) == 6 and np.isfinite(values).all(), f"{name} must be 6 finite numbers"
+                for angle, (low, high) in zip(state.joint, driver.joint_limits_rad, strict=True):
+                    assert low <= angle <= high, f"a joint at {angle} is outside {low} to {high}"
+                assert driver.singularity_margin(state.joint) >= 0, "singularity_margin must be 0 or more"
+                assert state.stop is None or state.stop.strip(), "stop must be None or a reason"
+                _check_extras(driver, state.extras)
+                stamps.append(state.device_ns)
+            _check_returns_at_once(driver.read, "read()")
+        _check_clock(stamps)
+
+    def test_taking_and_giving_up_control_never_moves_it(self, driver: Arm) -> None:
+        with _opened(driver):
+            pose = tuple(self._wait(driver.read).pose)
+            driver.release()
+            for _ in range(2):
+                try:
+                    driver.engage()
+                    _check_returns_at_once(lambda: driver.servo(pose), "servo()")
+                    until = time.monotonic() + 0.1
+                    while time.monotonic() < until:
+                        driver.servo(pose)
+                        if state := driver.read():
+                            self._check_still(pose, state.pose)
+                        time.sleep(1 / driver.options.rate_hz)
+                finally:
+                    driver.release()
+                self._check_still(pose, self._wait(driver.read).pose)
+            driver.release()
+
+    def test_a_gripper_is_known_in_advance_and_reads_without_activation(self, driver: Arm) -> None:
+        announced = driver.gripper() is not None
+        with _opened(driver):
+            gripper = driver.gripper()
+            assert (gripper is not None) == announced, "gripper() must be known from the options alone"
+            if gripper is not None:
+                try:
+                    gripper.open()
+                    assert 0 <= gripper.read() <= 1, "a gripper's position runs from 0 to 1"
+                finally:
+                    gripper.close()
+
+
+class TeleopContract(_DriverContract):
+    def provoke(self, driver: Teleop) -> bool:
+        """Override to make the open device send a report, and return True. Else it may stay silent."""
+        return False
+
+    def test_reports_are_well_formed(self, driver: Teleop) -> None:
+        with _opened(driver):
+            reports: list[TeleopReport | None] = []
+            if self.provoke(driver):
+                reports.append(self._wait(lambda: driver.read(0.1)))
+            reports += [driver.read(0.01) for _ in range(5)]
+        for report in filter(None, reports):
+            assert len(report.axes) == 6, "a report has 6 axes"
+            assert all(-1 <= axis <= 1 for axis in report.axes), f"axes run from -1 to 1, not {report.axes}"
+            assert driver.has_axes or not any(report.axes), "has_axes is False, but an axis is deflected"
+            assert isinstance(report.buttons, frozenset), "buttons must be a frozenset"
+            assert all(name == name.lower() for name in report.buttons), "button names are lower case"
+
+    def test_read_keeps_to_its_timeout_and_never_repeats(self, driver: Teleop) -> None:
+        with _opened(driver):
+            if self.provoke(driver):
+                self._wait(lambda: driver.read(0.1))
+            _check_returns_at_once(lambda: driver.read(0), "read(0)")
+            drained = any(driver.read(0) is None for _ in range(10_000))
+            assert drained, "read(0) never ran out of reports: is the last one being repeated?"
+            start = time.monotonic()
+            driver.read(0.01)
+            assert time.monotonic() - start < 2.0, "read() must return after its timeout"
