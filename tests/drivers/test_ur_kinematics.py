@@ -55,7 +55,7 @@ def test_inverse_gives_nothing_out_of_reach(position):
     [
         (1.3, -1.5, 1.9, -1.97, 0, 0),
         (1.3, -1.0, 0, -1.97, -1.57, 0),
-        (0, -math.atan2(0.425, 0.3922) - math.pi / 2, math.pi / 2, math.atan2(0.425, 0.3922), 1, 0),
+        (0, math.atan2(0.425, 0.3922) - math.pi, math.pi / 2, math.atan2(0.3922, 0.425), 1, 0),
     ],
     ids=["wrist", "elbow", "shoulder"],
 )
