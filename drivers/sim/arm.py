@@ -1,0 +1,221 @@
+"""A simulated UR5e that pushes a block. It has no thread: time advances when it is read or commanded."""
+
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle
+from typing import Any, ClassVar
+
+from recorder.device import Arm, ArmOptions, ArmState, Context, DeviceError, Extra, Gripper
+from recorder.pose import Quat, multiply, to_quat, to_rotvec
+
+from .. import ur_kinematics
+from .clock import DeviceClock
+from .faults import Faults
+from .options import SimOptions
+from .scene import SceneReader, SceneWriter, Snapshot
+from .task import START_M, TOOL_LENGTH_M, Task
+
+_LAG_S = 0.05
+_ELBOW_UP = (1.2, -1.4, 2.0, -2.2, -math.pi / 2, 2.8)
+_STILL = (0.0,) * 6
+_TABLE_N_PER_M = 10_000.0
+_FAULT_FORCE_N = 200.0
+_GRIPPER_STROKE_S = 0.5
+_STOPPED = "protective stop (a simulated fault); it clears when the fault ends"
+
+
+class ArmSimOptions(SimOptions, kw_only=True, frozen=True):
+    fault_kinds: ClassVar[tuple[str, ...]] = (
+        *SimOptions.fault_kinds,
+        *("clock_jump", "protective_stop", "blocked", "force"),
+    )
+    scene: bool = False
+
+
+class SimArmOptions(ArmOptions, kw_only=True, frozen=True):
+    gripper: bool = False
+    sim: ArmSimOptions = ArmSimOptions()
+
+
+class SimGripper(Gripper):
+    def __init__(self) -> None:
+        self._stroke = (0.0, 0.0, 0.0)  # from, to, since: one value, because two threads use it
+
+    def open(self) -> None:
+        """Always connected."""
+
+    def activate(self) -> None:
+        """Needs no calibration."""
+
+    def read(self) -> float:
+        start, end, since_s = self._stroke
+        travel = (time.monotonic() - since_s) / _GRIPPER_STROKE_S
+        return end if travel >= abs(end - start) else start + math.copysign(travel, end - start)
+
+    def move(self, position: float) -> None:
+        self._stroke = (self.read(), min(max(position, 0.0), 1.0), time.monotonic())
+
+    def close(self) -> None:
+        self.rest_at(self.read())
+
+    def rest_at(self, position: float) -> None:
+        self._stroke = (position, position, 0.0)
+
+
+class SimArm(Arm):
+    options_type = SimArmOptions
+    simulated = True
+    options: SimArmOptions
+
+    def __init__(self, options: SimArmOptions, context: Context) -> None:
+        super().__init__(options, context)
+        self._gripper = SimGripper() if options.gripper else None
+        self._task = Task(f"task {context.name} {options.sim.seed}")
+        self._faults = Faults(options.sim.faults, context)
+        self._scene: SceneWriter | None = None
+        self._engaged_ns = 0
+        self._target: tuple[float, ...] | None = None
+
+    def open(self) -> dict[str, Any]:
+        self._faults.poll(time.monotonic_ns())
+        reader = SceneReader(self.context.runtime_dir, self.context.name)
+        last = reader.latest()
+        reader.close()
+        joint = (
+            last.joint if last else ur_kinematics.inverse((*START_M, math.pi, 0, 0), _ELBOW_UP, TOOL_LENGTH_M)
+        )
+        assert joint is not None
+        self._joint = joint
+        pose = ur_kinematics.forward(joint, TOOL_LENGTH_M)
+        self._tool, self._quat = pose[:3], to_quat(pose[3:])
+        if last:
+            task = self._task
+            task.block, task.goal, task.at_goal = last.block, last.goal, last.at_goal
+            task.placed, task.solved = last.placed, last.solved
+            if self._gripper:
+                self._gripper.rest_at(max(last.gripper, 0.0))
+        draw = random.Random(f"noise {self.context.name} {self.options.sim.seed}")
+        self._noise = cycle([draw.uniform(-1, 1) for _ in range(1009)])
+        self._clock = DeviceClock(self.options.sim, self.context, self.options.rate_hz, time.monotonic_ns())
+        self._tick = -1
+        self._in_flight: deque[tuple[int, ArmState]] = deque(maxlen=4096)
+        self._sent: ArmState | None = None
+        self._scene = SceneWriter(self.context.runtime_dir, self.context.name)
+        return {"model": "simulated UR5e", "tool_length_m": TOOL_LENGTH_M}
+
+    def close(self) -> None:
+        self.release()
+        if self._scene is not None:
+            self._scene.close()
+            self._scene = None
+
+    def extras(self) -> Sequence[Extra]:
+        extras = [Extra("true_time", units="s")] if self.options.sim.truth else []
+        if self.options.sim.scene:
+            extras += [Extra("block_xy", (2,), units="m"), Extra("goal_xy", (2,), units="m")]
+        return extras
+
+    def detail(self) -> dict[str, Any]:
+        return {"solved": self._task.solved, "at_goal": self._task.at_goal}
+
+    def gripper(self) -> Gripper | None:
+        return self._gripper
+
+    def singularity_margin(self, joint: Sequence[float]) -> float:
+        return ur_kinematics.singularity_margin(joint)
+
+    def read(self) -> ArmState | None:
+        self._faults.poll(time.monotonic_ns())
+        now_ns = time.monotonic_ns()
+        self._advance(now_ns)
+        state = None
+        while self._in_flight and self._in_flight[0][0] <= now_ns:
+            state = self._in_flight.popleft()[1]
+        return state
+
+    def engage(self) -> None:
+        if "protective_stop" in self._faults.active:
+            raise DeviceError(_STOPPED)
+        self._target = None
+        self._task.place(self._tool)
+        self._engaged_ns = time.monotonic_ns()
+
+    def servo(self, pose: Sequence[float]) -> None:
+        self._advance(time.monotonic_ns())  # a command must not act on ticks that came before it
+        if self._engaged_ns:
+            self._target = tuple(pose)
+
+    def release(self) -> None:
+        self._engaged_ns = 0
+        self._target = None
+
+    def _advance(self, now_ns: int) -> None:
+        tick = self._clock.last_tick(now_ns)
+        if tick <= self._tick or self._scene is None:
+            return
+        dt_s = (tick - self._tick) * self._clock.period_ns / 1e9
+        self._tick, time_ns = tick, self._clock.tick_ns(tick)
+        faults, task, target = self._faults.active, self._task, self._target
+        stop = _STOPPED if "protective_stop" in faults else None
+        if stop:
+            self.release()
+        start, velocities = self._tool, None
+        if target and not stop and "blocked" not in faults:
+            velocities = self._follow(target, dt_s)
+        pose_vel, joint_vel = velocities or (_STILL, _STILL)
+        fx, fy = task.push(start, self._tool) if velocities else (0.0, 0.0)
+        fz = _FAULT_FORCE_N if "force" in faults else 0.0
+        if target and target[2] < 0 and self._tool[2] < 1e-4:
+            fz -= target[2] * _TABLE_N_PER_M
+        task.judge(self._tool, time_ns)
+        grip = self._gripper.read() if self._gripper else -1.0
+        progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
+        self._scene.write(Snapshot(time_ns, self._joint, self._tool, task.block, task.goal, grip, *progress))
+        if faults and self._faults.loses(tick):
+            return
+
+        extras: dict[str, Sequence[float]] = {}
+        if self.options.sim.truth:
+            extras["true_time"] = (time_ns / 1e9,)
+        if self.options.sim.scene:
+            extras["block_xy"], extras["goal_xy"] = task.block, task.goal
+        device_ns = self._clock.device_ns(time_ns) + self._faults.jump_ns
+        if "freeze" in faults and self._sent:
+            self._sent = replace(self._sent, device_ns=device_ns)
+        else:
+            # At half a turn w is zero, so this noise flips the rotation vector's sign, as on a UR.
+            x, y, z, w = self._quat
+            noise = self._noise
+            pose = self._tool + to_rotvec((x, y, z, w + 1e-5 * next(noise)))
+            wrench = (fx + 0.1 * next(noise), fy + 0.1 * next(noise), fz + 0.1 * next(noise), 0.0, 0.0, 0.0)
+            self._sent = ArmState(pose, pose_vel, self._joint, joint_vel, wrench, device_ns, stop, extras)
+        self._in_flight.append((self._clock.arrival_ns(time_ns), self._sent))
+
+    def _follow(self, target: Sequence[float], dt_s: float) -> tuple[Sequence[float], Sequence[float]] | None:
+        """Close on the target with a first-order lag. Return the tool and joint velocities, if it moved."""
+        x, y, z = self._tool
+        dx, dy, dz = target[0] - x, target[1] - y, max(target[2], 0.0) - z
+        a, b, c, w = self._quat
+        rx, ry, rz = to_rotvec(multiply(to_quat(target[3:]), (-a, -b, -c, w)))
+        # The dead band exceeds the noise: holding a measured pose must not count as a move.
+        turning = math.hypot(rx, ry, rz) > 3e-5
+        if not turning and math.hypot(dx, dy, dz) < 1e-7:
+            return None
+        share = 1 - math.exp(-dt_s / _LAG_S)
+        tool = (x + dx * share, y + dy * share, z + dz * share)
+        quat: Quat = self._quat
+        if turning:
+            quat = multiply(to_quat((rx * share, ry * share, rz * share)), quat)
+        else:
+            rx = ry = rz = 0.0
+        joint = ur_kinematics.inverse(tool + to_rotvec(quat), self._joint, TOOL_LENGTH_M)
+        if joint is None:  # at full stretch
+            return None
+        joint_vel = [(new - old) / dt_s for new, old in zip(joint, self._joint, strict=True)]
+        self._tool, self._quat, self._joint = tool, quat, joint
+        rate = share / dt_s
+        return (dx * rate, dy * rate, dz * rate, rx * rate, ry * rate, rz * rate), joint_vel

@@ -1,0 +1,108 @@
+"""A simulated camera: exposures on its own clock, delivered late and in order."""
+
+import time
+from typing import Any, ClassVar
+
+from recorder.device import Camera, CameraFrame, CameraOptions, Context
+
+from .clock import DeviceClock, sleep_until
+from .faults import Faults
+from .options import SimOptions
+from .scene import SceneReader
+
+_QUEUE_FRAMES = 16
+_TRUTH_WIDTH = 64 * 8
+_SETTLE_NS = 4_000_000  # by then the arm has written the scene on both sides of the exposure
+
+
+class CameraSimOptions(SimOptions, kw_only=True, frozen=True):
+    fault_kinds: ClassVar[tuple[str, ...]] = (*SimOptions.fault_kinds, "clock_jump", "black")
+
+
+class SimCameraOptions(CameraOptions, kw_only=True, frozen=True):
+    sim: CameraSimOptions = CameraSimOptions()
+
+    def __post_init__(self) -> None:
+        if self.sim.truth and self.width < _TRUTH_WIDTH:
+            raise ValueError(f"sim.truth needs a width of at least {_TRUTH_WIDTH}, not {self.width}")
+
+
+class SimCamera(Camera):
+    options_type = SimCameraOptions
+    simulated = True
+    options: SimCameraOptions
+
+    def __init__(self, options: SimCameraOptions, context: Context) -> None:
+        super().__init__(options, context)
+        self._scenes = [SceneReader(context.runtime_dir, arm) for arm in context.arms]
+        self._faults = Faults(options.sim.faults, context)
+
+    def open(self) -> dict[str, Any]:
+        from .render import Renderer  # OpenCV is slow to import, and the daemon has no use for it
+
+        options, context = self.options, self.context
+        self._faults.poll(time.monotonic_ns())
+        size = (options.width, options.height)
+        self._renderer = Renderer(size, context.index, len(context.arms), options.depth, options.sim.seed)
+        self._renderer.draw([scene.latest() for scene in self._scenes])  # the first drawing is the slowest
+        self._clock = DeviceClock(options.sim, context, options.fps, time.monotonic_ns())
+        self._tick = self._number = -1
+        self._lead_ns = 4_000_000
+        self._images: tuple[Any, Any] | None = None
+        self._next_exposure()
+        facts = {"model": "simulated camera", "intrinsics": self._renderer.view.intrinsics()}
+        return facts | {"depth_scale_m": 0.001} if options.depth else facts
+
+    def close(self) -> None:
+        for scene in self._scenes:
+            scene.close()
+
+    def read(self, timeout_s: float) -> CameraFrame | None:
+        deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
+        while True:
+            self._faults.poll(time.monotonic_ns())
+            if self._frame is None:
+                self._overflow()
+                # Early enough that drawing adds nothing to the delay, even with a delay of zero.
+                draw_ns = min(self._exposure_ns + _SETTLE_NS, self._arrival_ns - self._lead_ns)
+                sleep_until(min(draw_ns, deadline_ns))
+                if time.monotonic_ns() < draw_ns:
+                    return None
+                self._faults.poll(time.monotonic_ns())
+                self._number += not self._faults.skips(self._tick)
+                if self._faults.loses(self._tick):
+                    self._next_exposure()
+                    continue
+                self._frame = self._expose()
+            sleep_until(min(self._arrival_ns, deadline_ns), precisely=True)
+            if time.monotonic_ns() < self._arrival_ns:
+                return None
+            frame = self._frame
+            self._next_exposure()
+            return frame
+
+    def _next_exposure(self, skip: int = 0) -> None:
+        self._tick += 1 + skip
+        self._number += skip
+        self._exposure_ns = self._clock.tick_ns(self._tick)
+        self._arrival_ns = self._clock.arrival_ns(self._exposure_ns)
+        self._frame: CameraFrame | None = None
+
+    def _overflow(self) -> None:
+        """Lose the oldest frames if more have arrived than the queue holds."""
+        arrived = self._clock.last_tick(time.monotonic_ns() - round(self.options.sim.delay_s * 1e9))
+        if (excess := arrived - self._tick + 1 - _QUEUE_FRAMES) > 0:
+            self._next_exposure(excess - 1)
+
+    def _expose(self) -> CameraFrame:
+        if self._images is None or "freeze" not in self._faults.active:
+            start_ns = time.thread_time_ns()
+            if "black" in self._faults.active:
+                self._images = self._renderer.draw_darkness()
+            else:
+                self._images = self._renderer.draw([scene.at(self._exposure_ns) for scene in self._scenes])
+            if self.options.sim.truth:
+                self._renderer.stamp(self._images[0], self._exposure_ns)
+            self._lead_ns = 2_000_000 + 2 * (time.thread_time_ns() - start_ns)
+        device_ns = self._clock.device_ns(self._exposure_ns) + self._faults.jump_ns
+        return CameraFrame(self._images[0], self._number, device_ns, depth=self._images[1])

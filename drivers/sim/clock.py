@@ -1,0 +1,48 @@
+"""A device's own clock, and the late arrival of what it sends. Arguments are host monotonic times."""
+
+import random
+import time
+
+from recorder.device import Context
+
+from .options import SimOptions
+
+_SPIN_NS = 200_000  # about how late the kernel wakes a sleeper
+
+
+class DeviceClock:
+    """Ticks at a steady rate by its own crystal, with a phase and an offset that the host cannot know."""
+
+    def __init__(self, options: SimOptions, context: Context, rate_hz: float, now_ns: int) -> None:
+        self._random = random.Random(f"clock {context.name} {options.seed}")
+        self._speed = 1 + options.drift_ppm * 1e-6
+        self._started_ns = context.started_ns
+        self._offset_ns = self._random.randrange(10**13, 10**14)
+        self.period_ns = 1e9 / rate_hz / self._speed
+        self._first_ns = now_ns + round(self._random.random() * self.period_ns)
+        self._delay_ns = round(options.delay_s * 1e9)
+        self._jitter_ns = options.jitter_s * 1e9
+        self._arrival_ns = 0
+
+    def tick_ns(self, tick: int) -> int:
+        return self._first_ns + round(tick * self.period_ns)
+
+    def last_tick(self, now_ns: int) -> int:
+        return int((now_ns - self._first_ns) // self.period_ns)
+
+    def device_ns(self, host_ns: int) -> int:
+        return self._offset_ns + round((host_ns - self._started_ns) * self._speed)
+
+    def arrival_ns(self, sent_ns: int) -> int:
+        """When a sample reaches the host. It never overtakes the one before."""
+        late_ns = round(self._random.expovariate(1) * self._jitter_ns) if self._jitter_ns else 0
+        self._arrival_ns = max(self._arrival_ns, sent_ns + self._delay_ns + late_ns)
+        return self._arrival_ns
+
+
+def sleep_until(when_ns: int, *, precisely: bool = False) -> None:
+    left_ns = when_ns - time.monotonic_ns() - (_SPIN_NS if precisely else 0)
+    if left_ns > 0:
+        time.sleep(left_ns / 1e9)
+    while time.monotonic_ns() < when_ns:
+        pass

@@ -1,0 +1,159 @@
+"""Draws the scene as shaded cylinders, far to near, over a cached picture of the room."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ..ur_kinematics import D4, D5, D6, link_points
+from . import task
+from .scene import Snapshot
+from .view import ARM_SPACING_M, SUBPIXEL_BITS, TABLE_RGB, View
+
+Colour = tuple[int, ...]
+Cylinder = tuple[Any, Any, float, Colour, Colour]  # two ends, radius, colour, the second end's colour
+
+_METAL, _JOINT, _CAP, _DARK = (214, 219, 226), (104, 110, 120), (122, 178, 222), (52, 55, 62)
+_BLOCK, _BLOCK_TOP, _GOAL, _REACHED = (214, 72, 48), (240, 104, 72), (72, 160, 108), (96, 214, 128)
+_SHADOW = tuple(round(value * 0.87) for value in TABLE_RGB)
+
+_ANGLES = np.linspace(0, math.tau, 20, endpoint=False)
+_COS, _SIN = np.cos(_ANGLES)[:, None], np.sin(_ANGLES)[:, None]
+_DISC = np.hstack([_COS, _SIN, 0 * _COS])
+# Points 0 to 10 of each rim face the camera. A band runs round the far rim and back across the near one.
+_BANDS = [
+    (np.array([*range(first, last + 1), 20 + last, 20 + first]), light)
+    for first, last, light in ((0, 10, 0.66), (2, 8, 0.86), (4, 6, 1.0))
+]
+_NOISE_OFFSETS = 65521  # a prime, so that a fixed stride visits every one before it repeats
+
+
+class Renderer:
+    """The images that it returns are overwritten by the next drawing."""
+
+    def __init__(self, size: tuple[int, int], index: int, arms: int, depth: bool, seed: int) -> None:
+        self.view = View(size, index, arms)
+        self._room, self._room_depth = self.view.room()
+        self._rgb = np.empty_like(self._room)
+        self._depth = np.empty_like(self._room_depth) if depth else None
+        # JPEG would round faint noise away in all the few blocks of a tiny image.
+        levels = 4 if size[0] * size[1] >= 64 * 64 else 16
+        draw = np.random.default_rng([index, abs(seed)])
+        self._noise = draw.integers(0, levels, self._room.size + _NOISE_OFFSETS, dtype=np.uint8)
+        self._offset = 0
+
+    def draw(self, scenes: Sequence[Snapshot | None]) -> tuple[Any, Any]:
+        """RGB and depth (or None). An arm with no scene is left out."""
+        cv2.add(self._room, self._next_noise(), dst=self._rgb)
+        if self._depth is not None:
+            self._depth[:] = self._room_depth
+        cylinders: list[Cylinder] = []
+        for place, scene in enumerate(scenes):
+            if scene is not None:
+                base = np.array([(place - (len(scenes) - 1) / 2) * ARM_SPACING_M, 0, 0])
+                points = np.array(link_points(scene.joint, task.TOOL_LENGTH_M)) + base
+                block, goal = base + np.array([(*scene.block, 0), (*scene.goal, 0)])
+                self._draw_marks(points, block, goal, scene.at_goal)
+                top = block + np.array([0, 0, task.BLOCK_HEIGHT_M])
+                cylinders.append((block, top, task.BLOCK_RADIUS_M, _BLOCK, _BLOCK_TOP))
+                cylinders += _arm_cylinders(base, points, scene.gripper)
+        if cylinders:
+            self._draw_cylinders(cylinders)
+        return self._rgb, self._depth
+
+    def draw_darkness(self) -> tuple[Any, Any]:
+        self._rgb[:] = self._next_noise()
+        if self._depth is not None:
+            self._depth[:] = 0
+        return self._rgb, self._depth
+
+    @staticmethod
+    def stamp(rgb: Any, time_ns: int) -> None:
+        """Write a time as 64 cells of 8x8 pixels, most significant bit first, white for 1."""
+        bits = np.unpackbits(np.frombuffer(time_ns.to_bytes(8, "big"), np.uint8))
+        rgb[:8, :512] = np.repeat(bits * np.uint8(255), 8 * 3).reshape(512, 3)
+
+    def _next_noise(self) -> Any:
+        self._offset = (self._offset + 7919) % _NOISE_OFFSETS
+        return self._noise[self._offset : self._offset + self._room.size].reshape(self._room.shape)
+
+    def _fill(self, outline: Any, colour: Colour) -> None:
+        cv2.fillConvexPoly(self._rgb, outline, colour, cv2.LINE_AA, SUBPIXEL_BITS)
+
+    def _draw_marks(self, points: Any, block: Any, goal: Any, at_goal: bool) -> None:
+        """What lies flat on the table: shadows and the goal."""
+        shoulder, elbow, wrist, _, hand, _, tip = points * (1, 1, 0)
+        ring_m = task.BLOCK_RADIUS_M + task.GOAL_TOLERANCE_M
+        centres = np.array([shoulder, elbow, wrist, hand, block, goal, goal, tip])
+        radii = np.array([0.09, 0.05, 0.04, 0.04, task.BLOCK_RADIUS_M + 0.005, ring_m, ring_m - 0.008, 0.013])
+        discs = self.view.project(centres[:, None] + radii[:, None, None] * _DISC)[0]
+        for first in range(3):
+            outline = cv2.convexHull(discs[first : first + 2].reshape(-1, 2))
+            self._fill(outline, _SHADOW)
+        self._fill(discs[4], _SHADOW)
+        self._fill(discs[5], _GOAL)
+        self._fill(discs[6], _REACHED if at_goal else (170, 204, 172))
+        self._fill(discs[7], _shade(_SHADOW, 0.8))
+
+    def _draw_cylinders(self, cylinders: list[Cylinder]) -> None:
+        ends = np.array([cylinder[:2] for cylinder in cylinders])
+        radii = np.array([cylinder[2] for cylinder in cylinders])
+        axis = _unit(ends[:, 1] - ends[:, 0])
+        sight = self.view.eye - ends.mean(axis=1)
+        along = (sight * axis).sum(axis=1, keepdims=True)
+        ends = np.where(along[..., None] > 0, ends, ends[:, ::-1])  # the far end first
+        facing = _unit(sight - along * axis)
+        across = axis[:, [1, 2, 0]] * facing[:, [2, 0, 1]] - axis[:, [2, 0, 1]] * facing[:, [1, 2, 0]]
+        rim = radii[:, None, None] * (across[:, None] * _COS + facing[:, None] * _SIN)
+        pixels, depths = self.view.project((ends[:, :, None] + rim[:, None]).reshape(len(ends), -1, 3))
+        bands = [(np.ascontiguousarray(pixels[:, points]), light) for points, light in _BANDS]
+        distances = depths.mean(axis=1)
+        for i in np.argsort(-distances).tolist():
+            side, cap = cylinders[i][3:]
+            for outlines, light in bands:
+                self._fill(outlines[i], _shade(side, light))
+            self._fill(pixels[i, 20:], cap if along[i, 0] > 0 else _shade(side, 0.86))
+            if self._depth is not None:
+                # One depth for a whole part: enough to tell things apart, not to measure their shape.
+                millimetres = (round(1000 * (distances[i] - radii[i] / 2)),)
+                cv2.fillConvexPoly(self._depth, cv2.convexHull(pixels[i]), millimetres, shift=SUBPIXEL_BITS)
+
+
+def _arm_cylinders(base: Any, points: Any, gripper: float) -> list[Cylinder]:
+    shoulder, elbow, wrist_1, wrist_2, wrist_3, flange, tip = points
+    up = np.array([0, 0, 1.0])
+    side, drop, out = (wrist_2 - wrist_1) / D4, (wrist_3 - wrist_2) / D5, (flange - wrist_3) / D6
+    # Tubes stop at their housings, since parts that overlap cannot be ordered by distance.
+    upper, fore = 0.11 * (elbow - shoulder), 0.09 * (wrist_1 - elbow)
+    cylinders: list[Cylinder] = [
+        (base, base + 0.02 * up, 0.085, _DARK, _JOINT),
+        (base + 0.02 * up, base + 0.09 * up, 0.064, _METAL, _METAL),
+        (base + 0.09 * up, shoulder + 0.065 * up, 0.06, _JOINT, _CAP),
+        (shoulder + 0.055 * side, shoulder + 0.2 * side, 0.058, _JOINT, _CAP),
+        (shoulder + 0.135 * side + upper, elbow + 0.135 * side - upper, 0.044, _METAL, _METAL),
+        (elbow + 0.07 * side, elbow + 0.195 * side, 0.056, _JOINT, _CAP),
+        (elbow + 0.07 * side, elbow - 0.045 * side, 0.052, _JOINT, _CAP),
+        (elbow + 1.3 * fore, wrist_1 - fore, 0.036, _METAL, _METAL),
+        (wrist_1 + 0.095 * side, wrist_1 - 0.05 * side, 0.04, _JOINT, _CAP),
+        (wrist_2 + 0.062 * drop, wrist_2 - 0.05 * drop, 0.04, _JOINT, _CAP),
+        (flange - 0.025 * out, wrist_3 - 0.05 * out, 0.04, _JOINT, _CAP),
+        (flange - 0.025 * out, flange + 0.015 * out, 0.032, _METAL, _METAL),
+        (flange + 0.015 * out, tip, task.TOOL_RADIUS_M, _DARK, _DARK),
+    ]
+    if gripper >= 0:
+        reach = (0.045 - 0.028 * gripper) * drop
+        for root in (flange + reach, flange - reach):
+            cylinders.append((root + 0.015 * out, root + 0.085 * out, 0.007, _JOINT, _DARK))
+    return cylinders
+
+
+def _unit(vectors: Any) -> Any:
+    return vectors / np.sqrt((vectors * vectors).sum(axis=1, keepdims=True) + 1e-18)
+
+
+@cache
+def _shade(colour: Colour, light: float) -> Colour:
+    return tuple(round(value * light) for value in colour)

@@ -1,0 +1,121 @@
+"""A scripted operator who watches the simulated arm and does the task through a puck."""
+
+import math
+import random
+import time
+from collections import deque
+from typing import Any
+
+from recorder.device import Context, Options, Teleop, TeleopReport
+
+from .clock import DeviceClock, sleep_until
+from .faults import Faults
+from .options import SimOptions
+from .scene import SceneReader, Snapshot
+from .task import expert_velocity
+
+_REPORT_HZ = 125
+_REST = (0.0,) * 6
+# The operator has a feel for the default teleop mapping, and corrects by eye for any other.
+_FULL_SPEED_M_S, _DEAD_ZONE = 0.15, 0.05
+_WOBBLE_M_S = 0.012
+_REACTION_NS = 200_000_000
+_PATIENCE_NS = 300_000_000
+_LET_GO_NS = 120_000_000
+
+
+class TeleopSimOptions(SimOptions, kw_only=True, frozen=True):
+    script: bool = True
+
+
+class SimTeleopOptions(Options, kw_only=True, frozen=True):
+    sim: TeleopSimOptions = TeleopSimOptions()
+
+
+class Operator:
+    """Turns what the operator sees into puck axes. No I/O."""
+
+    def __init__(self, seed: str) -> None:
+        draw = random.Random(seed)
+        self._wobbles = [(draw.uniform(2, 4), draw.uniform(0, math.tau)) for _ in range(2)]
+        self._progress: Snapshot | None = None  # when the tool was last seen to move
+        self._resume_ns = 0
+
+    def axes(self, scene: Snapshot | None, now_ns: int) -> tuple[float, ...]:
+        if (
+            scene is None
+            or not scene.engaged_ns
+            or scene.at_goal
+            or now_ns < max(scene.engaged_ns + _REACTION_NS, self._resume_ns)
+            or now_ns - scene.time_ns > _PATIENCE_NS
+        ):
+            self._progress = None
+            return _REST
+        if self._progress is None or math.dist(scene.tool, self._progress.tool) > 0.001:
+            self._progress = scene
+        elif scene.time_ns - self._progress.time_ns > _PATIENCE_NS:
+            # After lost input, the motion gate ignores the puck until it has been at rest.
+            self._resume_ns = now_ns + _LET_GO_NS
+            return _REST
+        velocity = expert_velocity(scene.tool, scene.block, scene.goal)
+        elapsed_s = (now_ns - scene.engaged_ns) / 1e9
+        for axis, (rad_s, phase) in enumerate(self._wobbles):
+            velocity[axis] += _WOBBLE_M_S * math.sin(rad_s * elapsed_s + phase)
+        return (*map(_deflection, velocity), 0.0, 0.0, 0.0)
+
+
+def _deflection(speed_m_s: float) -> float:
+    if abs(speed_m_s) < 1e-4:
+        return 0.0
+    return math.copysign(_DEAD_ZONE + (1 - _DEAD_ZONE) * abs(speed_m_s) / _FULL_SPEED_M_S, speed_m_s)
+
+
+class SimTeleop(Teleop):
+    options_type = SimTeleopOptions
+    simulated = True
+    options: SimTeleopOptions
+
+    def __init__(self, options: SimTeleopOptions, context: Context) -> None:
+        super().__init__(options, context)
+        arm = context.arm or next(iter(context.arms), None)
+        self._scene = SceneReader(context.runtime_dir, arm) if arm and options.sim.script else None
+        self._faults = Faults(options.sim.faults, context)
+
+    def open(self) -> dict[str, Any]:
+        self._faults.poll(time.monotonic_ns())
+        self._operator = Operator(f"operator {self.context.name} {self.options.sim.seed}")
+        self._clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
+        self._tick = -1
+        self._deflected = False  # as far as the host has been told
+        self._in_flight: deque[tuple[int, TeleopReport]] = deque(maxlen=1024)
+        return {"model": "scripted operator"}
+
+    def close(self) -> None:
+        if self._scene is not None:
+            self._scene.close()
+
+    def read(self, timeout_s: float) -> TeleopReport | None:
+        deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
+        while True:
+            self._faults.poll(time.monotonic_ns())
+            now_ns = time.monotonic_ns()
+            if (tick := self._clock.last_tick(now_ns)) > self._tick:
+                self._tick = tick
+                self._report(now_ns)
+            wake_ns = self._clock.tick_ns(self._tick + 1)
+            if self._in_flight:
+                if self._in_flight[0][0] <= now_ns:
+                    return self._in_flight.popleft()[1]
+                wake_ns = min(wake_ns, self._in_flight[0][0])
+            if now_ns >= deadline_ns:
+                return None
+            sleep_until(min(wake_ns, deadline_ns))
+
+    def _report(self, now_ns: int) -> None:
+        axes = self._operator.axes(self._scene.latest() if self._scene else None, now_ns)
+        if not (any(axes) or self._deflected):
+            return
+        if self._faults.loses(self._tick) or (self._deflected and "freeze" in self._faults.active):
+            return
+        self._deflected = any(axes)
+        self._in_flight.append((self._clock.arrival_ns(now_ns), TeleopReport(axes)))
