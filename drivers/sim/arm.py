@@ -21,6 +21,7 @@ from .task import START_M, TOOL_LENGTH_M, Task
 
 _LAG_S = 0.05
 _ELBOW_UP = (1.2, -1.4, 2.0, -2.2, -math.pi / 2, 2.8)
+_RESTING_SCENE_NS = 10_000_000
 _STILL = (0.0,) * 6
 _TABLE_N_PER_M = 10_000.0
 _FAULT_FORCE_N = 200.0
@@ -91,7 +92,7 @@ class SimArm(Arm):
         assert joint is not None
         self._joint = joint
         pose = ur_kinematics.forward(joint, TOOL_LENGTH_M)
-        self._tool, self._quat = pose[:3], to_quat(pose[3:])
+        self._tool = pose[:3]
         if last:
             task = self._task
             task.block, task.goal, task.at_goal = last.block, last.goal, last.at_goal
@@ -102,6 +103,9 @@ class SimArm(Arm):
         self._noise = cycle([draw.uniform(-1, 1) for _ in range(1009)])
         self._clock = DeviceClock(self.options.sim, self.context, self.options.rate_hz, time.monotonic_ns())
         self._tick = -1
+        self._scene_due_ns = 0
+        self._faced: Sequence[float] | None = None  # a commanded rotation that has been reached
+        self._set_rotation(to_quat(pose[3:]))
         self._in_flight: deque[tuple[int, ArmState]] = deque(maxlen=4096)
         self._sent: ArmState | None = None
         self._scene = SceneWriter(self.context.runtime_dir, self.context.name)
@@ -172,9 +176,13 @@ class SimArm(Arm):
         if target and target[2] < 0 and self._tool[2] < 1e-4:
             fz -= target[2] * _TABLE_N_PER_M
         task.judge(self._tool, time_ns)
-        grip = self._gripper.read() if self._gripper else -1.0
-        progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
-        self._scene.write(Snapshot(time_ns, self._joint, self._tool, task.block, task.goal, grip, *progress))
+        if velocities or time_ns >= self._scene_due_ns:
+            self._scene_due_ns = 0 if velocities else time_ns + _RESTING_SCENE_NS
+            grip = self._gripper.read() if self._gripper else -1.0
+            progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
+            self._scene.write(
+                Snapshot(time_ns, self._joint, self._tool, task.block, task.goal, grip, *progress)
+            )
         if faults and self._faults.loses(tick):
             return
 
@@ -187,35 +195,45 @@ class SimArm(Arm):
         if "freeze" in faults and self._sent:
             self._sent = replace(self._sent, device_ns=device_ns)
         else:
-            # At half a turn w is zero, so this noise flips the rotation vector's sign, as on a UR.
-            x, y, z, w = self._quat
             noise = self._noise
-            pose = self._tool + to_rotvec((x, y, z, w + 1e-5 * next(noise)))
+            pose = self._tool + self._noisy_rotvecs[next(noise) > 0]
             wrench = (fx + 0.1 * next(noise), fy + 0.1 * next(noise), fz + 0.1 * next(noise), 0.0, 0.0, 0.0)
             self._sent = ArmState(pose, pose_vel, self._joint, joint_vel, wrench, device_ns, stop, extras)
         self._in_flight.append((self._clock.arrival_ns(time_ns), self._sent))
+
+    def _set_rotation(self, quat: Quat) -> None:
+        self._quat, self._rotvec = quat, to_rotvec(quat)
+        # At half a turn w is zero, so noise in it flips the rotation vector's sign, as on a UR.
+        x, y, z, w = quat
+        self._noisy_rotvecs = (to_rotvec((x, y, z, w - 5e-6)), to_rotvec((x, y, z, w + 5e-6)))
 
     def _follow(self, target: Sequence[float], dt_s: float) -> tuple[Sequence[float], Sequence[float]] | None:
         """Close on the target with a first-order lag. Return the tool and joint velocities, if it moved."""
         x, y, z = self._tool
         dx, dy, dz = target[0] - x, target[1] - y, max(target[2], 0.0) - z
-        a, b, c, w = self._quat
-        rx, ry, rz = to_rotvec(multiply(to_quat(target[3:]), (-a, -b, -c, w)))
-        # The dead band exceeds the noise: holding a measured pose must not count as a move.
-        turning = math.hypot(rx, ry, rz) > 3e-5
+        turning = target[3:] != self._faced
+        if turning:
+            a, b, c, w = self._quat
+            rx, ry, rz = to_rotvec(multiply(to_quat(target[3:]), (-a, -b, -c, w)))
+            # The dead band exceeds the noise: holding a measured pose must not count as a move.
+            turning = math.hypot(rx, ry, rz) > 3e-5
+            self._faced = None if turning else target[3:]
         if not turning and math.hypot(dx, dy, dz) < 1e-7:
             return None
         share = 1 - math.exp(-dt_s / _LAG_S)
         tool = (x + dx * share, y + dy * share, z + dz * share)
-        quat: Quat = self._quat
         if turning:
-            quat = multiply(to_quat((rx * share, ry * share, rz * share)), quat)
+            quat = multiply(to_quat((rx * share, ry * share, rz * share)), self._quat)
         else:
             rx = ry = rz = 0.0
-        joint = ur_kinematics.inverse(tool + to_rotvec(quat), self._joint, TOOL_LENGTH_M)
+        joint = ur_kinematics.inverse(
+            tool + (to_rotvec(quat) if turning else self._rotvec), self._joint, TOOL_LENGTH_M
+        )
         if joint is None:  # at full stretch
             return None
         joint_vel = [(new - old) / dt_s for new, old in zip(joint, self._joint, strict=True)]
-        self._tool, self._quat, self._joint = tool, quat, joint
+        self._tool, self._joint = tool, joint
+        if turning:
+            self._set_rotation(quat)
         rate = share / dt_s
         return (dx * rate, dy * rate, dz * rate, rx * rate, ry * rate, rz * rate), joint_vel

@@ -31,6 +31,7 @@ class SimCamera(Camera):
     options_type = SimCameraOptions
     simulated = True
     options: SimCameraOptions
+    _frame: CameraFrame | None  # drawn, and not yet arrived
 
     def __init__(self, options: SimCameraOptions, context: Context) -> None:
         super().__init__(options, context)
@@ -81,18 +82,18 @@ class SimCamera(Camera):
             self._next_exposure()
             return frame
 
-    def _next_exposure(self, skip: int = 0) -> None:
-        self._tick += 1 + skip
-        self._number += skip
+    def _next_exposure(self, ticks: int = 1) -> None:
+        self._tick += ticks
         self._exposure_ns = self._clock.tick_ns(self._tick)
         self._arrival_ns = self._clock.arrival_ns(self._exposure_ns)
-        self._frame: CameraFrame | None = None
+        self._frame = None
 
     def _overflow(self) -> None:
         """Lose the oldest frames if more have arrived than the queue holds."""
         arrived = self._clock.last_tick(time.monotonic_ns() - round(self.options.sim.delay_s * 1e9))
         if (excess := arrived - self._tick + 1 - _QUEUE_FRAMES) > 0:
-            self._next_exposure(excess - 1)
+            self._number += excess
+            self._next_exposure(excess)
 
     def _expose(self) -> CameraFrame:
         if self._images is None or "freeze" not in self._faults.active:

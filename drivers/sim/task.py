@@ -15,7 +15,7 @@ GOAL_X_M, LANE_Y_M = 0.17, -0.52
 START_M = (-0.13, LANE_Y_M, PUSH_HEIGHT_M)
 
 _PAUSE_NS = 1_000_000_000
-_FRICTION_CONE_RAD = math.radians(30)
+_FRICTION_CONE_RAD = math.radians(15)
 _SLIDING_FORCE_N = 3.0
 
 
@@ -83,8 +83,8 @@ def expert_velocity(tool: Sequence[float], block: Sequence[float], goal: Sequenc
     distance = max(math.hypot(rx, ry), 1e-6)
     if ahead < -0.5 * CONTACT_M:
         # Get in line behind the block, and lean on it more the better the line is.
-        forward = 3.0 * (0.022 - CONTACT_M - min(abs(left), 0.045) - ahead)
-        sideways = -3.0 * left
+        forward = 2.5 * (0.033 - CONTACT_M - min(1.3 * abs(left), 0.053) - ahead)
+        sideways = -6.0 * left
     else:
         circling = math.copysign(0.1, left) / distance
         outward = 4.0 * (CONTACT_M + 0.025 - distance) / distance

@@ -13,7 +13,7 @@ TABLE_RGB = (206, 200, 188)
 _FLOOR_M = -0.75
 _FAR_M = 8.0
 # Bearing from the front of the table and elevation in degrees, distance, and the height looked at.
-_STANDS = ((18, 26, 1.25, 0.22), (-52, 24, 1.25, 0.22), (0, 56, 1.15, 0.08))
+_STANDS = ((18.0, 26.0, 1.25, 0.22), (-52.0, 24.0, 1.25, 0.22), (0.0, 56.0, 1.15, 0.08))
 
 
 class View:
@@ -41,8 +41,8 @@ class View:
             "height": height,
             "fx": self._focal_px,
             "fy": self._focal_px,
-            "cx": cx,
-            "cy": cy,
+            "ppx": cx,
+            "ppy": cy,
         }
 
     def project(self, points: Any) -> tuple[Any, Any]:
