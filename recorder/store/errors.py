@@ -1,0 +1,2 @@
+class DatasetError(Exception):
+    """A dataset cannot be read or written as asked. The message is meant for the user."""

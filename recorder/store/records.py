@@ -1,0 +1,129 @@
+"""What is known about each episode: the recorder's record, and the user's label."""
+
+import codecs
+import os
+import time
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from .errors import DatasetError
+from .fs import FileSystem
+from .locks import FileLock
+from .paths import DatasetPaths
+
+Status = Literal["recording", "complete", "faulted", "interrupted"]
+Outcome = Literal["success", "failure"]
+Ending = Literal["terminated", "truncated"]
+_S = TypeVar("_S", bound=msgspec.Struct)
+
+
+class EpisodeRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """`episodes/<id>.json`."""
+
+    id: str
+    status: Status
+    task: str | None = ""
+    operator: str | None = ""
+    started_unix_s: float
+    steps: int = 0
+    reason: str = ""
+    ending: Ending = "truncated"
+    has_rewards: bool = False
+    counts: dict[str, Any] = {}
+    warnings: list[str] = []
+    absent: list[str] = []
+    checksums: dict[str, int] = {}  # by array: the CRC-32 of its steps' CRC-32s
+    rig: dict[str, Any] = {}
+    devices: dict[str, Any] = {}
+    software_version: str = ""
+
+
+class Label(msgspec.Struct, frozen=True):
+    """`labels/<id>.json`. An episode without the file has these defaults."""
+
+    outcome: Outcome | None = None
+    excluded: bool = False
+
+
+class Episode(EpisodeRecord, frozen=True, kw_only=True):
+    """A record joined with its label."""
+
+    outcome: Outcome | None = None
+    excluded: bool = False
+
+
+def new_episode_id() -> str:
+    """UTC time to the microsecond, so ids sort by age, and a random tail, so datasets can merge."""
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}-{microseconds:06d}-{os.urandom(2).hex()}"
+
+
+def changed(value: _S, **changes: Any) -> _S:
+    """A copy with changes, refused now if it could not be read back later."""
+    try:
+        encoded = msgspec.json.encode(msgspec.structs.replace(value, **changes), enc_hook=_plain)
+        return msgspec.json.decode(encoded, type=type(value))
+    except (ValueError, TypeError, msgspec.MsgspecError) as error:
+        raise DatasetError(f"Cannot store this {type(value).__name__}: {error}.") from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def read_struct(path: str, kind: type[_S]) -> _S | None:
+    """None if there is no such file."""
+    try:
+        with open(path, "rb") as file:
+            return msgspec.json.decode(file.read().removeprefix(codecs.BOM_UTF8), type=kind)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise DatasetError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, msgspec.DecodeError) as error:
+        raise DatasetError(f"{path} is damaged ({error}). Correct it or restore it.") from error
+
+
+def write_struct(fs: FileSystem, path: str, value: msgspec.Struct, *, via: str) -> None:
+    fs.publish(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", via=via)
+
+
+def read_episode(paths: DatasetPaths, episode_id: str) -> Episode:
+    record = read_struct(paths.record(episode_id), Episode)
+    if record is None:
+        raise DatasetError(f"{paths.record(episode_id)} is missing. Copy the dataset's whole folder.")
+    label = read_struct(paths.label(episode_id), Label) or Label()
+    return msgspec.structs.replace(record, outcome=label.outcome, excluded=label.excluded)
+
+
+def update_label(
+    path: str | os.PathLike[str],
+    episode_id: str,
+    *,
+    outcome: str | UnsetType | None = UNSET,
+    excluded: bool | UnsetType = UNSET,
+    fs: FileSystem | None = None,
+) -> Label:
+    """Change the given parts of a label, durably. Safe while another process records."""
+    fs, paths = fs or FileSystem(), DatasetPaths(path)
+    changes = {k: v for k, v in (("outcome", outcome), ("excluded", excluded)) if v is not UNSET}
+    changed(Label(), **changes)
+    if not os.path.exists(paths.record(episode_id)):
+        raise DatasetError(f"{paths.root} has no episode {episode_id}. `recorder inspect` lists its ids.")
+    try:
+        fs.ensure_dir(paths.labels)
+        lock = FileLock(fs, f"{paths.labels}/.lock", what=f"the labels of {paths.root}", wait_s=5.0)
+        try:
+            label = changed(read_struct(paths.label(episode_id), Label) or Label(), **changes)
+            write_struct(fs, paths.label(episode_id), label, via=f"{paths.labels}/.new")
+        finally:
+            lock.release()
+    except OSError as error:
+        raise DatasetError(f"Cannot write to {paths.labels}: {error.strerror}.") from error
+    return label

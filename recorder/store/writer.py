@@ -1,0 +1,279 @@
+"""The one writer of a dataset. Synchronous, and for one thread at a time."""
+
+import contextlib
+import os
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .commit import StepAppender
+from .errors import DatasetError
+from .fs import FileSystem
+from .index import read_ends
+from .layout import Layout, check_layout
+from .locks import FileLock
+from .paths import DatasetPaths
+from .rawlog import LogWriter
+from .records import Episode, EpisodeRecord, Label, changed, read_episode, update_label, write_struct
+from .recovery import Intent, recover
+from .schema import ENDS, GROUPS, IDS, MAX_PENDING_STEPS, Header, ascii_json, read_header
+
+
+@dataclass
+class _Take:
+    record: EpisodeRecord
+    steps: StepAppender
+    log: LogWriter
+    failure: str | None = None  # once set, memory no longer matches the disk
+
+
+class DatasetWriter:
+    """Creates a dataset or appends to it. Every failure is a DatasetError.
+
+    A refused value changes nothing. After a disk error the episode takes nothing more: call `finish`,
+    which keeps what was committed. If that fails too, the next `begin` or the next writer does it.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], layout: Layout, *, fs: FileSystem | None = None) -> None:
+        check_layout(path, layout)  # before anything is created
+        self._fs = fs or FileSystem()
+        self._paths = paths = DatasetPaths(path)
+        self.path = Path(paths.root)
+        self.n_episodes = 0  # like n_steps, as committed: what a reader sees
+        self.n_steps = 0
+        self.recovered: EpisodeRecord | None = None  # the episode last found unfinished
+        self._take: _Take | None = None
+        self._lock: FileLock | None = None
+        try:
+            with self._disk():
+                self._fs.ensure_dir(paths.private)
+                self._lock = FileLock(self._fs, paths.lock, what=f"the dataset {paths.root}", wait_s=0.05)
+                check_layout(path, layout)  # another writer may have come and gone
+                self._open(layout)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, layout: Layout) -> None:
+        paths = self._paths
+        wanted = Header(rate_hz=float(layout.rate_hz), layout=layout.stored())
+        if not os.path.exists(paths.store):
+            _create_store(self._fs, paths, wanted)
+        for folder in (paths.episodes, paths.labels, paths.raw):
+            self._fs.ensure_dir(folder)
+        self._header = read_header(paths)
+        self.recovered = self._recover()
+        if self.n_episodes == 0:
+            self._change_header(rate_hz=wanted.rate_hz, layout=wanted.layout)
+
+    def _recover(self, final: EpisodeRecord | None = None) -> EpisodeRecord | None:
+        record = recover(self._fs, self._paths, self._header, final)
+        ends = read_ends(self._paths)
+        self.n_episodes, self.n_steps = len(ends), int(ends[-1]) if len(ends) else 0
+        return record
+
+    @property
+    def reference_rotations(self) -> dict[str, list[float]]:
+        """By arm: the rotation vector whose branch its episodes start on."""
+        return {arm: list(rotation) for arm, rotation in self._header.reference_rotations.items()}
+
+    def set_reference_rotations(self, rotations: Mapping[str, Iterable[float]]) -> None:
+        """Store these arms' rotations durably. Other arms keep theirs."""
+        self._require_open()
+        given = {arm: [float(x) for x in rotation] for arm, rotation in rotations.items()}
+        with self._disk():
+            self._change_header(reference_rotations={**self._header.reference_rotations, **given})
+
+    def _change_header(self, **changes: Any) -> None:
+        header = changed(self._header, **changes)
+        if header != self._header:
+            self._fs.publish(self._paths.attrs, ascii_json(header), via=self._paths.scratch)
+            self._header = header
+
+    def begin(
+        self,
+        *,
+        episode_id: str,
+        task: str | None,
+        operator: str | None,
+        rig: Mapping[str, Any],
+        devices: Mapping[str, Any],
+        software_version: str,
+        started_unix_s: float,
+        absent: Iterable[str] = (),
+    ) -> None:
+        self._require_open()
+        fs, paths = self._fs, self._paths
+        if self._take:
+            raise DatasetError(f"Episode {self._take.record.id} is still being recorded. Finish it first.")
+        if os.path.exists(paths.record(episode_id)):
+            raise DatasetError(f"{paths.root} already has an episode {episode_id}. Use a new id.")
+        record = changed(
+            EpisodeRecord(id=episode_id, status="recording", started_unix_s=started_unix_s),
+            task=task,
+            operator=operator,
+            rig=dict(rig),
+            devices=dict(devices),
+            software_version=software_version,
+            absent=list(absent),
+        )
+        with self._disk():
+            if os.path.exists(paths.intent):
+                self.recovered = self._recover()
+            steps = StepAppender(fs, paths, self._header, episode_id, self.n_episodes, self.n_steps)
+            write_struct(fs, paths.intent, Intent("record", episode_id), via=paths.scratch)
+            write_struct(fs, paths.record(episode_id), record, via=paths.scratch)
+            log = LogWriter(fs, paths.log(episode_id))
+            try:
+                fs.sync_dir(paths.raw)
+            except BaseException:
+                log.close()
+                raise
+            self._take = _Take(record, steps, log)
+
+    def append(self, data: Mapping[str, Any], quality: Mapping[str, Any]) -> None:
+        """Add one step, which the next checkpoint commits. Frames are encoded bytes."""
+        take = self._healthy_take()
+        step = take.steps.encode(data, quality)
+        with self._disk(take):
+            take.steps.append(step)
+        if take.steps.end - take.steps.committed >= MAX_PENDING_STEPS:
+            self.checkpoint()
+
+    def log(self, topic: str, json: bytes, *, sequence: int, capture_ns: int, arrival_ns: int) -> None:
+        take = self._healthy_take()
+        try:  # not `_disk`: a context manager would double the cost of a message
+            take.log.add(topic, json, sequence, capture_ns, arrival_ns)
+        except struct.error as error:
+            raise DatasetError(f"{topic}: times must be whole nanoseconds, zero or more.") from error
+        except OSError as error:
+            take.failure = self._describe(error)
+            raise DatasetError(take.failure) from error
+
+    def checkpoint(self) -> None:
+        """Make everything given so far durable and visible to readers."""
+        take = self._healthy_take()
+        with self._disk(take):
+            take.log.sync()
+            take.steps.commit()
+        if take.steps.committed > take.steps.start:
+            self.n_episodes, self.n_steps = take.steps.index + 1, take.steps.committed
+
+    def finish(
+        self,
+        *,
+        status: str,
+        outcome: str | None = None,
+        reason: str = "",
+        ending: str = "truncated",
+        has_rewards: bool = False,
+        counts: Mapping[str, Any],
+        warnings: Iterable[str],
+    ) -> Episode:
+        """End the episode, durably. It comes back `faulted` if a disk error cost it steps."""
+        take = self._current_take()
+        if status == "recording":
+            raise DatasetError("An episode ends as complete, faulted or interrupted.")
+        changed(Label(), outcome=outcome)
+        record = changed(
+            take.record,
+            status=status,
+            reason=reason,
+            ending=ending,
+            has_rewards=has_rewards,
+            counts=dict(counts),
+            warnings=list(warnings),
+        )
+        try:
+            with contextlib.suppress(DatasetError), self._disk(take):  # kept in take.failure
+                self.checkpoint()
+                take.log.seal()
+        finally:
+            self._take = None
+            take.steps.close()
+            with contextlib.suppress(OSError):
+                take.log.close()
+        with self._disk():
+            self._write_record(take, record)
+        if outcome is not None:
+            update_label(self.path, record.id, outcome=outcome, fs=self._fs)
+        return read_episode(self._paths, record.id)
+
+    def _write_record(self, take: _Take, record: EpisodeRecord) -> None:
+        if take.failure:
+            reason = record.reason if take.failure in record.reason else f"{record.reason} {take.failure}"
+            faulted = changed(record, status="faulted", ending="truncated", reason=reason.strip())
+            self._recover(faulted)
+            return
+        record = msgspec.structs.replace(
+            record, steps=take.steps.committed - take.steps.start, checksums=take.steps.checksums.values
+        )
+        write_struct(self._fs, self._paths.record(record.id), record, via=self._paths.scratch)
+        self._fs.unlink(self._paths.intent)  # no sync: recovery leaves a finished episode alone
+
+    def close(self) -> None:
+        """Release the dataset. An episode still open is kept as `interrupted`."""
+        try:
+            if self._take:
+                self.finish(status="interrupted", reason="the recorder shut down", counts={}, warnings=())
+        finally:
+            lock, self._lock = self._lock, None
+            if lock:
+                lock.release()
+
+    def __enter__(self) -> "DatasetWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _require_open(self) -> None:
+        if self._lock is None:
+            raise DatasetError(f"The writer of {self.path} is closed.")
+
+    def _current_take(self) -> _Take:
+        if self._take is None:
+            raise DatasetError("No episode is being recorded.")
+        return self._take
+
+    def _healthy_take(self) -> _Take:
+        take = self._current_take()
+        if take.failure:
+            raise DatasetError(take.failure)
+        return take
+
+    def _describe(self, error: BaseException) -> str:
+        if isinstance(error, OSError):
+            return f"Cannot write to {self.path}: {error.strerror}. Check the disk's space and permissions."
+        return str(error) or f"Writing was cut short by {type(error).__name__}."
+
+    @contextlib.contextmanager
+    def _disk(self, take: _Take | None = None) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if take:
+                take.failure = self._describe(error)
+            if isinstance(error, OSError):
+                raise DatasetError(self._describe(error)) from error
+            raise
+
+
+def _create_store(fs: FileSystem, paths: DatasetPaths, header: Header) -> None:
+    """Built aside and renamed, so that the store appears whole or not at all."""
+    new = f"{paths.staging}/store"
+    fs.remove_tree(new)
+    files = {f"{group}/.zgroup": b'{"zarr_format": 2}' for group in (".", *GROUPS)}
+    files |= {f"{array.name}/.zarray": array.zarray_bytes(0) for array in (ENDS, IDS)}
+    files[".zattrs"] = ascii_json(header)
+    for name, data in files.items():
+        path = os.path.normpath(f"{new}/{name}")
+        fs.ensure_dir(os.path.dirname(path))
+        fs.write_file(path, data)
+        fs.sync_dir(os.path.dirname(path))
+    fs.rename(new, paths.store)
+    fs.sync_dir(paths.root)

@@ -1,0 +1,91 @@
+"""A small dataset whose every value follows from its step number."""
+
+import cv2
+import numpy as np
+from numcodecs import Blosc
+
+from recorder.store.layout import ArraySpec, Layout
+from recorder.store.records import new_episode_id
+from recorder.store.writer import DatasetWriter
+
+BLOSC = Blosc("zstd", 1, Blosc.BITSHUFFLE)
+ARRAYS = (
+    ArraySpec("timestamp", (), "float64", attrs={"units": "s"}),
+    ArraySpec("action", (2,), "float32", attrs={"columns": ("x", "y"), "units": "µm"}),
+    ArraySpec("stage", (), "int64"),
+    ArraySpec("camera", (16, 24, 3), "uint8", codec="jpeg"),
+    ArraySpec("depth", (16, 24), "uint16", codec="lossless"),
+    ArraySpec("flags", (1,), "uint8", attrs={"columns": ["camera"]}, group="quality"),
+)
+LAYOUT = Layout(30, ARRAYS, chunk_steps={"action": 4})
+
+
+def image(n):
+    return np.full((16, 24, 3), (200, n * 7 % 256, 30), np.uint8)
+
+
+def depth(n):
+    return (np.arange(16 * 24).reshape(16, 24) + n).astype(np.uint16)
+
+
+def jpeg(rgb):
+    return cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+
+
+def step(n):
+    data = {
+        "timestamp": 1.7e9 + n / 30,
+        "action": [n + 1, -n],
+        "stage": n,
+        "camera": jpeg(image(n)),
+        "depth": BLOSC.encode(depth(n)),
+    }
+    return data, {"flags": [n % 2]}
+
+
+def begin(writer, episode_id=None, task="push"):
+    episode_id = episode_id or new_episode_id()
+    writer.begin(
+        episode_id=episode_id,
+        task=task,
+        operator="ada",
+        rig={"rate_hz": 30},
+        devices={"camera": {"serial": "01"}},
+        software_version="1",
+        started_unix_s=1.7e9,
+    )
+    return episode_id
+
+
+def add(writer, steps):
+    for n in steps:
+        writer.append(*step(n))
+        writer.log("arm", b'{"n":%d}' % n, sequence=n, capture_ns=10 * n, arrival_ns=10 * n + 3)
+
+
+def finish(writer, **options):
+    return writer.finish(**{"status": "complete", "counts": {}, "warnings": [], **options})
+
+
+def record(path, *lengths, layout=LAYOUT):
+    records = []
+    with DatasetWriter(path, layout) as writer:
+        for length in lengths:
+            begin(writer)
+            add(writer, range(writer.n_steps, writer.n_steps + length))
+            records.append(finish(writer))
+    return records
+
+
+def assert_steps(arrays, start, stop):
+    """`arrays` is our reader or a zarr group."""
+    steps = range(start, stop)
+    assert arrays["stage"][start:stop].tolist() == list(steps)
+    assert arrays["timestamp"][start:stop].tolist() == [1.7e9 + n / 30 for n in steps]
+    assert arrays["action"][start:stop].tolist() == [[n + 1, -n] for n in steps]
+    assert np.array_equal(arrays["depth"][start:stop], [depth(n) for n in steps])
+    assert np.abs(arrays["camera"][start:stop].astype(int) - [image(n) for n in steps]).max() <= 3
+
+
+def snapshot(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file() and file.name != "lock"}
