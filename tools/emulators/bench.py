@@ -1,0 +1,41 @@
+"""A set of emulated devices, and the environment that shows them to a process."""
+
+import importlib
+import os
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from .realsense import RealSenseEmulator
+from .spacemouse import SpaceMouseEmulator
+from .ur import UREmulator
+
+
+class Bench(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        # Not a test's own folder: the path of a Unix socket must be short.
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+
+    def __enter__(self) -> "Bench":
+        return self
+
+    def ur(self, **settings: Any) -> UREmulator:
+        return self.enter_context(closing(UREmulator(**settings)))
+
+    def realsense(self, serial: str = "012345678901", **settings: Any) -> RealSenseEmulator:
+        return RealSenseEmulator(self.folder, serial, **settings)
+
+    def spacemouse(self, model: str = "compact") -> SpaceMouseEmulator:
+        return self.enter_context(closing(SpaceMouseEmulator(self.folder, model)))
+
+    def env(self) -> dict[str, str]:
+        """Variables to add to the environment of a daemon."""
+        paths = [str(Path(__file__).parent / "site"), os.environ.get("PYTHONPATH", "")]
+        return {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "EMULATED_BENCH": str(self.folder)}
+
+    def attach(self, library: str) -> None:
+        """Show the devices to "pyrealsense2" or "easyhid" in this process, until the bench closes."""
+        module = {"pyrealsense2": ".realsense_device", "easyhid": ".hidapi"}[library]
+        self.callback(importlib.import_module(module, __package__).attach(self.folder))

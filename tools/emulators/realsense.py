@@ -1,0 +1,81 @@
+"""The test's handle on an emulated RealSense. `realsense_device` acts on it in the driver's process."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MODES = [(w, h, fps) for w, h in ((128, 96), (320, 240), (640, 480)) for fps in (15, 30, 60)]
+HEALTHY = {"frozen": False, "depth_frozen": False, "repeat": False, "every": 1}
+
+
+class SentFrame(NamedTuple):
+    number: int
+    picture: int  # the number drawn in it, which differs while pixels repeat
+    exposure_ns: int  # true mid-exposure
+    sent_ns: int
+
+
+class RealSenseEmulator:
+    """A D435 has two sensors. A D405 has one, with finer depth and no exposure priority."""
+
+    def __init__(
+        self,
+        folder: Path,
+        serial: str,
+        model: str = "D435",
+        usb: str | None = "3.2",
+        delay_s: float = 0.0,  # from mid-exposure to delivery
+        baseline_m: float = 0.0,  # between the depth and colour lenses
+        clock_s: float = 100.0,  # the camera's clock now
+    ) -> None:
+        self.serial = serial
+        self._path = folder / f"realsense-{serial}.json"
+        self._state: dict[str, Any] = dict(HEALTHY, plugged=True, domain="hardware_clock", clock_s=clock_s)
+        self._set(serial=serial, model=model, usb=usb, delay_s=delay_s, baseline_m=baseline_m)
+        self._set(started_ns=time.monotonic_ns())
+
+    def _set(self, **changes: Any) -> None:
+        self._state.update(changes)
+        draft = self._path.with_suffix(".draft")
+        draft.write_text(json.dumps(self._state))
+        draft.replace(self._path)
+
+    def frames(self) -> list[SentFrame]:
+        """Every frame given to the library, over all of the driver's lives."""
+        log = self._path.with_suffix(".frames")
+        lines = log.read_text().split("\n")[:-1] if log.exists() else []
+        return [SentFrame(*map(int, line.split())) for line in lines]
+
+    def freeze(self) -> None:
+        """Stay on the bus but send nothing."""
+        self._set(frozen=True)
+
+    def freeze_depth(self) -> None:
+        self._set(depth_frozen=True)
+
+    def repeat_pixels(self) -> None:
+        """Send the same picture under new numbers and times."""
+        self._set(repeat=True)
+
+    def half_rate(self) -> None:
+        """Double the frame period, as a long exposure does. Frame numbers stay consecutive."""
+        self._set(every=2)
+
+    def restore(self) -> None:
+        """End a freeze, repeat or half rate."""
+        self._set(**HEALTHY)
+
+    def jump_clock(self, seconds: float) -> None:
+        self._set(clock_s=self._state["clock_s"] + seconds)
+
+    def set_domain(self, domain: str) -> None:
+        """One of hardware_clock, system_time and global_time."""
+        self._set(domain=domain)
+
+    def unplug(self) -> None:
+        """The stream ends for good: after `replug` the camera must be opened again."""
+        self._set(plugged=False, unplugs=self._state.get("unplugs", 0) + 1)
+
+    def replug(self) -> None:
+        self._set(plugged=True)

@@ -1,0 +1,147 @@
+"""librealsense's software device, fed as the bench's files say. Runs in the driver's process."""
+
+import atexit
+import itertools
+import json
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyrealsense2 as rs
+
+from .pictures import colour_image, depth_image
+from .realsense import MODES
+
+EXPOSURE_US = 8000
+_uids = itertools.count(1)
+
+
+class SoftwareCamera:
+    def __init__(self, path: Path, context: Any) -> None:
+        self.path = path
+        self.stopped = threading.Event()
+        state = self.first_state = json.loads(path.read_text())
+        self.device = rs.software_device()
+        self.device.register_info(rs.camera_info.name, f"Intel RealSense {state['model']}")
+        self.device.register_info(rs.camera_info.serial_number, state["serial"])
+        if state["usb"]:
+            self.device.register_info(rs.camera_info.usb_type_descriptor, state["usb"])
+        single = state["model"] == "D405"
+        self.depth_units = 0.0001 if single else 0.001
+        self.depth = self.device.add_sensor("Stereo Module")
+        self.colour = self.depth if single else self.device.add_sensor("RGB Camera")
+        self.depth.add_read_only_option(rs.option.depth_units, self.depth_units)
+        self._add_options(single)
+        shift = rs.extrinsics()
+        shift.rotation, shift.translation = [1, 0, 0, 0, 1, 0, 0, 0, 1], [state["baseline_m"], 0, 0]
+        self.profiles = {}
+        for mode in MODES:
+            depth = self._add_stream(self.depth, rs.stream.depth, rs.format.z16, 2, mode)
+            colour = self._add_stream(self.colour, rs.stream.color, rs.format.rgb8, 3, mode)
+            depth.register_extrinsics_to(colour, shift)
+            self.profiles[mode] = depth, colour
+        self.device.add_to(context)
+        self.thread = threading.Thread(target=self._feed, daemon=True)
+        self.thread.start()
+
+    def _add_options(self, single: bool) -> None:
+        ranges = {
+            "exposure": (1, 165000, 33000) if single else (1, 10000, 156),  # 1 us and 100 us units
+            "gain": (0, 128, 64),
+            "white_balance": (2800, 6500, 4600),
+            "enable_auto_exposure": (0, 1, 1),
+            "enable_auto_white_balance": (0, 1, 1),
+            "global_time_enabled": (0, 1, 1),
+        } | ({} if single else {"auto_exposure_priority": (0, 1, 1)})
+        for name, (low, high, default) in ranges.items():
+            limits = rs.option_range()
+            limits.min, limits.max, limits.default, limits.step = low, high, default, 1
+            self.colour.add_option(getattr(rs.option, name), limits, True)
+
+    def _add_stream(self, sensor: Any, kind: Any, pixel_format: Any, bpp: int, mode: tuple) -> Any:
+        lens, stream = rs.intrinsics(), rs.video_stream()
+        lens.width, lens.height = stream.width, stream.height = mode[:2]
+        lens.fx = lens.fy = float(lens.width)
+        lens.ppx, lens.ppy, lens.model = lens.width / 2, lens.height / 2, rs.distortion.none
+        if kind == rs.stream.color:  # with equal lenses, rounding in `rs.align` leaves stray holes
+            lens.ppx, lens.ppy = lens.ppx + 0.25, lens.ppy + 0.25
+        stream.type, stream.index, stream.uid, stream.fps = kind, 0, next(_uids), mode[2]
+        stream.bpp, stream.fmt, stream.intrinsics = bpp, pixel_format, lens
+        return sensor.add_video_stream(stream, mode == (640, 480, 30)).as_video_stream_profile()
+
+    def _feed(self) -> None:
+        started_ns, delay_ns = self.first_state["started_ns"], round(self.first_state["delay_s"] * 1e9)
+        slot = picture = skipped = 0
+        while not self.stopped.is_set():
+            active = [p for p in self.colour.get_active_streams() if p.stream_type() == rs.stream.color]
+            if not active:
+                self.stopped.wait(0.02)
+                continue
+            video = active[0].as_video_stream_profile()
+            width, height, fps = mode = video.width(), video.height(), video.fps()
+            # Like a camera, keep exposing through a short stall of the host, and deliver late.
+            current = (time.monotonic_ns() - started_ns - delay_ns) * fps // 10**9
+            slot = slot + 1 if slot and current - slot < fps // 4 else current + 1
+            exposure_ns = started_ns + slot * 10**9 // fps
+            if self.stopped.wait(max(0, exposure_ns + delay_ns - time.monotonic_ns()) / 1e9):
+                return
+            try:
+                state = json.loads(self.path.read_text())
+            except FileNotFoundError:
+                return
+            if state.get("unplugs") != self.first_state.get("unplugs"):
+                return
+            skipped += bool(slot % state["every"])
+            if state["frozen"] or slot % state["every"]:
+                continue
+            number = slot - skipped
+            picture = picture if state["repeat"] and picture else number
+            with self.path.with_suffix(".frames").open("a") as log:
+                log.write(f"{number} {picture} {exposure_ns} {time.monotonic_ns()}\n")
+            depth, colour = self.profiles[mode]
+            wanted = any(p.stream_type() == rs.stream.depth for p in self.depth.get_active_streams())
+            if wanted and not state["depth_frozen"]:
+                self._send(self.depth, depth, depth_image(picture, width, height), number, exposure_ns, state)
+            self._send(self.colour, colour, colour_image(picture, width, height), number, exposure_ns, state)
+
+    def _send(self, sensor: Any, profile: Any, pixels: Any, number: int, at_ns: int, state: dict) -> None:
+        middle_us = round(state["clock_s"] * 1e6) + (at_ns - state["started_ns"]) // 1000
+        readout_us = (middle_us + EXPOSURE_US // 2) % 2**32  # the camera counts in 32 bits
+        sensor.set_metadata(rs.frame_metadata_value.sensor_timestamp, middle_us % 2**32)
+        sensor.set_metadata(rs.frame_metadata_value.frame_timestamp, readout_us)
+        frame = rs.software_video_frame()
+        frame.pixels, frame.stride, frame.bpp = pixels, pixels.strides[0], pixels.strides[1]
+        frame.timestamp = readout_us / 1000 if state["domain"] == "hardware_clock" else time.time() * 1000
+        frame.domain = getattr(rs.timestamp_domain, state["domain"])
+        frame.frame_number, frame.profile, frame.depth_units = number, profile, self.depth_units
+        sensor.on_video_frame(frame)
+
+
+def attach(folder: Path) -> Callable[[], None]:
+    """Give each new `rs.context` the cameras that are plugged in. Returns the way to undo that."""
+    real_context = rs.context
+    cameras: list[SoftwareCamera] = []
+    kept = []
+
+    def context(*settings: Any) -> Any:
+        made = real_context(*settings)
+        # A context holds a software device only weakly.
+        made.set_devices_changed_callback(lambda change: kept.append(change.get_new_devices()))
+        for path in sorted(folder.glob("realsense-*.json")):
+            if json.loads(path.read_text())["plugged"]:
+                cameras.append(SoftwareCamera(path, made))
+        return made
+
+    def detach() -> None:
+        rs.context = real_context
+        for camera in cameras:
+            camera.stopped.set()
+            camera.thread.join(2)
+        cameras.clear()
+        kept.clear()
+
+    rs.context = context
+    atexit.register(detach)
+    return detach

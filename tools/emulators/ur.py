@@ -1,0 +1,145 @@
+"""The test's handle on an emulated UR controller with a Robotiq gripper.
+
+It is a process of its own because ur-rtde's constructors hold the GIL while they wait for it.
+"""
+
+import multiprocessing
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .ur_robot import PAUSED, PLAYING, START_POSE, STOPPED, ZERO, Event, SentState
+
+
+class UREmulator:
+    def __init__(
+        self,
+        pose: Sequence[float] = START_POSE,  # of the pendant's tool
+        pendant_tcp: Sequence[float] = ZERO,  # active except while a program has set another
+        lag_s: float = 0.03,
+        version: tuple[int, int, int, int] = (5, 11, 0, 0),
+        gripper_active: bool = False,
+    ) -> None:
+        self._lock = threading.Lock()
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", f"{__package__}.ur_server", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                cwd=Path(__file__).resolve().parents[2],
+            )
+        robot = {"pose": pose, "pendant_tcp": pendant_tcp, "lag_s": lag_s}
+        self.host: str = self._ask(robot | {"version": version, "gripper_active": gripper_active})
+
+    def _ask(self, message: Any) -> Any:
+        with self._lock:
+            self._pipe.send(message)
+            if not self._pipe.poll(30):
+                raise TimeoutError("the emulated controller does not answer")
+            return self._pipe.recv()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self._ask((method, arguments))
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.kill()
+        self._process.wait()
+
+    def events(self, *names: str, since_ns: int = 0) -> list[Event]:
+        """What the controller received and did. Fetching thousands pauses its stream for milliseconds.
+
+        servoL (pose, speed, acceleration, time, lookahead, gain), servoStop, setTcp, setPayload,
+        setWatchdog, watchdog (it tripped), script (an upload), program_stopped (why), dashboard (the
+        line), connect (the port) and gripper (the registers set).
+        """
+        return self._call("events", names, since_ns)
+
+    def states(self, since_ns: int = 0) -> list[SentState]:
+        """The state packets that were sent."""
+        return self._call("states", since_ns)
+
+    def pose(self) -> tuple[float, ...]:
+        """Of the active tool."""
+        return self._call("get", "state").pose
+
+    def flange(self) -> tuple[float, ...]:
+        """Where the arm physically is, whichever tool is active."""
+        return self._call("get", "flange")
+
+    def program_running(self) -> bool:
+        return self._call("get", "runtime_state") == PLAYING
+
+    def protective_stop(self, program: str = "paused") -> None:
+        """Whether a real robot's program is then "paused", "stopped" or "playing" is not known."""
+        self._halt(3, {"paused": PAUSED, "stopped": STOPPED, "playing": PLAYING}[program])
+
+    def emergency_stop(self) -> None:
+        self._halt(7, PAUSED)
+
+    def _halt(self, safety_mode: int, runtime_state: int) -> None:
+        changes = {"safety_mode": safety_mode}
+        if self.program_running() and runtime_state != STOPPED:
+            changes["runtime_state"] = runtime_state
+        self._call("set", "robot", changes)
+        if runtime_state == STOPPED:
+            self._call("stop_program", "safety")
+
+    def clear_stop(self) -> None:
+        """The operator clears the stop on the pendant."""
+        self._call("set", "robot", {"safety_mode": 1})
+
+    def stop_program(self) -> None:
+        """The operator presses Stop on the pendant."""
+        self._call("stop_program", "pendant")
+
+    def power(self, on: bool) -> None:
+        self._call("set", "robot", {"robot_mode": 7 if on else 3})
+        if not on:
+            self._call("stop_program", "power")
+
+    def move_by_hand(self, flange: Sequence[float]) -> None:
+        self._call("set", "robot", {"flange": tuple(flange)})
+
+    def block(self, blocked: bool = True) -> None:
+        """The arm stops following its targets."""
+        self._call("set", "robot", {"blocked": blocked})
+
+    def set_wrench(self, wrench: Sequence[float]) -> None:
+        self._call("set", "robot", {"wrench": tuple(wrench)})
+
+    def jump_clock(self, seconds: float) -> None:
+        self._call("set", "robot", {"clock_s": self._call("get", "clock_s") + seconds})
+
+    def drop_link(self, stay_down: bool = False) -> None:
+        """Close every connection. With `stay_down`, refuse new ones until `restore_link`."""
+        self._call("drop_link", stay_down)
+
+    def go_silent(self) -> None:
+        """Neither read nor send, like a pulled cable. The watchdog still runs."""
+        self._call("set", "server", {"silent": True})
+
+    def freeze_stream(self) -> None:
+        """Send no state, but go on obeying."""
+        self._call("set", "server", {"frozen": True})
+
+    def slow_stream(self, factor: int) -> None:
+        self._call("set", "server", {"slowdown": factor})
+
+    def restore_link(self) -> None:
+        """End a drop, silence, freeze or slowdown."""
+        self._call("restore_link")
+
+    def hold_registers(self, held: bool = True) -> None:
+        """As an enabled fieldbus does."""
+        self._call("set", "server", {"registers_in_use": held})
+
+    def local_mode(self, local: bool = True) -> None:
+        self._call("set", "server", {"local_mode": local})
+
+    def set_gripper(self, **registers: int | str) -> None:
+        """Force what the gripper reports, such as FLT=14 or POS="?"."""
+        self._call("set", "gripper", registers)

@@ -1,0 +1,211 @@
+"""The ports of an emulated UR controller, served by one thread in a process of its own."""
+
+import contextlib
+import gc
+import random
+import select
+import socket
+import struct
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any
+
+from .ur_robot import Robot, Robotiq
+
+RTDE, SCRIPT, DASHBOARD, GRIPPER = PORTS = 30004, 30003, 29999, 63352
+FORMATS = {"DOUBLE": "d", "INT32": "i", "UINT32": "I", "VECTOR6D": "6d"}
+
+
+def wire_type(name: str) -> str:
+    if "int_register" in name or name in ("robot_mode", "safety_mode"):
+        return "INT32"
+    if name in ("runtime_state", "robot_status_bits", "safety_status_bits"):
+        return "UINT32"
+    if "double_register" in name or name == "timestamp":
+        return "DOUBLE"
+    return "VECTOR6D" if name.startswith(("actual_", "external_force")) else "NOT_FOUND"
+
+
+def layout(names: list[str]) -> struct.Struct:
+    return struct.Struct(">" + "".join(FORMATS.get(wire_type(name), "") for name in names))
+
+
+@dataclass
+class Client:
+    link: socket.socket
+    port: int
+    unread: bytes = b""
+    outputs: list[str] = field(default_factory=list)
+    packet: struct.Struct = field(default_factory=lambda: layout([]))
+    recipes: list[tuple[list[str], struct.Struct]] = field(default_factory=list)
+    period_ns: int = 0
+    due_ns: int | None = None  # None until the stream is started
+
+    def send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # a dead peer shows at the next read
+            self.link.send(data)
+
+    def send_frame(self, kind: bytes, payload: bytes) -> None:
+        self.send(struct.pack(">H", len(payload) + 3) + kind + payload)
+
+
+class Server:
+    def __init__(self, version: tuple[int, ...], gripper_active: bool, **robot: Any) -> None:
+        self.version = version
+        self.robot = Robot(**robot)
+        self.gripper = Robotiq(self.robot, gripper_active)
+        self.silent = self.frozen = self.registers_in_use = self.local_mode = False
+        self.slowdown = 1
+        self.clients: dict[socket.socket, Client] = {}
+        self.listeners: dict[socket.socket, int] = {}
+        self._claim = socket.socket(socket.AF_UNIX)
+        for _ in range(100):
+            self.host = f"127.0.0.{random.randint(2, 254)}"
+            with contextlib.suppress(OSError):
+                self._claim.bind(f"\0emulated-ur-{self.host}")  # held even while the ports are closed
+                break
+        else:
+            raise RuntimeError("no loopback address is free")
+        self.restore_link()
+
+    def restore_link(self) -> None:
+        self.silent, self.frozen, self.slowdown = False, False, 1
+        if not self.listeners:
+            self.listeners = {socket.create_server((self.host, port)): port for port in PORTS}
+
+    def drop_link(self, stay_down: bool) -> None:
+        for link in [*self.clients, *(self.listeners if stay_down else ())]:
+            link.close()
+        self.clients = {}
+        self.listeners = {} if stay_down else self.listeners
+
+    def set(self, part: str, values: dict[str, Any]) -> None:
+        parts = {"server": vars(self), "robot": vars(self.robot), "gripper": self.gripper.registers}
+        parts[part].update(values)
+
+    def get(self, name: str) -> Any:
+        return getattr(self.robot, name)
+
+    def events(self, names: tuple[str, ...], since_ns: int) -> list:
+        return [e for e in self.robot.events if e.time_ns >= since_ns and (not names or e.name in names)]
+
+    def states(self, since_ns: int) -> list:
+        return [state for state in self.robot.states if state.time_ns >= since_ns]
+
+    def stop_program(self, reason: str) -> None:
+        self.robot.stop_program(reason)
+
+    def serve(self, commands: Connection) -> None:
+        period_ns = 8_000_000 if self.version[0] == 3 else 2_000_000
+        last_ns = due_ns = time.monotonic_ns()
+        self.robot.tick(last_ns, period_ns / 1e9)
+        while True:
+            links: list[Any] = [commands, *(() if self.silent else (*self.listeners, *self.clients))]
+            ready = select.select(links, [], [], max(0, due_ns - time.monotonic_ns()) / 1e9)[0]
+            # Read before the input is, so that a stall of this process cannot trip the watchdog.
+            now_ns = time.monotonic_ns()
+            for link in ready:
+                if link is commands:
+                    method, arguments = commands.recv()
+                    commands.send(getattr(self, method)(*arguments))
+                elif link in self.listeners:
+                    self._accept(link)
+                elif link in self.clients:
+                    self._read(self.clients[link])
+            if now_ns >= due_ns:
+                self._tick(now_ns, (now_ns - last_ns) / 1e9)
+                last_ns, due_ns = now_ns, due_ns + ((now_ns - due_ns) // period_ns + 1) * period_ns
+
+    def _tick(self, now_ns: int, step_s: float) -> None:
+        outputs = self.robot.tick(now_ns, step_s)
+        self.gripper.tick(step_s)
+        for client in self.clients.values():
+            if client.due_ns is None or now_ns < client.due_ns - 1_000_000 or self.silent or self.frozen:
+                continue
+            client.due_ns = max(now_ns, client.due_ns + client.period_ns * self.slowdown)
+            values: list[float] = []
+            for name in client.outputs:
+                value = outputs.get(name, 0)
+                values += value if isinstance(value, tuple) else [value]
+            client.send_frame(b"U", b"\1" + client.packet.pack(*values))
+            if "actual_TCP_pose" in client.outputs:
+                self.robot.states.append(self.robot.state)
+
+    def _accept(self, listener: socket.socket) -> None:
+        link = listener.accept()[0]
+        link.setblocking(False)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client = self.clients[link] = Client(link, self.listeners[listener])
+        self.robot.log("connect", client.port)
+        if client.port == DASHBOARD:
+            client.send(b"Connected: Universal Robots Dashboard Server\n")
+
+    def _read(self, client: Client) -> None:
+        try:
+            data = client.link.recv(1 << 16)
+        except OSError:
+            data = b""
+        if not data:
+            self.clients.pop(client.link).link.close()
+            return
+        client.unread += data
+        if client.port == RTDE:
+            while len(client.unread) >= max(3, length := int.from_bytes(client.unread[:2], "big")):
+                frame, client.unread = client.unread[:length], client.unread[length:]
+                self._rtde(client, frame[2:3], frame[3:])
+            return
+        *lines, client.unread = client.unread.split(b"\n")
+        for line in lines:
+            if client.port != SCRIPT:
+                answer: Callable = self._dashboard if client.port == DASHBOARD else self.gripper.answer
+                client.send(answer(line.decode()))
+            elif line.rstrip() == b"end" and not self.local_mode:
+                self.robot.start_program()
+
+    def _dashboard(self, line: str) -> bytes:
+        self.robot.log("dashboard", line)
+        if line == "stop":
+            self.robot.stop_program("dashboard")
+        answers = {
+            "PolyscopeVersion": "URSoftware " + ".".join(map(str, self.version)),
+            "get serial number": "20235500001",
+            "is in remote control": "false" if self.local_mode else "true",
+            "stop": "Stopped",
+        }
+        return answers.get(line, "could not understand").encode() + b"\n"
+
+    def _rtde(self, client: Client, kind: bytes, payload: bytes) -> None:
+        if kind == b"U":
+            names, packet = client.recipes[payload[0] - 1]
+            values = packet.unpack_from(payload.ljust(packet.size + 1, b"\0"), 1)
+            self.robot.receive(dict(zip(names, values, strict=False)))
+        elif kind == b"v":
+            client.send_frame(kind, struct.pack(">4I", *self.version))
+        elif kind == b"O":
+            client.period_ns = round(1e9 / struct.unpack_from(">d", payload)[0])
+            client.outputs = payload[8:].decode().rstrip(",").split(",")
+            client.packet = layout(client.outputs)
+            client.send_frame(kind, b"\1" + ",".join(map(wire_type, client.outputs)).encode())
+        elif kind == b"I":
+            names = payload.decode().rstrip(",").split(",")
+            held = any(other.recipes for other in self.clients.values() if other is not client)
+            types = ["IN_USE" if held or self.registers_in_use else wire_type(name) for name in names]
+            if "IN_USE" not in types:
+                client.recipes.append((names, layout(names)))
+            client.send_frame(kind, bytes([len(client.recipes)]) + ",".join(types).encode())
+        else:
+            client.send_frame(kind, b"\1")
+            if kind in b"SP":
+                client.due_ns = time.monotonic_ns() if kind == b"S" else None
+
+
+if __name__ == "__main__":
+    gc.disable()  # the logs hold no cycles, and scanning them would stall the stream
+    pipe = Connection(int(sys.argv[1]))
+    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):  # the owner has gone
+        server = Server(**pipe.recv())
+        pipe.send(server.host)
+        server.serve(pipe)
