@@ -1,0 +1,166 @@
+"""A webcam, or a video file played in real time, through OpenCV."""
+
+import math
+import os
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from recorder.device.driver import (
+    Camera,
+    CameraFrame,
+    CameraOptions,
+    Context,
+    DeviceError,
+    SetupError,
+)
+
+RATE_TOLERANCE = 0.01  # lets 29.97 pass for 30
+
+
+class OpenCVOptions(CameraOptions, kw_only=True, frozen=True):
+    path: Annotated[str, Meta(min_length=1)]
+    loop: bool = True
+    fourcc: Annotated[str, Meta(min_length=4, max_length=4)] = "MJPG"
+
+    def __post_init__(self) -> None:
+        if self.depth:
+            raise ValueError("the opencv driver has no depth: remove `depth`")
+        if re.fullmatch(r"(/dev/video)?\d+", self.path):
+            raise ValueError(
+                f"path {self.path} can name another camera after a replug: "
+                "use its link in /dev/v4l/by-id/ or /dev/v4l/by-path/"
+            )
+
+
+class OpenCVCamera(Camera):
+    options_type = OpenCVOptions
+    options: OpenCVOptions
+
+    def __init__(self, options: OpenCVOptions, context: Context) -> None:
+        super().__init__(options, context)
+        self._path = os.path.expanduser(options.path)
+        self._is_file = not self._path.startswith("/dev/") or os.path.isfile(self._path)
+        self._thread: threading.Thread | None = None
+        self._closed, self._changed = threading.Event(), threading.Condition()
+        self._frames: deque[CameraFrame] = deque(maxlen=4)
+        self._error: Exception | None = None
+
+    def has_noise(self) -> bool:
+        return not self._is_file
+
+    def open(self) -> dict[str, Any]:
+        import cv2
+
+        options = self.options
+        capture = self._open_file() if self._is_file else self._open_webcam()
+        size = round(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), round(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+        fps = capture.get(cv2.CAP_PROP_FPS)
+        fps = fps if fps > 0 else options.fps  # some do not say
+        if size != (options.width, options.height) or not math.isclose(
+            fps, options.fps, rel_tol=RATE_TOLERANCE
+        ):
+            capture.release()
+            others = (
+                "" if self._is_file else f" To list its modes: v4l2-ctl -d {self._path} --list-formats-ext"
+            )
+            raise SetupError(
+                f"{self._path} cannot give {options.width}x{options.height} at {options.fps} fps. "
+                f"It offers {size[0]}x{size[1]} at {fps:.4g} fps: set width, height and fps to match.{others}"
+            )
+        self._closed.clear()
+        self._frames.clear()
+        self._error = None
+        frames = self._play(capture, fps) if self._is_file else self._film(capture)
+        # OpenCV's reads have no timeout.
+        self._thread = threading.Thread(target=self._pump, args=(capture, frames), daemon=True)
+        self._thread.start()
+        return {"path": self._path, "source": "file" if self._is_file else "webcam", "fps": fps}
+
+    def _open_file(self) -> Any:
+        import cv2
+
+        if not os.path.isfile(self._path):
+            raise SetupError(f"There is no video file at {self._path}. Correct `path`.")
+        capture = cv2.VideoCapture(os.path.abspath(self._path))
+        if not capture.isOpened():
+            raise SetupError(f"{self._path} is not a video that OpenCV can read. Convert it to H.264 MP4.")
+        return capture
+
+    def _open_webcam(self) -> Any:
+        import cv2
+
+        if not os.path.exists(self._path):
+            raise DeviceError(f"No camera is at {self._path}. Plug it in, or see: ls /dev/v4l/by-id/")
+        capture = cv2.VideoCapture(self._path, cv2.CAP_V4L2)
+        if not capture.isOpened():
+            raise DeviceError(
+                f"Cannot open {self._path}. Close any other program that uses it, use its `index0` link, "
+                "and check that this user is in the `video` group."
+            )
+        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*self.options.fourcc))
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, self.options.width)
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, self.options.height)
+        capture.set(cv2.CAP_PROP_FPS, self.options.fps)
+        return capture
+
+    def _film(self, capture: Any) -> Iterator[tuple[Any, int | None]]:
+        import cv2
+
+        while (result := capture.read())[0]:
+            yield result[1], round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6) or None  # the kernel's stamp
+        raise DeviceError(f"{self._path} stopped sending frames. Check its cable.")
+
+    def _play(self, capture: Any, fps: float) -> Iterator[tuple[Any, int | None]]:
+        import cv2
+
+        due_ns = time.monotonic_ns()
+        while True:
+            played = False
+            while (result := capture.read())[0]:
+                self._closed.wait(max(0, due_ns - time.monotonic_ns()) / 1e9)
+                yield result[1], due_ns
+                played, due_ns = True, due_ns + round(1e9 / fps)
+            if not played:
+                raise DeviceError(f"{self._path} has no frame that OpenCV can decode.")
+            if not self.options.loop:
+                return  # silence, since an error would restart the driver and play the file again
+            capture.set(cv2.CAP_PROP_POS_FRAMES, 0)
+
+    def _pump(self, capture: Any, frames: Iterator[tuple[Any, int | None]]) -> None:
+        import cv2
+
+        try:
+            for number, (bgr, device_ns) in enumerate(frames):
+                if self._closed.is_set():
+                    break
+                frame = CameraFrame(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), number, device_ns)
+                with self._changed:
+                    self._frames.append(frame)
+                    self._changed.notify()
+        except (DeviceError, cv2.error) as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify()
+        finally:
+            capture.release()
+
+    def read(self, timeout_s: float) -> CameraFrame | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._frames or self._error, timeout_s)
+            if self._frames:
+                return self._frames.popleft()
+            if self._error:
+                raise DeviceError(str(self._error)) from self._error
+            return None
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._thread is not None:
+            self._thread.join(1.0)
+            self._thread = None

@@ -1,0 +1,194 @@
+import math
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from recorder.device.contract import ArmContract
+from recorder.device.driver import DeviceError, SetupError
+from recorder_drivers.ur import URArm
+from tests.drivers.support import make, needs, until
+from tools.emulators.bench import Bench
+
+pytestmark = needs("rtde_control")
+
+
+@pytest.fixture
+def bench():
+    with Bench() as bench:
+        yield bench
+
+
+def opened(bench, robot, **options):
+    arm = bench.enter_context(closing(make(URArm, **{"host": robot.host, "watchdog_hz": 1} | options)))
+    arm.open()
+    return arm
+
+
+def servo_until(arm, pose, condition):
+    def tick():
+        arm.servo(pose)
+        state = arm.read()
+        return state and condition(state) and state
+
+    return until(tick)
+
+
+class TestContract(ArmContract):
+    @pytest.fixture
+    def driver(self, bench):
+        return make(URArm, host=bench.ur().host, gripper="robotiq", watchdog_hz=1)
+
+
+def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):
+    robot = bench.ur(pendant_tcp=(0.02, 0, 0.05, 0, 0, 0))
+    tool = [0, 0, 0.2, 0, 0, 0.5]
+    arm = opened(bench, robot, tcp_offset=tool, payload_kg=1.2, payload_cog_m=[0, 0, 0.06], gain=500)
+    assert {event.values for event in robot.events()} == {30004}  # no script, and no dashboard
+    flange = robot.flange()
+    robot.slow_stream(10)
+    arm.engage()
+    pose = arm.read().pose
+    assert pose[2] == pytest.approx(flange[2] - 0.2)
+    since_ns = time.monotonic_ns()
+    servo_until(arm, pose, lambda _: len(robot.events("servoL", since_ns=since_ns)) > 20)
+    assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
+    assert [(e.name, e.values) for e in robot.events("setTcp", "setPayload", "setWatchdog")] == [
+        ("setTcp", tuple(tool)),
+        ("setPayload", (1.2, 0, 0, 0.06)),
+        ("setWatchdog", (1,)),
+    ]
+
+    robot.restore_link()
+    target = (pose[0] + 0.01, *pose[1:])
+    state = servo_until(arm, target, lambda state: state.pose[0] > target[0] - 0.001)
+    sent = next(s for s in robot.states() if round(s.device_s * 1e9) == state.device_ns)
+    assert (
+        tuple(map(tuple, (state.pose, state.pose_vel, state.joint, state.joint_vel, state.wrench)))
+        == sent[2:]
+    )
+    assert robot.events("servoL")[-1].values == (*target, 0, 0, 0.002, 0.1, 500)
+    for bad in ((math.nan, *target[1:]), target[:5]):
+        with pytest.raises(DeviceError, match="six finite"):
+            arm.servo(bad)
+    arm.release()
+    until(lambda: not robot.program_running())
+    assert [e.name for e in robot.events("servoL", "servoStop", "watchdog")][-2:] == ["servoL", "servoStop"]
+
+
+def test_the_watchdog_waits_for_the_first_servo_then_stops_a_hung_loop(bench):
+    robot = bench.ur()
+    arm = opened(bench, robot, watchdog_hz=3)
+    arm.engage()
+    time.sleep(0.5)  # longer than the watchdog's period
+    state = arm.read()
+    assert state.stop is None and not robot.events("watchdog")
+    arm.servo(state.pose)
+    until(lambda: robot.events("watchdog"))
+    until(lambda: (state := arm.read()) and "program stopped" in (state.stop or ""))
+
+
+@pytest.mark.parametrize("program", ["paused", "playing"])
+def test_after_a_protective_stop_the_old_target_is_forgotten(bench, program):
+    robot = bench.ur()
+    arm = opened(bench, robot)
+    arm.engage()
+    pose = arm.read().pose
+    servo_until(arm, pose, lambda _: robot.events("servoL"))
+    robot.protective_stop(program)
+    assert "protective stop" in servo_until(arm, pose, lambda state: state.stop).stop
+    arm.release()
+    until(lambda: robot.events("program_stopped"))
+    with pytest.raises(DeviceError, match="protective stop"):
+        arm.engage()
+    robot.clear_stop()
+    moved = (0.1, *pose[1:])
+    robot.move_by_hand(moved)
+    until(lambda: (state := arm.read()) and not state.stop)
+    arm.engage()
+    assert arm.read().stop is None
+    assert robot.flange() == moved
+    assert len(robot.events("script")) == len(robot.events("setWatchdog")) == 2
+    assert not [event for event in robot.events("dashboard") if "unlock" in event.values]
+
+
+def test_a_refused_enable_says_what_to_do(bench):
+    robot = bench.ur()
+    arm = opened(bench, robot)
+    for cause, cure, message in (
+        (robot.emergency_stop, robot.clear_stop, "emergency stop"),
+        (lambda: robot.power(False), lambda: robot.power(True), "power it on"),
+        (robot.local_mode, lambda: robot.local_mode(False), "Remote Control"),
+        (robot.hold_registers, lambda: robot.hold_registers(False), "EtherNet/IP"),
+    ):
+        cause()
+        for _ in range(3):
+            until(arm.read)
+        with pytest.raises(DeviceError, match=message):
+            arm.engage()
+        cure()
+    assert not robot.events("script")
+    for _ in range(3):
+        until(arm.read)
+    arm.engage()
+    assert robot.program_running()
+
+
+ENGAGED_LOOP = """
+import os, sys, time
+from recorder.device.driver import DeviceError
+from recorder_drivers.ur import URArm
+from tests.drivers.support import make
+arm = make(URArm, host=sys.argv[1], watchdog_hz=2)
+arm.open()
+arm.engage()
+pose = arm.read().pose
+try:
+    while True:
+        arm.read()
+        arm.servo(pose)
+        time.sleep(0.002)
+except DeviceError as error:
+    print(error, flush=True)
+    arm.close()
+    os._exit(3)
+"""
+
+
+@pytest.mark.parametrize("fault", ["drop_link", "go_silent"])
+def test_a_lost_link_is_an_error_and_leaves_no_program_running(bench, fault):
+    robot = bench.ur()
+    command = [sys.executable, "-c", ENGAGED_LOOP, robot.host]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2])
+    bench.callback(process.kill)
+    until(lambda: robot.events("servoL"))
+    getattr(robot, fault)()
+    output = process.communicate(timeout=20)[0]
+    assert process.returncode == -11 or f"robot at {robot.host}" in output  # ur-rtde may segfault first
+    until(lambda: not robot.program_running())
+
+
+@pytest.mark.parametrize(("version", "message"), [((3, 15, 0, 0), "rate_hz = 125"), ((5, 3, 0, 0), "5.4")])
+def test_a_controller_that_cannot_serve_the_rig_is_refused(bench, version, message):
+    with pytest.raises(SetupError, match=message):
+        opened(bench, bench.ur(version=version))
+
+
+def test_a_robot_that_is_off_is_worth_retrying(bench):
+    robot = bench.ur()
+    robot.drop_link(stay_down=True)
+    with pytest.raises(DeviceError, match="No UR controller answers") as off:
+        opened(bench, robot)
+    assert off.type is DeviceError
+
+
+@pytest.mark.parametrize(
+    "options", [{"rate_hz": 250}, {"payload_kg": 1}, {"tcp_offset": [0, 0, 150, 0, 0, 0]}, {"gain": 50}]
+)
+def test_wrong_options_are_named(options):
+    with pytest.raises(msgspec.ValidationError, match=next(iter(options))):
+        make(URArm, host="unused", **options)
