@@ -50,7 +50,7 @@ def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):
     arm = opened(bench, robot, tcp_offset=tool, payload_kg=1.2, payload_cog_m=[0, 0, 0.06], gain=500)
     assert {event.values for event in robot.events()} == {30004}  # no script, and no dashboard
     flange = robot.flange()
-    robot.slow_stream(10)
+    robot.delay_stream(0.2)
     arm.engage()
     pose = arm.read().pose
     assert pose[2] == pytest.approx(flange[2] - 0.2)

@@ -129,8 +129,12 @@ class UREmulator:
     def slow_stream(self, factor: int) -> None:
         self._call("set", "server", {"slowdown": factor})
 
+    def delay_stream(self, seconds: float) -> None:
+        """Deliver state late, while the control connection stays prompt."""
+        self._call("set", "server", {"delay_ns": round(seconds * 1e9)})
+
     def restore_link(self) -> None:
-        """End a drop, silence, freeze or slowdown."""
+        """End a drop, silence, freeze, slowdown or delay."""
         self._call("restore_link")
 
     def hold_registers(self, held: bool = True) -> None:

@@ -8,6 +8,7 @@ import socket
 import struct
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -41,6 +42,7 @@ class Client:
     outputs: list[str] = field(default_factory=list)
     packet: struct.Struct = field(default_factory=lambda: layout([]))
     recipes: list[tuple[list[str], struct.Struct]] = field(default_factory=list)
+    delayed: deque[tuple[int, bytes]] = field(default_factory=deque)
     period_ns: int = 0
     due_ns: int | None = None  # None until the stream is started
 
@@ -58,7 +60,7 @@ class Server:
         self.robot = Robot(**robot)
         self.gripper = Robotiq(self.robot, gripper_active)
         self.silent = self.frozen = self.registers_in_use = self.local_mode = False
-        self.slowdown = 1
+        self.slowdown, self.delay_ns = 1, 0
         self.clients: dict[socket.socket, Client] = {}
         self.listeners: dict[socket.socket, int] = {}
         self._claim = socket.socket(socket.AF_UNIX)
@@ -72,7 +74,7 @@ class Server:
         self.restore_link()
 
     def restore_link(self) -> None:
-        self.silent, self.frozen, self.slowdown = False, False, 1
+        self.silent, self.frozen, self.slowdown, self.delay_ns = False, False, 1, 0
         if not self.listeners:
             self.listeners = {socket.create_server((self.host, port)): port for port in PORTS}
 
@@ -130,9 +132,12 @@ class Server:
             for name in client.outputs:
                 value = outputs.get(name, 0)
                 values += value if isinstance(value, tuple) else [value]
-            client.send_frame(b"U", b"\1" + client.packet.pack(*values))
-            if "actual_TCP_pose" in client.outputs:
+            is_state = "actual_TCP_pose" in client.outputs
+            if is_state:
                 self.robot.states.append(self.robot.state)
+            client.delayed.append((now_ns, b"\1" + client.packet.pack(*values)))
+            while client.delayed and client.delayed[0][0] <= now_ns - self.delay_ns * is_state:
+                client.send_frame(b"U", client.delayed.popleft()[1])
 
     def _accept(self, listener: socket.socket) -> None:
         link = listener.accept()[0]
