@@ -38,3 +38,13 @@ class FileLock:
     def release(self) -> None:
         fcntl.flock(self._fd, fcntl.LOCK_UN)  # closing would leave it held by a forked child
         self._fs.close(self._fd)
+
+
+def is_locked(path: str) -> bool:
+    """Whether a process holds the lock now. Looking takes it for an instant, so holders wait a little."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

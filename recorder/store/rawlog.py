@@ -155,8 +155,8 @@ def read_messages(path: str | os.PathLike[str], episode_id: str) -> Iterator[Log
     topics: dict[int, str] = {}
     try:
         with open(log, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - len(_END)))
-            end = file.tell() if file.read() == _END else 0
+            end = file.seek(max(0, os.fstat(file.fileno()).st_size - len(_END)))
+            sealed = file.read() == _END
             file.seek(0)
             reached = len(_START)
             for records, offset in _whole_chunks(file):
@@ -164,7 +164,7 @@ def read_messages(path: str | os.PathLike[str], episode_id: str) -> Iterator[Log
                 yield from _parse(records, topics)
     except OSError as error:
         raise DatasetError(f"Cannot read {log}: {error.strerror}.") from error
-    if reached < end:
+    if sealed and reached < end:
         raise DatasetError(f"{log} is damaged after byte {reached}. Restore it from a backup.")
 
 

@@ -197,10 +197,12 @@ class DatasetWriter:
             take.steps.close()
             with contextlib.suppress(OSError):
                 take.log.close()
-        with self._disk():
-            self._write_record(take, record)
-        if outcome is not None:
-            update_label(self.path, record.id, outcome=outcome, fs=self._fs)
+        try:  # the label first, or a kill could leave a failure looking like a good episode
+            if outcome is not None:
+                update_label(self.path, record.id, outcome=outcome, fs=self._fs)
+        finally:
+            with self._disk():
+                self._write_record(take, record)
         return read_episode(self._paths, record.id)
 
     def _write_record(self, take: _Take, record: EpisodeRecord) -> None:
@@ -277,3 +279,4 @@ def _create_store(fs: FileSystem, paths: DatasetPaths, header: Header) -> None:
         fs.sync_dir(os.path.dirname(path))
     fs.rename(new, paths.store)
     fs.sync_dir(paths.root)
+    fs.sync_dir(paths.staging)

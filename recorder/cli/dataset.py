@@ -1,0 +1,94 @@
+"""Commands that look at a dataset. They print plain text, so nothing a user typed is read as markup."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder, or its replay_buffer.zarr.")]
+
+
+def inspect(
+    path: DatasetArgument,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    max_keys: Annotated[int | None, typer.Option(min=0, help="List at most this many arrays.")] = None,
+) -> None:
+    """Show a dataset's arrays and episodes."""
+    from recorder.store.summary import summarize
+
+    summary = summarize(path, max_keys)
+    if as_json:
+        typer.echo(json.dumps(summary, indent=2))
+    else:
+        _show(summary)
+        _report(summary["problems"])
+    if summary["problems"]:
+        raise typer.Exit(1)
+
+
+def verify(path: DatasetArgument) -> None:
+    """Check a dataset's structure, the checksum of every step, its timestamps and its raw logs."""
+    from recorder.store.verify import verify_dataset
+
+    findings = verify_dataset(path)
+    buffer = findings.buffer
+    if findings.problems:
+        _report([str(problem) for problem in findings.problems])
+        raise typer.Exit(1)
+    size = f"{_count(buffer.n_episodes, 'episode')}, {_count(buffer.n_steps, 'step')}"
+    typer.echo(_printable(f"{buffer.path}: OK, {size}"))
+
+
+def _show(summary: dict[str, Any]) -> None:
+    steps, rate_hz = summary["n_steps"], summary["rate_hz"]
+    typer.echo(_printable(summary["path"]))
+    size = f"{_count(summary['n_episodes'], 'episode')}, {_count(steps, 'step')}"
+    typer.echo(f"{size}, {steps / rate_hz:.1f} s at {rate_hz:g} Hz")
+    _table(
+        ("array", "shape", "dtype", "chunks", "codec"),
+        [
+            (key, tuple(array["shape"]), array["dtype"], tuple(array["chunks"]), array["codec"])
+            for key, array in summary["arrays"].items()
+        ],
+    )
+    if hidden := summary["n_keys"] - len(summary["arrays"]):
+        typer.echo(f"... and {_count(hidden, 'more array')}")
+    _table(
+        ("episode", "steps", "status", "outcome", "task", "notes"),
+        [(e["id"], e["steps"], e["status"], e["outcome"], e["task"], _notes(e)) for e in summary["episodes"]],
+    )
+
+
+def _notes(episode: dict[str, Any]) -> str:
+    notes = ["excluded"] if episode["excluded"] else []
+    if episode["status"] != "complete" and episode["reason"]:
+        notes.append(episode["reason"])
+    notes += [f"{device} absent" for device in episode["absent"] or ()]
+    return "; ".join([*notes, *(episode["warnings"] or ())])
+
+
+def _table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if not rows:
+        return
+    cells = [[_printable(str(cell or "-")) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    typer.echo("\n" + "\n".join(lines))
+
+
+def _report(problems: list[str]) -> None:
+    if problems:
+        typer.echo(f"{_count(len(problems), 'problem')}:", err=True)
+    for problem in problems:
+        typer.echo(f"  {_printable(problem)}", err=True)
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n} {noun}{'' if n == 1 else 's'}"
+
+
+def _printable(text: str) -> str:
+    """Escape newlines and terminal codes, which a task or a path may hold."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

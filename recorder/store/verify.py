@@ -1,0 +1,164 @@
+"""Find what is wrong with a dataset. Writes nothing, and is safe beside a live writer."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .buffer import ReplayBuffer
+from .chunks import read_chunk, read_rows
+from .errors import DatasetError
+from .index import read_ends
+from .locks import is_locked
+from .paths import DatasetPaths
+from .rawlog import is_whole
+from .records import Episode, read_episode
+from .recovery import episode_checksums
+from .schema import ENDS, GROUPS, IDS, Header, StoredArray, read_header, read_json, read_length
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    episode: str | None = None
+    key: str | None = None  # with its group, as in "data/action"
+    step: int | None = None  # the first at fault, counted from the start of the dataset
+
+    def __str__(self) -> str:
+        return f"episode {self.episode}: {self.message}" if self.episode else self.message
+
+
+@dataclass(frozen=True)
+class Findings:
+    buffer: ReplayBuffer
+    episodes: list[Episode | None]  # None where the record cannot be read
+    problems: list[Problem]
+
+
+def verify_dataset(path: str | os.PathLike[str], *, deep: bool = True) -> Findings:
+    """Check structure and records; with `deep`, also every step's checksum, timestamps and the raw logs.
+
+    Raises DatasetError if the dataset cannot be opened at all.
+    """
+    buffer = ReplayBuffer(path)
+    paths = DatasetPaths(path)
+    header = read_header(paths)
+    problems = list(_structure(paths, header, buffer))
+    episodes: list[Episode | None] = []
+    for index, episode_id in enumerate(buffer.episode_ids):
+        span = buffer.get_episode_slice(index)
+        try:
+            episode = read_episode(paths, episode_id)
+        except DatasetError as error:
+            episode = None
+            problems.append(Problem(str(error), episode_id))
+        episodes.append(episode)
+        # A record is newer than our view of episode_ends if its episode was finished meanwhile.
+        growing = index == buffer.n_episodes - 1 and _has_moved_on(paths, buffer)
+        finished = episode if episode and episode.status != "recording" and not growing else None
+        if finished and finished.steps != span.stop - span.start:
+            message = (
+                f"its record has {finished.steps} steps, and episode_ends gives {span.stop - span.start}"
+            )
+            problems.append(Problem(message, episode_id))
+        if episode and episode.status == "recording" and index < buffer.n_episodes - 1:
+            problems.append(Problem("its record was never finished", episode_id))
+        if deep:
+            problems += _steps(paths, header, episode_id, span, finished)
+            problems += _timestamps(buffer, episode_id, span)
+            problems += _log(paths, episode_id) if finished else ()
+    return Findings(buffer, episodes, problems)
+
+
+def _has_moved_on(paths: DatasetPaths, buffer: ReplayBuffer) -> bool:
+    return not np.array_equal(read_ends(paths), buffer.episode_ends)
+
+
+def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Iterator[Problem]:
+    # Looked for twice, as a writer may finish and exit between the first two tests.
+    if os.path.exists(paths.intent) and not is_locked(paths.lock) and os.path.exists(paths.intent):
+        yield Problem("The recorder stopped during an episode. Start it on this dataset to recover.")
+    for group in ("", *GROUPS):
+        if not os.path.isfile(marker := os.path.join(paths.store, group, ".zgroup")):
+            yield Problem(f"{marker} is missing, so zarr cannot open that group")
+    lengths = [(ENDS, buffer.n_episodes), (IDS, buffer.n_episodes)]
+    lengths += [(array, buffer.n_steps) for array in header.step_arrays]
+    for array, length in lengths:
+        if not length and not os.path.exists(array.zarray_path(paths)):
+            continue
+        try:
+            found = read_length(paths, array)
+            stored = read_json(array.zarray_path(paths))
+            if stored != array.zarray(stored["shape"][0]):
+                yield Problem(f"{array.name}: .zarray disagrees with the dataset's layout", key=array.name)
+        except DatasetError as error:
+            yield Problem(str(error), key=array.name)
+            continue
+        # Shapes run ahead of episode_ends for a moment in each checkpoint.
+        ahead = found > length and (is_locked(paths.lock) or _has_moved_on(paths, buffer))
+        if found != length and not ahead:
+            yield Problem(f"{array.name} has length {found}, and episode_ends gives {length}", key=array.name)
+    if os.path.isdir(data := f"{paths.store}/data"):
+        known = {array.name for array in header.layout}
+        for name in sorted(os.listdir(data)):
+            if f"data/{name}" not in known and os.path.isdir(f"{data}/{name}"):
+                yield Problem(f"data/{name} is not in the dataset's layout", key=f"data/{name}")
+
+
+def _steps(
+    paths: DatasetPaths, header: Header, episode_id: str, span: slice, finished: Episode | None
+) -> Iterator[Problem]:
+    table = header.checksums
+    try:
+        expected = read_rows(paths, table, span.start, span.stop)
+        if finished and episode_checksums(paths, header, span.start, span.stop) != finished.checksums:
+            yield Problem(f"{table.name} does not match the episode's record", episode_id, table.name)
+    except DatasetError as error:
+        yield Problem(str(error), episode_id, table.name)
+        return
+    for array, crcs in zip(header.layout, expected.T, strict=True):
+        faults = _faults(paths, array, span, crcs.tolist())
+        if first := next(faults, None):
+            step, message = first
+            more = sum(1 for _ in faults)
+            yield Problem(message + (f" (and {more} more)" if more else ""), episode_id, array.name, step)
+
+
+def _faults(
+    paths: DatasetPaths, array: StoredArray, span: slice, crcs: list[int]
+) -> Iterator[tuple[int, str]]:
+    steps, size = array.chunk_steps, array.step_bytes
+    for index in range(span.start // steps, -(-span.stop // steps)):
+        first = index * steps
+        inside = range(max(first, span.start), min(first + steps, span.stop))
+        try:
+            chunk = read_chunk(paths, array, index)
+        except DatasetError as error:
+            yield inside[0], str(error)
+            continue
+        for step in inside:
+            at = (step - first) * size
+            if zlib.crc32(chunk if array.is_frames else chunk[at : at + size]) != crcs[step - span.start]:
+                yield step, f"{array.name}: step {step} does not match its checksum"
+
+
+def _timestamps(buffer: ReplayBuffer, episode_id: str, span: slice) -> Iterator[Problem]:
+    if "timestamp" not in buffer:
+        return
+    try:
+        times = buffer["timestamp"][span].ravel()
+    except DatasetError:
+        return  # reported with the checksums
+    if (late := np.flatnonzero(times[1:] <= times[:-1])).size:
+        step = span.start + int(late[0]) + 1
+        yield Problem(f"data/timestamp does not increase at step {step}", episode_id, "data/timestamp", step)
+
+
+def _log(paths: DatasetPaths, episode_id: str) -> Iterator[Problem]:
+    try:
+        if not is_whole(paths.log(episode_id)):
+            yield Problem(f"raw/{episode_id}.mcap is cut or damaged", episode_id)
+    except OSError as error:
+        yield Problem(f"raw/{episode_id}.mcap cannot be read ({error.strerror})", episode_id)

@@ -1,0 +1,56 @@
+import json
+
+import pytest
+from mcap.reader import make_reader
+
+from recorder.store import DatasetError
+from recorder.store.fs import FileSystem
+from recorder.store.rawlog import LogWriter, read_log, read_messages, seal_cut_log
+
+MESSAGES = [(("arm", "puck é")[n % 2], {"n": n}, n, 100 + n, 200 + n) for n in range(6)]
+
+
+def read_with_mcap(path):
+    with open(path, "rb") as file:
+        return [
+            (channel.topic, json.loads(m.data), m.sequence, m.publish_time, m.log_time)
+            for _, channel, m in make_reader(file, validate_crcs=True).iter_messages()
+        ]
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "raw").mkdir()
+    path, sizes = tmp_path / "raw/a.mcap", []
+    writer = LogWriter(FileSystem(), str(path))
+    for topic, value, *envelope in MESSAGES:
+        writer.add(topic, json.dumps(value).encode(), *envelope)
+        writer.sync()
+        sizes.append(path.stat().st_size)
+    writer.seal()
+    writer.close()
+    return path, sizes
+
+
+def test_the_mcap_library_reads_the_log_as_we_do(tmp_path, log):
+    assert read_with_mcap(log[0]) == list(read_messages(tmp_path, "a")) == MESSAGES
+
+
+def test_a_cut_log_keeps_every_synced_message(tmp_path, log):
+    path, sizes = log
+    whole = path.read_bytes()
+    for cut in range(0, len(whole), 17):
+        kept = MESSAGES[: sum(size <= cut for size in sizes)]
+        path.write_bytes(whole[:cut])
+        assert list(read_log(tmp_path, "a")) == [message[:2] for message in kept]
+        seal_cut_log(FileSystem(), str(path))
+        assert read_with_mcap(path) == kept
+
+
+def test_damage_inside_a_finished_log_raises(tmp_path, log):
+    path, sizes = log
+    data = bytearray(path.read_bytes())
+    data[sizes[2] - 3] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(DatasetError, match="damaged"):
+        list(read_log(tmp_path, "a"))
