@@ -1,0 +1,1 @@
+"""Streams in, steps out. No I/O: time comes in as an argument."""

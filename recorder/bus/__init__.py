@@ -1,0 +1,1 @@
+"""Message types, wire format, sockets and clock mapping."""

@@ -1,0 +1,1 @@
+"""The daemon: rig file, supervisor, episode state machine, record gate and control API."""

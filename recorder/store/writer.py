@@ -173,6 +173,7 @@ class DatasetWriter:
         has_rewards: bool = False,
         counts: Mapping[str, Any],
         warnings: Iterable[str],
+        absent: Iterable[str] = (),
     ) -> Episode:
         """End the episode, durably. It comes back `faulted` if a disk error cost it steps."""
         take = self._current_take()
@@ -187,6 +188,7 @@ class DatasetWriter:
             has_rewards=has_rewards,
             counts=dict(counts),
             warnings=list(warnings),
+            absent=sorted({*take.record.absent, *absent}),
         )
         try:
             with contextlib.suppress(DatasetError), self._disk(take):  # kept in take.failure

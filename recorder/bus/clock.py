@@ -1,0 +1,99 @@
+"""Map a device's clock onto the host's.
+
+Delay only ever makes a sample later, so the lower envelope of (arrival - device time) is the clock offset
+plus the fixed part of the delay. The envelope's slope is the drift.
+"""
+
+from collections import deque
+from itertools import pairwise
+
+_BUCKET_NS = 500_000_000
+_WINDOW_BUCKETS = 60
+_BUCKETS_FOR_DRIFT = 10
+_MAX_DRIFT = 1e-3
+_LOCK_SAMPLES = 10
+_LOCK_NS = 500_000_000
+_EARLY_NS = 8_000_000  # a sample this far below the envelope means that the clock jumped ahead
+_LATE_NS = 20_000_000  # and every sample this far above it, for _LATE_FOR_NS, that it fell back
+_LATE_FOR_NS = 1_000_000_000
+
+
+class ClockMap:
+    def __init__(self, latency_ns: int = 0) -> None:
+        self._latency_ns = latency_ns
+        self._last_capture_ns = -(2**63)
+        self._domain = ""
+        self._restart()
+
+    def map(self, device_ns: int | None, arrival_ns: int, domain: str = "") -> tuple[int, bool]:
+        """Return the capture time, and whether it fell back on arrival for want of a trusted clock."""
+        if device_ns is None:
+            self._restart()
+            host_ns, fallback = arrival_ns, False
+        else:
+            if domain != self._domain or self._jumped(device_ns, arrival_ns):
+                self._domain = domain
+                self._restart()
+            self._learn(device_ns, arrival_ns)
+            fallback = self._samples < _LOCK_SAMPLES or arrival_ns - self._first_arrival_ns < _LOCK_NS
+            host_ns = arrival_ns if fallback else device_ns + self._offset_ns(device_ns)
+        self._last_capture_ns = max(host_ns - self._latency_ns, self._last_capture_ns + 1)
+        return self._last_capture_ns, fallback
+
+    def _restart(self) -> None:
+        self._minima: deque[tuple[int, int]] = deque(maxlen=_WINDOW_BUCKETS)  # (device time, offset)
+        self._anchor = (0, 0)
+        self._drift = 0.0
+        self._samples = self._first_arrival_ns = self._on_time_ns = self._device_ns = self._bucket_ns = 0
+
+    def _offset_ns(self, device_ns: int) -> int:
+        return self._anchor[1] + round(self._drift * (device_ns - self._anchor[0]))
+
+    def _jumped(self, device_ns: int, arrival_ns: int) -> bool:
+        if not self._samples:
+            return False
+        excess_ns = arrival_ns - device_ns - self._offset_ns(device_ns)
+        if excess_ns < _LATE_NS:
+            self._on_time_ns = device_ns
+        # Lateness is timed on the device's clock, so that one long stall of the host is not a jump.
+        always_late = device_ns - self._on_time_ns > _LATE_FOR_NS
+        early = excess_ns < -_EARLY_NS and self._samples >= _LOCK_SAMPLES
+        return device_ns <= self._device_ns or early or always_late
+
+    def _learn(self, device_ns: int, arrival_ns: int) -> None:
+        point = (device_ns, arrival_ns - device_ns)
+        if not self._samples:
+            self._first_arrival_ns, self._on_time_ns, self._anchor = arrival_ns, device_ns, point
+        if not self._samples or device_ns - self._bucket_ns >= _BUCKET_NS:
+            self._bucket_ns = device_ns
+            self._minima.append(point)
+            self._fit()
+        elif point[1] < self._minima[-1][1]:
+            self._minima[-1] = point
+        if point[1] < self._offset_ns(device_ns):
+            self._anchor = point
+        self._samples += 1
+        self._device_ns = device_ns
+
+    def _fit(self) -> None:
+        """Take the edge of the minima's lower hull that spans their middle: the best line below them all."""
+        points = list(self._minima)
+        if len(points) >= _BUCKETS_FOR_DRIFT:
+            middle_ns = (points[0][0] + points[-1][0]) // 2
+            a, b = next(edge for edge in pairwise(_lower_hull(points)) if edge[1][0] >= middle_ns)
+            self._drift = max(-_MAX_DRIFT, min(_MAX_DRIFT, _slope(a, b)))
+        origin_ns = points[0][0]
+        self._anchor = min(points, key=lambda p: p[1] - round(self._drift * (p[0] - origin_ns)))
+
+
+def _slope(a: tuple[int, int], b: tuple[int, int]) -> float:
+    return (b[1] - a[1]) / (b[0] - a[0])
+
+
+def _lower_hull(points: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    hull: list[tuple[int, int]] = []
+    for point in points:
+        while len(hull) > 1 and _slope(hull[-2], hull[-1]) >= _slope(hull[-1], point):
+            hull.pop()
+        hull.append(point)
+    return hull

@@ -1,0 +1,109 @@
+"""The typed messages and their wire format. Times are integer nanoseconds on the host's monotonic clock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+WIRE_VERSION = 1
+
+
+class Message(msgspec.Struct, tag_field="type", kw_only=True, omit_defaults=True, gc=False):
+    stream: str  # `<device>`, or `<device>/<part>`
+    capture_ns: int
+    arrival_ns: int
+    sequence: int = 0  # set by the publisher; counts from 1 in each process
+
+
+class Frame(Message, tag="frame", kw_only=True):
+    number: int
+    image: bytes = b""  # already encoded: these bytes become the zarr chunk
+    depth: bytes = b""
+    values: dict[str, Sequence[float]] = {}
+    device_ns: int | None = None
+    clock_domain: str = ""
+    clock_fallback: bool = False
+    frozen: bool = False  # the very pixels of the frame before
+    dark: bool = False
+
+
+class Sample(Message, tag="sample", kw_only=True):
+    """Numbers that can be interpolated: an arm's state, or a gripper's."""
+
+    values: dict[str, Sequence[float]]
+    device_ns: int | None = None
+    clock_fallback: bool = False
+
+
+class Command(Message, tag="command", kw_only=True):
+    """The target in force, after the motion gate."""
+
+    target: Sequence[float]  # a pose, then the gripper if there is one
+    asked: Sequence[float] = ()  # the velocity wanted, before the gate
+    source: str = "none"
+    clamps: Sequence[str] = ()
+
+
+class Input(Message, tag="input", kw_only=True):
+    """An input device's state, sent on every report and on a steady clock between them."""
+
+    axes: Sequence[float]
+    report_ns: int  # when the device itself last spoke
+    actions: Sequence[str] = ()  # what the held buttons are mapped to
+
+
+class Event(Message, tag="event", kw_only=True):
+    kind: str
+    text: str = ""
+
+
+class Health(Message, tag="health", kw_only=True):
+    pid: int
+    busy: bool = False  # about to make a call that may block for seconds
+    info: dict[str, Any] = {}
+    detail: dict[str, Any] = {}
+
+
+class Order(Message, tag="order", kw_only=True):
+    """From the daemon to one arm process; with no name, only a sign that the daemon lives."""
+
+    name: str = ""
+    pid: int = 0  # a restarted process must not obey what its predecessor was told
+    text: str = ""
+
+
+class Answer(Message, tag="answer", kw_only=True):
+    order: int  # the order's sequence number
+    refusal: str = ""
+
+
+AnyMessage = Frame | Sample | Command | Input | Event | Health | Order | Answer
+
+_HEADER = bytes([WIRE_VERSION])
+_encoder = msgspec.msgpack.Encoder()
+_decoder = msgspec.msgpack.Decoder(list[AnyMessage])
+
+
+class MalformedPacket(ValueError):
+    pass
+
+
+def encode(messages: Sequence[Message]) -> bytes:
+    """A packet is the version byte, then a MessagePack list of messages."""
+    return _HEADER + _encoder.encode(messages)
+
+
+def decode(packet: bytes) -> list[AnyMessage]:
+    if packet[:1] != _HEADER:
+        raise MalformedPacket(f"not wire version {WIRE_VERSION}")
+    try:
+        return _decoder.decode(memoryview(packet)[1:])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MalformedPacket(str(error)) from error
+
+
+def to_log(message: Message) -> bytes:
+    """JSON for the raw log, which keeps a frame's header only."""
+    if isinstance(message, Frame):
+        message = msgspec.structs.replace(message, image=b"", depth=b"")
+    return msgspec.json.encode(message)

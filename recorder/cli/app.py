@@ -1,0 +1,33 @@
+"""The table of commands. Each imports what it needs when it runs, so that quick ones stay quick."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from recorder import __version__
+from recorder.cli import control, dataset, demo, run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Run": [demo.demo, run.run],
+    "Rig": [control.status, control.enable, control.disable, control.reset, control.home, control.shutdown],
+    "Episodes": [control.start, control.stop, control.mark],
+    "Datasets": [dataset.inspect, dataset.verify],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Record time-aligned robot demonstrations into a zarr ReplayBuffer."""

@@ -1,0 +1,111 @@
+"""Commands for a running daemon."""
+
+import contextlib
+import json
+import os
+import select
+import sys
+from enum import Enum
+from typing import Annotated, Any
+
+import typer
+
+from recorder.bus.control import call
+
+
+class Outcome(str, Enum):
+    success = "success"
+    failure = "failure"
+
+
+def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+    """Show the daemon's state and each device's health."""
+    state = call("status", timeout_s=5)
+    print(json.dumps(state, indent=2) if as_json else "\n".join(status_lines(state)))
+
+
+def status_lines(state: dict[str, Any]) -> list[str]:
+    lines = [f"{state['state']}, {'ready' if state['ready'] else 'NOT READY'}: {state['dataset']}"]
+    if "n_episodes" in state:
+        lines.append(f"{state['n_episodes']} episodes, {state['free_bytes'] / 1e9:.1f} GB free")
+    if episode := state.get("episode"):
+        lines.append(f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {episode['steps']} steps")
+    elif last := state.get("last_episode"):
+        lines.append(f"last episode {last['id']}: {last['status']} ({last['reason']})")
+    width = max(map(len, state["devices"]))
+    for name, device in state["devices"].items():
+        gate = f"; {device['gate']}" if "gate" in device else ""
+        why = f" ({device['gate_reason']})" if device.get("gate_reason") else ""
+        lines.append(
+            f"  {name:<{width}}  {device['rate_hz']:6.1f} Hz  {device['problem'] or 'ok'}{gate}{why}"
+        )
+    return lines + ([f"console: {state['console_url']}"] if state["console_url"] else [])
+
+
+def _tell_arms(command: str, done: str, timeout_s: float = 30) -> None:
+    arms = call(command, timeout_s=timeout_s)["arms"]
+    print(f"{', '.join(arms)}: {done}" if arms else "No arm is running.")
+
+
+def enable() -> None:
+    """Let the arm move, starting from where it is."""
+    _tell_arms("enable", "enabled")
+
+
+def disable() -> None:
+    """Stop the arm and keep it still."""
+    _tell_arms("disable", "stopped")
+
+
+def reset() -> None:
+    """Clear a latched motion gate. Nothing moves until `enable`."""
+    _tell_arms("reset", "not latched")
+
+
+def home() -> None:
+    """Move slowly to the home pose. Touch the puck, or press Ctrl-C, to interrupt."""
+    try:
+        _tell_arms("home", "at home", timeout_s=70)
+    except KeyboardInterrupt:
+        disable()
+        raise
+
+
+def shutdown() -> None:
+    """Stop the arm, save any episode as interrupted, and end the daemon."""
+    pid = call("shutdown")["pid"]
+    with contextlib.suppress(OSError):  # wait, so that the next `run` finds the folder free
+        select.select([os.pidfd_open(pid)], [], [], 5)
+    print("The daemon has stopped.")
+
+
+def start(
+    task: Annotated[str | None, typer.Option(help="What is being done. Kept for later episodes.")] = None,
+    operator: Annotated[str | None, typer.Option(help="Who is doing it. Kept for later episodes.")] = None,
+) -> None:
+    """Start an episode."""
+    print(f"Recording episode {call('start', task=task, operator=operator)['id']}")
+
+
+def stop(outcome: Annotated[Outcome | None, typer.Option(case_sensitive=False)] = None) -> None:
+    """End the episode, and return once it is safe on disk."""
+    episode = call("stop", timeout_s=120, outcome=outcome.value if outcome else None)
+    print(verdict(episode), file=sys.stdout if episode["status"] == "complete" else sys.stderr)
+    if episode["status"] != "complete":
+        raise typer.Exit(1)
+
+
+def verdict(episode: dict[str, Any]) -> str:
+    if not episode["saved"]:
+        return f"Episode {episode['id']} had no steps, so nothing was saved ({episode['reason']})."
+    how = episode["outcome"] or "no outcome"
+    how = how if episode["status"] == "complete" else f"{episode['status'].upper()}: {episode['reason']}"
+    head = f"Saved episode {episode['id']}: {episode['steps']} steps, {episode['duration_s']:.1f} s, {how}"
+    return "\n".join([head, *(f"  warning: {w}" for w in episode["warnings"])]) + (
+        "" if episode["warnings"] else ", clean"
+    )
+
+
+def mark() -> None:
+    """Begin the episode's next stage."""
+    print(f"Stage {call('mark')['stage']}")

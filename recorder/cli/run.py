@@ -1,0 +1,39 @@
+"""`recorder run`: the daemon, in the foreground."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def bundled(name: str) -> Path:
+    """A file from the installed `config` folder."""
+    from importlib.resources import files
+
+    return Path(str(files("recorder.config") / name))
+
+
+def run(
+    config: Annotated[Path | None, typer.Option(metavar="RIG", help="The rig file.")] = None,
+    sim: Annotated[bool, typer.Option("--sim", help="Use the bundled simulated rig.")] = False,
+    dataset: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Replaces the rig's dataset path.")
+    ] = None,
+) -> None:
+    """Run the daemon in the foreground."""
+    if bool(config) == sim:
+        raise typer.BadParameter("give either --config RIG or --sim")
+    import logging
+    import os
+
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from recorder.bus.runtime import runtime_dir
+    from recorder.daemon.daemon import Daemon
+    from recorder.daemon.logs import start_logging
+    from recorder.daemon.rig import load_rig
+
+    start_logging()
+    try:
+        Daemon(load_rig(config or bundled("sim.toml"), dataset), runtime_dir()).run()
+    finally:
+        logging.shutdown()  # so that an error is the last thing printed

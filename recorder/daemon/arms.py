@@ -1,0 +1,90 @@
+"""Orders to the arms' processes, and the heartbeat that keeps their gates open."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from recorder.bus.messages import Answer, Order
+from recorder.bus.sockets import DAEMON, Publisher
+from recorder.daemon.control_server import Reply
+from recorder.daemon.devices import Devices
+
+_TIMEOUTS_S = {"enable": 27.0, "home": 65.0}
+_QUICK_TIMEOUT_S = 5.0
+
+
+@dataclass
+class _Pending:
+    name: str
+    reply: Reply
+    deadline_ns: int
+    waiting: dict[int, str] = field(default_factory=dict)  # order number: arm
+    refusals: list[str] = field(default_factory=list)
+
+
+class Arms:
+    def __init__(self, devices: Devices, folder: Path) -> None:
+        self._arms = {name: p for name, p in devices.processes.items() if p.device.kind == "arm"}
+        self._publisher = Publisher(folder, DAEMON, queue_packets=100)
+        self._pending: list[_Pending] = []
+
+    @property
+    def homing(self) -> bool:
+        return any(pending.name == "home" for pending in self._pending)
+
+    def _send(self, name: str = "", pid: int = 0, text: str = "") -> int:
+        now_ns = time.monotonic_ns()
+        order = Order(stream=DAEMON, capture_ns=now_ns, arrival_ns=now_ns, name=name, pid=pid, text=text)
+        self._publisher.send(order)
+        return order.sequence
+
+    def tell(self, name: str, text: str = "") -> None:
+        """Give every arm an order, without waiting."""
+        for process in self._arms.values():
+            self._send(name, process.pid or 0, text)
+
+    def ask(self, name: str, reply: Reply) -> None:
+        """Give every arm an order, and reply once they have all answered."""
+        timeout_s = _TIMEOUTS_S.get(name, _QUICK_TIMEOUT_S)
+        pending = _Pending(name, reply, time.monotonic_ns() + round(timeout_s * 1e9))
+        down = {
+            arm: p for arm, p in self._arms.items() if not (p.health and p.health.detail.get("hears_daemon"))
+        }
+        if name in _TIMEOUTS_S:
+            pending.refusals = [str(p.problem()) for p in down.values() if not p.device.settings.optional]
+        for arm, process in self._arms.items():
+            if arm not in down and not pending.refusals:
+                pending.waiting[self._send(name, process.pid or 0)] = arm
+        self._pending.append(pending)
+        self._settle()
+
+    def hear(self, answer: Answer) -> None:
+        for pending in self._pending:
+            if (arm := pending.waiting.pop(answer.order, None)) and answer.refusal:
+                pending.refusals.append(f"{arm}: {answer.refusal}")
+        self._settle()
+
+    def tend(self, now_ns: int) -> None:
+        self._send()
+        for pending in self._pending:
+            for number, arm in list(pending.waiting.items()):
+                process = self._arms[arm]
+                if process.health is None or now_ns > pending.deadline_ns:
+                    del pending.waiting[number]
+                    pending.refusals.append(
+                        process.problem() or f"{arm} did not answer; check `recorder status`"
+                    )
+        self._settle()
+
+    def _settle(self) -> None:
+        for pending in [pending for pending in self._pending if not pending.waiting]:
+            self._pending.remove(pending)
+            if not pending.refusals:
+                pending.reply.send({"arms": [arm for arm, process in self._arms.items() if process.health]})
+                continue
+            if pending.name == "enable":
+                self.tell("disable")  # the operator hears "refused", so no arm may be live
+            pending.reply.refuse(f"Cannot {pending.name}: " + "; ".join(pending.refusals))
+
+    def close(self) -> None:
+        self._publisher.close()

@@ -1,0 +1,199 @@
+"""The daemon's loop: hear the devices, serve requests, advance the episode."""
+
+import logging
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import zmq
+
+from recorder.bus.control import ControlError
+from recorder.bus.messages import Answer, Event
+from recorder.daemon import schema
+from recorder.daemon.arms import Arms
+from recorder.daemon.control_server import ControlServer, Reply, claim_runtime_dir
+from recorder.daemon.devices import Devices
+from recorder.daemon.notices import Notices
+from recorder.daemon.requests import Request
+from recorder.daemon.rig import Rig
+from recorder.daemon.rig_text import RigError
+from recorder.daemon.session import Session
+from recorder.daemon.take import Ending
+from recorder.store.layout import check_layout
+from recorder.store.paths import DatasetPaths
+
+log = logging.getLogger("recorder")
+_TEND_NS = 50_000_000
+_SETTLE_NS = 5_000_000_000
+
+
+class Daemon:
+    def __init__(self, rig: Rig, folder: Path) -> None:
+        self._rig = rig
+        self._layout = schema.layout(rig)
+        check_layout(rig.dataset.path, self._layout)
+        os.umask(0o002)  # group-writable files can be hard-linked by an export
+        claim_runtime_dir(folder)
+        self._notices = Notices()
+        self._devices = Devices(rig, folder)
+        # An existing dataset is locked before any device is touched. A new one is made only after the
+        # devices have accepted the rig, so that a wrong rig writes nothing.
+        self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
+        self._arms = Arms(self._devices, folder)
+        self._poller = zmq.Poller()
+        self._poller.register(self._devices.inbox.socket, zmq.POLLIN)
+        self._control = ControlServer(folder, self._poller)
+        self._starting = True
+        self._settled_by_ns: int | None = None
+        self._stopping = False
+        self._shutdown_replies: list[Reply] = []
+
+    def _open_session(self) -> Session:
+        return Session(self._rig, self._layout, self._devices, self._notices)
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+        tend_due_ns = 0
+        try:
+            while not self._stopping:
+                saving = self._session and self._session.take and self._session.take.ending
+                ready = dict(self._poller.poll(2 if saving else 25))
+                now_ns = time.monotonic_ns()  # before receiving: whatever had arrived by now is then known
+                self._receive()
+                for request, reply in self._control.requests(ready):
+                    self._serve(request, reply)
+                if now_ns >= tend_due_ns:
+                    tend_due_ns = now_ns + _TEND_NS
+                    self._tend(now_ns)
+                if self._session:
+                    self._session.advance(now_ns)
+        finally:
+            self._shut_down()
+
+    def _receive(self) -> None:
+        for message in self._devices.receive():
+            if isinstance(message, Answer):
+                self._arms.hear(message)
+                continue
+            if self._session:
+                self._session.hear(message)
+            if isinstance(message, Event):
+                self._gate_event(message.stream.partition("/")[0], message)
+
+    def _gate_event(self, arm: str, event: Event) -> None:
+        text = f"{arm} {event.kind}: {event.text}"
+        if event.kind == "latched":
+            self._arms.tell("latch", f"{arm} latched")
+            self._notices.post("fault", text)
+        elif event.kind == "input_lost":
+            self._notices.post("warning", f"{arm} stopped: {event.text}")
+        elif event.kind in ("enabled", "disabled"):
+            self._notices.post("info", f"{arm} is {event.kind}")
+        take = self._session and self._session.take
+        if (
+            self._session
+            and take
+            and event.kind in ("latched", "disabled")
+            and event.capture_ns > take.start_ns
+        ):
+            self._session.end(Ending("faulted", text), event.capture_ns)
+
+    def _tend(self, now_ns: int) -> None:
+        for process in self._devices.tend(now_ns):
+            name = process.device.name
+            if process.misconfigured and self._starting:
+                raise RigError(f"{self._rig.file}: devices.{name}: {process.error}")
+            if process.device.kind == "arm" and process.was_up:
+                self._arms.tell("latch", f"{name} is down")
+            if self._session:
+                self._session.lose(name, f"{name} is down: {process.error}", now_ns)
+        self._arms.tend(now_ns)
+        if self._starting:
+            self._finish_starting(now_ns)
+
+    def _finish_starting(self, now_ns: int) -> None:
+        """Start-up ends when every device is healthy, has failed once, or has had its time to settle."""
+        processes = self._devices.processes
+        if not all(process.health or process.restarts for process in processes.values()):
+            return
+        self._settled_by_ns = self._settled_by_ns or now_ns + _SETTLE_NS
+        problems = {name: problem for name in processes if (problem := self._devices.problem(name, now_ns))}
+        if now_ns > self._settled_by_ns or all(processes[name].restarts for name in problems):
+            self._session = self._session or self._open_session()
+            self._starting = False
+            log.info("Recording into %s", self._rig.dataset.path)
+            for problem in problems.values():
+                log.warning("Not ready: %s", problem)
+
+    def _serve(self, request: Request, reply: Reply) -> None:
+        command, now_ns = request.command, time.monotonic_ns()
+        try:
+            if command == "status":
+                reply.send(self._status(now_ns))
+            elif command == "shutdown":
+                self._stopping = True
+                self._shutdown_replies.append(reply)
+            elif command in ("disable", "reset"):
+                self._arms.ask(command, reply)
+            elif self._starting or self._session is None:
+                waiting = filter(None, (self._devices.problem(name, now_ns) for name in self._rig.devices))
+                raise ControlError(f"Cannot {command}: the daemon is still starting. {'; '.join(waiting)}")
+            else:
+                self._serve_ready(request, reply, self._session, now_ns)
+        except ControlError as error:
+            reply.refuse(str(error))
+
+    def _serve_ready(self, request: Request, reply: Reply, session: Session, now_ns: int) -> None:
+        command = request.command
+        if command == "home" and session.take and not session.take.ending:
+            raise ControlError("Cannot home: homing is not recorded. Stop the episode first.")
+        if command in ("enable", "home"):
+            self._arms.ask(command, reply)
+        elif command == "start":
+            if self._arms.homing:
+                raise ControlError("Cannot start: the arm is on its way home; wait for it.")
+            reply.send(session.start(now_ns, request.task, request.operator))
+        elif command == "stop":
+            session.stop(now_ns, request.outcome, reply)
+        elif command == "mark":
+            reply.send(session.mark(now_ns))
+
+    def _status(self, now_ns: int) -> dict[str, Any]:
+        devices = {name: self._devices.status(name, now_ns) for name in self._rig.devices}
+        session = None if self._starting else self._session
+        return {
+            "state": "starting" if session is None else "recording" if session.recording else "idle",
+            "ready": bool(session) and all(d["healthy"] or d["optional"] for d in devices.values()),
+            "pid": os.getpid(),
+            "console_url": None,
+            "dataset": self._rig.dataset.path,
+            "rate_hz": self._rig.dataset.rate_hz,
+            "devices": devices,
+            "malformed_messages": sum(self._devices.losses()["malformed_messages"].values()),
+            "refusals": session.refusals(devices) if session else [],
+            "notices": list(self._notices.recent),
+            **(session.status(now_ns) if session else {}),
+        }
+
+    def _shut_down(self) -> None:
+        """The arm first, then the episode. A failure in one step does not skip the next."""
+        try:
+            self._arms.tell("disable")
+            if self._session:
+                now_ns = time.monotonic_ns()
+                self._session.end(Ending("interrupted", "the daemon shut down"), now_ns)
+                if self._session.take:
+                    self._session.take.cut_short()
+                self._session.advance(now_ns)
+        finally:
+            try:
+                self._devices.close()
+            finally:
+                if self._session and not self._session.close(timeout_s=2.5):
+                    log.error("The disk did not finish in time; the next start will recover the episode")
+                self._control.close()
+                for reply in self._shutdown_replies:
+                    reply.send({"pid": os.getpid()})

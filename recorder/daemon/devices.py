@@ -1,0 +1,90 @@
+"""The daemon's view of the running rig: processes, streams, and what is wrong with them."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from recorder.bus.messages import Answer, AnyMessage, Event, Health
+from recorder.bus.sockets import Subscriber, device_address
+from recorder.daemon import schema
+from recorder.daemon.monitor import Monitor
+from recorder.daemon.rig import Rig
+from recorder.daemon.supervisor import DriverProcess, stop_all
+
+
+class Devices:
+    def __init__(self, rig: Rig, folder: Path) -> None:
+        self.streams = schema.streams(rig)
+        self.monitors = {stream.name: Monitor(stream) for stream in self.streams}
+        started_ns = time.monotonic_ns()
+        self.processes = {name: DriverProcess(rig, d, folder, started_ns) for name, d in rig.devices.items()}
+        self.inbox = Subscriber(folder, map(device_address, rig.devices))
+
+    def receive(self) -> list[AnyMessage]:
+        """New stream data, events and answers. Health is kept here, and misfits are counted and dropped."""
+        messages = []
+        for message in self.inbox.receive(max_packets=4096):
+            process = self.processes.get(message.stream.partition("/")[0])
+            if monitor := self.monitors.get(message.stream):
+                if monitor.accept(message):
+                    messages.append(message)
+            elif process and isinstance(message, Health):
+                process.hear(message)
+            elif process and isinstance(message, (Event, Answer)):
+                messages.append(message)
+            else:
+                self.inbox.malformed += 1
+        return messages
+
+    def tend(self, now_ns: int) -> list[DriverProcess]:
+        """Restart what needs it, and return the processes that have just died."""
+        died = [process for process in self.processes.values() if process.tend(now_ns)]
+        for process in died:
+            for monitor in self._monitors_of(process.device.name):
+                monitor.restart()
+        return died
+
+    def _monitors_of(self, name: str) -> list[Monitor]:
+        """Without commands, which flow only while the arm is enabled."""
+        return [m for m in self.monitors.values() if m.stream.device == name and m.stream.kind != "command"]
+
+    def problem(self, name: str, now_ns: int) -> str | None:
+        problems = (monitor.problem(now_ns) for monitor in self._monitors_of(name))
+        return self.processes[name].problem() or next(filter(None, problems), None)
+
+    def detail(self, name: str) -> dict[str, Any]:
+        process = self.processes[name]
+        if process.health:
+            return process.health.detail
+        return (
+            {"gate": "disabled", "gate_reason": "its driver is down"} if process.device.kind == "arm" else {}
+        )
+
+    def losses(self) -> dict[str, dict[str, int]]:
+        """Running totals, by stream."""
+        monitors = self.monitors.items()
+        return {
+            "lost_messages": dict(self.inbox.lost),
+            "dropped_frames": {name: monitor.dropped_frames for name, monitor in monitors},
+            "malformed_messages": {"bus": self.inbox.malformed} | {name: m.malformed for name, m in monitors},
+        }
+
+    def status(self, name: str, now_ns: int) -> dict[str, Any]:
+        process, monitor, problem = self.processes[name], self.monitors[name], self.problem(name, now_ns)
+        return {
+            **self.detail(name),
+            "kind": process.device.kind,
+            "driver": process.device.settings.driver,
+            "optional": process.device.settings.optional,
+            "pid": process.pid,
+            "healthy": problem is None,
+            "problem": problem,
+            "restarts": process.restarts,
+            "rate_hz": round(monitor.rate_hz(), 1),
+            "age_s": monitor.age_s(now_ns),
+            "lost_messages": sum(n for s, n in self.inbox.lost.items() if s.partition("/")[0] == name),
+        }
+
+    def close(self) -> None:
+        stop_all(self.processes.values())
+        self.inbox.close()

@@ -1,0 +1,259 @@
+"""The episode state machine: idle, recording, stopping, saving, and idle again."""
+
+import time
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from recorder import __version__
+from recorder.align.aligner import Aligner
+from recorder.bus.control import ControlError
+from recorder.bus.messages import AnyMessage, Event, Message
+from recorder.daemon import record_gate
+from recorder.daemon.control_server import Reply
+from recorder.daemon.devices import Devices
+from recorder.daemon.notices import Notices
+from recorder.daemon.rig import Rig
+from recorder.daemon.take import Counts, Ending, Take
+from recorder.daemon.writer_thread import WriterThread
+from recorder.device.encoding import encode_image
+from recorder.store.layout import Layout
+from recorder.store.records import new_episode_id
+from recorder.store.writer import DatasetWriter
+
+_MAX_UNLOGGED = 500
+
+
+class Session:
+    def __init__(self, rig: Rig, layout: Layout, devices: Devices, notices: Notices) -> None:
+        self._rig, self._layout, self._devices, self._notices = rig, layout, devices, notices
+        self._writer = DatasetWriter(rig.dataset.path, layout)
+        self._disk = WriterThread(self._writer, rig.dataset.checkpoint_s)
+        self._rotations = self._writer.reference_rotations
+        self._blanks = _blanks(rig, layout)
+        self.task, self.operator = rig.dataset.task, rig.dataset.operator
+        self.take: Take | None = None
+        self.last: dict[str, Any] | None = None
+        self._saving: Future[Any] | None = None
+        self._stop_replies: list[Reply] = []
+        self._unlogged: list[Message] = []
+        self._losses: Counts = {}
+        if found := self._writer.recovered:
+            notices.post("warning", f"Recovered episode {found.id}: {found.steps} steps, {found.status}")
+
+    def refusals(self, statuses: dict[str, dict[str, Any]]) -> list[str]:
+        return record_gate.refusals(
+            statuses,
+            writer_problem=self._writer_behind(),
+            free_gb=self._disk.free_bytes / 1e9,
+            min_free_gb=self._rig.dataset.min_free_gb,
+        )
+
+    def _writer_behind(self) -> str | None:
+        if (lag_s := self._disk.lag_s()) > self._rig.dataset.max_writer_lag_s:
+            return f"the writer is {lag_s:.1f} s behind; the disk is stalled or too slow"
+        return None
+
+    def start(self, now_ns: int, task: str | None, operator: str | None) -> dict[str, Any]:
+        if self.take:
+            doing = (
+                "is still being saved; try again" if self.take.ending else "is being recorded; stop it first"
+            )
+            raise ControlError(f"Cannot start: episode {self.take.id} {doing}.")
+        devices, settings = self._devices, self._rig.dataset
+        statuses = {name: devices.status(name, now_ns) for name in devices.processes}
+        if reasons := self.refusals(statuses):
+            raise ControlError("Cannot start:\n" + "\n".join(f"  - {reason}" for reason in reasons))
+        self.task = self.task if task is None else task
+        self.operator = self.operator if operator is None else operator
+        absent = [name for name, status in statuses.items() if not status["healthy"]]
+        aligner = Aligner(
+            devices.streams,
+            rate_hz=settings.rate_hz,
+            reference=settings.reference,
+            start_ns=now_ns,
+            rotations=self._rotations,
+            absent=absent,
+        )
+        unix_s = time.time() - (time.monotonic_ns() - now_ns) / 1e9
+        self.take = Take(
+            new_episode_id(), aligner, self._layout, self._blanks, start_ns=now_ns, start_unix_s=unix_s
+        )
+        self._losses = devices.losses()
+        self._disk.begin(
+            episode_id=self.take.id,
+            task=self.task,
+            operator=self.operator,
+            rig=self._rig.resolved(),
+            devices={name: p.health.info for name, p in devices.processes.items() if p.health},
+            software_version=__version__,
+            started_unix_s=unix_s,
+            absent=absent,
+        )
+        self._note(now_ns, "start")
+        # The subscriptions are always open, so the moments just before the start are at hand.
+        for monitor in devices.monitors.values():
+            for message in monitor.recent:
+                self.hear(message)
+        self._notices.post("start", f"Recording episode {self.take.id}")
+        return {"id": self.take.id}
+
+    def _running_take(self, verb: str) -> Take:
+        if self.take and not self.take.ending:
+            return self.take
+        last = self.last
+        how = f" Episode {last['id']} ended {last['status']}: {last['reason']}." if last else ""
+        raise ControlError(f"Cannot {verb}: nothing is being recorded.{how}")
+
+    def mark(self, now_ns: int) -> dict[str, Any]:
+        take = self._running_take("mark")
+        take.marks_ns.append(now_ns)
+        self._note(now_ns, "mark")
+        return {"stage": len(take.marks_ns)}
+
+    def stop(self, now_ns: int, outcome: str | None, reply: Reply) -> None:
+        """The reply goes out once the episode is durable."""
+        if self.take is None or len(self._stop_replies) > 16:
+            self._running_take("stop")
+        self.end(Ending("complete", "stopped by the operator", outcome), now_ns)
+        self._stop_replies.append(reply)
+
+    def end(self, ending: Ending, at_ns: int) -> None:
+        if self.take and not self.take.ending:
+            self.take.end(ending, at_ns)
+            self._note(at_ns, "stop", ending.reason)
+
+    def lose(self, device: str, why: str, now_ns: int) -> None:
+        if self.take and self._rig.devices[device].settings.optional:
+            self.take.aligner.drop(device)
+        else:
+            self.end(Ending("faulted", why), now_ns)
+
+    def _note(self, at_ns: int, kind: str, text: str = "") -> None:
+        self._unlogged.append(
+            Event(stream="daemon/event", capture_ns=at_ns, arrival_ns=at_ns, kind=kind, text=text)
+        )
+
+    def hear(self, message: AnyMessage) -> None:
+        if self.take and not self._saving:
+            self.take.add(message)
+            self._unlogged.append(message)
+
+    def advance(self, now_ns: int) -> None:
+        self._disk.watch_disk()
+        take = self.take
+        if take and not self._saving:
+            self._record(take, now_ns)
+        if take and self._saving and self._saving.done():
+            self._conclude(take, self._saving)
+
+    def _record(self, take: Take, now_ns: int) -> None:
+        limit_s = self._rig.dataset.max_episode_s
+        if trouble := self._disk.error or self._writer_behind():
+            self.end(Ending("faulted", trouble), now_ns)
+        elif now_ns - take.start_ns > limit_s * 1e9:
+            at_ns = take.start_ns + round(limit_s * 1e9)
+            self.end(Ending("interrupted", f"it reached max_episode_s ({limit_s:g})"), at_ns)
+        rows = take.poll(now_ns)
+        if rows and take.steps == len(rows):
+            self._keep_rotations(take)
+        if rows or take.over or len(self._unlogged) > _MAX_UNLOGGED:
+            self._disk.write(rows, self._unlogged)
+            self._unlogged = []
+        if take.over and take.ending:
+            self._save(take, take.ending)
+
+    def _keep_rotations(self, take: Take) -> None:
+        """The dataset's first episode fixes each arm's rotation-vector branch."""
+        poses = {arm.name: take.first_values.get(f"{arm.name}_eef_pose") for arm in self._rig.of_kind("arm")}
+        rotations = {arm: list(pose[3:]) for arm, pose in poses.items() if pose} | self._rotations
+        self._rotations = rotations
+        self._disk.in_episode(lambda: self._writer.set_reference_rotations(rotations))
+
+    def _save(self, take: Take, ending: Ending) -> None:
+        counts, warnings = take.verdict(self._losses, self._devices.losses())
+        self.last = {"id": take.id, "status": ending.status, "reason": ending.reason, "saved": False}
+        if ending.status != "complete":
+            self._notices.post("fault", f"Episode {take.id} {ending.status}: {ending.reason}")
+
+        def finish() -> Any:
+            failed = self._disk.error
+            return self._writer.finish(
+                status="faulted" if failed else ending.status,
+                outcome=ending.outcome,
+                reason=failed or ending.reason,
+                ending="terminated" if ending.outcome and ending.status == "complete" else "truncated",
+                counts=counts,
+                warnings=warnings,
+                absent=sorted(take.aligner.absent),
+            )
+
+        self._saving = self._disk.submit(finish)
+
+    def _conclude(self, take: Take, saving: Future[Any]) -> None:
+        replies, self._stop_replies, self.take, self._saving = self._stop_replies, [], None, None
+        if error := saving.exception():
+            why = self._disk.error or str(error)
+            self.last = {"id": take.id, "status": "faulted", "reason": why, "saved": False}
+            self._notices.post("fault", text := f"Episode {take.id} could not be finished: {why}")
+            for reply in replies:
+                reply.refuse(text)
+            return
+        episode = saving.result()
+        fields = ("id", "status", "outcome", "reason", "steps", "warnings")
+        self.last = {name: getattr(episode, name) for name in fields}
+        self.last |= {"saved": episode.steps > 0, "duration_s": take.duration_s}
+        if not episode.steps:
+            self._notices.post("warning", f"Episode {take.id} had no steps, so nothing was saved")
+        elif episode.status == "complete":
+            notes = "".join(f"; {warning}" for warning in episode.warnings)
+            self._notices.post("saved", f"Saved episode {take.id}: {episode.steps} steps{notes}")
+        elif take.ending and take.ending.status == "complete":
+            self._notices.post("fault", f"Episode {take.id} {episode.status}: {episode.reason}")
+        for reply in replies:
+            reply.send(self.last)
+
+    @property
+    def recording(self) -> bool:
+        """True until the episode is durable, unless it is stuck behind a stalled disk."""
+        return self.take is not None and not (self._saving and self._writer_behind())
+
+    def status(self, now_ns: int) -> dict[str, Any]:
+        take = self.take
+        episode = take and {
+            "id": take.id,
+            "steps": take.steps,
+            "stage": len(take.marks_ns),
+            "elapsed_s": (now_ns - take.start_ns) / 1e9,
+            "saving": take.ending is not None,
+        }
+        return {
+            "episode": episode,
+            "last_episode": self.last,
+            "task": self.task,
+            "operator": self.operator,
+            "n_episodes": self._writer.n_episodes,
+            "n_steps": self._writer.n_steps,
+            "free_bytes": self._disk.free_bytes,
+        }
+
+    def close(self, timeout_s: float) -> bool:
+        """False if the disk did not finish in time; the next start then recovers the episode."""
+        closing = self._disk.submit(self._writer.close)
+        deadline_s = time.monotonic() + timeout_s
+        while not closing.done() and time.monotonic() < deadline_s:
+            time.sleep(0.01)
+        self.advance(time.monotonic_ns())
+        return closing.done()
+
+
+def _blanks(rig: Rig, layout: Layout) -> dict[str, Any]:
+    """Zeros for the reward, and for the arrays of any device that may be absent."""
+    optional = [name for name, device in rig.devices.items() if device.settings.optional]
+    blanks: dict[str, Any] = {}
+    for array in layout.arrays:
+        if array.group == "data" and (array.key == "reward" or array.key.startswith(tuple(optional))):
+            zeros = np.zeros(array.shape, array.dtype)
+            blanks[array.key] = zeros if array.codec == "rows" else encode_image(zeros, array.codec)
+    return blanks

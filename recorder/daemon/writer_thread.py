@@ -1,0 +1,92 @@
+"""All disk work, on a thread of its own, so that a stalled disk cannot stall the daemon."""
+
+import queue
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from recorder.bus.messages import Message, to_log
+from recorder.daemon.take import Row
+from recorder.store.writer import DatasetWriter
+
+_DISK_CHECK_S = 1.0
+
+
+class WriterThread:
+    """The queue is bounded by its caller, which stops adding once `lag_s` is past its limit."""
+
+    def __init__(self, writer: DatasetWriter, checkpoint_s: float) -> None:
+        self.writer = writer
+        self.error: str | None = None  # of the episode being written
+        self.free_bytes = shutil.disk_usage(writer.path).free
+        self._checkpoint_s = checkpoint_s
+        self._checkpoint_due_s = 0.0
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._queued_s: deque[float] = deque()
+        self._disk_check_due_s = 0.0
+        threading.Thread(target=self._run, name="writer", daemon=True).start()
+
+    def lag_s(self) -> float:
+        """The age of the oldest unfinished job."""
+        try:
+            return time.monotonic() - self._queued_s[0]
+        except IndexError:
+            return 0.0
+
+    def submit(self, job: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._queued_s.append(time.monotonic())
+        self._jobs.put((job, future))
+        return future
+
+    def _run(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)
+            self._queued_s.popleft()
+
+    def watch_disk(self) -> None:
+        if time.monotonic() >= self._disk_check_due_s and not self._queued_s:
+            self._disk_check_due_s = time.monotonic() + _DISK_CHECK_S
+            self.submit(lambda: setattr(self, "free_bytes", shutil.disk_usage(self.writer.path).free))
+
+    def begin(self, **record: Any) -> None:
+        self.error = None
+        self._checkpoint_due_s = time.monotonic() + self._checkpoint_s
+        self.in_episode(lambda: self.writer.begin(**record))
+
+    def write(self, rows: Sequence[Row], messages: Sequence[Message]) -> None:
+        def job() -> None:
+            for m in messages:
+                self.writer.log(
+                    m.stream, to_log(m), sequence=m.sequence, capture_ns=m.capture_ns, arrival_ns=m.arrival_ns
+                )
+            for data, quality in rows:
+                self.writer.append(data, quality)
+            if (now_s := time.monotonic()) >= self._checkpoint_due_s:
+                self.writer.checkpoint()
+                # A slow disk gets time to catch up between checkpoints.
+                self._checkpoint_due_s = max(
+                    now_s + self._checkpoint_s, time.monotonic() + self._checkpoint_s / 4
+                )
+
+        self.in_episode(job)
+
+    def in_episode(self, job: Callable[[], Any]) -> None:
+        """Queue part of an episode. After one part fails the rest are skipped, so that none lands out of turn."""
+
+        def guarded() -> None:
+            if self.error is None:
+                try:
+                    job()
+                except Exception as error:
+                    self.error = str(error) or type(error).__name__
+
+        self.submit(guarded)

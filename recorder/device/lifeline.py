@@ -1,0 +1,56 @@
+"""A driver process's ties to its daemon: heartbeats, and ending when the daemon does."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+from recorder.bus.messages import Health
+from recorder.bus.sockets import Publisher
+
+BLOCKING_CALL_S = 25  # the longest that opening or engaging may take; RealSense alone can block for 15 s
+FAILED, MISCONFIGURED = 3, 4  # exit codes
+LAST_WORDS = "recorder-driver-error: "  # starts the line of output that says why a process ends
+_HEARTBEAT_NS = 200_000_000
+_PR_SET_PDEATHSIG = 1
+
+
+def on_daemon_death(number: signal.Signals) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+class Lifeline:
+    def __init__(self, name: str, publisher: Publisher) -> None:
+        self.name = name
+        self.publisher = publisher
+        self.info: dict[str, Any] = {}
+        self.stopping = False
+        self._due_ns = 0
+
+    def stop_on_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "stopping", True))
+
+    def beat(self, now_ns: int, detail: Callable[[], dict[str, Any]], *, at_once: bool = False) -> None:
+        if at_once or now_ns >= self._due_ns:
+            self.announce(detail())
+            self._due_ns = now_ns + _HEARTBEAT_NS
+
+    def announce(self, detail: dict[str, Any], *, busy: bool = False) -> None:
+        # SIGALRM's default action ends even a process that is stuck in a library with the GIL held.
+        signal.alarm(BLOCKING_CALL_S + 5 if busy else 10)
+        now_ns = time.monotonic_ns()
+        self._due_ns = 0
+        self.publisher.send(
+            Health(
+                stream=f"{self.name}/health",
+                capture_ns=now_ns,
+                arrival_ns=now_ns,
+                pid=os.getpid(),
+                busy=busy,
+                info=self.info,
+                detail=detail,
+            )
+        )

@@ -1,0 +1,273 @@
+"""The arm's process: read, gate, command, publish. Nothing here waits on a disk, a camera or the daemon."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recorder.bus.clock import ClockMap
+from recorder.bus.messages import Answer, Command, Event, Input, Order, Sample
+from recorder.bus.sockets import DAEMON, Subscriber, device_address
+from recorder.device.driver import Arm, DeviceError
+from recorder.device.gripper_thread import GripperThread
+from recorder.device.lifeline import Lifeline, on_daemon_death
+from recorder.device.settings import ArmSettings
+from recorder.motion.gate import Gate, Measured, headroom
+from recorder.motion.pilot import Pilot
+from recorder.motion.teleop import TeleopMap
+
+_PACKET_NS = 9_000_000  # samples travel in batches, since each packet wakes three threads
+_ORDER_LIFE_NS = 2_000_000_000  # an order to move that was held up longer would be a surprise
+_ENABLE_TIMEOUT_NS = 15_000_000_000
+_FIRST_STATE_TIMEOUT_NS = 1_000_000_000
+
+
+def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], lifeline: Lifeline) -> None:
+    loop = ServoLoop(arm, settings, inputs, lifeline)
+    sys.setswitchinterval(0.0002)
+    with contextlib.suppress(OSError):  # needs an rtprio limit; `status` shows whether it took
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(40))
+    period_ns = round(1e9 / arm.options.rate_hz)
+    due_ns = time.monotonic_ns()
+    try:
+        while not lifeline.stopping:
+            loop.tick()
+            now_ns = time.monotonic_ns()
+            due_ns += period_ns * (1 + max(now_ns - due_ns, 0) // period_ns)  # skip missed ticks
+            time.sleep((due_ns - now_ns) / 1e9)
+    finally:
+        signal.alarm(2)
+        with contextlib.suppress(Exception):  # the first error is the one to report
+            arm.release()
+
+
+class ServoLoop:
+    def __init__(self, arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], lifeline: Lifeline):
+        self._arm, self._lifeline, self._out, self._name = arm, lifeline, lifeline.publisher, lifeline.name
+        self._gate = Gate(settings.safety, 1 / arm.options.rate_hz)
+        self._pilot = Pilot(self._gate, inputs)
+        self._clock = ClockMap(round(settings.latency_s * 1e9))
+        self._inbox = Subscriber(arm.context.runtime_dir, [DAEMON, *map(device_address, inputs)])
+        gripper = arm.gripper()
+        self._gripper = GripperThread(gripper) if gripper else None
+        self._gripper_rest = 0.0
+        self._home_pose: Sequence[float] | None = settings.safety.home_pose
+        self._engaged_ns: int | None = None
+        self._enabling: Order | None = None
+        self._homing: Order | None = None
+        self._announced = (self._gate.state, self._gate.reason)
+        self._command: tuple[Any, ...] = ()
+        self._flush_ns = 0
+
+    def tick(self) -> None:
+        self._sense()
+        now_ns = self._listen()
+        if self._enabling:
+            self._go_on_enabling(self._enabling, now_ns)
+        asked = self._pilot.steer(now_ns)
+        target = self._gate.step(now_ns, asked)
+        if target is not None:
+            self._arm.servo(target)
+        elif self._engaged_ns is not None and not self._enabling:
+            self._release()
+        self._drive_gripper(enabled=target is not None)
+        self._report(now_ns, target, asked)
+
+    def _sense(self) -> None:
+        state = self._arm.read()
+        if state is None:
+            return
+        arrival_ns = time.monotonic_ns()
+        capture_ns, fallback = self._clock.map(state.device_ns, arrival_ns)
+        values = {
+            "eef_pose": state.pose,
+            "eef_pose_vel": state.pose_vel,
+            "joint": state.joint,
+            "joint_vel": state.joint_vel,
+            "wrench": state.wrench,
+            **state.extras,
+        }
+        for key, value in values.items():
+            if not isinstance(value, (list, tuple)):
+                values[key] = [float(number) for number in value]
+        singularity = self._arm.singularity_margin(state.joint)
+        room = headroom(
+            state.joint, self._arm.joint_limits_rad, self._gate.limits.joint_margin_rad, singularity
+        )
+        pose = values["eef_pose"]
+        self._gate.observe(
+            Measured(capture_ns, pose, values["eef_pose_vel"], values["wrench"], state.stop, room)
+        )
+        if self._home_pose is None and self._arm.simulated:
+            self._home_pose = tuple(pose)
+        self._out.add(
+            Sample(
+                stream=self._name,
+                capture_ns=capture_ns,
+                arrival_ns=arrival_ns,
+                values=values,
+                device_ns=state.device_ns,
+                clock_fallback=fallback,
+            )
+        )
+
+    def _listen(self) -> int:
+        messages = self._inbox.receive()
+        now_ns = time.monotonic_ns()
+        for m in messages:
+            if isinstance(m, Input):
+                self._pilot.hear(m.stream, now_ns, m.capture_ns, m.report_ns, m.axes, m.actions)
+            elif isinstance(m, Order):
+                self._gate.daemon_ns = m.capture_ns
+                if m.pid == os.getpid():
+                    self._obey(m, now_ns)
+        return now_ns
+
+    def _obey(self, order: Order, now_ns: int) -> None:
+        gate = self._gate
+        if order.name in ("enable", "home") and now_ns - order.capture_ns > _ORDER_LIFE_NS:
+            self._answer(order, "the order arrived too late; give it again")
+        elif order.name == "enable":
+            self._begin_enabling(order, now_ns)
+        elif order.name == "home":
+            self._begin_homing(order, now_ns)
+        else:
+            if order.name == "reset":
+                gate.reset()
+            else:
+                gate.latch(order.text) if order.name == "latch" else gate.disable()
+                self._end_enabling("it was stopped meanwhile")
+            self._answer(order)
+
+    def _begin_enabling(self, order: Order, now_ns: int) -> None:
+        if self._gate.state == "enabled":
+            self._answer(order)
+        elif self._enabling:
+            self._answer(order, "it is already being enabled")
+        elif refusal := self._gate.refusal(now_ns) or self._pilot.refusal(now_ns):
+            self._answer(order, refusal)
+        else:
+            self._release()  # a stop and an enable can arrive in one tick
+            self._enabling = order
+            if self._gripper:
+                self._gripper.goal, self._gripper.activating = None, True
+
+    def _go_on_enabling(self, order: Order, now_ns: int) -> None:
+        """Activate the gripper, engage the arm, then start from the first pose measured after that."""
+        gate = self._gate
+        if self._gripper and self._gripper.activating:
+            if now_ns - order.capture_ns > _ENABLE_TIMEOUT_NS:
+                self._end_enabling("the gripper did not activate; check its cable and power")
+        elif self._engaged_ns is None:
+            self._lifeline.announce(self._detail(), busy=True)
+            try:
+                self._arm.engage()
+            except DeviceError as error:
+                self._end_enabling(str(error))
+            # Even after a failure, so that whatever was half done gets released.
+            self._engaged_ns = time.monotonic_ns()
+            gate.measured = None
+            on_daemon_death(signal.SIGTERM)  # a chance to stop the arm ourselves, ahead of its watchdog
+        elif gate.hazard(now_ns) is None or now_ns - self._engaged_ns > _FIRST_STATE_TIMEOUT_NS:
+            self._end_enabling(self._pilot.refusal(now_ns) or gate.enable(now_ns) or "")
+
+    def _end_enabling(self, refusal: str) -> None:
+        if self._enabling:
+            self._answer(self._enabling, refusal)
+            self._enabling = None
+
+    def _begin_homing(self, order: Order, now_ns: int) -> None:
+        if self._home_pose is None:
+            self._answer(order, f"it has no home; set devices.{self._name}.safety.home_pose in the rig file")
+        elif self._gate.state != "enabled":
+            self._answer(order, f"it is {self._gate.state}; run `recorder enable` first")
+        elif self._homing:
+            self._answer(order, "it is already on its way")
+        else:
+            self._homing = order
+            self._pilot.go_home(now_ns, self._home_pose)
+
+    def _release(self) -> None:
+        if self._engaged_ns is not None:
+            self._engaged_ns = None
+            self._arm.release()
+            on_daemon_death(signal.SIGKILL)
+
+    def _drive_gripper(self, *, enabled: bool) -> None:
+        gripper = self._gripper
+        if gripper is None:
+            return
+        if gripper.error:
+            raise gripper.error
+        if not enabled:
+            # The target follows the fingers, so that enabling asks for nothing new.
+            gripper.goal = None
+            self._pilot.gripper = self._gripper_rest = gripper.position
+        elif gripper.goal is not None or self._pilot.gripper != self._gripper_rest:
+            gripper.goal = self._pilot.gripper
+        while gripper.samples:
+            at_ns, position = gripper.samples.popleft()
+            stream = f"{self._name}/gripper"
+            self._out.add(
+                Sample(stream=stream, capture_ns=at_ns, arrival_ns=at_ns, values={"gripper": [position]})
+            )
+
+    def _report(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
+        gate, pilot = self._gate, self._pilot
+        changed = (gate.state, gate.reason) != self._announced
+        if changed:
+            self._announced = (gate.state, gate.reason)
+            pilot.events.append(self._announced)
+        for kind, text in pilot.events:
+            stream = f"{self._name}/event"
+            self._out.add(Event(stream=stream, capture_ns=now_ns, arrival_ns=now_ns, kind=kind, text=text))
+            if kind == "home_ended" and self._homing:
+                self._answer(self._homing, text)
+                self._homing, changed = None, True
+        pilot.events.clear()
+        flush = now_ns >= self._flush_ns
+        command = (target, pilot.gripper, pilot.source, gate.clamps)
+        # An unchanged command goes out once a packet, to show that it still stands.
+        if target is not None and (flush or command != self._command):
+            self._command = command
+            self._out.add(
+                Command(
+                    stream=f"{self._name}/command",
+                    capture_ns=now_ns,
+                    arrival_ns=now_ns,
+                    target=(*target, pilot.gripper) if self._gripper else target,
+                    asked=asked if any(asked) else (),
+                    source=pilot.source,
+                    clamps=tuple(gate.clamps),
+                )
+            )
+        self._lifeline.beat(now_ns, self._detail, at_once=changed or self._flush_ns == 0)
+        if flush:
+            self._out.flush()
+            self._flush_ns = now_ns + _PACKET_NS
+
+    def _answer(self, order: Order, refusal: str = "") -> None:
+        now_ns = time.monotonic_ns()
+        stream = f"{self._name}/answer"
+        self._out.add(
+            Answer(stream=stream, capture_ns=now_ns, arrival_ns=now_ns, order=order.sequence, refusal=refusal)
+        )
+        self._flush_ns = 0  # this tick's packet then carries the answer and the state that it led to
+
+    def _detail(self) -> dict[str, Any]:
+        gate = self._gate
+        return {
+            **self._arm.detail(),
+            "gate": gate.state,
+            "gate_reason": gate.reason,
+            "hears_daemon": gate.daemon_ns is not None,
+            "robot_stop": gate.measured.stop if gate.measured else None,
+            "pose": list(gate.measured.pose) if gate.measured else None,
+            "moving": gate.moving,
+            "homing": self._homing is not None,
+            "slow": self._pilot.slow,
+            "realtime": os.sched_getscheduler(0) != os.SCHED_OTHER,
+        }

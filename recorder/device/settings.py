@@ -1,0 +1,59 @@
+"""The rig keys that we handle for every driver, and what a driver process is started with."""
+
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from recorder.device.driver import Context, Driver
+from recorder.motion.limits import Limits
+from recorder.motion.teleop import TeleopMap
+
+ENTRY_POINT_GROUP = "recorder.drivers"
+
+
+class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    driver: str
+    optional: bool = False
+    latency_s: Annotated[float, msgspec.Meta(ge=-1, le=1)] = 0.0
+    max_age_s: Annotated[float, msgspec.Meta(gt=0, le=10)] = 0.25
+
+
+class CameraSettings(Settings, kw_only=True, frozen=True):
+    codec: Literal["jpeg", "lossless"] = "jpeg"
+    jpeg_quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 90
+
+
+class ArmSettings(Settings, kw_only=True, frozen=True):
+    safety: Limits
+
+
+class TeleopSettings(Settings, kw_only=True, frozen=True):
+    arm: str | None = None
+
+
+class Launch(msgspec.Struct, kw_only=True):
+    """Everything a driver process needs, passed as JSON on its command line."""
+
+    name: str
+    settings: dict[str, Any]
+    options: dict[str, Any]
+    runtime_dir: str
+    daemon_pid: int
+    started_ns: int
+    index: int
+    arm: str | None
+    arms: tuple[str, ...]
+    inputs: dict[str, TeleopMap]  # an arm's input devices, or an input device itself
+
+    def context(self) -> Context:
+        return Context(self.name, Path(self.runtime_dir), self.started_ns, self.arm, self.arms, self.index)
+
+
+def driver_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+
+def load_driver(name: str) -> type[Driver]:
+    return entry_points(group=ENTRY_POINT_GROUP)[name].load()

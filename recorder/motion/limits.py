@@ -1,0 +1,50 @@
+"""An arm's `safety` table. docs/safety.md explains each value."""
+
+import math
+from typing import Annotated
+
+import msgspec
+
+from recorder.pose import Vec3
+
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+Pose = tuple[float, float, float, float, float, float]
+
+
+class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    workspace_min_m: Vec3
+    workspace_max_m: Vec3
+    max_speed_m_s: Positive = 0.25
+    max_turn_rad_s: Positive = 1.0
+    max_accel_m_s2: Positive = 2.0
+    max_turn_accel_rad_s2: Positive = 8.0
+    max_lead_m: Positive = 0.05
+    max_lead_rad: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.3
+    max_force_n: Positive = 100.0
+    max_torque_nm: Positive = 15.0
+    joint_margin_rad: Positive = 0.35
+    state_timeout_s: Positive = 0.1
+    input_timeout_s: Positive = 0.08
+    daemon_timeout_s: Positive = 0.5
+    home_pose: Pose | None = None
+    home_speed_m_s: Positive = 0.08
+    home_turn_rad_s: Positive = 0.3
+
+    def __post_init__(self) -> None:
+        if not all(
+            map(math.isfinite, (*self.workspace_min_m, *self.workspace_max_m, *(self.home_pose or ())))
+        ):
+            raise ValueError("the workspace and home_pose must be finite numbers")
+        for axis, low, high in zip("xyz", self.workspace_min_m, self.workspace_max_m, strict=True):
+            if low >= high:
+                raise ValueError(
+                    f"workspace_min_m must be below workspace_max_m, but {axis} is {low} to {high}"
+                )
+            if max(-low, high) > 10:
+                raise ValueError(f"the workspace is in metres, but {axis} is {low} to {high}")
+        if self.home_pose and not self.contains(self.home_pose[:3]):
+            raise ValueError("home_pose lies outside the workspace; move it inside")
+
+    def contains(self, position: Vec3) -> bool:
+        walls = zip(self.workspace_min_m, position, self.workspace_max_m, strict=True)
+        return all(low <= value <= high for low, value, high in walls)

@@ -1,0 +1,151 @@
+"""Run the real daemon, in its own process and runtime folder, for tests and tools."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from recorder.bus.control import ControlError, NoDaemon, call
+from recorder.store import ReplayBuffer
+
+# For rigs that are not about timeouts, so that a stall of a busy machine is not a fault.
+PATIENT = "max_age_s = 3"
+PATIENT_SAFETY = "state_timeout_s = 3\ndaemon_timeout_s = 5\ninput_timeout_s = 1"
+PATIENT_DATASET = "max_writer_lag_s = 30\nmin_free_gb = 0.01"
+
+SMALL_CAMERA = f'driver = "sim-camera"\nwidth = 96\nheight = 64\n{PATIENT}'
+SIM_ARM = f'driver = "sim-arm"\nrate_hz = 125\n{PATIENT}'
+SMALL_RIG = f"""
+[dataset]
+{PATIENT_DATASET}
+[devices.camera_0]
+{SMALL_CAMERA}
+[devices.robot]
+{SIM_ARM}
+[devices.robot.safety]
+{PATIENT_SAFETY}
+[devices.teleop]
+driver = "sim-teleop"
+{PATIENT}
+"""
+
+
+def wait_for(condition, what="a condition", timeout_s=40):
+    deadline_s = time.monotonic() + timeout_s
+    while not (result := condition()):
+        if time.monotonic() > deadline_s:
+            raise AssertionError(f"timed out waiting for {what() if callable(what) else what}")
+        time.sleep(0.02)
+    return result
+
+
+def recorder(*arguments, env=None, **options):
+    """Run the command line."""
+    command = [sys.executable, "-m", "recorder", *map(str, arguments)]
+    env = {**os.environ, **(env or {})}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=200, **options)
+
+
+class Daemon:
+    """`with Daemon(tmp_path, rig_text) as daemon:` waits until it is ready, and ends it afterwards."""
+
+    def __init__(self, folder, rig=SMALL_RIG, *, env=None, ready=True, dataset=None, prefix=()):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.rig_file = self.folder / "rig.toml"
+        self.rig_file.write_text(rig)
+        self.dataset = dataset or self.folder / "dataset"
+        self.runtime = self.folder / "run"
+        self.env = {"RECORDER_RUNTIME_DIR": str(self.runtime), **(env or {})}
+        self.process = None
+        self._ready, self._prefix = ready, prefix
+
+    def __enter__(self):
+        self.launch()
+        try:
+            self.wait_ready() if self._ready else self.wait_status(lambda s: s["state"] != "starting")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        try:
+            self.process.wait(15)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+    def launch(self):
+        arguments = ["run", "--config", self.rig_file, "--dataset", self.dataset]
+        with open(self.folder / "daemon.log", "a") as log:
+            self.process = subprocess.Popen(
+                [*self._prefix, sys.executable, "-m", "recorder", *arguments],
+                env={**os.environ, **self.env},
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return (self.folder / "daemon.log").read_text()
+
+    def call(self, command, **arguments):
+        return call(command, self.runtime, timeout_s=90, **arguments)
+
+    def cli(self, *arguments):
+        return recorder(*arguments, env=self.env)
+
+    def status(self):
+        return self.call("status")
+
+    def device(self, name):
+        return self.status()["devices"][name]
+
+    def wait_status(self, test, timeout_s=40):
+        seen = [None]
+
+        def check():
+            assert self.process.poll() is None, f"the daemon exited:\n{self.log}"
+            with contextlib.suppress(NoDaemon):
+                seen[0] = self.status()
+                return test(seen[0]) and seen[0]
+
+        return wait_for(check, lambda: f"a status; the last was {seen[0]}\n{self.log}", timeout_s)
+
+    def wait_ready(self):
+        return self.wait_status(lambda status: status["ready"])
+
+    def insist(self, command, **arguments):
+        """Repeat a request while it is refused, as it can be for a moment on a busy machine."""
+        refusal = [None]
+
+        def attempt():
+            try:
+                return self.call(command, **arguments)
+            except ControlError as error:
+                refusal[0] = error
+
+        return wait_for(attempt, lambda: f"{command}: {refusal[0]}\n{self.log}")
+
+    def start(self, **arguments):
+        """Enable the arms and start an episode. Returns its id."""
+        self.insist("enable")
+        return self.insist("start", **arguments)["id"]
+
+    def wait_steps(self, steps):
+        status = self.wait_status(lambda s: not s["episode"] or s["episode"]["steps"] >= steps)
+        assert status["episode"], status["last_episode"]
+
+    def record(self, steps=10, outcome="success", **arguments):
+        """Record a whole episode. Returns `stop`'s verdict."""
+        self.start(**arguments)
+        self.wait_steps(steps)
+        verdict = self.call("stop", outcome=outcome)
+        assert verdict["status"] == "complete", verdict
+        return verdict
+
+    def buffer(self):
+        return ReplayBuffer(self.dataset)
