@@ -27,6 +27,7 @@ from recorder.pose import turn_between
 from .robotiq import RobotiqGripper
 from .ur_control import NO_REALTIME, Control
 from .ur_kinematics import singularity_margin
+from .ur_tool import Tool
 
 RTDE_PORT = 30004
 SILENT_LINK_S = 1.0  # well before ur-rtde starts to reconnect by itself, at 2.5 s
@@ -96,6 +97,7 @@ class URArm(Arm):
         self._receive: Any = None
         self._control: Control | None = None
         self._released: Control | None = None  # kept, since destroying it holds the GIL for 0.5 s
+        self._tool: Tool | None = None  # known from the first enable on
         self._engaged = self._program_lost = False
         self._lost: str | None = None
         self._stamp_s, self._heard_s = 0.0, 0.0
@@ -159,6 +161,8 @@ class URArm(Arm):
             if rtde.getTimestamp() == stamp_s:  # else the values are from two packets
                 self._stamp_s, self._heard_s, self._modes = stamp_s, now_s, modes
                 state.stop = self._why_stopped(**modes)
+                if self._tool:
+                    state.pose, state.pose_vel = self._tool.measured(state.pose, state.pose_vel)
                 return state
         return None
 
@@ -189,11 +193,12 @@ class URArm(Arm):
         options = self.options
         self._control = control = Control(self._control_library, options.host, options.rate_hz)
         try:
-            if options.tcp_offset is not None:
-                control.call("setTcp", list(options.tcp_offset))
             if options.payload_cog_m is not None:
                 control.call("setPayload", options.payload_kg, list(options.payload_cog_m))
+            self._tool = None
             self._wait_for_tool_frame(control)
+            if options.tcp_offset is not None:
+                self._tool = Tool(control.call("getTCPOffset"), options.tcp_offset)
             control.arm_watchdog(options.watchdog_hz)
         except DeviceError:
             self.release()
@@ -204,8 +209,8 @@ class URArm(Arm):
     def _wait_for_tool_frame(self, control: Control) -> None:
         """Wait until the state stream shows the tool pose that the control script sees.
 
-        The stream is another connection and may lag. A pose of the old tool, sent back as a target for
-        the new one, would make the arm jump by the difference between them.
+        Starting a script can change the active tool, and the stream is another connection that may lag.
+        A pose of the old tool, sent back as a target for the new one, would make the arm jump.
         """
         deadline = time.monotonic() + 2.0
         while time.monotonic() < deadline:
@@ -228,6 +233,7 @@ class URArm(Arm):
         if len(pose) != 6 or not all(map(math.isfinite, pose)):  # ur-rtde would send it
             raise DeviceError(f"Refused the target {list(pose)}: a pose is six finite numbers.")
         if not self._program_lost:
+            pose = self._tool.target(pose) if self._tool else pose
             self._program_lost = not self._control.servo(pose, self.options.lookahead_s, self.options.gain)
 
     def release(self) -> None:
@@ -246,8 +252,7 @@ class URArm(Arm):
             self._released.wait_stopped(1.0)
 
     def detail(self) -> dict[str, Any]:
-        from_rig = self._engaged and self.options.tcp_offset is not None
-        return {**self._modes, "tool": "tcp_offset" if from_rig else "the controller's active TCP"}
+        return {**self._modes, "tool": "tcp_offset" if self._tool else "the controller's active TCP"}
 
     def singularity_margin(self, joint: Sequence[float]) -> float:
         return singularity_margin(joint)

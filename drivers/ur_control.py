@@ -81,7 +81,7 @@ class Control:
             sent = self._rtde.servoL(list(pose), 0.0, 0.0, self._period_s, lookahead_s, gain)
         except RuntimeError as error:
             raise DeviceError(f"Lost the control link to the robot at {self._host} ({error}).") from error
-        # The only sign that ur-rtde reconnected by itself, to a script without our tool or watchdog.
+        # The only sign that ur-rtde reconnected by itself, to a script without our payload or watchdog.
         return sent and time.monotonic() - started < RECONNECT_S
 
     def stop(self) -> None:

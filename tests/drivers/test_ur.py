@@ -7,10 +7,12 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from scipy.spatial.transform import Rotation
 
 from recorder.device.contract import ArmContract
 from recorder.device.driver import DeviceError, SetupError
 from recorder_drivers.ur import URArm
+from recorder_drivers.ur_tool import Tool
 from tests.drivers.support import make, needs, until
 from tools.emulators.bench import Bench
 
@@ -46,6 +48,7 @@ class TestContract(ArmContract):
 
 def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):
     robot = bench.ur(pendant_tcp=(0.02, 0, 0.05, 0, 0, 0))
+    robot.leave_tool((0, 0.1, 0, 0, 0, 0))
     tool = [0, 0, 0.2, 0, 0, 0.5]
     arm = opened(bench, robot, tcp_offset=tool, payload_kg=1.2, payload_cog_m=[0, 0, 0.06], gain=500)
     assert {event.values for event in robot.events()} == {30004}  # no script, and no dashboard
@@ -53,12 +56,14 @@ def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):
     robot.delay_stream(0.2)
     arm.engage()
     pose = arm.read().pose
-    assert pose[2] == pytest.approx(flange[2] - 0.2)
-    since_ns = time.monotonic_ns()
-    servo_until(arm, pose, lambda _: len(robot.events("servoL", since_ns=since_ns)) > 20)
+    assert pose[:3] == pytest.approx((flange[0], flange[1], flange[2] - 0.2))
+    assert (Rotation.from_rotvec(flange[3:]).inv() * Rotation.from_rotvec(pose[3:])).as_rotvec() == (
+        pytest.approx(tool[3:])
+    )
+    servo_until(arm, pose, lambda _: len(robot.events("servoL")) > 20)
     assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
+    # No setTcp: a script that ur-rtde uploads by itself would read our targets as another tool's.
     assert [(e.name, e.values) for e in robot.events("setTcp", "setPayload", "setWatchdog")] == [
-        ("setTcp", tuple(tool)),
         ("setPayload", (1.2, 0, 0, 0.06)),
         ("setWatchdog", (1,)),
     ]
@@ -67,11 +72,9 @@ def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):
     target = (pose[0] + 0.01, *pose[1:])
     state = servo_until(arm, target, lambda state: state.pose[0] > target[0] - 0.001)
     sent = next(s for s in robot.states() if round(s.device_s * 1e9) == state.device_ns)
-    assert (
-        tuple(map(tuple, (state.pose, state.pose_vel, state.joint, state.joint_vel, state.wrench)))
-        == sent[2:]
-    )
-    assert robot.events("servoL")[-1].values == (*target, 0, 0, 0.002, 0.1, 500)
+    assert (tuple(state.joint), tuple(state.joint_vel), tuple(state.wrench)) == sent[4:]
+    assert robot.flange()[:3] == pytest.approx((flange[0] + 0.01, *flange[1:3]), abs=0.001)
+    assert robot.events("servoL")[-1].values[6:] == (0, 0, 0.002, 0.1, 500)
     for bad in ((math.nan, *target[1:]), target[:5]):
         with pytest.raises(DeviceError, match="six finite"):
             arm.servo(bad)
@@ -143,7 +146,7 @@ import os, sys, time
 from recorder.device.driver import DeviceError
 from recorder_drivers.ur import URArm
 from tests.drivers.support import make
-arm = make(URArm, host=sys.argv[1], watchdog_hz=2)
+arm = make(URArm, host=sys.argv[1], watchdog_hz=2, tcp_offset=[0, 0, 0.1, 0, 0, 0])
 arm.open()
 arm.engage()
 pose = arm.read().pose
@@ -160,8 +163,9 @@ except DeviceError as error:
 
 
 @pytest.mark.parametrize("fault", ["drop_link", "go_silent"])
-def test_a_lost_link_is_an_error_and_leaves_no_program_running(bench, fault):
+def test_a_lost_link_is_an_error_and_moves_nothing(bench, fault):
     robot = bench.ur()
+    flange = robot.flange()
     command = [sys.executable, "-c", ENGAGED_LOOP, robot.host]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2])
     bench.callback(process.kill)
@@ -169,7 +173,9 @@ def test_a_lost_link_is_an_error_and_leaves_no_program_running(bench, fault):
     getattr(robot, fault)()
     output = process.communicate(timeout=20)[0]
     assert process.returncode == -11 or f"robot at {robot.host}" in output  # ur-rtde may segfault first
-    until(lambda: not robot.program_running())
+    if process.returncode != -11:
+        until(lambda: not robot.program_running())
+    assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
 
 
 @pytest.mark.parametrize(("version", "message"), [((3, 15, 0, 0), "rate_hz = 125"), ((5, 3, 0, 0), "5.4")])
@@ -192,3 +198,11 @@ def test_a_robot_that_is_off_is_worth_retrying(bench):
 def test_wrong_options_are_named(options):
     with pytest.raises(msgspec.ValidationError, match=next(iter(options))):
         make(URArm, host="unused", **options)
+
+
+def test_the_tool_moves_at_the_speed_of_its_own_tip():
+    tool = Tool(active_offset=(0, 0, 0.05, 0, 0, 0), rig_offset=(0, 0, 0.25, 0, 0, 0))
+    pose, velocity = tool.measured((0, 0, 1, math.pi / 2, 0, 0), (0, 0.1, 0, 0, 0, 2))
+    assert pose == pytest.approx((0, -0.2, 1, math.pi / 2, 0, 0))
+    assert velocity == pytest.approx((0.4, 0.1, 0, 0, 0, 2))
+    assert tool.target(pose) == pytest.approx((0, 0, 1, math.pi / 2, 0, 0))

@@ -104,6 +104,10 @@ class UREmulator:
     def move_by_hand(self, flange: Sequence[float]) -> None:
         self._call("set", "robot", {"flange": tuple(flange)})
 
+    def leave_tool(self, tcp: Sequence[float]) -> None:
+        """Make another tool active until the next program starts, as an earlier program may have."""
+        self._call("set", "robot", {"tcp": tuple(tcp)})
+
     def block(self, blocked: bool = True) -> None:
         """The arm stops following its targets."""
         self._call("set", "robot", {"blocked": blocked})

@@ -13,7 +13,7 @@ START_JOINT = (-1.3, -1.6, 1.9, -1.87, -1.57, 0.27)
 ZERO = (0.0,) * 6
 STOPPED, PLAYING, PAUSED = 1, 2, 4
 READY, DONE = 1, 2
-SERVO_L, FORWARD_KINEMATICS, STOP_SCRIPT = 24, 43, 255
+SERVO_L, TCP_OFFSET, FORWARD_KINEMATICS, STOP_SCRIPT = 24, 40, 43, 255
 # Command id: its name in the log, and how many double registers it takes.
 COMMANDS = {16: ("servoStop", 1), 17: ("setPayload", 4), 29: ("setTcp", 6), 35: ("setWatchdog", 1)}
 SAFETY_BITS = {1: 1, 3: 1 << 2 | 1 << 10, 5: 1 << 4 | 1 << 10, 7: 1 << 6 | 1 << 7 | 1 << 10}
@@ -96,8 +96,8 @@ class Robot:
             self.target = compose(self._doubles(6), inverse(self.tcp))
         elif self.handshake == READY:
             self.handshake = DONE
-            if command == FORWARD_KINEMATICS:
-                self.answer = compose(self.flange, self.tcp)
+            if command in (TCP_OFFSET, FORWARD_KINEMATICS):
+                self.answer = self.tcp if command == TCP_OFFSET else compose(self.flange, self.tcp)
                 return
             name, count = COMMANDS.get(command, (f"command {command}", 8))
             values = self._doubles(count)
