@@ -48,7 +48,7 @@ class Aligner:
         self._tracks = {name: t for name, t in self._tracks.items() if t.stream.device != device}
 
     def poll(self, now_ns: int) -> list[Step]:
-        """The steps that have become final. All messages that arrived before `now_ns` must have been added."""
+        """The steps that have become final, given that all that arrived before `now_ns` was added."""
         steps = []
         while not self.finished and (time_ns := self._next_time(now_ns)) is not None:
             if self.end_ns is not None and time_ns > self.end_ns:

@@ -96,7 +96,7 @@ def _blend(key: str, before: Any, after: Any, fraction: float) -> Any:
 
 
 class CameraTrack(Track):
-    """Nearest frame. Near a tie it leans to the side taken last, so jitter does not repeat and skip frames."""
+    """Nearest frame. Near a tie it keeps to one side, so that jitter does not repeat and skip frames."""
 
     _lean_ns = 0
     _used: Any = None

@@ -82,6 +82,8 @@ class ClockMap:
             middle_ns = (points[0][0] + points[-1][0]) // 2
             a, b = next(edge for edge in pairwise(_lower_hull(points)) if edge[1][0] >= middle_ns)
             self._drift = max(-_MAX_DRIFT, min(_MAX_DRIFT, _slope(a, b)))
+        else:
+            points = points[-4:]  # with the drift unknown, older minima mislead
         origin_ns = points[0][0]
         self._anchor = min(points, key=lambda p: p[1] - round(self._drift * (p[0] - origin_ns)))
 

@@ -23,7 +23,7 @@ class Publisher:
     """Never blocks: past `queue_packets` ZeroMQ drops, and the subscriber sees a gap in the sequence."""
 
     def __init__(self, folder: Path, address: str, *, queue_packets: int = 1000) -> None:
-        self._socket = zmq.Context.instance().socket(zmq.PUB)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
         self._socket.setsockopt(zmq.SNDHWM, queue_packets)
         self._socket.setsockopt(zmq.LINGER, 200)
         path = socket_path(folder, address)
@@ -52,7 +52,7 @@ class Publisher:
 
 class Subscriber:
     def __init__(self, folder: Path, addresses: Iterable[str], *, queue_packets: int = 128) -> None:
-        self.socket = zmq.Context.instance().socket(zmq.SUB)
+        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         self.socket.setsockopt(zmq.RCVHWM, queue_packets)
         self.socket.setsockopt(zmq.MAXMSGSIZE, _MAX_PACKET_BYTES)
         self.socket.setsockopt(zmq.RECONNECT_IVL, 25)

@@ -74,9 +74,7 @@ class Rig:
     def resolved(self) -> dict[str, Any]:
         """The rig with every default filled in, as stored with each episode."""
         devices = {
-            d.name: {
-                k: v for part in (d.settings, d.options, d.mapping or {}) for k, v in _plain(part).items()
-            }
+            d.name: _plain(d.settings) | _plain(d.options) | _plain(d.mapping or {})
             for d in self.devices.values()
         }
         return {"dataset": _plain(self.dataset), "devices": devices}
@@ -125,7 +123,7 @@ def _device(name: str, table: Any) -> Device:
     table = fold_keys(table, where)
     table["driver"], driver_type = _driver(table, where)
     kind = next(kind for kind, (base, _) in _KINDS.items() if issubclass(driver_type, base))
-    structs = [_KINDS[kind][1], driver_type.options_type, *([TeleopMap] if kind == "teleop" else [])]
+    structs: list[Any] = [_KINDS[kind][1], driver_type.options_type] + [TeleopMap] * (kind == "teleop")
     fold_keys(table, where, set().union(*map(keys_of, structs)))
     if kind == "arm":
         safety = fold_keys(table.get("safety", {}), f"{where}.safety")
@@ -139,7 +137,7 @@ def _device(name: str, table: Any) -> Device:
         convert({key: value for key, value in table.items() if key in keys_of(struct)}, struct, where)
         for struct in structs
     )
-    return Device(name, kind, settings, driver_type(options, Context(name, Path())), *mapping)  # type: ignore[arg-type]
+    return Device(name, kind, settings, driver_type(options, Context(name, Path())), *mapping)
 
 
 def _driver(table: dict[str, Any], where: str) -> tuple[str, type[Driver]]:

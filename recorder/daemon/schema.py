@@ -66,7 +66,7 @@ def layout(rig: Rig) -> Layout:
         raise RigError(f"{rig.file}: devices: two arrays would be called `{twice[0]}`. Rename a device.")
     columns = {"columns": list(dict.fromkeys(stream.column for stream in streams(rig)))}
     width = (len(columns["columns"]),)
-    arrays.append(ArraySpec("offset_s", width, "float32", attrs=columns | {"units": "s"}, group="quality"))  # type: ignore[operator]
+    arrays.append(ArraySpec("offset_s", width, "float32", attrs=columns | {"units": "s"}, group="quality"))
     arrays.append(ArraySpec("flags", width, "uint8", attrs=columns, group="quality"))
     if arms := rig.of_kind("arm"):
         names = {"columns": [arm.name for arm in arms]}

@@ -1,10 +1,12 @@
-"""One episode while it is recorded: aligned steps become dataset rows, and its troubles are counted. No I/O."""
+"""The episode being recorded: aligned steps become rows, and its troubles are counted. No I/O."""
 
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from recorder.align.aligner import Aligner
 from recorder.align.streams import CLAMPED, CLOCK_FALLBACK, DARK, HELD, Step
@@ -60,6 +62,7 @@ class Take:
         self.first_values: dict[str, Any] = {}
         self._layout, self._blanks, self._start_unix_s = layout, blanks, start_unix_s
         self._columns = {a.key: a.attrs["columns"] for a in layout.arrays if a.group == "quality"}
+        self._shapes = {a.key: a.shape for a in layout.arrays if a.codec == "rows" and len(a.shape) > 1}
         self._counts: dict[str, Counter[str]] = {name: Counter() for name in (*_WARNINGS, "clamps")}
         self._first_ns = self._last_ns = 0
 
@@ -106,6 +109,8 @@ class Take:
                 if flags & bit:
                     self._counts[name][column] += 1
         data = {**self._blanks, **step.values}
+        for key, shape in self._shapes.items():  # extras travel flattened
+            data[key] = np.reshape(data[key], shape)
         data["timestamp"] = self._start_unix_s + (step.time_ns - self.start_ns) / 1e9
         data["stage"] = bisect_right(self.marks_ns, step.time_ns)
         quality = {

@@ -80,7 +80,7 @@ class WriterThread:
         self.in_episode(job)
 
     def in_episode(self, job: Callable[[], Any]) -> None:
-        """Queue part of an episode. After one part fails the rest are skipped, so that none lands out of turn."""
+        """Queue part of an episode. Once one part fails, the rest are skipped."""
 
         def guarded() -> None:
             if self.error is None:

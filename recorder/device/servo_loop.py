@@ -1,6 +1,7 @@
 """The arm's process: read, gate, command, publish. Nothing here waits on a disk, a camera or the daemon."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ from recorder.motion.pilot import Pilot
 from recorder.motion.teleop import TeleopMap
 
 _PACKET_NS = 9_000_000  # samples travel in batches, since each packet wakes three threads
+_PROBE_EVERY, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 300_000, 0.618034
 _ORDER_LIFE_NS = 2_000_000_000  # an order to move that was held up longer would be a surprise
 _ENABLE_TIMEOUT_NS = 15_000_000_000
 _FIRST_STATE_TIMEOUT_NS = 1_000_000_000
@@ -33,11 +35,19 @@ def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], li
     period_ns = round(1e9 / arm.options.rate_hz)
     due_ns = time.monotonic_ns()
     try:
-        while not lifeline.stopping:
+        for count in itertools.count():
+            if lifeline.stopping:
+                break
             loop.tick()
             now_ns = time.monotonic_ns()
             due_ns += period_ns * (1 + max(now_ns - due_ns, 0) // period_ns)  # skip missed ticks
-            time.sleep((due_ns - now_ns) / 1e9)
+            if count % _PROBE_EVERY == 0:
+                # Polled at its own rate, a controller's packets would all look late by the same part of a
+                # period. An extra look at an ever different moment shows the clock map when they really come.
+                share = count // _PROBE_EVERY * _GOLDEN_RATIO % 1
+                time.sleep(max(due_ns - now_ns - _PROBE_CLEARANCE_NS, 0) * share / 1e9)
+                loop.sense()
+            time.sleep(max(due_ns - time.monotonic_ns(), 0) / 1e9)
     finally:
         signal.alarm(2)
         with contextlib.suppress(Exception):  # the first error is the one to report
@@ -63,7 +73,7 @@ class ServoLoop:
         self._flush_ns = 0
 
     def tick(self) -> None:
-        self._sense()
+        self.sense()
         now_ns = self._listen()
         if self._enabling:
             self._go_on_enabling(self._enabling, now_ns)
@@ -76,7 +86,7 @@ class ServoLoop:
         self._drive_gripper(enabled=target is not None)
         self._report(now_ns, target, asked)
 
-    def _sense(self) -> None:
+    def sense(self) -> None:
         state = self._arm.read()
         if state is None:
             return

@@ -1,0 +1,82 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+from recorder.cli.run import bundled
+from recorder.daemon import schema
+from recorder.daemon.rig import load_rig
+from recorder.daemon.rig_text import RigError
+
+RIG = bundled("ur-realsense.toml").read_text()
+
+
+def load(tmp_path, content):
+    file = tmp_path / "rig.toml"
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    rig = load_rig(file)
+    schema.layout(rig)
+    return rig
+
+
+@pytest.mark.parametrize(
+    "file", sorted(bundled("sim.toml").parent.glob("*.toml")), ids=lambda file: file.name
+)
+def test_the_bundled_rigs_give_diffusion_policys_keys(file):
+    keys = {array.key for array in schema.layout(load_rig(file, Path("unused"))).arrays}
+    assert {"timestamp", "action", "stage", "camera_0", "robot_eef_pose", "robot_joint_vel"} <= keys
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        codecs.BOM_UTF8 + RIG.encode(),
+        RIG.encode("utf-16"),
+        RIG.replace("\n", "\r\n"),
+        RIG.replace("\n", "\r"),
+        RIG.replace("[dataset]", "[Dataset]").replace('driver = "realsense"', 'Driver = "RealSense"'),
+        RIG.replace('"jpeg"', '"JPEG"').replace("fps = 30", "FPS = 30.0").replace(".safety", ".Safety"),
+    ],
+    ids=["bom", "utf-16", "crlf", "cr", "case", "values"],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
+    assert load(tmp_path, content).resolved() == load(tmp_path, RIG).resolved()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("width", "widht", ["devices.camera_0.widht", "Did you mean `width`"]),
+        ("[dataset]", "[datset]", ["Did you mean `dataset`"]),
+        ("workspace_max_m", "workspace_max", ["devices.robot.safety.workspace_max", "`workspace_max_m`"]),
+        ('"012345678901"', "112345678901", ["devices.camera_0.serial", "in quotes"]),
+        ('"012345678901"', "012345678901", ["serial", "in quotes"]),
+        ('"realsense"', '"realsens"', ["Did you mean `realsense`"]),
+        ('"jpeg"', '"jpg"', ["devices.camera_0.codec", "Did you mean `jpeg`"]),
+        ("rate_hz = 30", "rate_hz = 20", ["dataset.rate_hz", "30, 15, 10"]),
+        ("rate_hz = 30", "rate_hz = nan", ["dataset.rate_hz", "expected a number"]),
+        ("rate_hz = 30", 'reference = "camera0"', ["Did you mean `camera_0`"]),
+        ("rate_hz = 30", "chunk_steps = { camera_0 = 4 }", ["chunk_steps.camera_0", "one frame a chunk"]),
+        ("fps = 30", 'fps = "fast"', ["devices.camera_0.fps", "expected a whole number"]),
+        ("[0.4, -0.25, 0.5]", "[400, -0.25, 500]", ["in metres"]),
+        ("[0.4, -0.25, 0.5]", "[0.4, -0.9, 0.5]", ["must be below"]),
+        ("[0.4, -0.25, 0.5]", "[0.4, 0.5]", ["workspace_max_m", "length 3"]),
+        (RIG[RIG.index("[devices.robot.safety]") :], "", ["devices.robot.safety", "needs a workspace box"]),
+        ("devices.camera_0", "devices.action", ["`action`", "Rename"]),
+        ("devices.camera_0", 'devices."../x"', ["Rename"]),
+        ('"spacemouse"', '"spacemouse"\narm = "robt"', ["Did you mean `robot`"]),
+        ('"spacemouse"', '"spacemouse"\n[devices.b]\ndriver = "sim-arm"', ["teleop.arm", "several arms"]),
+        ('path = "~/data/pick-cube"', "", ["dataset.path", "--dataset"]),
+        (RIG, "", ["devices", "at least one"]),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_a_wrong_rig_gets_its_file_the_key_and_the_fix(tmp_path, old, new, words):
+    with pytest.raises(RigError) as error:
+        load(tmp_path, RIG.replace(old, new))
+    for word in ["rig.toml", *words]:
+        assert word in str(error.value)
+
+
+def test_a_relative_dataset_path_is_beside_the_rig_file(tmp_path):
+    assert load(tmp_path, RIG.replace("~/data/", "")).dataset.path == str(tmp_path / "pick-cube")

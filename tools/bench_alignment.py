@@ -1,0 +1,43 @@
+"""Image-to-state skew on the demo rig, measured from the simulated devices' truth marks.
+
+python -m tools.bench_alignment [SECONDS]
+"""
+
+import sys
+import tempfile
+
+import numpy as np
+
+from recorder.cli.run import bundled
+from recorder.store.timing import true_skew_s
+from tests.rig import Daemon
+
+PERIOD_MS = 1000 / 30
+
+
+def main(seconds=60):
+    with tempfile.TemporaryDirectory() as folder:
+        with Daemon(folder, bundled("demo.toml").read_text()) as daemon:
+            daemon.start()
+            daemon.wait_status(
+                lambda s: not s["episode"] or s["episode"]["steps"] >= seconds * 30, seconds + 40
+            )
+            verdict = daemon.call("stop")
+        buffer, met = daemon.buffer(), True
+        print(f"{buffer.n_steps} steps; warnings: {verdict['warnings']}")
+        for camera, target_ms in [
+            ("camera_0", 1.0),
+            ("camera_1", 0.6 * PERIOD_MS),
+            ("camera_2", 0.6 * PERIOD_MS),
+        ]:
+            skew_ms = np.abs(true_skew_s(buffer, camera, "robot", np.arange(buffer.n_steps))) * 1e3
+            median, p99, worst = np.percentile(skew_ms, [50, 99, 100])
+            print(
+                f"{camera}: median {median:.2f}, p99 {p99:.2f} (target {target_ms:g}), worst {worst:.2f} ms"
+            )
+            met &= p99 <= target_ms
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
