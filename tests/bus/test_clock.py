@@ -9,7 +9,7 @@ MS = 10**6
 def run(
     seconds, device_time=lambda true_ns: true_ns, domain=lambda true_ns: "", late_ns=lambda true_ns: 0, seed=0
 ):
-    """A 30 Hz camera with 40 ms of delay and 3 ms of jitter. Returns errors in ms, flags and capture times."""
+    """A 30 Hz camera, 40 ms late with 3 ms of jitter. Returns errors in ms, flags and capture times."""
     rng, clock, rows, arrival_ns = np.random.default_rng(seed), ClockMap(40 * MS), [], 0
     for index in range(seconds * 30):
         true_ns = 10**12 + index * 10**9 // 30
