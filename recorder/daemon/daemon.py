@@ -27,6 +27,7 @@ from recorder.store.paths import DatasetPaths
 log = logging.getLogger("recorder")
 _TEND_NS = 50_000_000
 _SETTLE_NS = 5_000_000_000
+_STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 
 
 class Daemon:
@@ -56,12 +57,15 @@ class Daemon:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
-        tend_due_ns = 0
+        tend_due_ns, now_ns = 0, time.monotonic_ns()
         try:
             while not self._stopping:
                 saving = self._session and self._session.take and self._session.take.ending
                 ready = dict(self._poller.poll(2 if saving else 25))
+                before_ns = now_ns
                 now_ns = time.monotonic_ns()  # before receiving: whatever had arrived by now is then known
+                if now_ns - before_ns > _STALL_NS:
+                    self._catch_up(now_ns, now_ns - before_ns)
                 self._receive()
                 for request, reply in self._control.requests(ready):
                     self._serve(request, reply)
@@ -72,6 +76,16 @@ class Daemon:
                     self._session.advance(now_ns)
         finally:
             self._shut_down()
+
+    def _catch_up(self, now_ns: int, stall_ns: int) -> None:
+        """After a stall of our own, hear the backlog before judging any device silent or hung."""
+        log.warning("The daemon stalled for %.1f s", stall_ns / 1e9)
+        for process in self._devices.processes.values():
+            process.excuse(now_ns)
+        deadline_s = time.monotonic() + _CATCH_UP_S
+        while time.monotonic() < deadline_s:
+            self._devices.inbox.socket.poll(10)
+            self._receive()
 
     def _receive(self) -> None:
         for message in self._devices.receive():

@@ -52,6 +52,15 @@ class Devices:
         problems = (monitor.problem(now_ns) for monitor in self._monitors_of(name))
         return self.processes[name].problem() or next(filter(None, problems), None)
 
+    def blame(self, fault: str, now_ns: int) -> str:
+        """A silent arm silences its gripper too, whose slower stream is the first to be missed."""
+        for stream in self.streams:
+            if stream.column != stream.device and fault.startswith(f"{stream.column} went silent"):
+                age_s = self.monitors[stream.device].age_s(now_ns)
+                if age_s is None or age_s > stream.max_age_s / 2:
+                    return stream.device + fault.removeprefix(stream.column)
+        return fault
+
     def detail(self, name: str) -> dict[str, Any]:
         process = self.processes[name]
         if process.health:

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -162,7 +163,7 @@ class Session:
             self._disk.write(rows, self._unlogged)
             self._unlogged = []
         if take.over and take.ending:
-            self._save(take, take.ending)
+            self._save(take, replace(take.ending, reason=self._devices.blame(take.ending.reason, now_ns)))
 
     def _keep_rotations(self, take: Take) -> None:
         """The dataset's first episode fixes each arm's rotation-vector branch."""

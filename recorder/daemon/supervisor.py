@@ -47,7 +47,7 @@ class DriverProcess:
         # A full pipe must lose a library's chatter, never block its servo loop.
         self._output, self._output_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._partial_line, self._last_words = b"", ""
-        self._spawned_ns = self._spawn_due_ns = 0
+        self._spawned_ns = self._spawn_due_ns = self._excused_ns = 0
         self._backoff_s = _FIRST_BACKOFF_S
 
     @property
@@ -60,13 +60,18 @@ class DriverProcess:
             return f"{name} is down: {self.error}" if self.error else f"{name} is starting"
         if self.device.kind == "arm" and not self.health.detail.get("hears_daemon"):
             return f"{name} is starting"
-        return f"{name}: {stop}" if (stop := self.health.detail.get("robot_stop")) else None
+        trouble = self.health.detail.get("robot_stop") or self.health.detail.get("gripper_problem")
+        return f"{name}: {trouble}" if trouble else None
 
     def hear(self, health: Health) -> None:
         if health.pid == self.pid:
             if self.health is None:
                 log.info("%s is up (pid %d)", self.device.name, health.pid)
             self.health, self.error = health, ""
+
+    def excuse(self, now_ns: int) -> None:
+        """The daemon was not listening, so silence up to now is not this driver's fault."""
+        self._excused_ns = now_ns
 
     def tend(self, now_ns: int) -> bool:
         """True if the process was found dead just now."""
@@ -79,7 +84,7 @@ class DriverProcess:
         if code is None:
             heard_ns = self.health.capture_ns if self.health else self._spawned_ns
             limit_s = _HUNG_S if self.health and not self.health.busy else BLOCKING_CALL_S
-            if now_ns - heard_ns > max(limit_s, self.device.settings.max_age_s) * 1e9:
+            if now_ns - max(heard_ns, self._excused_ns) > max(limit_s, self.device.settings.max_age_s) * 1e9:
                 self._last_words = f"its driver hung for {limit_s:g} s and was killed"
                 self._process.kill()
             return False

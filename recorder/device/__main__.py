@@ -15,10 +15,10 @@ from recorder.device.driver import Arm, Camera, DeviceError, Driver, SetupError,
 from recorder.device.lifeline import (
     BLOCKING_CALL_S,
     FAILED,
-    LAST_WORDS,
     MISCONFIGURED,
     Lifeline,
     on_daemon_death,
+    say_last_words,
 )
 from recorder.device.settings import ArmSettings, CameraSettings, Launch, load_driver
 
@@ -62,12 +62,10 @@ def main() -> None:
         _serve(driver, launch)
     except Exception as error:
         code = MISCONFIGURED if isinstance(error, SetupError) else FAILED
-        text = str(error) if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
         with contextlib.suppress(OSError):
             if not isinstance(error, DeviceError):
                 traceback.print_exc()
-            # By pipe, not by bus: a process that fails at once is gone before anyone has subscribed.
-            os.write(2, f"\n{LAST_WORDS}{' '.join(text.split())}\n".encode())
+        say_last_words(error)
     signal.alarm(2)
     with contextlib.suppress(Exception):
         driver.close()

@@ -9,13 +9,18 @@ from recorder.motion.teleop import TeleopMap
 
 PERIOD_S = 0.02
 _MAX_DRAIN = 4096
+_FIRST_REPORT_NS = 250_000_000
 
 
 def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
-    state, report_ns = TeleopReport(), 0
+    state, report_ns, opened_ns = TeleopReport(), 0, time.monotonic_ns()
+    state_known = False
 
     def publish() -> None:
         now_ns = time.monotonic_ns()
+        # A puck held through a restart must not pass for one that was let go, or the arm would set off.
+        if not state_known and now_ns - opened_ns < _FIRST_REPORT_NS:
+            return
         lifeline.publisher.send(
             Input(
                 stream=lifeline.name,
@@ -36,9 +41,9 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                     break
                 if index and report.buttons != state.buttons:
                     publish()
-                state, report_ns = report, time.monotonic_ns()
+                state, report_ns, state_known = report, time.monotonic_ns(), True
             publish()
             lifeline.beat(time.monotonic_ns(), device.detail)
     finally:
-        state = TeleopReport()
+        state, report_ns = TeleopReport(state.axes), 0  # a deflection with no report is lost input at once
         publish()

@@ -1,5 +1,6 @@
 """A driver process's ties to its daemon: heartbeats, and ending when the daemon does."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -9,6 +10,7 @@ from typing import Any
 
 from recorder.bus.messages import Health
 from recorder.bus.sockets import Publisher
+from recorder.device.driver import DeviceError
 
 BLOCKING_CALL_S = 25  # the longest that opening or engaging may take; RealSense alone can block for 15 s
 FAILED, MISCONFIGURED = 3, 4  # exit codes
@@ -19,6 +21,17 @@ _PR_SET_PDEATHSIG = 1
 
 def on_daemon_death(number: signal.Signals) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def describe(error: Exception) -> str:
+    text = str(error) if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())
+
+
+def say_last_words(error: Exception) -> None:
+    """By pipe, not by bus: a process that fails at once is gone before anyone has subscribed."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"\n{LAST_WORDS}{describe(error)}\n".encode())
 
 
 class Lifeline:
@@ -32,6 +45,12 @@ class Lifeline:
     def stop_on_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "stopping", True))
+        daemon_pid = os.getppid()
+
+        def stop_if_orphaned(*_: object) -> None:
+            self.stopping |= os.getppid() != daemon_pid
+
+        signal.signal(signal.SIGCONT, stop_if_orphaned)
 
     def beat(self, now_ns: int, detail: Callable[[], dict[str, Any]], *, at_once: bool = False) -> None:
         if at_once or now_ns >= self._due_ns:

@@ -14,7 +14,7 @@ from recorder.bus.messages import Answer, Command, Event, Input, Order, Sample
 from recorder.bus.sockets import DAEMON, Subscriber, device_address
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.gripper_thread import GripperThread
-from recorder.device.lifeline import Lifeline, on_daemon_death
+from recorder.device.lifeline import Lifeline, describe, on_daemon_death, say_last_words
 from recorder.device.settings import ArmSettings
 from recorder.motion.gate import Gate, Measured, headroom
 from recorder.motion.pilot import Pilot
@@ -25,6 +25,7 @@ _PROBE_EVERY, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 300_000, 0.618034
 _ORDER_LIFE_NS = 2_000_000_000  # an order to move that was held up longer would be a surprise
 _ENABLE_TIMEOUT_NS = 15_000_000_000
 _FIRST_STATE_TIMEOUT_NS = 1_000_000_000
+_GRIPPER_DOUBT_NS = 30_000_000
 
 
 def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], lifeline: Lifeline) -> None:
@@ -48,6 +49,11 @@ def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], li
                 time.sleep(max(due_ns - now_ns - _PROBE_CLEARANCE_NS, 0) * share / 1e9)
                 loop.sense()
             time.sleep(max(due_ns - time.monotonic_ns(), 0) / 1e9)
+    except Exception as error:
+        # Neither blocks, whereas releasing a lost arm may hang or crash and take the cause with it.
+        say_last_words(error)
+        loop.fail(describe(error))
+        raise
     finally:
         signal.alarm(2)
         with contextlib.suppress(Exception):  # the first error is the one to report
@@ -75,6 +81,7 @@ class ServoLoop:
     def tick(self) -> None:
         self.sense()
         now_ns = self._listen()
+        self._watch_gripper(now_ns)
         if self._enabling:
             self._go_on_enabling(self._enabling, now_ns)
         asked = self._pilot.steer(now_ns)
@@ -85,6 +92,13 @@ class ServoLoop:
             self._release()
         self._drive_gripper(enabled=target is not None)
         self._report(now_ns, target, asked)
+
+    def fail(self, why: str) -> None:
+        """Tell the daemon why this process is about to end."""
+        self._gate.latch(why)
+        self._end_enabling(why)
+        self._flush_ns = 0
+        self._report(time.monotonic_ns(), None, ())
 
     def sense(self) -> None:
         state = self._arm.read()
@@ -157,7 +171,7 @@ class ServoLoop:
             self._answer(order)
         elif self._enabling:
             self._answer(order, "it is already being enabled")
-        elif refusal := self._gate.refusal(now_ns) or self._pilot.refusal(now_ns):
+        elif refusal := self._gate.refusal(now_ns) or self._gripper_problem() or self._pilot.refusal(now_ns):
             self._answer(order, refusal)
         else:
             self._release()  # a stop and an enable can arrive in one tick
@@ -180,7 +194,8 @@ class ServoLoop:
             # Even after a failure, so that whatever was half done gets released.
             self._engaged_ns = time.monotonic_ns()
             gate.measured = None
-            on_daemon_death(signal.SIGTERM)  # a chance to stop the arm ourselves, ahead of its watchdog
+            # A chance to stop the arm ourselves, ahead of its watchdog. SIGCONT wakes a stopped process too.
+            on_daemon_death(signal.SIGCONT)
         elif gate.hazard(now_ns) is None or now_ns - self._engaged_ns > _FIRST_STATE_TIMEOUT_NS:
             self._end_enabling(self._pilot.refusal(now_ns) or gate.enable(now_ns) or "")
 
@@ -206,12 +221,28 @@ class ServoLoop:
             self._arm.release()
             on_daemon_death(signal.SIGKILL)
 
+    def _gripper_problem(self) -> str | None:
+        return self._gripper.problem if self._gripper else None
+
+    def _watch_gripper(self, now_ns: int) -> None:
+        gripper, gate = self._gripper, self._gate
+        if gripper and gripper.fatal:
+            raise gripper.fatal
+        if gripper is None or (failed_ns := gripper.failed_ns) is None:
+            return
+        # An emergency stop or a lost link takes the gripper with it, so a later state names the cause.
+        cause = gate.hazard(now_ns)
+        if cause is None and gate.measured and gate.measured.capture_ns > failed_ns + _GRIPPER_DOUBT_NS:
+            cause = gripper.problem
+        self._end_enabling(cause or gripper.problem or "")
+        if cause:
+            gate.latch(cause)
+            gripper.retry()
+
     def _drive_gripper(self, *, enabled: bool) -> None:
         gripper = self._gripper
         if gripper is None:
             return
-        if gripper.error:
-            raise gripper.error
         if not enabled:
             # The target follows the fingers, so that enabling asks for nothing new.
             gripper.goal = None
@@ -275,6 +306,7 @@ class ServoLoop:
             "gate_reason": gate.reason,
             "hears_daemon": gate.daemon_ns is not None,
             "robot_stop": gate.measured.stop if gate.measured else None,
+            "gripper_problem": self._gripper_problem(),
             "pose": list(gate.measured.pose) if gate.measured else None,
             "moving": gate.moving,
             "homing": self._homing is not None,
