@@ -30,6 +30,11 @@ class Bench(ExitStack):
     def spacemouse(self, model: str = "compact") -> SpaceMouseEmulator:
         return self.enter_context(closing(SpaceMouseEmulator(self.folder, model)))
 
+    def shift_wall_clock(self, seconds: float) -> None:
+        """Offset `time.time` in processes that were started, with `env()`, after the first call."""
+        (self.folder / "wall-clock.draft").write_text(str(round(seconds * 1e9)))
+        (self.folder / "wall-clock.draft").replace(self.folder / "wall-clock")
+
     def env(self) -> dict[str, str]:
         """Variables to add to the environment of a daemon."""
         paths = [str(Path(__file__).parent / "site"), os.environ.get("PYTHONPATH", "")]

@@ -37,6 +37,7 @@ class SpaceMouseEmulator:
         self._folder.mkdir()
         self._paths = [self._folder / f"hidraw{i}" for i in range(count)]
         self.path = str(self._paths[self._live])
+        self.period_s = PERIOD_S  # between the reports of a held puck
         self.reports: list[SentReport] = []
         self._axes, self._buttons, self._silent = REST, 0, False
         self._listeners: list[socket.socket] = []
@@ -136,7 +137,7 @@ class SpaceMouseEmulator:
                 reader.close()
 
     def _repeat(self) -> None:
-        while not self._closed.wait(PERIOD_S):
+        while not self._closed.wait(self.period_s):
             with self._lock:
                 if any(self._axes):
                     self._send(self._motion())

@@ -148,6 +148,10 @@ class UREmulator:
     def local_mode(self, local: bool = True) -> None:
         self._call("set", "server", {"local_mode": local})
 
+    def power_gripper(self, on: bool) -> None:
+        """Without power it reports nothing, and it comes back inactive."""
+        self.set_gripper(powered=on, ACT=0, STA=0, GTO=0)
+
     def set_gripper(self, **registers: int | str) -> None:
         """Force what the gripper reports, such as FLT=14 or POS="?"."""
         self._call("set", "gripper", registers)

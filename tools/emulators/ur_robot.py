@@ -153,6 +153,7 @@ class Robotiq:
         self.position = 0.0
         self.activating_s = 0.0
         self.registers: dict[str, Any] = {"ACT": int(active), "STA": 3 * active, "FLT": 0, "PRE": 0, "GTO": 0}
+        self.registers["powered"] = True
 
     def tick(self, step_s: float) -> None:
         registers = self.registers
@@ -167,7 +168,7 @@ class Robotiq:
         verb, *words = line.split()
         if verb == "GET":
             values = {"POS": round(self.position)} | self.registers
-            return f"{words[0]} {values.get(words[0], '?')}\n".encode()
+            return f"{words[0]} {values.get(words[0], '?') if values['powered'] else '?'}\n".encode()
         settings = dict(zip(words[::2], map(int, words[1::2]), strict=True))
         self.log("gripper", settings)
         if settings.get("ACT") == 0:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import time
 from pathlib import Path
 
 EMULATORS = {"pyrealsense2": "tools.emulators.realsense_device", "easyhid": "tools.emulators.hidapi"}
@@ -26,5 +27,13 @@ class AttachOnImport:
         return spec
 
 
+def shift_wall_clock(offset_file):
+    true_ns = time.time_ns
+    time.time_ns = lambda: true_ns() + int(offset_file.read_text())
+    time.time = lambda: time.time_ns() / 1e9
+
+
 if "EMULATED_BENCH" in os.environ:
     sys.meta_path.insert(0, AttachOnImport())
+    if (offset_file := Path(os.environ["EMULATED_BENCH"], "wall-clock")).exists():
+        shift_wall_clock(offset_file)

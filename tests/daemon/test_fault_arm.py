@@ -1,0 +1,99 @@
+"""Faults of the arm's driver and link stop the arm, and nothing moves until it is enabled again."""
+
+import signal
+
+import numpy as np
+
+from tests.daemon.faults import NEEDS, run_cases
+from tests.rig import wait_for
+
+pytestmark = NEEDS
+
+
+def killed(rig):
+    rig.begin()
+    rig.signal("robot", signal.SIGKILL)
+    rig.faulted("^robot is down: .*signal 9")
+    rig.wait_stopped("watchdog")
+    rig.wait_restarted("robot")
+    rig.stays_put()
+
+
+def hung(rig):
+    rig.begin()
+    rig.signal("robot", signal.SIGSTOP)
+    rig.faulted("^robot went silent")
+    rig.wait_stopped("watchdog")
+    rig.wait_restarted("robot")
+    rig.stays_put()
+
+
+def link_dropped(rig):
+    rig.begin()
+    rig.robot.drop_link(stay_down=True)
+    rig.faulted("^robot (latched|is down): (Lost the (control )?link|.*signal 11)")
+    rig.wait_stopped("watchdog")
+    wait_for(lambda: "robot is down: No UR controller answers" in rig.daemon.log, "the cause in the log")
+    rig.robot.restore_link()
+    rig.wait_restarted("robot")
+    rig.stays_put()
+
+
+def link_dropped_for_a_moment(rig):
+    """ur-rtde then tries to reconnect by itself, and to start a script that has no watchdog."""
+    rig.begin()
+    rig.robot.drop_link()
+    rig.faulted("^robot (latched|is down): (Lost the (control )?link|.*signal 11)")
+    rig.wait_stopped("watchdog", "dashboard", "servoStop")
+    rig.wait_restarted("robot")
+    rig.stays_put()
+
+
+def unplugged(rig):
+    rig.begin()
+    rig.robot.go_silent()
+    rig.faulted("^robot (latched: the arm's state is stale|latched: The robot .* went silent|went silent)")
+    rig.wait_stopped("watchdog")
+    wait_for(lambda: "went silent. Check its cable" in rig.daemon.log, "the cause in the log")
+    rig.robot.restore_link()
+    rig.wait_restarted("robot")
+    rig.stays_put()
+
+
+def frozen(rig):
+    rig.begin()
+    rig.robot.freeze_stream()
+    rig.faulted("^robot latched: the arm's state is stale")
+    rig.wait_stopped("servoStop")
+    rig.robot.restore_link()
+    rig.daemon.wait_ready()
+    rig.stays_put()
+
+
+def slowed(rig):
+    rig.begin()
+    rig.robot.slow_stream(5)
+    rig.more_steps(12)
+    rig.completes("robot held its last value")
+    wait_for(lambda: "Hz of 125" in (rig.daemon.device("robot")["problem"] or ""), "the rate to show")
+    rig.refused("start", "robot gives")
+    rig.still_under_control()
+    rig.robot.restore_link()
+
+
+def clock_jumps(rig):
+    rig.begin()
+    for seconds in (60, -90):
+        rig.robot.jump_clock(seconds)
+        rig.more_steps(8)
+    rig.completes("robot was timed by arrival")
+    assert np.diff(rig.timestamps()).max() < 0.1
+    rig.still_under_control()
+
+
+def test_recording_survives_faults_of_the_arms_driver_and_timing(tmp_path):
+    run_cases(tmp_path, [link_dropped_for_a_moment, killed, hung, slowed, clock_jumps], robot_s=1.5)
+
+
+def test_recording_survives_faults_of_the_arms_link(tmp_path):
+    run_cases(tmp_path, [frozen, unplugged, link_dropped], state_s=0.7)

@@ -1,0 +1,69 @@
+"""Lost teleop input brings the arm to rest, where it stays until the puck has been let go."""
+
+import signal
+
+from tests.daemon.faults import NEEDS, run_cases
+from tools.emulators.spacemouse import PERIOD_S
+
+pytestmark = NEEDS
+
+
+def holds_while_the_puck_is_held(rig, target):
+    """The puck reports its deflection again, and the controller goes on receiving the same target."""
+    reports, sent = len(rig.puck.reports), len(rig.events("servoL"))
+    rig.daemon.wait_status(lambda _: len(rig.puck.reports) > reports + 20)
+    assert {event.values[:6] for event in rig.events("servoL")[sent - 1 :]} == {target}
+    assert not rig.events("watchdog", "program_stopped")
+
+
+def killed(rig):
+    rig.begin()
+    rig.signal("teleop", signal.SIGKILL)
+    rig.faulted("^teleop is down: .*signal 9")
+    target = rig.wait_holding()
+    rig.wait_restarted("teleop")
+    holds_while_the_puck_is_held(rig, target)
+
+
+def hung(rig):
+    rig.begin()
+    rig.signal("teleop", signal.SIGSTOP)
+    rig.faulted("^teleop went silent")
+    target = rig.wait_holding()
+    rig.wait_restarted("teleop")
+    holds_while_the_puck_is_held(rig, target)
+
+
+def unplugged(rig):
+    rig.begin()
+    rig.puck.unplug()
+    rig.faulted("^teleop is down: The SpaceMouse was unplugged")
+    target = rig.wait_holding()
+    rig.puck.period_s = 0.06  # so that the new driver starts before it has heard of the deflection
+    rig.puck.replug()
+    rig.wait_restarted("teleop")
+    rig.puck.period_s = PERIOD_S
+    holds_while_the_puck_is_held(rig, target)
+
+
+def frozen(rig):
+    rig.begin()
+    rig.puck.silence()
+    target = rig.wait_holding()
+    rig.puck.silence(False)
+    holds_while_the_puck_is_held(rig, target)
+    rig.completes("robot lost its teleop input 1 times")
+
+
+def slowed(rig):
+    rig.begin()
+    rig.puck.period_s = 1.0
+    target = rig.wait_holding()
+    rig.puck.period_s = PERIOD_S
+    holds_while_the_puck_is_held(rig, target)
+    rig.completes("robot lost its teleop input")
+
+
+def test_recording_survives_every_teleop_fault(tmp_path):
+    # Killed comes third: by then the back-off is longer than the input timeout.
+    run_cases(tmp_path, [hung, unplugged, killed, frozen, slowed], teleop_s=1, input_s=0.5)
