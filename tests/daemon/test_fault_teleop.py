@@ -1,7 +1,13 @@
 """Lost teleop input brings the arm to rest, where it stays until the puck has been let go."""
 
 import signal
+from types import SimpleNamespace
 
+import pytest
+
+from recorder.device import DeviceError, TeleopReport
+from recorder.device.input_loop import run_input
+from recorder.motion.teleop import TeleopMap
 from tests.daemon.faults import NEEDS, run_cases
 from tools.emulators.spacemouse import PERIOD_S
 
@@ -67,3 +73,18 @@ def slowed(rig):
 def test_recording_survives_every_teleop_fault(tmp_path):
     # Killed comes third: by then the back-off is longer than the input timeout.
     run_cases(tmp_path, [hung, unplugged, killed, frozen, slowed], teleop_s=1, input_s=0.5)
+
+
+def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fails():
+    reports, sent = [None, None, TeleopReport((0.5, 0, 0, 0, 0, 0)), None], []
+
+    def read(timeout_s):
+        if not reports:
+            raise DeviceError("unplugged")
+        return reports.pop(0)
+
+    publisher = SimpleNamespace(send=sent.append)
+    lifeline = SimpleNamespace(name="teleop", stopping=False, publisher=publisher, beat=lambda *_: None)
+    with pytest.raises(DeviceError):
+        run_input(SimpleNamespace(read=read, detail=dict), TeleopMap(), lifeline)
+    assert [(message.axes[0], message.report_ns > 0) for message in sent] == [(0.5, True), (0.5, False)]
