@@ -35,7 +35,8 @@ safety = { workspace_min_m = [-0.4, -0.8, 0.02], workspace_max_m = [0.4, -0.25, 
 def show(what, values_ns, target_ms):
     median, p99, worst = np.percentile(values_ns, [50, 99, 100]) / 1e6
     print(
-        f"{what}: median {median:.2f}, p99 {p99:.2f} (target {target_ms}), worst {worst:.2f} ms, n={len(values_ns)}"
+        f"{what} (n={len(values_ns)}): "
+        f"median {median:.2f}, p99 {p99:.2f} (target {target_ms}), worst {worst:.2f} ms"
     )
     return p99 <= target_ms
 

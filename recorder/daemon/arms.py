@@ -25,6 +25,7 @@ class _Pending:
 class Arms:
     def __init__(self, devices: Devices, folder: Path) -> None:
         self._arms = {name: p for name, p in devices.processes.items() if p.device.kind == "arm"}
+        self._monitors = devices.monitors
         self._publisher = Publisher(folder, DAEMON, queue_packets=100)
         self._pending: list[_Pending] = []
 
@@ -66,6 +67,7 @@ class Arms:
 
     def tend(self, now_ns: int) -> None:
         self._send()
+        self._stop_all_if_one_hangs(now_ns)
         for pending in self._pending:
             for number, arm in list(pending.waiting.items()):
                 process = self._arms[arm]
@@ -75,6 +77,14 @@ class Arms:
                         process.problem() or f"{arm} did not answer; check `recorder status`"
                     )
         self._settle()
+
+    def _stop_all_if_one_hangs(self, now_ns: int) -> None:
+        """A hung process cannot report its own latch, and the other arms must not go on without it."""
+        enabled = [a for a, p in self._arms.items() if p.health and p.health.detail.get("gate") == "enabled"]
+        for arm in enabled if len(enabled) > 1 else ():
+            monitor = self._monitors[arm]
+            if (monitor.age_s(now_ns) or 0) > monitor.stream.max_age_s:
+                self.tell("latch", f"{arm} went silent")
 
     def _settle(self) -> None:
         for pending in [pending for pending in self._pending if not pending.waiting]:

@@ -34,7 +34,7 @@ def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], li
     with contextlib.suppress(OSError):  # needs an rtprio limit; `status` shows whether it took
         os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(40))
     period_ns = round(1e9 / arm.options.rate_hz)
-    due_ns = time.monotonic_ns()
+    due_ns = time.monotonic_ns() // period_ns * period_ns  # so that the raw log shows how late each tick was
     try:
         for count in itertools.count():
             if lifeline.stopping:

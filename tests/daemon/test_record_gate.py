@@ -1,5 +1,8 @@
 """What may start, what ends an episode, and the verdict on it."""
 
+import os
+import signal
+
 import numpy as np
 import pytest
 
@@ -98,6 +101,15 @@ def test_one_arms_latch_stops_both_and_only_reset_then_enable_resumes(tmp_path):
         daemon.call("reset")
         assert {device["gate"] for device in daemon.status()["devices"].values()} == {"disabled"}
         daemon.record(3)
+
+
+def test_a_hung_arm_stops_the_other_before_it_is_restarted(tmp_path):
+    rig = f"[dataset]\n{PATIENT_DATASET}\n" + arm("left").replace(PATIENT, "max_age_s = 1.5") + arm("right")
+    with Daemon(tmp_path, rig) as daemon:
+        daemon.insist("enable")
+        os.kill(daemon.device("left")["pid"], signal.SIGSTOP)
+        status = daemon.wait_status(lambda status: status["devices"]["right"]["gate"] == "latched")
+        assert status["devices"]["right"]["gate_reason"] == "left went silent"
 
 
 def test_home_goes_through_the_gate_and_is_not_recorded(tmp_path):
