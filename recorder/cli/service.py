@@ -1,0 +1,211 @@
+"""`recorder install-service`: the systemd unit and udev rules, filled in for one rig."""
+
+import grp
+import itertools
+import os
+import pwd
+import shlex
+import sys
+from pathlib import Path
+from string import Template
+from typing import Annotated, NamedTuple
+
+import typer
+
+from recorder.cli.run import bundled
+
+_NAME = "robot-recorder"
+_RULES = f"70-{_NAME}.rules"
+_DEVICE_GROUPS = ("video", "plugdev")
+_SYSTEM_ONLY = "\n# The rest needs the system's service manager."
+_READ_ONLY = ("/usr", "/etc", "/boot", "/efi")  # under ProtectSystem=full
+
+
+class ServiceError(Exception):
+    """The service cannot be installed. The message names the fix."""
+
+
+class _Account(NamedTuple):
+    name: str
+    home: Path
+    uid: int | None = None  # none until systemd-sysusers has made it
+    gids: tuple[int, ...] = ()
+
+
+def install_service(
+    config: Annotated[Path, typer.Option(metavar="RIG", help="The rig file.")],
+    user: Annotated[bool, typer.Option("--user", help="A user service, not a system one.")] = False,
+    run_as: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The system service's account. Default: yours.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the files; write nothing.")] = False,
+    root: Annotated[Path | None, typer.Option(metavar="DIR", help="Write below this folder.")] = None,
+) -> None:
+    """Write the systemd unit and udev rules for a rig."""
+    if user and run_as is not None:
+        raise typer.BadParameter("a user service runs as you; give --user or --run-as, not both")
+    account = _account(run_as, user)
+    rig = config.expanduser().absolute()
+    dataset = _dataset(rig, account)
+    if not user and any(dataset.is_relative_to(folder) for folder in _READ_ONLY):
+        raise ServiceError(f"{dataset} is read-only for the service. Move dataset.path, as to ~/data.")
+    unit, rules = _unit(rig, dataset, account, user), bundled(_RULES).read_text()
+    files, commands = _user_plan(unit, rules, account) if user else _system_plan(unit, rules, account)
+    for path, text in files.items():
+        target = root / path.relative_to("/") if root else path
+        print(f"==> {target} <==\n{text}" if dry_run else _write(target, text))
+    print(f"The service runs as {account.name} and records into {dataset}.")
+    for problem in _access_problems(account, rig, dataset):
+        print(f"warning: {problem}", file=sys.stderr)
+    print("Next:", *commands, sep="\n  ")
+
+
+def _account(run_as: str | None, user: bool) -> _Account:
+    name = run_as
+    if name is None and (user or os.geteuid() != 0):
+        try:
+            name = pwd.getpwuid(os.geteuid()).pw_name
+        except KeyError:
+            raise ServiceError(f"User id {os.geteuid()} has no account. Give --run-as NAME.") from None
+    elif name is None:
+        name = os.environ.get("SUDO_USER") or "root"
+        name = _NAME if name == "root" else name
+    try:
+        entry = pwd.getpwnam(name)
+    except KeyError:
+        if name == _NAME:
+            return _Account(name, Path("/var/lib") / _NAME)
+        raise ServiceError(f"There is no account {name!r}. `--run-as {_NAME}` makes a new one.") from None
+    if entry.pw_uid == 0:
+        fix = "Use --user without sudo." if user else "Give --run-as another account."
+        raise ServiceError(f"The service never runs as root. {fix}")
+    return _Account(name, Path(entry.pw_dir), entry.pw_uid, tuple(os.getgrouplist(name, entry.pw_gid)))
+
+
+def _dataset(rig: Path, account: _Account) -> Path:
+    """Check the rig as the service will read it: `~` is the account's home, not sudo's."""
+    from recorder.daemon.rig import load_rig
+
+    home = os.environ.get("HOME")
+    os.environ["HOME"] = str(account.home)
+    try:
+        return Path(os.path.realpath(load_rig(rig).dataset.path))
+    finally:
+        del os.environ["HOME"]
+        os.environ.update({} if home is None else {"HOME": home})
+
+
+def _quoted(path: Path | str) -> str:
+    if not str(path).isprintable():
+        raise ServiceError(f"{str(path)!r} has a character that a unit file cannot hold. Rename it.")
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def _unit(rig: Path, dataset: Path, account: _Account, user: bool) -> str:
+    if set(sys.executable) & set("\"'\\"):
+        raise ServiceError(f"systemd cannot run {sys.executable}. Install in a path without quotes or \\.")
+    template = bundled(f"{_NAME}.service.in").read_text()
+    return Template(template.partition(_SYSTEM_ONLY)[0] if user else template).substitute(
+        python=_quoted(sys.executable),
+        rig=_quoted(rig),
+        mounts=f"{_quoted(dataset)} {_quoted(os.path.realpath(rig))}",
+        target="default.target" if user else "multi-user.target",
+        account=account.name,
+        groups=" ".join(_DEVICE_GROUPS),
+    )
+
+
+def _gid(group: str) -> int | None:
+    try:
+        return grp.getgrnam(group).gr_gid
+    except KeyError:
+        return None
+
+
+def _starting(systemctl: str, journalctl: str) -> list[str]:
+    return [
+        "sudo udevadm control --reload && sudo udevadm trigger",
+        f"{systemctl} daemon-reload",
+        f"{systemctl} enable {_NAME}",
+        f"{systemctl} restart {_NAME}",
+        f"{journalctl} -u {_NAME} -f",
+    ]
+
+
+def _system_plan(unit: str, rules: str, account: _Account) -> tuple[dict[Path, str], list[str]]:
+    files = {Path(f"/etc/systemd/system/{_NAME}.service"): unit, Path("/etc/udev/rules.d", _RULES): rules}
+    commands = _starting("sudo systemctl", "sudo journalctl")
+    missing = [f"g {group} -\n" for group in _DEVICE_GROUPS if _gid(group) is None]
+    if account.uid is None:
+        missing.append(f'u {_NAME} - "Robot demonstration recorder" {account.home}\n')
+    if account.name == _NAME:
+        commands.insert(0, f'sudo usermod -aG {_NAME} "$USER"  # to control it; then log in again')
+    if missing:
+        files[Path(f"/etc/sysusers.d/{_NAME}.conf")] = "".join(missing)
+        commands.insert(0, "sudo systemd-sysusers")
+    return files, commands
+
+
+def _user_plan(unit: str, rules: str, account: _Account) -> tuple[dict[Path, str], list[str]]:
+    base = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    base = base if base.is_absolute() else account.home / ".config"
+    name, rules_path = shlex.quote(account.name), base / _NAME / _RULES
+    commands = [f"sudo groupadd --system {group}" for group in _DEVICE_GROUPS if _gid(group) is None]
+    if groups := [group for group in _DEVICE_GROUPS if _gid(group) not in account.gids]:
+        commands.append(f"sudo usermod -aG {','.join(groups)} {name}  # takes effect after a reboot")
+    commands += [
+        f"sudo loginctl enable-linger {name}  # or it stops when you log out",
+        f"sudo cp --backup=numbered {shlex.quote(str(rules_path))} /etc/udev/rules.d/",
+        *_starting("systemctl --user", "journalctl --user"),
+    ]
+    return {base / "systemd" / "user" / f"{_NAME}.service": unit, rules_path: rules}, commands
+
+
+def _may(account: _Account, path: Path, bits: int) -> bool:
+    """By mode bits alone, which is why the answer is only ever a warning."""
+
+    def allows(each: Path, wanted: int) -> bool:
+        stat = each.stat()
+        shift = 6 if stat.st_uid == account.uid else 3 if stat.st_gid in account.gids else 0
+        return stat.st_mode >> shift & wanted == wanted
+
+    real = path.resolve()
+    return all(allows(folder, os.X_OK) for folder in (*path.parents, *real.parents)) and allows(real, bits)
+
+
+def _access_problems(account: _Account, rig: Path, dataset: Path) -> list[str]:
+    problems = [
+        f"{account.name} may be unable to read {path}. Move it, or give --run-as its owner."
+        for path in (Path(sys.executable), Path(__file__).parents[1], rig)
+        if not _may(account, path, os.R_OK)
+    ]
+    nearest = next(path for path in (dataset, *dataset.parents) if os.path.exists(path))
+    made_by_systemd = dataset.is_relative_to(Path("/var/lib") / _NAME)
+    if not made_by_systemd and not _may(account, nearest, os.W_OK | os.X_OK):
+        fix = shlex.join(["sudo", "install", "-d", "-o", account.name, str(dataset)])
+        problems.append(f"{account.name} may be unable to write to {nearest}. Before starting, run: {fix}")
+    return problems
+
+
+def _write(path: Path, text: str) -> str:
+    """Replace a file in one step, and keep a different one under a name that systemd and udev ignore."""
+    report, draft = f"Wrote {path}", path.with_name(f".{path.name}.new")
+    try:
+        if path.is_file() and path.read_bytes() == text.encode():
+            return f"Unchanged: {path}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fchmod(file.fileno(), 0o644)
+            os.fsync(file.fileno())
+        if os.path.lexists(path):
+            names = (f"{path}.~{number}~" for number in itertools.count(1))
+            kept = next(name for name in names if not os.path.lexists(name))
+            os.link(path, kept, follow_symlinks=False)
+            report += f" (the earlier one is now {kept})"
+        draft.replace(path)
+    except OSError as error:
+        fix = " Use sudo, or --user." if isinstance(error, PermissionError) else ""
+        raise ServiceError(f"Cannot write {path} ({error.strerror}).{fix}") from error
+    return report
