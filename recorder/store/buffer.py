@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from .generation import GenerationGuard
 from .index import read_ends, read_ids
 from .lazy import LazyArray
 from .paths import DatasetPaths
@@ -41,16 +42,22 @@ class ReplayBuffer(Mapping[str, LazyArray]):
                 break
         ends.flags.writeable = False
         self._header = header
+        self._guard = GenerationGuard(self._paths, header.generation)
         self.episode_ends: NDArray[np.int64] = ends
         self._episodes: list[Episode] | None = None
         groups: dict[str, dict[str, LazyArray]] = {"data": {}, "quality": {}}
         for array in header.layout if len(ends) else ():
-            groups[array.spec.group][array.spec.key] = LazyArray(self._paths, array, self.n_steps)
+            groups[array.spec.group][array.spec.key] = LazyArray(
+                self._paths, array, self.n_steps, self._guard
+            )
         self._data = groups["data"]
         self.quality: Mapping[str, LazyArray] = groups["quality"]
 
     def refresh(self) -> bool:
-        """Catch up with the writer; true if the steps changed. Arrays taken earlier keep their length."""
+        """Catch up with the writer; true if the steps changed.
+
+        Arrays taken earlier keep their length. After a discard or an undo they raise instead.
+        """
         before = self._header.generation, self.n_steps
         self._load()
         return before != (self._header.generation, self.n_steps)
@@ -73,16 +80,18 @@ class ReplayBuffer(Mapping[str, LazyArray]):
 
     @property
     def episode_ids(self) -> list[str]:
-        return read_ids(self._paths, 0, self.n_episodes)
+        with self._guard.reading():
+            return read_ids(self._paths, 0, self.n_episodes)
 
     @property
     def episodes(self) -> list[Episode]:
         """A record, joined with its label, for each entry of `episode_ends`."""
-        if self._episodes is None:
-            self._episodes = [
-                msgspec.structs.replace(read_episode(self._paths, episode_id), steps=steps)
-                for episode_id, steps in zip(self.episode_ids, self.episode_lengths.tolist(), strict=True)
-            ]
+        with self._guard.reading():
+            if self._episodes is None:
+                self._episodes = [
+                    msgspec.structs.replace(read_episode(self._paths, episode_id), steps=steps)
+                    for episode_id, steps in zip(self.episode_ids, self.episode_lengths.tolist(), strict=True)
+                ]
         return self._episodes
 
     def __getitem__(self, key: str) -> LazyArray:

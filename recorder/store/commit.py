@@ -74,6 +74,19 @@ class StepAppender:
         self._pending_crcs += crcs
         self.end += 1
 
+    def adopt(self, steps: int, rows: Mapping[str, bytes], frames: str) -> None:
+        """Append steps that are already encoded: rows by array, and frames at `frames/<array>/<step>`."""
+        if self.end == 0:
+            self._make_folders()
+        for array in self._arrays:
+            if array.is_frames:
+                for n in range(steps):
+                    target = array.chunk_path(self._paths, self.end + n)
+                    self._fs.link_or_copy(f"{frames}/{array.name}/{n}", target)
+            else:
+                self._tails[array.name].add(rows[array.name])
+        self.end += steps
+
     def _make_folders(self) -> None:
         for array in self._arrays:
             self._fs.ensure_dir(array.folder(self._paths))

@@ -1,9 +1,11 @@
 """Every change that the store makes to a disk, so that a test can stop at each and drop unsynced data."""
 
 import contextlib
+import errno
 import os
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK)
 
 
 class FileSystem:
@@ -55,6 +57,9 @@ class FileSystem:
     def rename(self, source: str, target: str) -> None:
         os.replace(source, target)
 
+    def link(self, source: str, target: str) -> None:
+        os.link(source, target)
+
     def unlink(self, path: str) -> None:
         os.unlink(path)
 
@@ -83,6 +88,29 @@ class FileSystem:
             else:
                 self.unlink(entry.path)
         self.rmdir(path)
+
+    def remove(self, path: str) -> None:
+        """Make sure that a file or folder is gone, durably."""
+        if os.path.isdir(path):
+            self.remove_tree(path)
+        elif os.path.lexists(path):
+            self.unlink(path)
+        if os.path.isdir(parent := os.path.dirname(path)):
+            self.sync_dir(parent)
+
+    def link_or_copy(self, source: str, target: str) -> None:
+        """Give a synced file a second name. It is copied only where there are no hard links, as on exFAT."""
+        if os.path.lexists(target):
+            if os.path.samefile(source, target):
+                return
+            self.unlink(target)
+        try:
+            self.link(source, target)
+        except OSError as error:
+            if error.errno not in _NO_LINKS:
+                raise
+            with open(source, "rb") as file:
+                self.write_file(target, file.read())
 
     def write_file(self, path: str, data: bytes) -> None:
         """Write and sync a file that no reader looks at yet."""

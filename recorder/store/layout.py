@@ -63,10 +63,10 @@ def check_layout(path: str | os.PathLike[str], layout: Layout) -> None:
         _check_new(paths)
         return
     header = read_header(paths)
-    if read_length(paths, ENDS) and (differences := list(_differences(header, layout))):
+    if read_length(paths, ENDS) and (found := list(differences(header, layout))):
         raise DatasetError(
             f"The rig does not match the dataset {paths.root}:\n"
-            + "".join(f"  - {line}\n" for line in differences)
+            + "".join(f"  - {line}\n" for line in found)
             + "Record into a new folder, or change the rig back to match."
         )
 
@@ -84,7 +84,7 @@ def _check_new(paths: DatasetPaths) -> None:
             raise DatasetError(f"{folder} is in use, with no dataset beside it. Choose another folder.")
 
 
-def _differences(header: Header, layout: Layout) -> Iterator[str]:
+def differences(header: Header, layout: Layout) -> Iterator[str]:
     if not math.isclose(header.rate_hz, layout.rate_hz):
         yield f"rate_hz is {header.rate_hz:g} in the dataset and {layout.rate_hz:g} in the rig"
     have = {array.name: array.spec for array in header.layout}

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .chunks import decode_frame, read_chunk, read_rows
+from .generation import GenerationGuard
 from .paths import DatasetPaths
 from .schema import StoredArray
 
@@ -14,8 +15,9 @@ from .schema import StoredArray
 class LazyArray:
     """Indexes like a read-only numpy array. A missing or cut chunk raises DatasetError."""
 
-    def __init__(self, paths: DatasetPaths, array: StoredArray, length: int) -> None:
+    def __init__(self, paths: DatasetPaths, array: StoredArray, length: int, guard: GenerationGuard) -> None:
         self._paths, self._array, self._length = paths, array, length
+        self._guard = guard
         self.dtype = array.dtype
         self.chunks = (array.chunk_steps, *array.spec.shape)
         self.attrs = array.spec.attrs
@@ -39,9 +41,13 @@ class LazyArray:
         return np.asarray(self[:], dtype)
 
     def __getitem__(self, index: Any) -> Any:
+        with self._guard.reading():
+            return self._read(index)
+
+    def _read(self, index: Any) -> Any:
         first, *rest = (index or (...,)) if isinstance(index, tuple) else (index,)
         if first is Ellipsis or first is None:
-            return self[:][index]
+            return self._read(slice(None))[index]
         if isinstance(first, slice):
             span = range(*first.indices(self._length))
             if span.step == 1 and not self._array.is_frames:
@@ -54,7 +60,7 @@ class LazyArray:
             if not -self._length <= step < self._length:
                 raise IndexError(f"step {step} is outside {self._array.name}, which has {self._length}")
             step %= self._length
-            return self[step : step + 1][(0, *rest)]
+            return self._read(slice(step, step + 1))[(0, *rest)]
         steps = self._steps(np.asarray(first))
         values = self._take(steps.ravel())
         if rest:  # by position, so that further index arrays broadcast as they do in numpy

@@ -19,6 +19,12 @@ def check_id(episode_id: str) -> str:
     return episode_id
 
 
+def side_files(episode_id: str) -> tuple[str, ...]:
+    """Each file or folder outside the store that belongs to one episode, from the dataset's folder."""
+    check_id(episode_id)
+    return (f"episodes/{episode_id}.json", f"labels/{episode_id}.json", f"raw/{episode_id}.mcap")
+
+
 class DatasetPaths:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """`path` is the dataset's folder or the zarr store in it."""
@@ -31,9 +37,12 @@ class DatasetPaths:
         self.episodes = f"{self.root}/episodes"
         self.labels = f"{self.root}/labels"
         self.raw = f"{self.root}/raw"
+        self.trash = f"{self.root}/trash"
         self.private = f"{self.root}/.writer"
         self.lock = f"{self.private}/lock"
         self.intent = f"{self.private}/intent.json"
+        self.latest = f"{self.private}/latest.json"  # the intent of the take last started, once it has ended
+        self.reserve = f"{self.private}/reserve"
         # Outside the store, so that zarr never lists a half-written file.
         self.staging = f"{self.private}/staging"
         self.scratch = f"{self.staging}/file"
@@ -43,6 +52,9 @@ class DatasetPaths:
 
     def label(self, episode_id: str) -> str:
         return f"{self.labels}/{check_id(episode_id)}.json"
+
+    def trashed(self, episode_id: str) -> str:
+        return f"{self.trash}/{check_id(episode_id)}"
 
     def log(self, episode_id: str) -> str:
         return f"{self.raw}/{check_id(episode_id)}.mcap"

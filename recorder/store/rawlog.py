@@ -16,6 +16,7 @@ import zstandard
 from .errors import DatasetError
 from .fs import FileSystem
 from .paths import DatasetPaths
+from .schema import read_header
 
 _MAGIC = b"\x89MCAP0\r\n"
 _HEADER, _FOOTER, _CHANNEL, _MESSAGE, _CHUNK, _DATA_END = 0x01, 0x02, 0x04, 0x05, 0x06, 0x0F
@@ -139,10 +140,11 @@ def is_whole(path: str) -> bool:
 
 def seal_cut_log(fs: FileSystem, path: str) -> None:
     """Make a valid file of whatever a killed writer left."""
-    good = _scan(path)[0] if os.path.exists(path) else 0
-    fd = fs.reopen(path, good) if good else fs.create(path)
+    good, whole = _scan(path) if os.path.exists(path) else (0, False)
+    fd = fs.reopen(path, good + whole * len(_END)) if good else fs.create(path)
     try:
-        fs.write(fd, _END if good else _START + _END)
+        if not whole:
+            fs.write(fd, _END if good else _START + _END)
         fs.sync(fd)
     finally:
         fs.close(fd)
@@ -151,7 +153,10 @@ def seal_cut_log(fs: FileSystem, path: str) -> None:
 
 def read_messages(path: str | os.PathLike[str], episode_id: str) -> Iterator[LogMessage]:
     """An episode's messages in the order logged; while it is recording, up to the last checkpoint."""
-    log = DatasetPaths(path).log(episode_id)
+    paths = DatasetPaths(path)
+    if os.path.exists(paths.store):
+        read_header(paths)  # refuses a newer format
+    log = paths.log(episode_id)
     topics: dict[int, str] = {}
     try:
         with open(log, "rb") as file:

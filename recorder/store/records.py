@@ -1,8 +1,10 @@
 """What is known about each episode: the recorder's record, and the user's label."""
 
 import codecs
+import contextlib
 import os
 import time
+from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -12,6 +14,7 @@ from .errors import DatasetError
 from .fs import FileSystem
 from .locks import FileLock
 from .paths import DatasetPaths
+from .schema import read_header
 
 Status = Literal["recording", "complete", "faulted", "interrupted"]
 Outcome = Literal["success", "failure"]
@@ -102,6 +105,16 @@ def read_episode(paths: DatasetPaths, episode_id: str) -> Episode:
     return msgspec.structs.replace(record, outcome=label.outcome, excluded=label.excluded)
 
 
+@contextlib.contextmanager
+def labels_locked(fs: FileSystem, paths: DatasetPaths) -> Iterator[None]:
+    fs.ensure_dir(paths.labels)
+    lock = FileLock(fs, f"{paths.labels}/.lock", what=f"the labels of {paths.root}", wait_s=5.0)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def update_label(
     path: str | os.PathLike[str],
     episode_id: str,
@@ -114,16 +127,16 @@ def update_label(
     fs, paths = fs or FileSystem(), DatasetPaths(path)
     changes = {k: v for k, v in (("outcome", outcome), ("excluded", excluded)) if v is not UNSET}
     changed(Label(), **changes)
-    if not os.path.exists(paths.record(episode_id)):
-        raise DatasetError(f"{paths.root} has no episode {episode_id}. `recorder inspect` lists its ids.")
+    read_header(paths)
+    record = paths.record(episode_id)
     try:
-        fs.ensure_dir(paths.labels)
-        lock = FileLock(fs, f"{paths.labels}/.lock", what=f"the labels of {paths.root}", wait_s=5.0)
-        try:
+        with labels_locked(fs, paths):
+            if not os.path.exists(record):  # under the lock, which a discard holds too
+                raise DatasetError(
+                    f"{paths.root} has no episode {episode_id}. `recorder inspect` lists its ids."
+                )
             label = changed(read_struct(paths.label(episode_id), Label) or Label(), **changes)
             write_struct(fs, paths.label(episode_id), label, via=f"{paths.labels}/.new")
-        finally:
-            lock.release()
     except OSError as error:
         raise DatasetError(f"Cannot write to {paths.labels}: {error.strerror}.") from error
     return label

@@ -1,54 +1,66 @@
 """Bring a dataset back to its commit point. Needs the writer's lock; can be killed and run again."""
 
 import os
-from typing import Literal
 
 import msgspec
 
+from . import trash
 from .chunks import RowTail, read_rows
 from .commit import EpisodeChecksums
 from .errors import DatasetError
 from .fs import FileSystem
 from .index import read_ends, read_ids
+from .intent import Intent
 from .paths import DatasetPaths
 from .rawlog import seal_cut_log
 from .records import EpisodeRecord, read_struct, write_struct
-from .schema import ENDS, IDS, MAX_PENDING_STEPS, Header, StoredArray, read_length
+from .reserve import free_reserve
+from .schema import ENDS, IDS, MAX_PENDING_STEPS, Header, StoredArray, ascii_json, read_header, read_length
 
 _BLOCK_STEPS = 1 << 16
 
 
-class Intent(msgspec.Struct, frozen=True):
-    """Durable before the change that it names begins, and removed after it. Recovery starts here."""
+def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = None) -> EpisodeRecord | None:
+    """Settle the change left open, if any.
 
-    action: Literal["record"]
-    episode_id: str
-
-
-def recover(
-    fs: FileSystem, paths: DatasetPaths, header: Header, final: EpisodeRecord | None = None
-) -> EpisodeRecord | None:
-    """Close the episode left open, if any, and return its record: `final` if given, else `interrupted`."""
-    intent = read_struct(paths.intent, Intent)
-    ends = [0, *read_ends(paths).tolist()]
-    n_episodes, n_steps = len(ends) - 1, ends[-1]
+    Returns the record of an episode that it closed: `final` if given, else one marked `interrupted`.
+    """
+    header, intent = read_header(paths), read_struct(paths.intent, Intent)
+    ends = read_ends(paths)
+    n_episodes, n_steps = len(ends), int(ends[-1]) if len(ends) else 0
+    slack = 0 if intent is None else MAX_PENDING_STEPS if intent.action == "record" else intent.steps
     lengths = [*((array, n_steps) for array in header.step_arrays), (IDS, n_episodes)]
     for array, length in lengths:
-        _check_length(paths, array, length, slack=MAX_PENDING_STEPS if intent else 0)
+        _check_length(paths, array, length, slack=slack)
+    if intent:
+        free_reserve(fs, paths)
     fs.remove_tree(paths.staging)
-    fs.ensure_dir(paths.staging)
+    # Git, and some archives, drop empty folders.
+    for folder in (paths.staging, paths.episodes, paths.labels, paths.raw):
+        fs.ensure_dir(folder)
+    # A killed writer may have changed these and no more, and what follows relies on them.
+    for folder in (paths.root, paths.private, paths.store, ENDS.folder(paths)):
+        fs.sync_dir(folder)
     if intent is None:
         return None
 
-    fs.sync_dir(ENDS.folder(paths))  # a killed writer may have renamed it and no more
+    is_last = n_episodes > 0 and read_ids(paths, n_episodes - 1, n_episodes) == [intent.episode_id]
+    # episode_ends decides whether a discard or an undo happened. One of no steps always does.
+    moved = intent.action != "record" and (not intent.steps or is_last == (intent.action == "undo"))
+    if moved and header.generation < intent.generation:
+        header = msgspec.structs.replace(header, generation=intent.generation)
+        fs.publish(paths.attrs, ascii_json(header), via=paths.scratch)
     # Frames first, as on a full disk that makes the room for the rest.
     for array, length in sorted(lengths, key=lambda item: not item[0].is_frames):
-        _trim(fs, paths, array, length)
+        _trim(fs, paths, array, length, slack)
 
+    if intent.action != "record":
+        _settle_trash(fs, paths, header, intent, moved)
+        fs.unlink(paths.intent)  # no sync: settling twice does no harm
+        return None
     record = read_struct(paths.record(intent.episode_id), EpisodeRecord)
     if record is not None and (record.status == "recording" or final):
-        has_entry = n_episodes > 0 and read_ids(paths, n_episodes - 1, n_episodes) == [record.id]
-        start = ends[-2] if has_entry else n_steps
+        start = n_steps if not is_last else int(ends[-2]) if n_episodes > 1 else 0
         record = msgspec.structs.replace(
             final or _interrupted(record),
             steps=n_steps - start,
@@ -59,8 +71,19 @@ def recover(
     else:
         record = None
         fs.sync_dir(paths.episodes)
-    fs.unlink(paths.intent)
+    fs.rename(paths.intent, paths.latest)
     return record
+
+
+def _settle_trash(fs: FileSystem, paths: DatasetPaths, header: Header, intent: Intent, moved: bool) -> None:
+    if intent.action == "discard" and moved:
+        trash.store_side_files(fs, paths, header, intent)
+    elif intent.action == "undo" and not moved:
+        trash.remove_side_files(fs, paths, intent.episode_id)
+    else:
+        if intent.action == "undo" and not intent.steps:
+            trash.restore_side_files(fs, paths, intent.episode_id)
+        fs.remove(paths.trashed(intent.episode_id))
 
 
 def _interrupted(record: EpisodeRecord) -> EpisodeRecord:
@@ -86,16 +109,13 @@ def _check_length(paths: DatasetPaths, array: StoredArray, length: int, *, slack
         )
 
 
-def _trim(fs: FileSystem, paths: DatasetPaths, array: StoredArray, length: int) -> None:
+def _trim(fs: FileSystem, paths: DatasetPaths, array: StoredArray, length: int, slack: int) -> None:
     folder = array.folder(paths)
     if length == 0 and array is not IDS:
-        fs.remove_tree(folder)  # the upstream reader fails on arrays with no episodes
-        fs.sync_dir(os.path.dirname(folder))
+        fs.remove(folder)  # the upstream reader fails on arrays with no episodes
         return
     # A power cut can leave holes, so a missing chunk does not end the search.
-    for index in range(
-        -(-length // array.chunk_steps), (length + MAX_PENDING_STEPS) // array.chunk_steps + 1
-    ):
+    for index in range(-(-length // array.chunk_steps), (length + slack) // array.chunk_steps + 1):
         if os.path.exists(chunk := array.chunk_path(paths, index)):
             fs.unlink(chunk)
     if read_length(paths, array) != length:

@@ -6,20 +6,32 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
+from . import trash
 from .commit import StepAppender
 from .errors import DatasetError
 from .fs import FileSystem
-from .index import read_ends
+from .index import read_ends, read_ids
+from .intent import Intent
 from .layout import Layout, check_layout
 from .locks import FileLock
 from .paths import DatasetPaths
 from .rawlog import LogWriter
-from .records import Episode, EpisodeRecord, Label, changed, read_episode, update_label, write_struct
-from .recovery import Intent, recover
+from .records import (
+    Episode,
+    EpisodeRecord,
+    Label,
+    changed,
+    read_episode,
+    read_struct,
+    update_label,
+    write_struct,
+)
+from .recovery import recover
+from .reserve import free_reserve, hold_reserve
 from .schema import ENDS, GROUPS, IDS, MAX_PENDING_STEPS, Header, ascii_json, read_header
 
 
@@ -35,7 +47,7 @@ class DatasetWriter:
     """Creates a dataset or appends to it. Every failure is a DatasetError.
 
     A refused value changes nothing. After a disk error the episode takes nothing more: call `finish`,
-    which keeps what was committed. If that fails too, the next `begin` or the next writer does it.
+    which keeps what was committed. If that fails too, the next call or the next writer does it.
     """
 
     def __init__(self, path: str | os.PathLike[str], layout: Layout, *, fs: FileSystem | None = None) -> None:
@@ -47,6 +59,8 @@ class DatasetWriter:
         self.n_steps = 0
         self.recovered: EpisodeRecord | None = None  # the episode last found unfinished
         self._take: _Take | None = None
+        self._unsaved: tuple[EpisodeRecord, str | None] | None = None  # a record and outcome still owed
+        self._latest_unknown = False  # the last `begin` could not even note its take
         self._lock: FileLock | None = None
         try:
             with self._disk():
@@ -63,18 +77,30 @@ class DatasetWriter:
         wanted = Header(rate_hz=float(layout.rate_hz), layout=layout.stored())
         if not os.path.exists(paths.store):
             _create_store(self._fs, paths, wanted)
-        for folder in (paths.episodes, paths.labels, paths.raw):
-            self._fs.ensure_dir(folder)
-        self._header = read_header(paths)
         self.recovered = self._recover()
         if self.n_episodes == 0:
             self._change_header(rate_hz=wanted.rate_hz, layout=wanted.layout)
 
     def _recover(self, final: EpisodeRecord | None = None) -> EpisodeRecord | None:
-        record = recover(self._fs, self._paths, self._header, final)
-        ends = read_ends(self._paths)
-        self.n_episodes, self.n_steps = len(ends), int(ends[-1]) if len(ends) else 0
-        return record
+        try:
+            return recover(self._fs, self._paths, final)
+        finally:
+            self._header = read_header(self._paths)
+            ends = read_ends(self._paths)
+            self.n_episodes, self.n_steps = len(ends), int(ends[-1]) if len(ends) else 0
+
+    def _settle(self) -> None:
+        """Complete whatever a disk error left open."""
+        if self._unsaved:
+            record, outcome = self._unsaved
+            free_reserve(self._fs, self._paths)
+            try:
+                self._write_label(record.id, outcome)
+            finally:
+                self._recover(record)
+                self._unsaved = None
+        elif os.path.exists(self._paths.intent):
+            self.recovered = self._recover()
 
     @property
     def reference_rotations(self) -> dict[str, list[float]]:
@@ -106,10 +132,14 @@ class DatasetWriter:
         started_unix_s: float,
         absent: Iterable[str] = (),
     ) -> None:
-        self._require_open()
+        self._require_idle()
         fs, paths = self._fs, self._paths
-        if self._take:
-            raise DatasetError(f"Episode {self._take.record.id} is still being recorded. Finish it first.")
+        # Even a take that fails to start must shield the one before it from `discard`.
+        self._latest_unknown = True
+        with self._disk():
+            self._settle()
+            fs.remove(paths.latest)
+        self._latest_unknown = False
         if os.path.exists(paths.record(episode_id)):
             raise DatasetError(f"{paths.root} already has an episode {episode_id}. Use a new id.")
         record = changed(
@@ -122,8 +152,7 @@ class DatasetWriter:
             absent=list(absent),
         )
         with self._disk():
-            if os.path.exists(paths.intent):
-                self.recovered = self._recover()
+            hold_reserve(fs, paths, self._header)
             steps = StepAppender(fs, paths, self._header, episode_id, self.n_episodes, self.n_steps)
             write_struct(fs, paths.intent, Intent("record", episode_id), via=paths.scratch)
             write_struct(fs, paths.record(episode_id), record, via=paths.scratch)
@@ -199,34 +228,99 @@ class DatasetWriter:
             take.steps.close()
             with contextlib.suppress(OSError):
                 take.log.close()
-        try:  # the label first, or a kill could leave a failure looking like a good episode
-            if outcome is not None:
-                update_label(self.path, record.id, outcome=outcome, fs=self._fs)
-        finally:
-            with self._disk():
-                self._write_record(take, record)
-        return read_episode(self._paths, record.id)
-
-    def _write_record(self, take: _Take, record: EpisodeRecord) -> None:
         if take.failure:
             reason = record.reason if take.failure in record.reason else f"{record.reason} {take.failure}"
-            faulted = changed(record, status="faulted", ending="truncated", reason=reason.strip())
-            self._recover(faulted)
-            return
+            record = changed(record, status="faulted", ending="truncated", reason=reason.strip())
+        self._unsaved = record, outcome
+        if not take.failure:
+            with contextlib.suppress(DatasetError, OSError):  # tried again below, with the reserve freed
+                self._write_label(record.id, outcome)
+                self._write_record(take, record)
+                self._unsaved = None
+        with self._disk():
+            self._settle()
+        return read_episode(self._paths, record.id)
+
+    def _write_label(self, episode_id: str, outcome: str | None) -> None:
+        """Before the record, or a kill could leave a failure looking like a good episode."""
+        if outcome is not None:
+            update_label(self.path, episode_id, outcome=outcome, fs=self._fs)
+
+    def _write_record(self, take: _Take, record: EpisodeRecord) -> None:
         record = msgspec.structs.replace(
             record, steps=take.steps.committed - take.steps.start, checksums=take.steps.checksums.values
         )
         write_struct(self._fs, self._paths.record(record.id), record, via=self._paths.scratch)
-        self._fs.unlink(self._paths.intent)  # no sync: recovery leaves a finished episode alone
+        self._fs.rename(self._paths.intent, self._paths.latest)  # no sync: recovery would do it again
+
+    def discard(self) -> Episode | None:
+        """Move the most recently started take to the trash. None if it is there already, or there is none."""
+        self._require_idle()
+        fs, paths = self._fs, self._paths
+        with self._disk():
+            self._settle()
+            latest = None if self._latest_unknown else read_struct(paths.latest, Intent)
+            if latest is None or not os.path.exists(paths.record(latest.episode_id)):
+                return None
+            episode, ids = read_episode(paths, latest.episode_id), read_ids(paths, 0, self.n_episodes)
+            if episode.id in ids[:-1]:
+                raise DatasetError(
+                    f"Nothing was discarded: undo has put an older episode after the latest take, "
+                    f"{episode.id}. Use `recorder exclude` to leave it out of exports."
+                )
+            if os.path.lexists(folder := paths.trashed(episode.id)):
+                raise DatasetError(f"Nothing was discarded: {folder} is in the way. Move it elsewhere.")
+            start = [0, *read_ends(paths).tolist()][-2] if episode.id in ids else self.n_steps
+            with self._moving("discard", episode.id, self.n_steps - start) as intent:
+                if intent.steps:
+                    trash.store_steps(fs, paths, self._header, intent, start)
+                    fs.publish(ENDS.zarray_path(paths), ENDS.zarray_bytes(len(ids) - 1), via=paths.scratch)
+        return episode
+
+    def undo(self) -> Episode:
+        """Append the most recently discarded take again, under the same id."""
+        self._require_idle()
+        fs, paths = self._fs, self._paths
+        with self._disk():
+            self._settle()
+            if (take := trash.newest(paths)) is None:
+                raise DatasetError(f"Nothing to undo: the trash of {paths.root} is empty.")
+            trash.check_fits(paths, self._header, take)
+            with self._moving("undo", take.id, take.steps):
+                if take.steps:
+                    trash.restore_side_files(fs, paths, take.id)
+                    steps = StepAppender(fs, paths, self._header, take.id, self.n_episodes, self.n_steps)
+                    with contextlib.closing(steps):
+                        trash.restore_steps(paths, self._header, take, steps)
+        return read_episode(paths, take.id)
+
+    @contextlib.contextmanager
+    def _moving(self, action: Literal["discard", "undo"], episode_id: str, steps: int) -> Iterator[Intent]:
+        """The body ends at the commit point. Recovery does the rest, or takes back a body that failed."""
+        intent = Intent(action, episode_id, steps, self._header.generation + 1)
+        free_reserve(self._fs, self._paths)
+        try:
+            write_struct(self._fs, self._paths.intent, intent, via=self._paths.scratch)
+            yield intent
+        except (OSError, DatasetError):
+            self._recover()
+            if self._header.generation < intent.generation:
+                raise
+        else:
+            self._recover()
 
     def close(self) -> None:
         """Release the dataset. An episode still open is kept as `interrupted`."""
         try:
             if self._take:
                 self.finish(status="interrupted", reason="the recorder shut down", counts={}, warnings=())
+            elif self._lock and self._unsaved:
+                with self._disk():
+                    self._settle()
         finally:
             lock, self._lock = self._lock, None
             if lock:
+                free_reserve(self._fs, self._paths)
                 lock.release()
 
     def __enter__(self) -> "DatasetWriter":
@@ -238,6 +332,11 @@ class DatasetWriter:
     def _require_open(self) -> None:
         if self._lock is None:
             raise DatasetError(f"The writer of {self.path} is closed.")
+
+    def _require_idle(self) -> None:
+        self._require_open()
+        if self._take:
+            raise DatasetError(f"Episode {self._take.record.id} is still being recorded. Finish it first.")
 
     def _current_take(self) -> _Take:
         if self._take is None:
@@ -251,6 +350,8 @@ class DatasetWriter:
         return take
 
     def _describe(self, error: BaseException) -> str:
+        if isinstance(error, FileNotFoundError):
+            return f"{error.filename} is missing. Run `recorder verify` on {self.path}."
         if isinstance(error, OSError):
             return f"Cannot write to {self.path}: {error.strerror}. Check the disk's space and permissions."
         return str(error) or f"Writing was cut short by {type(error).__name__}."

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numcodecs import Blosc
 
+from recorder.store.fs import FileSystem
 from recorder.store.layout import ArraySpec, Layout
 from recorder.store.records import new_episode_id
 from recorder.store.writer import DatasetWriter
@@ -18,6 +19,19 @@ ARRAYS = (
     ArraySpec("flags", (1,), "uint8", attrs={"columns": ["camera"]}, group="quality"),
 )
 LAYOUT = Layout(30, ARRAYS, chunk_steps={"action": 4})
+
+
+class Unsynced(FileSystem):
+    """A killed process loses nothing that the kernel has, so these tests need not wait for the disk."""
+
+    def start_sync(self, fd):
+        pass
+
+    def sync(self, fd):
+        pass
+
+    def sync_dir(self, path):
+        pass
 
 
 def image(n):
