@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 
 from recorder import __version__
-from recorder.cli import control, dataset, demo, run
+from recorder.cli import control, dataset, demo, run, service
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Run": [demo.demo, run.run],
     "Rig": [control.status, control.enable, control.disable, control.reset, control.home, control.shutdown],
-    "Episodes": [control.start, control.stop, control.mark],
-    "Datasets": [dataset.inspect, dataset.verify],
+    "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
+    "Set-up": [service.install_service],
+    "Datasets": [dataset.inspect, dataset.verify, dataset.repair],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

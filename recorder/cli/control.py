@@ -31,7 +31,8 @@ def status_lines(state: dict[str, Any]) -> list[str]:
     if episode := state.get("episode"):
         lines.append(f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {episode['steps']} steps")
     elif last := state.get("last_episode"):
-        lines.append(f"last episode {last['id']}: {last['status']} ({last['reason']})")
+        how = "discarded" if last.get("discarded") else f"{last['status']} ({last['reason']})"
+        lines.append(f"last episode {last['id']}: {how}")
     width = max(map(len, state["devices"]))
     for name, device in state["devices"].items():
         gate = f"; {device['gate']}" if "gate" in device else ""
@@ -109,3 +110,18 @@ def verdict(episode: dict[str, Any]) -> str:
 def mark() -> None:
     """Begin the episode's next stage."""
     print(f"Stage {call('mark')['stage']}")
+
+
+def discard() -> None:
+    """Move the most recently started take, finished or not, to the trash. Repeating it does nothing."""
+    episode_id = call("discard", timeout_s=120)["id"]
+    print(
+        f"Discarded episode {episode_id}; `recorder undo` brings it back."
+        if episode_id
+        else "Nothing to discard."
+    )
+
+
+def undo() -> None:
+    """Bring back the most recently discarded take."""
+    print(f"Brought back episode {call('undo', timeout_s=600)['id']}")

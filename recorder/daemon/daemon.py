@@ -16,6 +16,7 @@ from recorder.daemon.arms import Arms
 from recorder.daemon.control_server import ControlServer, Reply, claim_runtime_dir
 from recorder.daemon.devices import Devices
 from recorder.daemon.notices import Notices
+from recorder.daemon.notify import Notifier
 from recorder.daemon.requests import Request
 from recorder.daemon.rig import Rig
 from recorder.daemon.rig_text import RigError
@@ -33,6 +34,7 @@ _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 class Daemon:
     def __init__(self, rig: Rig, folder: Path) -> None:
         self._rig = rig
+        self._systemd = Notifier()
         self._layout = schema.layout(rig)
         check_layout(rig.dataset.path, self._layout)
         os.umask(0o002)  # group-writable files can be hard-linked by an export
@@ -127,6 +129,12 @@ class Daemon:
         self._arms.tend(now_ns)
         if self._starting:
             self._finish_starting(now_ns)
+        self._systemd.alive(self._headline())
+
+    def _headline(self) -> str:
+        state = "recording" if self._session and self._session.recording else "idle"
+        problems = filter(None, (process.problem() for process in self._devices.processes.values()))
+        return "; ".join(["starting" if self._starting else state, *problems])
 
     def _finish_starting(self, now_ns: int) -> None:
         """Start-up ends when every device is healthy, has failed once, or has had its time to settle."""
@@ -138,6 +146,7 @@ class Daemon:
         if now_ns > self._settled_by_ns or all(processes[name].restarts for name in problems):
             self._session = self._session or self._open_session()
             self._starting = False
+            self._systemd.ready()
             log.info("Recording into %s", self._rig.dataset.path)
             for problem in problems.values():
                 log.warning("Not ready: %s", problem)
@@ -174,6 +183,8 @@ class Daemon:
             session.stop(now_ns, request.outcome, reply)
         elif command == "mark":
             reply.send(session.mark(now_ns))
+        else:
+            session.edit(command, now_ns, reply)
 
     def _status(self, now_ns: int) -> dict[str, Any]:
         devices = {name: self._devices.status(name, now_ns) for name in self._rig.devices}
@@ -196,12 +207,9 @@ class Daemon:
         """The arm first, then the episode. A failure in one step does not skip the next."""
         try:
             self._arms.tell("disable")
+            self._systemd.stopping()
             if self._session:
-                now_ns = time.monotonic_ns()
-                self._session.end(Ending("interrupted", "the daemon shut down"), now_ns)
-                if self._session.take:
-                    self._session.take.cut_short()
-                self._session.advance(now_ns)
+                self._session.abort(Ending("interrupted", "the daemon shut down"), time.monotonic_ns())
         finally:
             try:
                 self._devices.close()

@@ -24,6 +24,8 @@ from recorder.store.records import new_episode_id
 from recorder.store.writer import DatasetWriter
 
 _MAX_UNLOGGED = 500
+_MAX_WAITING = 16
+_DISCARDED = Ending("interrupted", "discarded while it was being recorded")
 
 
 class Session:
@@ -38,6 +40,7 @@ class Session:
         self.last: dict[str, Any] | None = None
         self._saving: Future[Any] | None = None
         self._stop_replies: list[Reply] = []
+        self._edits: list[tuple[str, Future[Any], Reply]] = []  # discards and undos under way
         self._unlogged: list[Message] = []
         self._losses: Counts = {}
         if found := self._writer.recovered:
@@ -46,7 +49,7 @@ class Session:
     def refusals(self, statuses: dict[str, dict[str, Any]]) -> list[str]:
         return record_gate.refusals(
             statuses,
-            writer_problem=self._writer_behind(),
+            writer_problem=self._writer_behind() or self._writer_unavailable(),
             free_gb=self._disk.free_bytes / 1e9,
             min_free_gb=self._rig.dataset.min_free_gb,
         )
@@ -55,6 +58,11 @@ class Session:
         if (lag_s := self._disk.lag_s()) > self._rig.dataset.max_writer_lag_s:
             return f"the writer is {lag_s:.1f} s behind; the disk is stalled or too slow"
         return None
+
+    def _writer_unavailable(self) -> str | None:
+        if any(name == "undo" for name, _, _ in self._edits):
+            return "an episode is being brought back from the trash; wait for it"
+        return None if self._disk.writable else "the dataset is read-only or gone; check its disk"
 
     def start(self, now_ns: int, task: str | None, operator: str | None) -> dict[str, Any]:
         if self.take:
@@ -115,10 +123,29 @@ class Session:
 
     def stop(self, now_ns: int, outcome: str | None, reply: Reply) -> None:
         """The reply goes out once the episode is durable."""
-        if self.take is None or len(self._stop_replies) > 16:
+        if self.take is None or len(self._stop_replies) > _MAX_WAITING:
             self._running_take("stop")
         self.end(Ending("complete", "stopped by the operator", outcome), now_ns)
         self._stop_replies.append(reply)
+
+    def edit(self, name: str, now_ns: int, reply: Reply) -> None:
+        """`discard` or `undo`. The reply goes out once the change is durable."""
+        if len(self._edits) > _MAX_WAITING:
+            raise ControlError(f"Cannot {name}: the disk is not keeping up. Wait for it.")
+        if name == "undo":
+            if self.take:
+                raise ControlError("Cannot undo while recording. Stop the episode first.")
+            self._edits.append((name, self._disk.submit(self._writer.undo), reply))
+        else:
+            self.abort(_DISCARDED, now_ns)
+            self._edits.append((name, self._disk.discard(), reply))
+
+    def abort(self, ending: Ending, now_ns: int) -> None:
+        """Hand the episode to the writer now, without waiting for its last steps."""
+        if self.take and not self._saving:
+            self.end(ending, now_ns)
+            self.take.cut_short()
+            self._record(self.take, now_ns)
 
     def end(self, ending: Ending, at_ns: int) -> None:
         if self.take and not self.take.ending:
@@ -143,11 +170,28 @@ class Session:
 
     def advance(self, now_ns: int) -> None:
         self._disk.watch_disk()
+        finished = [edit for edit in self._edits if edit[1].done()]  # so any save before them is done too
         take = self.take
         if take and not self._saving:
             self._record(take, now_ns)
         if take and self._saving and self._saving.done():
             self._conclude(take, self._saving)
+        for edit in finished:
+            self._edits.remove(edit)
+            self._conclude_edit(*edit)
+
+    def _conclude_edit(self, name: str, done: Future[Any], reply: Reply) -> None:
+        if error := done.exception():
+            reply.refuse(f"Cannot {name}: {error}")
+        elif (episode := done.result()) is None:
+            self._notices.post("info", "Nothing to discard")
+            reply.send({"id": None})
+        else:
+            verb = "Discarded" if name == "discard" else "Brought back"
+            self._notices.post("info", f"{verb} episode {episode.id}")
+            if self.last and self.last["id"] == episode.id:
+                self.last["discarded"] = name == "discard"
+            reply.send({"id": episode.id, "steps": episode.steps})
 
     def _record(self, take: Take, now_ns: int) -> None:
         limit_s = self._rig.dataset.max_episode_s
@@ -175,7 +219,7 @@ class Session:
     def _save(self, take: Take, ending: Ending) -> None:
         counts, warnings = take.verdict(self._losses, self._devices.losses())
         self.last = {"id": take.id, "status": ending.status, "reason": ending.reason, "saved": False}
-        if ending.status != "complete":
+        if ending.status != "complete" and ending != _DISCARDED:
             self._notices.post("fault", f"Episode {take.id} {ending.status}: {ending.reason}")
 
         def finish() -> Any:

@@ -1,5 +1,6 @@
 """All disk work, on a thread of its own, so that a stalled disk cannot stall the daemon."""
 
+import os
 import queue
 import shutil
 import threading
@@ -22,7 +23,10 @@ class WriterThread:
     def __init__(self, writer: DatasetWriter, checkpoint_s: float) -> None:
         self.writer = writer
         self.error: str | None = None  # of the episode being written
-        self.free_bytes = shutil.disk_usage(writer.path).free
+        self.free_bytes = 0
+        self.writable = True
+        self._begun = True  # whether the latest take reached the disk at all
+        self._measure_disk()
         self._checkpoint_s = checkpoint_s
         self._checkpoint_due_s = 0.0
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
@@ -55,12 +59,26 @@ class WriterThread:
     def watch_disk(self) -> None:
         if time.monotonic() >= self._disk_check_due_s and not self._queued_s:
             self._disk_check_due_s = time.monotonic() + _DISK_CHECK_S
-            self.submit(lambda: setattr(self, "free_bytes", shutil.disk_usage(self.writer.path).free))
+            self.submit(self._measure_disk)
+
+    def _measure_disk(self) -> None:
+        self.writable = os.access(self.writer.path, os.W_OK)
+        self.free_bytes = shutil.disk_usage(self.writer.path).free
 
     def begin(self, **record: Any) -> None:
         self.error = None
         self._checkpoint_due_s = time.monotonic() + self._checkpoint_s
-        self.in_episode(lambda: self.writer.begin(**record))
+
+        def job() -> None:
+            self._begun = False
+            self.writer.begin(**record)
+            self._begun = True
+
+        self.in_episode(job)
+
+    def discard(self) -> Future[Any]:
+        # If the latest take never reached the disk, the latest one there is not the one that is meant.
+        return self.submit(lambda: self.writer.discard() if self._begun else None)
 
     def write(self, rows: Sequence[Row], messages: Sequence[Message]) -> None:
         def job() -> None:
