@@ -1,4 +1,4 @@
-"""Commands that look at a dataset. They print plain text, so nothing a user typed is read as markup."""
+"""Commands that check a dataset. They print plain text, so nothing a user typed is read as markup."""
 
 import json
 from collections.abc import Sequence
@@ -39,6 +39,18 @@ def verify(path: DatasetArgument) -> None:
         raise typer.Exit(1)
     size = f"{_count(buffer.n_episodes, 'episode')}, {_count(buffer.n_steps, 'step')}"
     typer.echo(_printable(f"{buffer.path}: OK, {size}"))
+
+
+def repair(
+    path: DatasetArgument,
+    cut: Annotated[
+        bool, typer.Option("--cut", help="Shorten another program's arrays, keeping what is cut beside them.")
+    ] = False,
+) -> None:
+    """Recover a dataset after a crash, as the recorder does when it starts."""
+    from recorder.store.repair import repair_dataset
+
+    typer.echo(_printable(repair_dataset(path, cut=cut)))
 
 
 def _show(summary: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
     for folder in (paths.staging, paths.episodes, paths.labels, paths.raw):
         fs.ensure_dir(folder)
     # A killed writer may have changed these and no more, and what follows relies on them.
-    for folder in (paths.root, paths.private, paths.store, ENDS.folder(paths)):
+    for folder in (paths.root, paths.private, paths.labels, paths.store, ENDS.folder(paths)):
         fs.sync_dir(folder)
     if intent is None:
         return None

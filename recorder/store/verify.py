@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,11 +11,12 @@ import numpy as np
 from .buffer import ReplayBuffer
 from .chunks import read_chunk, read_rows
 from .errors import DatasetError
+from .generation import GenerationGuard
 from .index import read_ends
 from .locks import is_locked
 from .paths import DatasetPaths
 from .rawlog import is_whole
-from .records import Episode, read_episode
+from .records import Episode, EpisodeRecord, read_episode, read_struct
 from .recovery import episode_checksums
 from .schema import ENDS, GROUPS, IDS, Header, StoredArray, read_header, read_json, read_length
 
@@ -42,10 +44,15 @@ def verify_dataset(path: str | os.PathLike[str], *, deep: bool = True) -> Findin
 
     Raises DatasetError if the dataset cannot be opened at all.
     """
-    buffer = ReplayBuffer(path)
     paths = DatasetPaths(path)
     header = read_header(paths)
-    problems = list(_structure(paths, header, buffer))
+    with GenerationGuard(paths, header.generation).reading():  # a discard meanwhile would look like damage
+        return _verify(paths, ReplayBuffer(path), deep)
+
+
+def _verify(paths: DatasetPaths, buffer: ReplayBuffer, deep: bool) -> Findings:
+    header = read_header(paths)
+    problems = [*_structure(paths, header, buffer), *_entries(paths, buffer)]
     episodes: list[Episode | None] = []
     for index, episode_id in enumerate(buffer.episode_ids):
         span = buffer.get_episode_slice(index)
@@ -55,6 +62,8 @@ def verify_dataset(path: str | os.PathLike[str], *, deep: bool = True) -> Findin
             episode = None
             problems.append(Problem(str(error), episode_id))
         episodes.append(episode)
+        if episode and episode.id != episode_id:
+            problems.append(Problem(f"its record is that of {episode.id}", episode_id))
         # A record is newer than our view of episode_ends if its episode was finished meanwhile.
         growing = index == buffer.n_episodes - 1 and _has_moved_on(paths, buffer)
         finished = episode if episode and episode.status != "recording" and not growing else None
@@ -76,10 +85,26 @@ def _has_moved_on(paths: DatasetPaths, buffer: ReplayBuffer) -> bool:
     return not np.array_equal(read_ends(paths), buffer.episode_ends)
 
 
+def _entries(paths: DatasetPaths, buffer: ReplayBuffer) -> Iterator[Problem]:
+    """Each episode with steps has exactly one entry."""
+    ids = Counter(buffer.episode_ids)
+    yield from (Problem(f"{IDS.name} lists it {n} times", i, IDS.name) for i, n in ids.items() if n > 1)
+    for name in sorted(os.listdir(paths.episodes)) if os.path.isdir(paths.episodes) else ():
+        if not name.endswith(".json") or name.startswith(".") or name.removesuffix(".json") in ids:
+            continue
+        try:
+            record = read_struct(f"{paths.episodes}/{name}", EpisodeRecord)
+        except DatasetError as error:
+            yield Problem(str(error))
+            continue
+        if record and record.steps and not os.path.exists(paths.intent) and not _has_moved_on(paths, buffer):
+            yield Problem(f"episodes/{name} has {record.steps} steps and no entry in episode_ends", record.id)
+
+
 def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Iterator[Problem]:
     # Looked for twice, as a writer may finish and exit between the first two tests.
     if os.path.exists(paths.intent) and not is_locked(paths.lock) and os.path.exists(paths.intent):
-        yield Problem("The recorder stopped during an episode. Start it on this dataset to recover.")
+        yield Problem("The recorder stopped part-way through a change. Run `recorder repair`.")
     for group in ("", *GROUPS):
         if not os.path.isfile(marker := os.path.join(paths.store, group, ".zgroup")):
             yield Problem(f"{marker} is missing, so zarr cannot open that group")
@@ -93,6 +118,8 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Ite
             stored = read_json(array.zarray_path(paths))
             if stored != array.zarray(stored["shape"][0]):
                 yield Problem(f"{array.name}: .zarray disagrees with the dataset's layout", key=array.name)
+            if array.spec.attrs:
+                read_json(f"{array.folder(paths)}/.zattrs")
         except DatasetError as error:
             yield Problem(str(error), key=array.name)
             continue

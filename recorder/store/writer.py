@@ -300,6 +300,7 @@ class DatasetWriter:
         intent = Intent(action, episode_id, steps, self._header.generation + 1)
         free_reserve(self._fs, self._paths)
         try:
+            self._fs.sync_dir(self._paths.private)  # the last intent may only just have become `latest`
             write_struct(self._fs, self._paths.intent, intent, via=self._paths.scratch)
             yield intent
         except (OSError, DatasetError):

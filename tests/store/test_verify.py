@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import pytest
@@ -5,6 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 from recorder.cli import dataset
+from recorder.store import DatasetError
 from recorder.store.verify import verify_dataset
 from recorder.store.writer import DatasetWriter
 from tests.store import samples as s
@@ -56,6 +58,26 @@ def test_verify_finds_damage_outside_the_steps(tmp_path, pattern, damage, expect
     (file,) = tmp_path.glob(pattern)
     file.write_bytes(damage(file.read_bytes()))
     assert expected in str(verify_dataset(tmp_path).problems[0])
+
+
+def test_verify_notices_the_loss_of_any_file(tmp_path):
+    s.record(tmp_path, 2, 3)
+    for file, data in s.snapshot(tmp_path).items():
+        if ".writer" in file.parts or data == b"{}":
+            continue
+        file.unlink()
+        with contextlib.suppress(DatasetError):
+            assert verify_dataset(tmp_path).problems, file
+        file.write_bytes(data)
+    assert not verify_dataset(tmp_path).problems
+
+
+def test_verify_matches_records_with_entries(tmp_path):
+    first, second = s.record(tmp_path, 2, 2)
+    ids = tmp_path / "replay_buffer.zarr/meta/episode_ids/0"
+    ids.write_bytes(ids.read_bytes().replace(second.id.encode(), first.id.encode()))
+    twice, unlisted, *_ = verify_dataset(tmp_path).problems
+    assert (twice.episode, twice.key, unlisted.episode) == (first.id, "meta/episode_ids", second.id)
 
 
 def test_timestamps_must_increase_only_within_an_episode(tmp_path):

@@ -1,0 +1,15 @@
+import os
+import tempfile
+
+import pytest
+
+from recorder.store import recovery, reserve
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """For tests that recover many times over."""
+    monkeypatch.setattr(recovery, "MAX_PENDING_STEPS", 4)
+    monkeypatch.setattr(reserve, "_SMALL_FILES_BYTES", 0)
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else tmp_path) as path:
+        yield path
