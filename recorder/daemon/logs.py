@@ -5,40 +5,73 @@ import contextlib
 import logging
 import os
 import queue
+import re
 import sys
 import threading
 import time
-from collections import Counter
+from dataclasses import dataclass
 
-_WINDOW_S = 60.0
-_REPEATS_PER_WINDOW, _DRIVER_LINES_PER_WINDOW = 3, 30
-_SYSLOG_PRIORITY = {logging.ERROR: 3, logging.WARNING: 4}
+_FREE_REPEATS, _FIRST_GAP_S, _MAX_GAP_S = 5, 60.0, 3600.0
+_OVER_AFTER_S = 120.0  # longer than the slowest retry of a driver
+_MAX_KINDS = 500
+_BURST_LINES, _S_PER_LINE = 100, 60.0
+# Counts, pids, times and addresses, but not the digit in a name such as camera_1.
+_NUMBER = re.compile(r"(?<!\w)-?\d[\w.]*")
+_SYSLOG_PRIORITY = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4}
+
+
+@dataclass
+class _Kind:
+    """Lines that differ only in their numbers."""
+
+    seen_s: float
+    shown: int = 0
+    left_out: int = 0
+    due_s: float = 0.0
+    gap_s: float = _FIRST_GAP_S
 
 
 class Throttle:
-    """Lets a repeated problem, or a talkative library, through a few times a minute."""
+    """Shows a lasting problem a few times, then at doubling intervals up to an hour."""
 
     def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
-        self._window_end_s = 0.0
-        self._left_out = 0
+        self._kinds: dict[str, _Kind] = {}  # least recently seen first
+        self._unreported = 0
+        self._chatter_paid_s: dict[str, float] = {}
 
     def lines(self, record: logging.LogRecord, now_s: float) -> list[str]:
-        lines, text = [], record.getMessage()
-        if now_s >= self._window_end_s:
-            lines += [f"({self._left_out} repeated lines were left out)"] if self._left_out else []
-            self._seen.clear()
-            self._window_end_s, self._left_out = now_s + _WINDOW_S, 0
-        chatter = record.name.endswith(".drivers")
-        if chatter and self._seen["chatter"] >= _DRIVER_LINES_PER_WINDOW:
-            self._left_out += 1
-            return lines
-        self._seen[text] += 1
-        if self._seen[text] > _REPEATS_PER_WINDOW and (chatter or record.levelno >= logging.WARNING):
-            self._left_out += 1
-            return lines
-        self._seen["chatter"] += chatter
-        return [*lines, *text.splitlines()]
+        text, chatter = logging.Formatter().format(record), record.name.endswith(".drivers")
+        self._forget(now_s)
+        # What the operator did, and what became of each episode, is never left out.
+        if record.module != "notices" or record.levelno >= logging.WARNING:
+            key = _NUMBER.sub("#", text)
+            kind = self._kinds[key] = self._kinds.pop(key, _Kind(now_s))
+            kind.seen_s = now_s
+            if now_s < kind.due_s or (chatter and not self._afford(text.partition(" ")[0], now_s)):
+                kind.left_out += 1
+                return []
+            text += f" (and {kind.left_out} more like it)" if kind.left_out else ""
+            kind.shown, kind.left_out = kind.shown + 1, 0
+            if kind.shown >= _FREE_REPEATS:
+                kind.due_s, kind.gap_s = now_s + kind.gap_s, min(kind.gap_s * 2, _MAX_GAP_S)
+        note = [f"({self._unreported} earlier lines were left out)"] if self._unreported else []
+        self._unreported = 0
+        return [*note, *text.splitlines()]
+
+    def _forget(self, now_s: float) -> None:
+        while self._kinds:
+            key, kind = next(iter(self._kinds.items()))
+            if len(self._kinds) < _MAX_KINDS and now_s - kind.seen_s < _OVER_AFTER_S:
+                return
+            self._unreported += self._kinds.pop(key).left_out
+
+    def _afford(self, device: str, now_s: float) -> bool:
+        """A budget for each device's library, whose lines may never repeat."""
+        paid_s = max(self._chatter_paid_s.get(device, now_s), now_s) + _S_PER_LINE
+        if paid_s > now_s + _BURST_LINES * _S_PER_LINE:
+            return False
+        self._chatter_paid_s[device] = paid_s
+        return True
 
 
 class _Handler(logging.Handler):
