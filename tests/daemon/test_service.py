@@ -1,0 +1,156 @@
+"""The daemon as systemd sees it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import stat
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from recorder.daemon.notify import Notifier
+from tests.drivers.support import needs
+from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, wait_for
+from tools.emulators.bench import Bench
+
+UR_RIG = f"""
+[dataset]
+{PATIENT_DATASET}
+[devices.robot]
+driver = "ur"
+host = "HOST"
+watchdog_hz = 1
+{PATIENT}
+[devices.robot.safety]
+workspace_min_m = [-0.4, -0.8, 0.02]
+workspace_max_m = [0.4, -0.25, 0.5]
+{PATIENT_SAFETY}
+[devices.teleop]
+driver = "spacemouse"
+{PATIENT}
+"""
+
+
+class Manager:
+    """systemd's end of the notify socket."""
+
+    def __init__(self, listener, address):
+        self.listener, self.address, self.heard = listener, address, []
+
+    def drain(self):
+        fields = []
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                fields += self.listener.recv(4096, socket.MSG_DONTWAIT).decode().split("\n")
+        self.heard += fields
+        return fields
+
+    def expect(self, text):
+        wait_for(lambda: any(text in field for field in self.drain()), lambda: f"{text} in {self.heard}")
+
+
+@pytest.fixture
+def manager():
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind("")  # the kernel picks a free abstract address
+        yield Manager(listener, "@" + listener.getsockname()[1:].decode())
+
+
+def test_a_full_socket_neither_blocks_nor_loses_ready(manager, monkeypatch):
+    monkeypatch.setenv("NOTIFY_SOCKET", manager.address)
+    notifier = Notifier()
+    for number in range(2000):
+        notifier.alive(str(number))
+    notifier.ready()
+    assert "READY=1" not in manager.drain()
+    notifier.alive("two\nlines")
+    assert sorted(manager.drain()) == ["READY=1", "STATUS=two lines"]
+    notifier.alive("two\nlines")
+    assert not manager.drain()
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_the_watchdog_is_fed_when_due_and_only_if_it_is_ours(tmp_path, monkeypatch, ours):
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind("notify")
+        monkeypatch.setenv("NOTIFY_SOCKET", "notify")
+        monkeypatch.setenv("WATCHDOG_USEC", "3600000000")
+        monkeypatch.setenv("WATCHDOG_PID", str(os.getpid() if ours else os.getppid()))
+        notifier = Notifier()
+        notifier.alive("")
+        notifier.alive("")
+        assert Manager(listener, "notify").drain() == ["WATCHDOG=1"] * ours
+
+
+# Blocks the loop's thread alone, so that a ping from any other thread would still arrive.
+STICK_ON_SIGUSR1 = """
+import os, runpy, signal, sys, time
+def stick(*_):
+    open(os.environ["STUCK"], "w").close()
+    while os.path.exists(os.environ["STUCK"]):
+        time.sleep(0.01)
+signal.signal(signal.SIGUSR1, stick)
+sys.argv = sys.argv[3:]
+runpy.run_module("recorder", run_name="__main__")
+"""
+
+
+def test_the_daemon_is_ready_without_its_camera_and_pings_only_while_its_loop_turns(tmp_path, manager):
+    stuck = tmp_path / "stuck"
+    rig = f"""
+        [dataset]\n{PATIENT_DATASET}
+        [devices.camera_0]\ndriver = "opencv"\npath = "/dev/v4l/by-id/unplugged"
+        [devices.robot]\ndriver = "sim-arm"\nrate_hz = 125\n{PATIENT}
+    """
+    env = {"NOTIFY_SOCKET": manager.address, "WATCHDOG_USEC": "400000", "STUCK": str(stuck)}
+    with Daemon(
+        tmp_path, rig, env=env, ready=False, prefix=[sys.executable, "-c", STICK_ON_SIGUSR1]
+    ) as daemon:
+        manager.expect("READY=1")
+        wait_for(
+            lambda: manager.drain() and any("camera_0 is down" in field for field in manager.heard),
+            lambda: manager.heard,
+        )
+        assert not daemon.status()["ready"]
+        assert b"NOTIFY_SOCKET" not in Path(f"/proc/{daemon.device('robot')['pid']}/environ").read_bytes()
+        modes = [path.stat().st_mode for path in daemon.runtime.iterdir() if path.is_socket()]
+        assert len(modes) > 2 and {stat.S_IMODE(mode) for mode in modes} == {0o660}
+        assert stat.S_IMODE(daemon.runtime.stat().st_mode) == 0o770
+
+        daemon.process.send_signal(signal.SIGUSR1)
+        wait_for(stuck.exists)
+        manager.drain()
+        time.sleep(0.5)  # silence is the behaviour: longer than the watchdog's whole timeout
+        pings = manager.drain()
+        stuck.unlink()
+        assert not pings
+        manager.expect("WATCHDOG=1")
+
+        daemon.process.terminate()
+        manager.expect("STOPPING=1")
+        assert daemon.process.wait(30) == 0
+
+
+@needs("rtde_control")
+@needs("pyspacemouse", "libhidapi-hidraw.so.0")
+def test_sigterm_stops_a_moving_arm_and_commits_the_episode_as_interrupted(tmp_path):
+    with Bench() as bench:
+        robot, puck = bench.ur(), bench.spacemouse()
+        with Daemon(tmp_path, UR_RIG.replace("HOST", robot.host), env=bench.env()) as daemon:
+            episode = daemon.start()
+            puck.push(x=0.3)
+            wait_for(lambda: robot.flange()[0] > 0.01, "the arm to move")
+            daemon.wait_steps(10)
+            sent_ns = time.monotonic_ns()
+            daemon.process.terminate()
+            assert daemon.process.wait(30) == 0
+        commands = robot.events("servoL", "servoStop", "watchdog", since_ns=sent_ns)
+        assert commands[-1].name == "servoStop" and not robot.program_running()
+    record = daemon.dataset / "episodes" / f"{episode}.json"
+    assert json.loads(record.read_text())["status"] == "interrupted"
+    assert len(daemon.buffer().get_episode(0)["action"]) >= 10
