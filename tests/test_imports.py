@@ -15,6 +15,8 @@ ALLOWED = {
     "recorder/align": ["bus.messages", "pose"],
     "recorder/daemon": ["align", "bus", "device", "motion", "pose", "store", "__version__"],
     "recorder/cli": [""],
+    "recorder/console": ["bus", "store"],
+    "recorder/setup": ["align", "bus", "daemon", "device", "motion", "pose", "store"],
     "drivers": ["device", "pose"],
 }
 NO_IO = {"os", "socket", "subprocess", "threading", "time", "zmq", "pathlib"}

@@ -1,0 +1,1 @@
+"""Setting up a rig: finding devices, checking them, and calibrating."""
