@@ -59,4 +59,5 @@ def _repair_foreign(fs: FileSystem, store: str, cut: bool) -> str:
             f"{overrun.n_steps}, but {lengths}. Stop any program that writes it, then add --cut to shorten "
             "those arrays. What is cut is kept in a folder beside the store."
         )
-    return f"Cut {', '.join(overrun.lengths)} at step {overrun.n_steps}. The rest is in {foreign.cut(fs, overrun)}"
+    kept = foreign.cut(fs, overrun)
+    return f"Cut {', '.join(overrun.lengths)} at step {overrun.n_steps}. The rest is in {kept}"

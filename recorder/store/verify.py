@@ -106,8 +106,10 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Ite
     if os.path.exists(paths.intent) and not is_locked(paths.lock) and os.path.exists(paths.intent):
         yield Problem("The recorder stopped part-way through a change. Run `recorder repair`.")
     for group in ("", *GROUPS):
-        if not os.path.isfile(marker := os.path.join(paths.store, group, ".zgroup")):
-            yield Problem(f"{marker} is missing, so zarr cannot open that group")
+        try:
+            read_json(os.path.join(paths.store, group, ".zgroup"))
+        except DatasetError as error:
+            yield Problem(str(error), key=group or None)
     lengths = [(ENDS, buffer.n_episodes), (IDS, buffer.n_episodes)]
     lengths += [(array, buffer.n_steps) for array in header.step_arrays]
     for array, length in lengths:
@@ -118,7 +120,7 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Ite
             stored = read_json(array.zarray_path(paths))
             if stored != array.zarray(stored["shape"][0]):
                 yield Problem(f"{array.name}: .zarray disagrees with the dataset's layout", key=array.name)
-            if array.spec.attrs:
+            if array.spec.group != "meta":
                 read_json(f"{array.folder(paths)}/.zattrs")
         except DatasetError as error:
             yield Problem(str(error), key=array.name)

@@ -114,7 +114,9 @@ def observe(path):
             latest = writer.discard()
             latest = latest and writer.undo().id
         except DatasetError as error:
-            latest = re.search(r"the latest take, (\w)", str(error))[1]
+            if not (refusal := re.search(r"the latest take, (\w)", str(error))):
+                raise
+            latest = refusal[1]
         undone = []
         while trash.newest(paths):
             undone.append(writer.undo().id)
@@ -130,9 +132,9 @@ def essence(files):
 
 
 class Explorer:
-    def __init__(self, folder, *, skip=lambda path: False, draws=1, nested=True):
+    def __init__(self, folder, *, skip=lambda path: False, draws=1, nested=True, seed=0):
         self.folder, self.skip, self.draws, self.nested = folder, skip, draws, nested
-        self.rng, self.operations = random.Random(0), 0
+        self.rng, self.operations = random.Random(seed), 0
         self.recovered, self.observed, self.resumed = {}, {}, set()
 
     def crashes(self, tree):
@@ -188,7 +190,8 @@ class Explorer:
                 promise = allowed[-1]
                 if name == phase:
                     self.stop_here(disk.tree, [promise])
-                for stop in stops:  # not from inside the writer, which would take a failure for the disk's
+                # Not from inside the writer, which would take a failed check for a disk error.
+                for stop in reversed(stops):
                     self.stop_here(stop, allowed)
         finally:
             disk.before = lambda: None

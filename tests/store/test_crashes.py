@@ -1,3 +1,4 @@
+import os
 import re
 import sys
 from collections import Counter
@@ -33,3 +34,95 @@ class Without:
         site += f" #{n}" if (n := self._calls[frame, path]) > 1 else ""
         self.seen.add(site)
         return site == self.site
+
+
+# By phase. The other syncs are repeated by a later one, or only keep leftovers from coming back.
+NEEDED = {
+    "checkpoint": [
+        "_write_record .writer/staging/file",
+        "_write_record episodes/",
+        "commit meta/episode_ends/",
+    ],
+    "create": [
+        "_create_store .writer/staging/store/ #6",
+        "_create_store .writer/staging/store/.zattrs",
+        "_create_store .writer/staging/store/checksums/",
+        "_create_store .writer/staging/store/data/",
+        "_create_store .writer/staging/store/meta/episode_ends/.zarray",
+        "_create_store .writer/staging/store/meta/episode_ends/",
+        "_create_store .writer/staging/store/meta/episode_ids/.zarray",
+        "_create_store .writer/staging/store/quality/",
+        "_create_store .writer/staging/store/.zgroup",
+        "_create_store .writer/staging/store/data/.zgroup",
+        "_create_store .writer/staging/store/checksums/.zgroup",
+        "_create_store .writer/staging/store/meta/.zgroup",
+        "_create_store .writer/staging/store/quality/.zgroup",
+    ],
+    "discard the only": [
+        "_link_side_files trash/ID/episodes/",
+        "_link_side_files trash/ID/raw/",
+        "_moving .writer/staging/file",
+        "_trim .writer/staging/file",
+        "discard .writer/staging/file",
+        "recover .writer/staging/file",
+        "store_steps trash/ID/steps/checksums/crc32",
+        "store_steps trash/ID/steps/checksums/",
+        "store_steps trash/ID/steps/data/frame/",
+        "store_steps trash/ID/steps/data/n",
+        "store_steps trash/ID/",
+        "_moving .writer/ #2",
+    ],
+    "discard": ["_link_side_files trash/ID/labels/", "_moving .writer/"],
+    "first": [
+        "_make_folders checksums/",
+        "_make_folders data/ #2",
+        "begin .writer/ #2",
+        "begin .writer/staging/file",
+        "begin episodes/",
+        "begin raw/",
+        "commit .writer/staging/N",
+        "commit checksums/crc32/ #2",
+        "commit checksums/crc32/.zattrs",
+        "commit data/frame/ #2",
+        "commit data/frame/N",
+        "commit data/n/ #2",
+        "commit meta/episode_ends/ #2",
+        "commit meta/episode_ids/ #2",
+        "sync raw/ID.mcap",
+        "commit data/frame/.zattrs",
+        "commit data/n/.zattrs",
+        "__init__ /",
+    ],
+    "no steps": [
+        "store_side_files .writer/staging/file",
+        "store_side_files trash/ID/",
+        "remove_side_files episodes/",
+    ],
+    "stop": ["update_label labels/.new", "update_label labels/"],
+    "undo into empty": [
+        "_link_side_files episodes/",
+        "_link_side_files raw/",
+        "recover . #2",
+        "_settle_trash trash/",
+    ],
+    "undo": ["_link_side_files labels/"],
+}
+NEEDED_IN_RECOVERY = [
+    "recover labels/",
+    "recover meta/episode_ends/",
+    "recover episodes/",
+    "seal_cut_log raw/ID.mcap",
+]
+
+
+@pytest.mark.parametrize(
+    ("phase", "site"),
+    [(phase, site) for phase in NEEDED for site in NEEDED[phase]] + [("stop", s) for s in NEEDED_IN_RECOVERY],
+)
+def test_taking_out_a_needed_sync_breaks_a_promise(folder, phase, site):
+    without, nested = Without(site), site in NEEDED_IN_RECOVERY
+    with pytest.raises((AssertionError, DatasetError)):
+        for seed in range(20):  # some show only if the right unsynced changes survive
+            os.mkdir(path := f"{folder}/{seed}")
+            Explorer(path, skip=without, nested=nested, seed=seed).run(phase)
+    assert site in without.seen

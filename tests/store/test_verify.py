@@ -63,7 +63,7 @@ def test_verify_finds_damage_outside_the_steps(tmp_path, pattern, damage, expect
 def test_verify_notices_the_loss_of_any_file(tmp_path):
     s.record(tmp_path, 2, 3)
     for file, data in s.snapshot(tmp_path).items():
-        if ".writer" in file.parts or data == b"{}":
+        if ".writer" in file.parts:
             continue
         file.unlink()
         with contextlib.suppress(DatasetError):
