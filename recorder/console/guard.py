@@ -1,0 +1,87 @@
+"""Who may use the console. Every request and WebSocket passes through here."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+import socket
+from urllib.parse import quote
+
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from recorder.console.launch import is_loopback, require_token
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
+_HEADERS = {
+    b"content-security-policy": b"default-src 'self'; img-src 'self' blob: data:; object-src 'none'; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    b"x-frame-options": b"DENY",
+    b"x-content-type-options": b"nosniff",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"cross-origin-opener-policy": b"same-origin",
+    b"referrer-policy": b"same-origin",
+    b"cache-control": b"no-cache",
+}
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, *, address: str, port: int, token: str | None) -> None:
+        require_token(address, token)
+        self._app = app
+        self._loopback = is_loopback(address)
+        self._key = _digest(token) if token else None
+        self._cookie = f"recorder-{port}"  # cookies ignore ports, and a machine may run two rigs
+        name = socket.gethostname().lower()
+        self._names = {"localhost"} if self._loopback else {"localhost", name, f"{name.split('.')[0]}.local"}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = list((_HEADERS | dict(message.get("headers", []))).items())
+            await send(message)
+
+        answer = self._intercept(HTTPConnection(scope))
+        if answer and scope["type"] == "websocket":
+            await send({"type": "websocket.close", "code": 1008})
+        else:
+            await (answer or self._app)(scope, receive, send_with_headers)
+
+    def _is_ours(self, host: str) -> bool:
+        """A name that someone else's DNS controls could be rebound to this machine; an address cannot."""
+        if not (match := _HOST.fullmatch(host)):
+            return False
+        name = match[1] or match[2]
+        try:
+            return ipaddress.ip_address(name).is_loopback or not self._loopback
+        except ValueError:
+            return name in self._names
+
+    def _intercept(self, request: HTTPConnection) -> Response | None:
+        host = request.headers.get("host", "").lower()
+        if not self._is_ours(host):
+            return PlainTextResponse("Unknown host name. Open the console by its IP address.", 403)
+        if request.headers.get("origin", f"http://{host}").lower() not in (
+            f"http://{host}",
+            f"https://{host}",
+        ):
+            return PlainTextResponse("Pages from other sites may not use the console.", 403)
+        if self._key is None:
+            return None
+        given = request.query_params.get("token")
+        key = request.cookies.get(self._cookie, "") if given is None else _digest(given)
+        if not hmac.compare_digest(key.encode(errors="replace"), self._key.encode()):
+            return PlainTextResponse("The console needs its token. Add ?token=... to the address.", 401)
+        if given is None or request.scope.get("method") != "GET":
+            return None
+        # Move the token out of the address bar.
+        query = request.url.remove_query_params("token").query
+        path = "/" + quote(request.scope["path"].lstrip("/"))
+        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
+        response.set_cookie(self._cookie, self._key, max_age=30 * 86400, httponly=True, samesite="lax")
+        return response

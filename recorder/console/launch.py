@@ -1,0 +1,114 @@
+"""Open the console's port, and run the console beside a daemon. Light to import."""
+
+import errno
+import ipaddress
+import json
+import logging
+import select
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from urllib.parse import urlencode
+
+log = logging.getLogger("recorder")
+DEFAULT_PORT = 8765
+_MIN_PAUSE_S, _MAX_PAUSE_S = 0.5, 60.0
+
+
+class ConsoleError(Exception):
+    """The console cannot be served as asked."""
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return False
+
+
+def require_token(address: str, token: str | None) -> None:
+    if not token and not is_loopback(address):
+        raise ConsoleError(
+            f"Other machines can reach a console on {address}, so it needs a token. "
+            "Set a long random one, or use the host 127.0.0.1."
+        )
+
+
+def listen(host: str, port: int | None, token: str | None) -> socket.socket:
+    """With no `port`: 8765, or any free port if that one is busy."""
+    if port is not None and not 0 <= port <= 65535:
+        raise ConsoleError(f"The console's port must be from 0 to 65535, not {port}.")
+    try:
+        found = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, 0, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise ConsoleError(f"The console's host {host!r} is unknown. Use this machine's address.") from error
+    family, address = found[0][0], str(found[0][4][0])
+    require_token(address, token)
+    try:
+        return socket.create_server((address, DEFAULT_PORT if port is None else port), family=family)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise ConsoleError(
+                f"The console cannot listen on {host}: {error.strerror}. Choose another host or port."
+            ) from error
+        if port is not None:
+            raise ConsoleError(
+                f"The console's port {port} is in use. Stop the program that holds it, or choose another."
+            ) from error
+    return listen(address, 0, token)
+
+
+def url(listener: socket.socket, token: str | None) -> str:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = socket.gethostname()
+    query = "?" + urlencode({"token": token}) if token else ""
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
+
+
+def serve_beside(
+    listener: socket.socket, *, token: str | None, dataset: Path, runtime_dir: Path | None
+) -> None:
+    """Returns at once. The console becomes a child process when the first browser connects."""
+    settings = {
+        "listener": listener.fileno(),
+        "token": token,
+        "dataset": str(dataset),
+        "runtime_dir": runtime_dir and str(runtime_dir),
+    }
+    line = json.dumps(settings).encode() + b"\n"
+    threading.Thread(target=_supervise, args=(listener, line), name="console", daemon=True).start()
+
+
+def _supervise(listener: socket.socket, settings: bytes) -> None:
+    callers = select.poll()
+    callers.register(listener, select.POLLIN)
+    pause_s = _MIN_PAUSE_S
+    while callers.poll()[0][1] == select.POLLIN:
+        started_s = time.monotonic()
+        try:
+            why = f"exit code {_run_child(listener, settings)}"
+        except OSError as error:
+            why = str(error)
+        log.warning("The console ended (%s); it starts again when a browser connects", why)
+        if time.monotonic() - started_s > _MAX_PAUSE_S:
+            pause_s = _MIN_PAUSE_S
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 2, _MAX_PAUSE_S)
+
+
+def _run_child(listener: socket.socket, settings: bytes) -> int:
+    """The pipe carries the token, and its closing ends the child however this process ends."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "recorder.console"],
+        stdin=subprocess.PIPE,
+        bufsize=0,
+        pass_fds=[listener.fileno()],
+        start_new_session=True,  # Ctrl-C is for the daemon
+    ) as child:
+        assert child.stdin
+        child.stdin.write(settings)
+        return child.wait()
