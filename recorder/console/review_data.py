@@ -147,7 +147,6 @@ def _episode(snapshot: _Snapshot, episode_id: str) -> dict[str, Any]:
         "steps": steps,
         "operator": record.operator or "",
         "started_unix_s": record.started_unix_s,
-        "warnings": record.warnings,
         "clock": review_plots.clock(times_s),
         "cameras": [
             {"key": key, "height": array.spec.shape[0], "width": array.spec.shape[1]}

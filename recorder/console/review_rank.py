@@ -82,8 +82,9 @@ def _row(index: int, episode: Episode, flags: FlagCounts, usual_steps: float) ->
                 found.append((points * min(n / steps, 1), f"{who}: {words} ({n})"))
     if episode.status == "complete" and steps < _SHORT * usual_steps:
         found.append((25, f"short: {steps} steps, where {usual_steps:.0f} is usual"))
-    if not found:
-        found = [(1, warning) for warning in episode.warnings]
+    # The recorder's warnings begin with the device. Keep those about anything not yet named.
+    named = {words.split()[0].rstrip(":") for _, words in found}
+    found += [(1, warning) for warning in episode.warnings if warning.partition(" ")[0] not in named]
     why = [words for _, words in sorted(found, key=lambda item: -item[0])]
     if episode.status in _BROKEN:
         why.insert(0, episode.reason or episode.status)

@@ -1,0 +1,191 @@
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+
+import imagecodecs
+import numpy as np
+import pytest
+
+from recorder.console import review_plots
+from recorder.console.review_data import NotFound, Reviewed
+from recorder.console.review_rank import count_flags, rank
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.quality import CLAMPED, HELD, REPEATED
+from recorder.store.records import Episode
+from recorder.store.writer import DatasetWriter
+from tests.rig import wait_for
+from tests.store import samples
+
+HTML = '<img src=x onerror="document.title=1"><b>push</b>'
+VIEW = "import typer; from recorder.cli.view import view; typer.run(view)"
+
+
+@pytest.fixture
+def writer(tmp_path):
+    with DatasetWriter(tmp_path / "set", samples.LAYOUT, fs=samples.Unsynced()) as writer:
+        yield writer
+
+
+def take(writer, steps, task="push", **ending):
+    episode_id = samples.begin(writer, task=task)
+    samples.add(writer, steps)
+    samples.finish(writer, **ending)
+    return episode_id
+
+
+@contextlib.contextmanager
+def viewing(path):
+    with subprocess.Popen(
+        [sys.executable, "-c", VIEW, path, "--port=0"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process.stdout.readline().split()[-1]
+        finally:
+            process.send_signal(signal.SIGTERM)
+
+
+def test_broken_episodes_rank_first_then_the_most_troubled():
+    def episode(index, flags=(), steps=100, status="complete", **fields):
+        record = Episode(id=f"e{index}", status=status, started_unix_s=0, steps=steps, **fields)
+        return index, record, count_flags(np.array(flags, np.uint8).reshape(-1, 1), ["cam"])
+
+    rows = rank(
+        [
+            episode(0, [CLAMPED] * 10),
+            episode(1, status="faulted", reason="unplugged"),
+            episode(2, [HELD] * 50, warnings=["cam held its last value on 50 steps", "slow"]),
+            episode(3, [REPEATED] * 100, outcome="failure", excluded=True),
+            episode(4, steps=5),
+            episode(5, counts={"dropped_frames": {"cam": 8}}),
+            episode(6, warnings=["slow"]),
+            episode(7, steps=5, task="another task"),
+        ]
+    )
+    assert [(row.index, row.why) for row in rows] == [
+        (1, ["unplugged"]),
+        (2, ["cam held on 50 of 100 steps", "slow"]),
+        (4, ["short: 5 steps, where 100 is usual"]),
+        (5, ["cam: dropped frames (8)"]),
+        (0, ["cam limited by the gate on 10 of 100 steps"]),
+        (6, ["slow"]),
+        (7, []),
+        (3, []),
+    ]
+
+
+def test_a_long_episode_is_bounded_and_keeps_single_steps():
+    values, flags = np.random.default_rng(0).random(500_000), np.zeros((500_000, 2), np.uint8)
+    values[123_457], flags[123_457, 0], flags[::2, 1] = 9, HELD, REPEATED
+    trace = review_plots.trace(values)
+    assert len(trace["steps"]) <= 802
+    assert trace["values"][trace["steps"].index(123_457)] == 9
+    held, repeated = review_plots.flag_lanes(flags, ["a", "b"])
+    assert (held["steps"], held["spans"]) == (1, [[122_500, 123_750]])
+    assert repeated["spans"] == [[0, 500_000]]
+    assert len(review_plots.stage_marks(np.arange(500_000))) == 400
+    assert review_plots.stage_marks(np.array([0, 0, 1, 1])) == [{"step": 2, "stage": 1}]
+
+
+def test_each_action_column_is_paired_with_its_own_arm():
+    pose, gripper = {"columns": ["x", "y"]}, {"columns": ["gripper"]}
+    found = review_plots.state_columns({"a_eef_pose": pose, "a_eef_pose_vel": pose, "b_gripper": gripper})
+    assert found == {"a_x": ("a_eef_pose", 0), "a_y": ("a_eef_pose", 1), "b_gripper": ("b_gripper", 0)}
+
+
+def test_a_dataset_is_followed_from_nothing_through_a_discard(tmp_path):
+    reviewed = Reviewed(tmp_path / "set")
+    assert reviewed.table()["episodes"] == []
+    with DatasetWriter(tmp_path / "set", samples.LAYOUT, fs=samples.Unsynced()) as writer:
+        assert reviewed.table()["episodes"] == []
+        first = samples.begin(writer)
+        for n in range(2):
+            samples.add(writer, [n])
+            writer.checkpoint()
+            assert reviewed.frame(first, "camera", n) == (samples.jpeg(samples.image(n)), "image/jpeg")
+        assert [(row.status, row.steps) for row in reviewed.table()["episodes"]] == [("recording", 2)]
+        samples.finish(writer)
+        writer.discard()
+        second = take(writer, [10, 11])
+        with pytest.raises(NotFound, match="discarded"):
+            reviewed.frame(first, "camera", 0)
+        writer.undo()
+    assert reviewed.frame(first, "camera", 1)[0] == samples.jpeg(samples.image(1))
+    depth = imagecodecs.png_decode(reviewed.frame(second, "depth", 0)[0])
+    assert depth.shape == (16, 24) and depth[0, 0] > depth[-1, -1]
+    for camera, step in (("camera", 2), ("action", 0)):
+        with pytest.raises(NotFound):
+            reviewed.frame(second, camera, step)
+
+
+def test_damage_is_named_and_hides_no_other_episode(writer):
+    first, second = take(writer, [0]), take(writer, [2])
+    (writer.path / f"episodes/{first}.json").write_text("{")
+    chunk = writer.path / "replay_buffer.zarr/data/camera/1.0.0.0"
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    reviewed = Reviewed(writer.path)
+    assert [row.status for row in reviewed.table()["episodes"]] == ["unreadable", "complete"]
+    with pytest.raises(DatasetError, match="not a whole JPEG"):
+        reviewed.frame(second, "camera", 0)
+
+
+def test_a_bad_label_is_refused_and_changes_nothing(writer):
+    good = take(writer, [0], outcome="success")
+    with viewing(writer.path) as url:
+        for episode_id, body, status in [
+            (good, b'{"outcome": "great"}', 400),
+            (good, b'{"exclude": true}', 400),
+            (good, b"\xff", 400),
+            (good, b" " * 2000, 413),
+            ("gone", b'{"excluded": true}', 409),
+        ]:
+            with pytest.raises(urllib.error.HTTPError) as refusal:
+                urllib.request.urlopen(f"{url}api/review/episodes/{episode_id}/label", body, 30)
+            with refusal.value as reply:
+                assert reply.code == status and json.load(reply)["error"]
+    assert [(e.outcome, e.excluded) for e in ReplayBuffer(writer.path).episodes] == [("success", False)]
+
+
+def test_episodes_are_played_and_labelled_from_the_keyboard(writer, page):
+    from playwright.sync_api import expect
+
+    def labels():
+        return [(e.outcome, e.excluded) for e in ReplayBuffer(writer.path).episodes]
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    take(writer, range(10), task=HTML, status="faulted", reason="unplugged")
+    take(writer, range(10, 20))
+    with viewing(writer.path) as url:
+        page.goto(url)
+        expect(page.locator("#position")).to_have_text("0.00 s · step 0")
+        expect(page.locator("#title")).to_have_text(f"#0 {HTML}")
+        expect(page.locator("#rows tr").first).to_contain_text("unplugged")
+        expect(page.locator("#lanes")).to_contain_text("camera held")
+        assert page.locator("main img, #rows b").count() == 0
+        assert page.locator("#record-link").is_hidden()
+
+        press("f", "x", "ArrowDown", "x", "x", "S")
+        wait_for(lambda: labels() == [("failure", True), ("success", False)], labels)
+        expect(page.locator("#about")).to_contain_text(ReplayBuffer(writer.path).episode_ids[1])
+        press("ArrowRight", "ArrowRight", "ArrowLeft")
+        expect(page.locator("#position")).to_have_text("0.03 s · step 1")
+        page.click("#exclude")
+        press("Space", "n")
+        expect(page.locator("#position")).to_have_text("0.30 s · step 9")
+        green = page.locator("canvas").first.evaluate("c => c.getContext('2d').getImageData(5,5,1,1).data[1]")
+        assert abs(green - 19 * 7) <= 3
+        wait_for(lambda: labels() == [("failure", True), (None, True)], labels)
+
+        page.click("th[data-sort=rank]")
+        expect(page.locator("#rows tr").last).to_contain_text("unplugged")
+        writer.discard()
+        expect(page.locator("#rows tr")).to_have_count(1)
+        expect(page.locator("#title")).to_contain_text("#0")
+    press("s")
+    expect(page.locator("#unsaved")).to_contain_text("not saved")
