@@ -1,0 +1,142 @@
+"""The Record page's routes.
+
+Everything live goes by WebSocket: browsers allow only six HTTP connections to a host, and stop-motion must
+always find one free.
+"""
+
+import asyncio
+import contextlib
+import time
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from recorder.bus.control import ControlError
+from recorder.console.feeds import Feed, first_frame
+from recorder.console.link import MOTION, REST, STATUS_PERIOD_S, Link
+from recorder.store import DatasetError
+
+_MAX_JOG_AGE_S, _MAX_MOTION_AGE_S = 0.5, 3.0
+_MAX_PENDING = 32
+_GONE = (WebSocketDisconnect, RuntimeError, OSError)
+_Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
+
+
+class _Order(msgspec.Struct, forbid_unknown_fields=True):
+    command: Literal[
+        "enable", "disable", "reset", "home", "start", "stop", "mark", "discard", "undo", "set", "jog"
+    ]  # fmt: skip
+    id: int = 0
+    seen_s: float = 0.0  # the `clock_s` of the last status that the page had seen: it dates the order
+    task: str | None = None
+    operator: str | None = None
+    outcome: str | None = None
+    axes: Annotated[list[_Axis], msgspec.Meta(min_length=6, max_length=6)] | None = None
+    actions: list[Literal["gripper", "slow"]] = []
+
+
+class _Page:
+    """One open page: status goes out, orders come in."""
+
+    def __init__(self, socket: WebSocket, link: Link) -> None:
+        self._socket, self._link = socket, link
+        self._pending: set[asyncio.Task[None]] = set()
+        self._driving = False
+
+    async def run(self) -> None:
+        await self._socket.accept()
+        reporting = asyncio.create_task(self._report())
+        try:
+            while (message := await self._socket.receive())["type"] == "websocket.receive":
+                try:
+                    self._obey(msgspec.json.decode(message.get("text") or "", type=_Order))
+                except msgspec.DecodeError as error:
+                    await self._send({"refusal": f"Bad request: {error}"})
+        finally:
+            reporting.cancel()
+            if self._driving:
+                self._link.jog(REST)
+
+    async def _send(self, body: dict[str, Any]) -> None:
+        with contextlib.suppress(*_GONE):
+            await self._socket.send_text(msgspec.json.encode(body).decode())
+
+    async def _report(self) -> None:
+        while True:
+            try:
+                body = {"status": await self._link.status()}
+            except ControlError as error:
+                body = {"status": {"state": "lost", "problem": str(error)}}
+            await self._send({**body, "clock_s": time.monotonic()})
+            await asyncio.sleep(STATUS_PERIOD_S)
+
+    def _obey(self, order: _Order) -> None:
+        age_s = time.monotonic() - order.seen_s
+        if order.command == "jog":
+            fresh = order.axes and age_s < _MAX_JOG_AGE_S
+            jog = {"axes": order.axes, "actions": order.actions} if fresh else REST
+            self._driving = jog != REST
+            self._link.jog(jog)
+        elif len(self._pending) < _MAX_PENDING * (2 if order.command == "disable" else 1):
+            task = asyncio.create_task(self._answer(order, age_s))
+            self._pending.add(task)
+            task.add_done_callback(self._pending.discard)
+
+    async def _answer(self, order: _Order, age_s: float) -> None:
+        given = {k: v for k in ("task", "operator", "outcome") if (v := getattr(order, k)) is not None}
+        try:
+            if order.command in MOTION and age_s > _MAX_MOTION_AGE_S:
+                raise ControlError(f"Cannot {order.command}: the request came late. Check the connection.")
+            answer = {"result": await self._link.request(order.command, **given)}
+        except ControlError as error:
+            answer = {"refusal": str(error)}
+        await self._send({"id": order.id, **answer})
+
+
+def routes(dataset: Path, runtime_dir: Path, *, page: Path) -> list[BaseRoute]:
+    link = Link(runtime_dir)
+    feeds: dict[str, Feed] = {}
+
+    async def live(socket: WebSocket) -> None:
+        await _Page(socket, link).run()
+
+    async def camera(socket: WebSocket) -> None:
+        """One frame for each message received, so nothing piles up for a slow browser."""
+        name = socket.query_params.get("name", "")
+        with contextlib.suppress(ControlError):
+            device = (await link.status())["devices"].get(name, {})
+            if device.get("kind") == "camera" and name not in feeds:
+                feeds[name] = Feed(runtime_dir, name, device)
+        if name not in feeds:
+            return await socket.close()
+        await socket.accept()
+        with contextlib.suppress(*_GONE):
+            while (await socket.receive())["type"] == "websocket.receive":
+                await socket.send_bytes(await feeds[name].next_jpeg())
+
+    async def stop_motion(_: Request) -> Response:
+        try:
+            return JSONResponse({"result": await link.stop_motion()})
+        except ControlError as error:
+            return JSONResponse({"refusal": str(error)}, 503)
+
+    def ghost(request: Request) -> Response:
+        query = request.query_params
+        try:
+            jpeg = first_frame(dataset, query.get("camera", ""), oldest=query.get("episode") == "first")
+        except DatasetError as error:
+            return PlainTextResponse(str(error), 409)
+        return Response(jpeg, media_type="image/jpeg") if jpeg else PlainTextResponse("No such frame.", 404)
+
+    return [
+        Route("/", lambda _: FileResponse(page)),
+        WebSocketRoute("/api/live", live),
+        WebSocketRoute("/api/camera", camera),
+        Route("/api/stop-motion", stop_motion, methods=["POST"]),
+        Route("/api/ghost", ghost),
+    ]

@@ -1,0 +1,221 @@
+"""The Record page, in a real browser, on a real daemon."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from websockets.sync.client import connect
+
+from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon, wait_for
+
+expect = pytest.importorskip("playwright.sync_api").expect
+TASK = '<img src=x onerror="document.title=1"> <b>stack</b>'
+CONSOLE = "[console]\nport = 0\n"
+SPY = """
+window.jogs = []; window.tones = [];
+const send = WebSocket.prototype.send, start = OscillatorNode.prototype.start;
+WebSocket.prototype.send = function (text) {
+  if (text.includes('"jog"')) jogs.push(JSON.parse(text).axes);
+  send.call(this, text);
+};
+OscillatorNode.prototype.start = function (at) { tones.push(this.frequency.value); start.call(this, at); };
+"""
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("console")
+    rig = f"""{SMALL_RIG.replace("[dataset]", "[dataset]" + os.linesep + "goal = 500")}
+[devices.robot.sim]
+faults = [{{ kind = "protective_stop", while_file = "{folder / "fault"}" }}]
+[devices.camera_1]
+{SMALL_CAMERA}
+codec = "lossless"
+{CONSOLE}"""
+    with Daemon(folder, rig) as daemon:
+        yield daemon
+
+
+def consoles(daemon):
+    found = []
+    for children in Path(f"/proc/{daemon.process.pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            found += [int(pid) for pid in children.read_text().split() if b"recorder.console" in command(pid)]
+    return found
+
+
+def command(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
+
+
+def visit(page, daemon):
+    daemon.call("disable")
+    page.add_init_script(SPY)
+    page.goto(daemon.status()["console_url"])
+    expect(page.locator("#state")).to_have_text("Not ready")
+
+
+def press(page, key, state):
+    """Again if need be: on a busy machine, a request can be refused for a moment."""
+
+    def attempt():
+        page.keyboard.press(key)
+        with contextlib.suppress(AssertionError):
+            expect(page.locator("#state")).to_contain_text(state, timeout=3000)
+            return True
+
+    wait_for(attempt, lambda: f"{state}: {page.inner_text('main')}")
+
+
+def x_m(daemon):
+    return daemon.device("robot")["pose"][0]
+
+
+def drive(page, daemon, key, sign):
+    """Leaves the key down."""
+    start_m = x_m(daemon)
+
+    def moved():
+        page.keyboard.up(key)
+        page.keyboard.down(key)
+        page.wait_for_timeout(200)
+        return sign * (x_m(daemon) - start_m) > 0.01
+
+    wait_for(moved, "the arm to move")
+
+
+def wait_still(daemon):
+    daemon.wait_status(lambda status: not status["devices"]["robot"]["moving"])
+
+
+def test_a_session_from_the_first_key_to_review(page, daemon):
+    visit(page, daemon)
+    expect(page.locator("figcaption")).to_have_text(["camera_0", "camera_1"])
+    assert page.eval_on_selector_all("canvas", "all => all.map(canvas => canvas.width)") == [96, 96]
+    page.keyboard.press("Space")
+    expect(page.locator("#refusal")).to_contain_text("robot is not enabled; press Enable")
+    page.locator("#task").fill(TASK)
+    page.locator("#operator").press_sequentially("she x")  # all of them are keys elsewhere
+    page.keyboard.press("Enter")
+    page.keyboard.press("Control+e")
+    status = daemon.wait_status(lambda status: status["operator"] == "she x")
+    assert status["devices"]["robot"]["gate"] == "disabled"
+
+    press(page, "e", "Ready")
+    press(page, "Space", "Recording")
+    drive(page, daemon, "ArrowRight", +1)
+    page.keyboard.up("ArrowRight")
+    page.keyboard.down("m")
+    page.keyboard.down("m")  # auto-repeat
+    page.keyboard.up("m")
+    daemon.wait_steps(daemon.status()["episode"]["steps"] + 5)
+    page.keyboard.press("s")
+    tally = page.locator("#tally")
+    expect(tally).to_have_text("1 of 500 good")
+    buffer = daemon.buffer()
+    assert [(e.task, e.operator, e.outcome) for e in buffer.episodes] == [(TASK, "she x", "success")]
+    assert buffer["action"][-1][0] - buffer["action"][0][0] > 0.009
+    assert buffer["stage"][-1] == 1
+
+    page.keyboard.press("x")
+    expect(tally).to_have_text("0 of 500 good")
+    assert daemon.buffer().n_episodes == 0
+    page.keyboard.press("u")
+    expect(tally).to_have_text("1 of 500 good")
+    page.keyboard.press("g")
+    expect(page.locator("figure img").first).to_be_visible()
+
+    press(page, "Space", "Recording")
+    daemon.wait_steps(3)
+    (daemon.folder / "fault").touch()
+    expect(page.locator("#state")).to_have_text("Fault")
+    expect(page.locator("#gates")).to_contain_text(re.compile("latched.*protective"))
+    wait_for(lambda: {880, 1320, 220} <= set(page.evaluate("tones")), "the start, saved and fault sounds")
+    (daemon.folder / "fault").unlink()
+    press(page, "r", "Not ready")
+    press(page, "e", "Ready")
+    page.locator("#task").focus()
+    press(page, "Escape", "Not ready")
+    assert daemon.device("robot")["gate"] == "disabled"
+
+    page.get_by_role("link", name="Review").click()
+    row = page.locator("#rows tr", has_text=re.compile("success", re.I))
+    expect(row).to_contain_text(TASK)
+    row.click()
+    expect(page.locator("#scrubber")).to_have_attribute("max", str(buffer.n_steps - 1))
+    expect(page.locator("img[src=x]")).to_have_count(0)
+    page.keyboard.press("f")
+    wait_for(lambda: daemon.buffer().episodes[0].outcome == "failure", "the new label")
+
+
+def test_the_arm_stops_when_the_page_loses_focus_or_its_connection(page, daemon):
+    visit(page, daemon)
+    press(page, "e", "Ready")
+    drive(page, daemon, "ArrowLeft", -1)
+    count = page.evaluate("dispatchEvent(new Event('blur')), jogs.length")
+    page.keyboard.down("ArrowLeft")  # auto-repeat must not take the key up again
+    wait_still(daemon)
+    assert page.evaluate("jogs")[count - 1 :] == [[0] * 6]
+
+    drive(page, daemon, "ArrowRight", +1)
+    os.kill(*consoles(daemon), signal.SIGKILL)
+    expect(page.locator("#state")).to_have_text("Connection lost")
+    count = page.evaluate("jogs.length")
+    wait_still(daemon)
+    expect(page.locator("#state")).to_have_text("Ready")
+    expect(page.locator("figcaption")).to_have_text(["camera_0", "camera_1"])
+    assert page.evaluate("jogs.length") == count
+
+
+def test_late_and_malformed_orders_move_nothing(daemon):
+    daemon.call("disable")
+    with connect(daemon.status()["console_url"].replace("http", "ws") + "api/live", proxy=None) as live:
+        for order, why in [
+            ({"command": "enable", "seen_s": time.monotonic() - 10}, "came late"),
+            ({"command": "shutdown"}, "Bad request"),
+            ({"command": "jog", "axes": [2] * 6}, "Bad request"),
+        ]:
+            live.send(json.dumps(order))
+            assert why in wait_for(lambda: json.loads(live.recv(40)).get("refusal"))
+    daemon.wait_status(lambda status: status["devices"]["robot"]["gate"] == "disabled")
+
+
+def test_a_stalled_browser_or_a_frozen_console_costs_no_frame(daemon):
+    address = daemon.status()["console_url"].replace("http", "ws") + "api/camera?name=camera_0"
+    options = {"proxy": None, "max_queue": 1, "close_timeout": 0}
+    with connect(address, **options) as stalled, connect(address, **options) as watcher:
+        for _ in range(2000):
+            stalled.send("")  # and it never reads
+        daemon.start()
+        daemon.wait_steps(15)
+        watcher.send("")
+        assert watcher.recv(40).startswith(b"\xff\xd8")
+        (console,) = consoles(daemon)
+        os.kill(console, signal.SIGSTOP)
+        try:
+            daemon.wait_steps(daemon.status()["episode"]["steps"] + 30)
+            assert daemon.call("stop", outcome="success")["status"] == "complete"
+        finally:
+            os.kill(console, signal.SIGCONT)
+    assert daemon.device("camera_0")["lost_messages"] == 0
+
+
+def test_the_console_starts_on_demand_and_dies_with_the_daemon(tmp_path):
+    with Daemon(tmp_path, f'{SMALL_RIG}{CONSOLE}token = "hush-hush"') as daemon:
+        assert consoles(daemon) == []
+        address = daemon.status()["console_url"].partition("?")[0]
+        with pytest.raises(OSError, match="401"):
+            build_opener(ProxyHandler({})).open(address, timeout=40)
+        (console,) = consoles(daemon)
+        assert b"hush" not in command(console)
+        assert os.getpriority(os.PRIO_PROCESS, console) > os.getpriority(os.PRIO_PROCESS, daemon.process.pid)
+        daemon.process.kill()
+        wait_for(lambda: not command(console), "the console to end")
