@@ -6,19 +6,20 @@ from typing import Annotated
 import typer
 
 from recorder import __version__
-from recorder.cli import control, dataset, demo, run, service
+from recorder.cli import calibrate, control, dataset, demo, run, service, session, setup, view
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Run": [demo.demo, run.run],
+    "Run": [demo.demo, run.run, session.session],
     "Rig": [control.status, control.enable, control.disable, control.reset, control.home, control.shutdown],
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
-    "Set-up": [service.install_service],
-    "Datasets": [dataset.inspect, dataset.verify, dataset.repair],
+    "Set-up": [setup.init, setup.doctor, service.install_service],
+    "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set-up")
 
 
 def _show_version(wanted: bool) -> None:

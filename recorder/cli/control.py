@@ -24,10 +24,18 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
     print(json.dumps(state, indent=2) if as_json else "\n".join(status_lines(state)))
 
 
+def progress(state: dict[str, Any]) -> str:
+    goal = f" of {state['goal']}" if state["goal"] else ""
+    return (
+        f"{state['good_episodes']}{goal} good, {state['n_episodes']} in all; "
+        f"room for about {state['takes_left']} more ({state['free_bytes'] / 1e9:.1f} GB)"
+    )
+
+
 def status_lines(state: dict[str, Any]) -> list[str]:
     lines = [f"{state['state']}, {'ready' if state['ready'] else 'NOT READY'}: {state['dataset']}"]
     if "n_episodes" in state:
-        lines.append(f"{state['n_episodes']} episodes, {state['free_bytes'] / 1e9:.1f} GB free")
+        lines.append(progress(state))
     if episode := state.get("episode"):
         lines.append(f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {episode['steps']} steps")
     elif last := state.get("last_episode"):

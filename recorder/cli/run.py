@@ -28,12 +28,22 @@ def run(
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from recorder.bus.runtime import runtime_dir
+    from recorder.console import launch
     from recorder.daemon.daemon import Daemon
     from recorder.daemon.logs import start_logging
     from recorder.daemon.rig import load_rig
 
     start_logging()
     try:
-        Daemon(load_rig(config or bundled("sim.toml"), dataset), runtime_dir()).run()
+        rig, folder = load_rig(config or bundled("sim.toml"), dataset), runtime_dir()
+        console = rig.console
+        listener = launch.listen(console.host, console.port, console.token) if console.enabled else None
+        daemon = Daemon(rig, folder, launch.url(listener, console.token) if listener else None)
+        if listener:
+            launch.serve_beside(
+                listener, token=console.token, dataset=Path(rig.dataset.path), runtime_dir=folder
+            )
+            logging.getLogger("recorder").info("The console is at %s", launch.url(listener, None))
+        daemon.run()
     finally:
         logging.shutdown()  # so that an error is the last thing printed

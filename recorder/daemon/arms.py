@@ -1,13 +1,16 @@
 """Orders to the arms' processes, and the heartbeat that keeps their gates open."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from recorder.bus.messages import Answer, Order
+from recorder.bus.control import ControlError
+from recorder.bus.messages import Answer, Input, Order
 from recorder.bus.sockets import DAEMON, Publisher
 from recorder.daemon.control_server import Reply
 from recorder.daemon.devices import Devices
+from recorder.motion.teleop import KEYBOARD
 
 _TIMEOUTS_S = {"enable": 27.0, "home": 65.0}
 _QUICK_TIMEOUT_S = 5.0
@@ -38,6 +41,25 @@ class Arms:
         order = Order(stream=DAEMON, capture_ns=now_ns, arrival_ns=now_ns, name=name, pid=pid, text=text)
         self._publisher.send(order)
         return order.sequence
+
+    @property
+    def keyboard(self) -> bool:
+        """Whether the keyboard may drive the first arm: only on a rig with no real one."""
+        return bool(self._arms) and all(process.device.driver.simulated for process in self._arms.values())
+
+    def jog(self, axes: Sequence[float], actions: Sequence[str], now_ns: int) -> Input:
+        if not self.keyboard:
+            raise ControlError("Cannot jog: the keyboard drives only a simulated arm.")
+        message = Input(
+            stream=KEYBOARD,
+            capture_ns=now_ns,
+            arrival_ns=now_ns,
+            report_ns=now_ns,
+            axes=axes,
+            actions=actions,
+        )
+        self._publisher.send(message)
+        return message
 
     def tell(self, name: str, text: str = "") -> None:
         """Give every arm an order, without waiting."""

@@ -5,7 +5,7 @@ import fcntl
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,18 @@ _SILENT_TIMEOUT_S = 10.0
 class Reply:
     """The way back to one caller. It may be kept and used later, once."""
 
-    def __init__(self, connection: socket.socket | None = None) -> None:
-        self._connection = connection
+    def __init__(
+        self, connection: socket.socket | None = None, *, on_refusal: Callable[[str], None] | None = None
+    ) -> None:
+        self._connection, self._on_refusal = connection, on_refusal
 
     def send(self, result: Any = None) -> None:
         self._finish({"result": result})
 
     def refuse(self, why: str) -> None:
         self._finish({"refusal": why})
+        if self._on_refusal:
+            self._on_refusal(why)
 
     def _finish(self, body: dict[str, Any]) -> None:
         if self._connection:

@@ -10,13 +10,14 @@ from typing import Any
 import zmq
 
 from recorder.bus.control import ControlError
-from recorder.bus.messages import Answer, Event
+from recorder.bus.messages import Answer, Event, Input
 from recorder.daemon import schema
 from recorder.daemon.arms import Arms
 from recorder.daemon.control_server import ControlServer, Reply, claim_runtime_dir
 from recorder.daemon.devices import Devices
 from recorder.daemon.notices import Notices
 from recorder.daemon.notify import Notifier
+from recorder.daemon.presses import Presses
 from recorder.daemon.requests import Request
 from recorder.daemon.rig import Rig
 from recorder.daemon.rig_text import RigError
@@ -27,12 +28,14 @@ from recorder.store.paths import DatasetPaths
 
 log = logging.getLogger("recorder")
 _TEND_NS = 50_000_000
+_UNRECORDED_NS = 10_000_000_000  # of driving since the last take; resetting a scene takes less
 _SETTLE_NS = 5_000_000_000
 _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 
 
 class Daemon:
-    def __init__(self, rig: Rig, folder: Path) -> None:
+    def __init__(self, rig: Rig, folder: Path, console_url: str | None = None) -> None:
+        self._console_url = console_url
         self._rig = rig
         self._systemd = Notifier()
         self._layout = schema.layout(rig)
@@ -48,6 +51,8 @@ class Daemon:
         self._poller = zmq.Poller()
         self._poller.register(self._devices.inbox.socket, zmq.POLLIN)
         self._control = ControlServer(folder, self._poller)
+        self._presses = Presses()
+        self._unrecorded_ns = 0
         self._starting = True
         self._settled_by_ns: int | None = None
         self._stopping = False
@@ -98,6 +103,21 @@ class Daemon:
                 self._session.hear(message)
             if isinstance(message, Event):
                 self._gate_event(message.stream.partition("/")[0], message)
+            elif isinstance(message, Input):
+                self._press(message)
+
+    def _press(self, message: Input) -> None:
+        recording = bool(self._session and self._session.take)
+        for request in self._presses.requests(message, time.monotonic_ns(), recording=recording):
+            self._serve(request, Reply(on_refusal=lambda why: self._notices.post("warning", why)))
+
+    def _watch_for_unrecorded_driving(self) -> None:
+        if self._session and self._session.take:
+            self._unrecorded_ns = 0
+        elif any(self._devices.detail(name).get("driven") for name in self._rig.devices):
+            self._unrecorded_ns += _TEND_NS
+            if 0 < self._unrecorded_ns - _UNRECORDED_NS <= _TEND_NS:
+                self._notices.post("warning", "The arm is being driven, but nothing is being recorded")
 
     def _gate_event(self, arm: str, event: Event) -> None:
         text = f"{arm} {event.kind}: {event.text}"
@@ -127,6 +147,7 @@ class Daemon:
             if self._session:
                 self._session.lose(name, f"{name} is down: {process.error}", now_ns)
         self._arms.tend(now_ns)
+        self._watch_for_unrecorded_driving()
         if self._starting:
             self._finish_starting(now_ns)
         self._systemd.alive(self._headline())
@@ -181,6 +202,12 @@ class Daemon:
             reply.send(session.start(now_ns, request.task, request.operator))
         elif command == "stop":
             session.stop(now_ns, request.outcome, reply)
+        elif command == "set":
+            session.describe(request.task, request.operator)
+            reply.send({"task": session.task, "operator": session.operator})
+        elif command == "jog":
+            session.hear(self._arms.jog(request.axes, request.actions, now_ns))
+            reply.send({})
         elif command == "mark":
             reply.send(session.mark(now_ns))
         else:
@@ -193,7 +220,10 @@ class Daemon:
             "state": "starting" if session is None else "recording" if session.recording else "idle",
             "ready": bool(session) and all(d["healthy"] or d["optional"] for d in devices.values()),
             "pid": os.getpid(),
-            "console_url": None,
+            "console_url": self._console_url,
+            "rig_file": str(self._rig.file.absolute()),
+            "keyboard": self._arms.keyboard,
+            "unrecorded_driving": self._unrecorded_ns > _UNRECORDED_NS,
             "dataset": self._rig.dataset.path,
             "rate_hz": self._rig.dataset.rate_hz,
             "devices": devices,

@@ -8,7 +8,7 @@ from recorder.bus.messages import Answer, AnyMessage, Event, Health
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.daemon import schema
 from recorder.daemon.monitor import Monitor
-from recorder.daemon.rig import Rig
+from recorder.daemon.rig import Device, Rig
 from recorder.daemon.supervisor import DriverProcess, stop_all
 
 
@@ -82,6 +82,8 @@ class Devices:
         process, monitor, problem = self.processes[name], self.monitors[name], self.problem(name, now_ns)
         return {
             **self.detail(name),
+            **_camera_facts(process.device),
+            "latency_s": process.device.settings.latency_s,
             "kind": process.device.kind,
             "driver": process.device.settings.driver,
             "optional": process.device.settings.optional,
@@ -94,6 +96,17 @@ class Devices:
             "lost_messages": sum(n for s, n in self.inbox.lost.items() if s.partition("/")[0] == name),
         }
 
+    def bytes_per_step(self) -> int:
+        """An estimate, from the latest frames and an allowance for numbers and the raw log."""
+        frames = [m.recent[-1] for m in self.monitors.values() if m.stream.kind == "camera" and m.recent]
+        return sum(len(frame.image) + len(frame.depth) for frame in frames) + 5000
+
     def close(self) -> None:
         stop_all(self.processes.values())
         self.inbox.close()
+
+
+def _camera_facts(device: Device) -> dict[str, Any]:
+    if device.kind != "camera":
+        return {}
+    return {"width": device.options.width, "height": device.options.height, "codec": device.settings.codec}

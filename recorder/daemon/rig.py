@@ -18,6 +18,7 @@ from recorder.device.settings import (
     driver_names,
     load_driver,
 )
+from recorder.motion.buttons import ARM_ACTIONS
 from recorder.motion.limits import Positive
 from recorder.motion.teleop import TeleopMap
 
@@ -36,12 +37,20 @@ class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, 
     reference: str | None = None
     task: str = ""
     operator: str = ""
+    goal: Annotated[int, msgspec.Meta(ge=1)] | None = None
     checkpoint_s: Annotated[float, msgspec.Meta(ge=0.05, le=60)] = 0.5
     chunk_bytes: Annotated[int, msgspec.Meta(ge=64, le=2**26)] | None = None
     chunk_steps: dict[str, Annotated[int, msgspec.Meta(ge=1, le=2**20)]] = {}
     max_episode_s: Positive = 900.0
     min_free_gb: Annotated[float, msgspec.Meta(ge=0)] = 1.0
     max_writer_lag_s: Annotated[float, msgspec.Meta(gt=0, le=60)] = 2.0
+
+
+class ConsoleSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    enabled: bool = True
+    host: str = "127.0.0.1"
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] | None = None
+    token: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,12 +76,13 @@ class Rig:
     file: Path
     dataset: DatasetSettings
     devices: dict[str, Device]
+    console: ConsoleSettings
 
     def of_kind(self, kind: str) -> list[Device]:
         return [device for device in self.devices.values() if device.kind == kind]
 
     def resolved(self) -> dict[str, Any]:
-        """The rig with every default filled in, as stored with each episode."""
+        """The rig with every default filled in, as stored with each episode: so without the console."""
         devices = {
             d.name: _plain(d.settings) | _plain(d.options) | _plain(d.mapping or {})
             for d in self.devices.values()
@@ -87,9 +97,10 @@ def _plain(value: Any) -> dict[str, Any]:
 def load_rig(file: Path, dataset: Path | None = None) -> Rig:
     """Read and check a rig file. `dataset` replaces its dataset path."""
     try:
-        tables = fold_keys(rig_text.parse(rig_text.read_text(file)), "", ("dataset", "devices"))
+        tables = fold_keys(rig_text.parse(rig_text.read_text(file)), "", ("dataset", "devices", "console"))
         devices = _devices(tables.get("devices"))
-        return Rig(file, _dataset(tables.get("dataset", {}), devices, file, dataset), devices)
+        console = convert(tables.get("console", {}), ConsoleSettings, "console")
+        return Rig(file, _dataset(tables.get("dataset", {}), devices, file, dataset), devices, console)
     except RigError as error:
         raise RigError(f"{file}: {error}") from error
 
@@ -106,7 +117,8 @@ def _devices(tables: Any) -> dict[str, Device]:
         if device.kind != "teleop":
             continue
         arm = device.settings.arm or (arms[0] if len(arms) == 1 else None)
-        if arm is None and arms and device.driver.has_axes:
+        arm_buttons = device.mapping and ARM_ACTIONS.intersection(device.mapping.buttons.values())
+        if arm is None and arms and (device.driver.has_axes or arm_buttons):
             raise RigError(f"devices.{name}.arm: needed with several arms. {nearest('', arms)}")
         if arm is not None and arm not in arms:
             raise RigError(f"devices.{name}.arm: the rig has no arm `{arm}`. {nearest(arm, arms)}")

@@ -25,6 +25,7 @@ from recorder.store.writer import DatasetWriter
 
 _MAX_UNLOGGED = 500
 _MAX_WAITING = 16
+_FIRST_TAKE_GUESS_S = 20
 _DISCARDED = Ending("interrupted", "discarded while it was being recorded")
 
 
@@ -43,6 +44,7 @@ class Session:
         self._edits: list[tuple[str, Future[Any], Reply]] = []  # discards and undos under way
         self._unlogged: list[Message] = []
         self._losses: Counts = {}
+        self._take_steps = 0.0  # the mean, leaving out a running take
         if found := self._writer.recovered:
             notices.post("warning", f"Recovered episode {found.id}: {found.steps} steps, {found.status}")
 
@@ -64,6 +66,11 @@ class Session:
             return "an episode is being brought back from the trash; wait for it"
         return None if self._disk.writable else "the dataset is read-only or gone; check its disk"
 
+    def describe(self, task: str | None, operator: str | None) -> None:
+        """Set what later episodes are stored with."""
+        self.task = self.task if task is None else task
+        self.operator = self.operator if operator is None else operator
+
     def start(self, now_ns: int, task: str | None, operator: str | None) -> dict[str, Any]:
         if self.take:
             doing = (
@@ -74,8 +81,7 @@ class Session:
         statuses = {name: devices.status(name, now_ns) for name in devices.processes}
         if reasons := self.refusals(statuses):
             raise ControlError("Cannot start:\n" + "\n".join(f"  - {reason}" for reason in reasons))
-        self.task = self.task if task is None else task
-        self.operator = self.operator if operator is None else operator
+        self.describe(task, operator)
         absent = [name for name, status in statuses.items() if not status["healthy"]]
         aligner = Aligner(
             devices.streams,
@@ -139,6 +145,7 @@ class Session:
         else:
             self.abort(_DISCARDED, now_ns)
             self._edits.append((name, self._disk.discard(), reply))
+        self._disk.watch_disk(now=True)
 
     def abort(self, ending: Ending, now_ns: int) -> None:
         """Hand the episode to the writer now, without waiting for its last steps."""
@@ -235,6 +242,7 @@ class Session:
             )
 
         self._saving = self._disk.submit(finish)
+        self._disk.watch_disk(now=True)
 
     def _conclude(self, take: Take, saving: Future[Any]) -> None:
         replies, self._stop_replies, self.take, self._saving = self._stop_replies, [], None, None
@@ -280,8 +288,19 @@ class Session:
             "operator": self.operator,
             "n_episodes": self._writer.n_episodes,
             "n_steps": self._writer.n_steps,
+            "good_episodes": self._disk.tally.good,
+            "goal": self._rig.dataset.goal,
             "free_bytes": self._disk.free_bytes,
+            "takes_left": self._takes_left(),
         }
+
+    def _takes_left(self) -> int:
+        writer, settings = self._writer, self._rig.dataset
+        if self.take is None or not self._take_steps:
+            guess = settings.rate_hz * _FIRST_TAKE_GUESS_S
+            self._take_steps = writer.n_steps / writer.n_episodes if writer.n_episodes else guess
+        room_bytes = max(self._disk.free_bytes - settings.min_free_gb * 1e9, 0)
+        return int(room_bytes / (max(self._take_steps, 1) * self._devices.bytes_per_step()))
 
     def close(self, timeout_s: float) -> bool:
         """False if the disk did not finish in time; the next start then recovers the episode."""

@@ -41,6 +41,7 @@ class DriverProcess:
             index=rig.of_kind(device.kind).index(device),
             arm=device.arm,
             arms=tuple(arm.name for arm in rig.of_kind("arm")),
+            scripted=tuple(d.name for d in inputs if d.driver.simulated),
             inputs={d.name: d.mapping for d in inputs if d.mapping},
         )
         self._process: subprocess.Popen[bytes] | None = None

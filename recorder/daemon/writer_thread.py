@@ -1,5 +1,6 @@
 """All disk work, on a thread of its own, so that a stalled disk cannot stall the daemon."""
 
+import contextlib
 import os
 import queue
 import shutil
@@ -12,6 +13,8 @@ from typing import Any
 
 from recorder.bus.messages import Message, to_log
 from recorder.daemon.take import Row
+from recorder.daemon.tally import Tally
+from recorder.store.errors import DatasetError
 from recorder.store.writer import DatasetWriter
 
 _DISK_CHECK_S = 1.0
@@ -26,6 +29,7 @@ class WriterThread:
         self.free_bytes = 0
         self.writable = True
         self._begun = True  # whether the latest take reached the disk at all
+        self.tally = Tally(writer.path)
         self._measure_disk()
         self._checkpoint_s = checkpoint_s
         self._checkpoint_due_s = 0.0
@@ -56,14 +60,16 @@ class WriterThread:
                 future.set_exception(error)
             self._queued_s.popleft()
 
-    def watch_disk(self) -> None:
-        if time.monotonic() >= self._disk_check_due_s and not self._queued_s:
+    def watch_disk(self, *, now: bool = False) -> None:
+        if now or (time.monotonic() >= self._disk_check_due_s and not self._queued_s):
             self._disk_check_due_s = time.monotonic() + _DISK_CHECK_S
             self.submit(self._measure_disk)
 
     def _measure_disk(self) -> None:
         self.writable = os.access(self.writer.path, os.W_OK)
         self.free_bytes = shutil.disk_usage(self.writer.path).free
+        with contextlib.suppress(OSError, DatasetError):  # a damaged label is for `verify` to report
+            self.tally.update()
 
     def begin(self, **record: Any) -> None:
         self.error = None

@@ -32,7 +32,7 @@ def _serve(driver: Driver, launch: Launch) -> None:
     elif isinstance(driver, Arm):
         from recorder.device.servo_loop import run_arm
 
-        loop = partial(run_arm, driver, msgspec.convert(launch.settings, ArmSettings), launch.inputs)
+        loop = partial(run_arm, driver, msgspec.convert(launch.settings, ArmSettings), launch)
     elif isinstance(driver, Teleop):
         from recorder.device.input_loop import run_input
 

@@ -5,6 +5,7 @@ import time
 from recorder.bus.messages import Input
 from recorder.device.driver import Teleop, TeleopReport
 from recorder.device.lifeline import Lifeline
+from recorder.motion.buttons import Buttons
 from recorder.motion.teleop import TeleopMap
 
 PERIOD_S = 0.02
@@ -15,6 +16,7 @@ _FIRST_REPORT_NS = 250_000_000
 def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
     state, report_ns, opened_ns = TeleopReport(), 0, time.monotonic_ns()
     state_known = False
+    buttons, last_pressed = Buttons(mapping.buttons), list[str]()
 
     def publish() -> None:
         now_ns = time.monotonic_ns()
@@ -28,7 +30,7 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                 arrival_ns=now_ns,
                 axes=[float(value) for value in state.axes],
                 report_ns=report_ns,
-                actions=sorted({mapping.buttons.get(button, "none") for button in state.buttons} - {"none"}),
+                actions=buttons.update(state.buttons, now_ns),
             )
         )
 
@@ -42,8 +44,10 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                 if index and report.buttons != state.buttons:
                     publish()
                 state, report_ns, state_known = report, time.monotonic_ns(), True
+                last_pressed[:] = sorted(state.buttons) or last_pressed
             publish()
-            lifeline.beat(time.monotonic_ns(), device.detail)
+            lifeline.beat(time.monotonic_ns(), lambda: {**device.detail(), "last_pressed": last_pressed})
     finally:
+        buttons = Buttons({})  # losing the device is not letting go of a button
         state, report_ns = TeleopReport(state.axes), 0  # a deflection with no report is lost input at once
         publish()

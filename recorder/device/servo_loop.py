@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from recorder.bus.clock import ClockMap
@@ -15,10 +15,10 @@ from recorder.bus.sockets import DAEMON, Subscriber, device_address
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.gripper_thread import GripperThread
 from recorder.device.lifeline import Lifeline, describe, on_daemon_death, say_last_words
-from recorder.device.settings import ArmSettings
+from recorder.device.settings import ArmSettings, Launch
 from recorder.motion.gate import Gate, Measured, headroom
 from recorder.motion.pilot import Pilot
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.teleop import KEYBOARD
 
 _PACKET_NS = 9_000_000  # samples travel in batches, since each packet wakes three threads
 _PROBE_EVERY, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 300_000, 0.618034
@@ -28,8 +28,8 @@ _FIRST_STATE_TIMEOUT_NS = 1_000_000_000
 _GRIPPER_DOUBT_NS = 30_000_000
 
 
-def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], lifeline: Lifeline) -> None:
-    loop = ServoLoop(arm, settings, inputs, lifeline)
+def run_arm(arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline) -> None:
+    loop = ServoLoop(arm, settings, launch, lifeline)
     sys.setswitchinterval(0.0002)
     with contextlib.suppress(OSError):  # needs an rtprio limit; `status` shows whether it took
         os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(40))
@@ -61,12 +61,14 @@ def run_arm(arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], li
 
 
 class ServoLoop:
-    def __init__(self, arm: Arm, settings: ArmSettings, inputs: Mapping[str, TeleopMap], lifeline: Lifeline):
+    def __init__(self, arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline):
         self._arm, self._lifeline, self._out, self._name = arm, lifeline, lifeline.publisher, lifeline.name
         self._gate = Gate(settings.safety, 1 / arm.options.rate_hz)
-        self._pilot = Pilot(self._gate, inputs)
+        self._pilot = Pilot(self._gate, launch.inputs)
+        self._scripted = launch.scripted
+        self._takes_keyboard = arm.simulated and launch.index == 0
         self._clock = ClockMap(round(settings.latency_s * 1e9))
-        self._inbox = Subscriber(arm.context.runtime_dir, [DAEMON, *map(device_address, inputs)])
+        self._inbox = Subscriber(arm.context.runtime_dir, [DAEMON, *map(device_address, launch.inputs)])
         gripper = arm.gripper()
         self._gripper = GripperThread(gripper) if gripper else None
         self._gripper_rest = 0.0
@@ -143,6 +145,8 @@ class ServoLoop:
         now_ns = time.monotonic_ns()
         for m in messages:
             if isinstance(m, Input):
+                if m.stream == KEYBOARD and self._takes_keyboard:
+                    self._pilot.take_keyboard(retire=self._scripted)
                 self._pilot.hear(m.stream, now_ns, m.capture_ns, m.report_ns, m.axes, m.actions)
             elif isinstance(m, Order):
                 self._gate.daemon_ns = m.capture_ns
@@ -308,7 +312,8 @@ class ServoLoop:
             "robot_stop": gate.measured.stop if gate.measured else None,
             "gripper_problem": self._gripper_problem(),
             "pose": list(gate.measured.pose) if gate.measured else None,
-            "moving": gate.moving,
+            "was_enabled": any(gate.target),
+            "driven": gate.moving and self._pilot.source == "teleop",
             "homing": self._homing is not None,
             "slow": self._pilot.slow,
             "realtime": os.sched_getscheduler(0) != os.SCHED_OTHER,

@@ -1,5 +1,7 @@
 """The rig keys that we handle for every driver, and what a driver process is started with."""
 
+import datetime
+import math
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from recorder.device.driver import Context, Driver
-from recorder.motion.limits import Limits
+from recorder.motion.limits import Limits, Pose, Positive
 from recorder.motion.teleop import TeleopMap
 
 ENTRY_POINT_GROUP = "recorder.drivers"
@@ -20,9 +22,23 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=
     max_age_s: Annotated[float, msgspec.Meta(gt=0, le=10)] = 0.25
 
 
+class Extrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """Where a camera is, from the user's own calibration. It is only stored."""
+
+    pose: Pose
+    frame: str = "base"
+    date: datetime.date | None = None
+    error_m: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, self.pose)):
+            raise ValueError("pose must be finite numbers")
+
+
 class CameraSettings(Settings, kw_only=True, frozen=True):
     codec: Literal["jpeg", "lossless"] = "jpeg"
     jpeg_quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 90
+    extrinsics: Extrinsics | None = None
 
 
 class ArmSettings(Settings, kw_only=True, frozen=True):
@@ -45,6 +61,7 @@ class Launch(msgspec.Struct, kw_only=True):
     index: int
     arm: str | None
     arms: tuple[str, ...]
+    scripted: tuple[str, ...]  # the simulated ones among `inputs`
     inputs: dict[str, TeleopMap]  # an arm's input devices, or an input device itself
 
     def context(self) -> Context:

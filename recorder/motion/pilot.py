@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from recorder.motion.gate import Gate
 from recorder.motion.shaping import STILL, towards
-from recorder.motion.teleop import InputWatch, TeleopMap
+from recorder.motion.teleop import KEYBOARD, InputWatch, TeleopMap
 
+_KEYBOARD_TIMEOUT_S = 0.3  # a browser keeps time less well than a puck
 _HOME_TIMEOUT_NS = 60_000_000_000
 
 
@@ -31,14 +32,22 @@ class Pilot:
         axes: Sequence[float],
         actions: Sequence[str],
     ) -> None:
-        watch = self._inputs[name]
+        if (watch := self._inputs.get(name)) is None:
+            return
         pressed = watch.update(capture_ns, report_ns, axes, actions)
         if not watch.fresh(now_ns):
             return
+        watch.trusted |= not watch.deflected  # a rest counts even if the next push arrives in the same tick
         if "slow" in pressed:
             self.slow = not self.slow
         if "gripper" in pressed and self.gate.state == "enabled" and self._permitted(now_ns):
             self.gripper = 1.0 if self.gripper < 0.5 else 0.0
+
+    def take_keyboard(self, retire: Sequence[str]) -> None:
+        """Obey the keyboard from now on, instead of these scripted inputs."""
+        if KEYBOARD not in self._inputs:
+            self._inputs[KEYBOARD] = InputWatch(TeleopMap(dead_zone=0), _KEYBOARD_TIMEOUT_S)
+            self._inputs = {name: watch for name, watch in self._inputs.items() if name not in retire}
 
     def refusal(self, now_ns: int) -> str | None:
         """Why the inputs forbid `enable`."""
@@ -53,7 +62,9 @@ class Pilot:
     def steer(self, now_ns: int) -> Sequence[float]:
         twist: Sequence[float] = STILL
         for name, watch in self._inputs.items():
-            if watch.check(now_ns) and self.gate.state == "enabled":
+            # The keyboard speaks only while a key is down, so its silence at rest is no loss.
+            lost = watch.check(now_ns) and (name != KEYBOARD or watch.deflected)
+            if lost and self.gate.state == "enabled":
                 self.events.append(("input_lost", f"{name} went silent; let go of it to go on"))
                 self._end_home(f"{name} went silent")
             if watch.deflected and watch.fresh(now_ns):

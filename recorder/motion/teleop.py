@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from recorder.motion.buttons import LONG, ButtonAction
 from recorder.motion.limits import Positive
 from recorder.motion.shaping import STILL
 
 AXES = ("x", "y", "z", "rx", "ry", "rz")
 Axis = Literal["x", "y", "z", "rx", "ry", "rz"]
-ButtonAction = Literal["gripper", "slow", "hold_to_move", "none"]
+KEYBOARD = "daemon/keyboard"  # the stream of the console's keys, which only a simulated arm obeys
 
 
 class TeleopMap(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -26,6 +27,11 @@ class TeleopMap(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen
     buttons: dict[str, ButtonAction] = msgspec.field(
         default_factory=lambda: {"left": "gripper", "right": "slow"}
     )
+
+    def __post_init__(self) -> None:
+        for name, action in self.buttons.items():
+            if action in ("hold_to_move", "disable") and (name.endswith(LONG) or name + LONG in self.buttons):
+                raise ValueError(f"`{action}` must act at once; give it a button with no long press")
 
     def deflected(self, axes: Sequence[float]) -> bool:
         return not all(abs(value) <= self.dead_zone for value in axes)

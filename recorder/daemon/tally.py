@@ -1,0 +1,34 @@
+"""How many good episodes the dataset holds. Labels can change under us, so it looks at the disk."""
+
+import os
+from pathlib import Path
+
+from recorder.store.index import read_ends, read_ids
+from recorder.store.paths import DatasetPaths
+from recorder.store.records import read_episode
+
+
+class Tally:
+    def __init__(self, path: Path) -> None:
+        self.good = 0
+        self._paths = DatasetPaths(path)
+        self._stamp: tuple[int, ...] = ()
+        self._known: dict[
+            str, tuple[int, bool]
+        ] = {}  # id: when its label was written, and whether it is good
+
+    def update(self) -> None:
+        paths = self._paths
+        stamp = tuple(os.stat(folder).st_mtime_ns for folder in (paths.episodes, paths.labels))
+        if stamp == self._stamp:
+            return
+        labels = {entry.name: entry.stat().st_mtime_ns for entry in os.scandir(paths.labels)}
+        known, self._known = self._known, {}
+        for episode_id in read_ids(paths, 0, len(read_ends(paths))):
+            written_ns = labels.get(f"{episode_id}.json", 0)
+            if known.get(episode_id, (None,))[0] == written_ns:
+                self._known[episode_id] = known[episode_id]
+            elif (episode := read_episode(paths, episode_id)).status != "recording":
+                good = episode.status == "complete" and episode.outcome != "failure" and not episode.excluded
+                self._known[episode_id] = (written_ns, good)
+        self.good, self._stamp = sum(good for _, good in self._known.values()), stamp

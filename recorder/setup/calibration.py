@@ -1,0 +1,72 @@
+"""Listen to a running rig while the operator moves the arm."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numcodecs import Blosc
+
+from recorder.bus.messages import Frame, Sample
+from recorder.bus.sockets import Subscriber, device_address
+
+_SMALL = (64, 48)
+_MIN_SIZE_M = 0.02
+
+
+class Watch:
+    """Each arm's path, and how much each camera's image changes from frame to frame."""
+
+    def __init__(self, devices: dict[str, dict[str, Any]]) -> None:
+        self._devices = devices
+        self._times_s: dict[str, list[float]] = defaultdict(list)
+        self._values: dict[str, list[Any]] = defaultdict(list)
+        self._last_image: dict[str, Any] = {}
+
+    def listen(self, folder: Path, names: Iterable[str], seconds: float, done: Callable[[], bool]) -> None:
+        inbox = Subscriber(folder, map(device_address, names))
+        deadline_s = time.monotonic() + seconds
+        while time.monotonic() < deadline_s and not done():
+            inbox.socket.poll(100)
+            for message in inbox.receive():
+                if isinstance(message, Frame) and not message.clock_fallback:
+                    self._see(message)
+                elif isinstance(message, Sample) and "eef_pose" in message.values:
+                    self._times_s[message.stream].append(message.capture_ns / 1e9)
+                    self._values[message.stream].append(message.values["eef_pose"])
+        inbox.close()
+
+    def _see(self, frame: Frame) -> None:
+        name, camera = frame.stream, self._devices[frame.stream]
+        if camera["codec"] == "jpeg":
+            grey: Any = cv2.imdecode(np.frombuffer(frame.image, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_2)
+        else:
+            grey = np.frombuffer(Blosc().decode(frame.image), np.uint8).reshape(camera["height"], -1, 3)[
+                ..., 1
+            ]
+        grey = grey[len(grey) // 20 :].astype(np.float32)  # clocks get drawn along the top
+        image = cv2.GaussianBlur(cv2.resize(grey, _SMALL, interpolation=cv2.INTER_AREA), (0, 0), 1.0)
+        if name in self._last_image:
+            self._values[name].append(float(np.mean((image - self._last_image[name]) ** 2)))
+        self._last_image[name] = image
+        self._times_s[name].append(frame.capture_ns / 1e9)
+
+    def series(self, name: str) -> tuple[Any, Any]:
+        return np.array(self._times_s[name]), np.array(self._values[name])
+
+
+def workspace(poses: Any) -> tuple[dict[str, list[float]], list[str]]:
+    """The box around a path with its last pose as home, and the axes that were widened for want of motion."""
+    low, high = poses[:, :3].min(axis=0), poses[:, :3].max(axis=0)
+    flat = high - low < _MIN_SIZE_M
+    # Upwards only in z, since the lowest point shown may be the table.
+    low = np.where(flat & [True, True, False], (low + high - _MIN_SIZE_M) / 2, low)
+    high = np.where(flat, low + _MIN_SIZE_M, high)
+    low, high = np.ceil(low * 1e4) / 1e4, np.floor(high * 1e4) / 1e4
+    home = [*np.clip(poses[-1, :3].round(4), low, high), *poses[-1, 3:].round(4)]
+    values = {"workspace_min_m": low, "workspace_max_m": high, "home_pose": home}
+    widened = [axis for axis, is_flat in zip("xyz", flat, strict=True) if is_flat]
+    return {key: [float(number) for number in value] for key, value in values.items()}, widened

@@ -1,0 +1,81 @@
+"""A camera's delay against the arm, from how image motion follows arm motion. No I/O.
+
+Over a fraction of a second, a blurred image changes in proportion to how far the tool moves. So each start or
+stop seen in the image gives one estimate: the shift in time at which the tool's motion has the same shape.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_DELAYS_S = np.arange(-0.15, 0.3, 0.0005)
+_HALF_WINDOW_FRAMES = 4
+_MIN_SPEED_M_S = 0.02
+_MAX_MISFIT = 0.02  # the share of a window's motion that the tool may leave unexplained
+_MIN_EDGES = 4
+_MAX_UNCERTAINTY_S = 0.004
+
+
+class TooLittleMotion(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Delay:
+    delay_s: float
+    uncertainty_s: float  # one standard error
+
+
+def estimate_delay(frame_s: Any, changes: Any, arm_s: Any, positions_m: Any) -> Delay:
+    """`changes[i]` is the mean squared difference between frames i and i + 1."""
+    found = []
+    if len(changes) > 2 * _HALF_WINDOW_FRAMES and len(arm_s) > 1:
+        seen = np.sqrt(np.maximum(changes - np.percentile(changes, 5), 0))  # less the sensor's noise
+        # A lone spike is something else in the scene, or a dropped frame.
+        neighbours = np.maximum(np.roll(seen, 1), np.roll(seen, -1))
+        usable = seen < 1.2 * neighbours + 0.1 * np.percentile(seen, 90)
+        for edge in _edges(np.where(usable, seen, neighbours)):
+            frames = np.arange(edge - _HALF_WINDOW_FRAMES, edge + _HALF_WINDOW_FRAMES + 1)
+            frames = frames[usable[frames]]
+            found += _match(frame_s[frames], frame_s[frames + 1], seen[frames], arm_s, positions_m)
+    if len(found) >= _MIN_EDGES:
+        delay_s = float(np.median(found))
+        uncertainty_s = float(1.86 * np.median(np.abs(np.subtract(found, delay_s))) / np.sqrt(len(found)))
+        if uncertainty_s <= _MAX_UNCERTAINTY_S:
+            return Delay(delay_s, uncertainty_s)
+    raise TooLittleMotion(
+        f"there was too little motion to tell ({len(found)} clear starts and stops). Keep the arm in view "
+        "and all else still, and move it briskly, with many stops."
+    )
+
+
+def _edges(seen: Any) -> list[int]:
+    """Where image motion sets in or dies away, steepest first."""
+    slopes = np.abs(np.roll(seen, -1) - np.roll(seen, 1))
+    edges: list[int] = []
+    for index in np.argsort(-slopes).tolist():
+        if slopes[index] <= 0.25 * np.percentile(seen, 90):
+            break
+        if _HALF_WINDOW_FRAMES <= index < len(seen) - _HALF_WINDOW_FRAMES:
+            window = seen[index - _HALF_WINDOW_FRAMES : index + _HALF_WINDOW_FRAMES + 1]
+            if window.min() < 0.35 * window.max() and all(
+                abs(index - e) > _HALF_WINDOW_FRAMES for e in edges
+            ):
+                edges.append(index)
+    return edges
+
+
+def _match(begin_s: Any, end_s: Any, seen: Any, arm_s: Any, positions_m: Any) -> list[float]:
+    """The delay that fits one window, if any does."""
+    if len(seen) < 5 or begin_s[0] - _DELAYS_S[-1] < arm_s[0] or end_s[-1] - _DELAYS_S[0] > arm_s[-1]:
+        return []
+    before, after = (
+        np.array([np.interp(times_s - _DELAYS_S[:, None], arm_s, axis) for axis in positions_m.T])
+        for times_s in (begin_s, end_s)
+    )
+    moved_m = np.linalg.norm(after - before, axis=0)
+    misfit = 1 - (moved_m @ seen) ** 2 / ((moved_m**2).sum(axis=1) * (seen @ seen) + 1e-30)
+    best = int(misfit.argmin())
+    brisk = (moved_m[best] / (end_s - begin_s)).max() >= _MIN_SPEED_M_S
+    return [float(_DELAYS_S[best])] if brisk and misfit[best] < _MAX_MISFIT else []
