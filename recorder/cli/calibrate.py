@@ -34,7 +34,8 @@ def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config
     results = {}
     for camera in cameras:
         try:
-            found = estimate_delay(*watch.series(camera), arm_s, poses.reshape(-1, 6)[:, :3])
+            frame_s, changes = watch.series(camera)
+            found = estimate_delay(frame_s, changes, arm_s, poses.reshape(-1, 6)[:, :3])
         except TooLittleMotion as why:
             print(f"{camera}: {why}", file=sys.stderr)
             continue
