@@ -93,7 +93,7 @@ def drive(page, daemon, key, sign):
 
 
 def wait_still(daemon):
-    daemon.wait_status(lambda status: not status["devices"]["robot"]["moving"])
+    daemon.wait_status(lambda status: not status["devices"]["robot"]["driven"])
 
 
 def test_a_session_from_the_first_key_to_review(page, daemon):
@@ -185,7 +185,19 @@ def test_late_and_malformed_orders_move_nothing(daemon):
         ]:
             live.send(json.dumps(order))
             assert why in wait_for(lambda: json.loads(live.recv(40)).get("refusal"))
-    daemon.wait_status(lambda status: status["devices"]["robot"]["gate"] == "disabled")
+        daemon.wait_status(lambda status: status["devices"]["robot"]["gate"] == "disabled")
+
+        def jog(x, late_s):
+            seen_s = wait_for(lambda: json.loads(live.recv(40)).get("clock_s")) - late_s
+            for axes in ([0] * 6, [x, 0, 0, 0, 0, 0]):
+                live.send(json.dumps({"command": "jog", "axes": axes, "seen_s": seen_s}))
+            return x_m(daemon)
+
+        daemon.call("jog")
+        daemon.insist("enable")
+        start_m = x_m(daemon)
+        assert [jog(-1, late_s=10) for _ in range(6)] == pytest.approx([start_m] * 6, abs=0.001)
+        wait_for(lambda: jog(-1, late_s=0) < start_m - 0.005, "the same jog, on time, to move the arm")
 
 
 def test_a_stalled_browser_or_a_frozen_console_costs_no_frame(daemon):

@@ -31,7 +31,7 @@ export function connect(onStatus) {
     socket.close();
     for (const settle of waiting.values()) settle({ refusal: "The connection was lost before the answer came." });
     waiting.clear();
-    onStatus({ state: "lost", problem: "Reconnecting. This page cannot stop the arm, and an episode may still be recording." });
+    onStatus({ state: "lost", problem: "Reconnecting. Stop motion may not reach the arm, and an episode may still be recording." });
     setTimeout(open, RETRY_MS);
   }
 

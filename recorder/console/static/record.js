@@ -12,7 +12,7 @@ const button = (action) => document.querySelector(`[data-action="${action}"]`);
 const link = connect(show);
 const drive = driver(link.send);
 const drawn = new Map(), unsaved = new Set();
-let status = { state: "connecting" }, ghost = "", heard, refusalTimer, saving;
+let status = { state: "connecting" }, ghost = "", heard, refusalTimer, saving, describing;
 
 // Strings become text nodes, so nothing that a user typed is ever read as HTML.
 function make(tag, className, ...children) {
@@ -60,7 +60,6 @@ function sound(before) {
   const kinds = fresh.map((notice) => notice.kind).filter((kind) => kind !== "info");
   heard = { pid: status.pid, number: status.notices.at(-1)?.number ?? 0 };
   if (kinds.length) play(kinds.includes("fault") ? "fault" : kinds.at(-1));
-  else if (status.unrecorded_driving && !before.unrecorded_driving) play("warning");
 }
 
 function show(next) {
@@ -118,7 +117,7 @@ async function act(action) {
   if (["disable", "enable", "home"].includes(action)) drive.releaseAll();
   if (action === "disable") return report(await link.stopMotion());
   if (action === "success" || action === "failure") return report(await (saving = link.ask("stop", { outcome: action })));
-  if (action === "start") await saving; // a quick hand need not wait for the disk
+  if (action === "start") await Promise.all([saving, describing]); // so that a quick hand is not refused
   report(await link.ask(action));
 }
 
@@ -148,7 +147,7 @@ for (const name of ["task", "operator"]) {
   $(name).onfocus = drive.releaseAll;
   $(name).onchange = async () => {
     unsaved.add(name);
-    report(await link.ask("set", { [name]: $(name).value }));
+    report(await (describing = link.ask("set", { [name]: $(name).value })));
     unsaved.delete(name);
   };
 }
