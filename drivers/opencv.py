@@ -17,8 +17,12 @@ from recorder.device.driver import (
     CameraOptions,
     Context,
     DeviceError,
+    Finding,
+    Found,
     SetupError,
 )
+
+from . import v4l
 
 RATE_TOLERANCE = 0.01  # lets 29.97 pass for 30
 
@@ -50,6 +54,23 @@ class OpenCVCamera(Camera):
         self._closed, self._changed = threading.Event(), threading.Condition()
         self._frames: deque[CameraFrame] = deque(maxlen=4)
         self._error: Exception | None = None
+
+    @classmethod
+    def discover(cls, host: str | None) -> list[Found]:
+        denied = f"This user may not open it. {v4l.ACCESS_FIX}"
+        return [
+            Found(node.name, {"path": link}, "" if node.permitted else denied) for node, link in v4l.webcams()
+        ]
+
+    def diagnose(self) -> list[Finding]:
+        device = os.path.realpath(self._path)
+        speed = next((node.usb_mbit_s for node in v4l.nodes() if str(node.device) == device), None)
+        if speed is None:
+            return []
+        if speed < 480:
+            fix = "Plug it straight into a USB 2 or 3 port, with another cable."
+            return [Finding("usb", "fail", f"connected at {speed:g} Mbit/s, too slow for video", fix)]
+        return [Finding("usb", "ok", f"{speed:g} Mbit/s")]
 
     def has_noise(self) -> bool:
         return not self._is_file

@@ -12,12 +12,17 @@ from recorder.device.driver import (
     CameraOptions,
     Context,
     DeviceError,
+    Finding,
+    Found,
     SetupError,
     import_library,
 )
 
+from . import v4l
+
 FIRST_FRAME_S, SILENT_S = 5.0, 2.0
 QUEUE_FRAMES = 4  # of a sensor's pool of 16
+NO_NETWORK = '{"dds": false}'  # else the library looks for cameras on the network
 WRAP_US = 2**32  # the camera's clock wraps every 72 minutes
 
 
@@ -59,6 +64,33 @@ class RealSenseCamera(Camera):
         self._pipeline: Any = None
         self._frames: Any = None
         self._domain = ""
+        self._usb: str | None = None
+
+    @classmethod
+    def discover(cls, host: str | None) -> list[Found]:
+        rs = import_library("pyrealsense2", extra="realsense", system_package="libusb-1.0-0")
+        context = rs.context(NO_NETWORK)
+        devices, found = context.query_devices(), {}
+        for index in range(len(devices)):
+            try:
+                device = devices[index]
+                name, serial = map(device.get_info, (rs.camera_info.name, rs.camera_info.serial_number))
+            except RuntimeError as error:
+                raise DeviceError(f"A RealSense does not answer ({error}). {v4l.ACCESS_FIX}") from error
+            if "RealSense" in name:  # the library lists plain webcams too
+                found[serial] = Found(name, {"serial": serial})
+        # The library leaves out, without a word, a camera that this user may not open.
+        if not found and any(node.is_realsense and not node.permitted for node in v4l.nodes()):
+            raise DeviceError(f"A RealSense is connected, but this user may not open it. {v4l.ACCESS_FIX}")
+        return [found[serial] for serial in sorted(found)]
+
+    def diagnose(self) -> list[Finding]:
+        if not self._usb:
+            return [Finding("usb", "skip", "the camera does not report a USB type")]
+        if self._usb[0] in "12":
+            fix = "Use a USB 3 port and cable, with no hub, and push the plug home quickly."
+            return [Finding("usb", "fail", f"connected at USB {self._usb}, not 3", fix)]
+        return [Finding("usb", "ok", f"USB {self._usb}")]
 
     def open(self) -> dict[str, Any]:
         self._rs = import_library("pyrealsense2", extra="realsense", system_package="libusb-1.0-0")
@@ -78,7 +110,7 @@ class RealSenseCamera(Camera):
 
     def _start(self) -> dict[str, Any]:
         rs, options = self._rs, self.options
-        context = rs.context('{"dds": false}')  # no discovery on the network
+        context = rs.context(NO_NETWORK)
         device = self._find(context)
         info: dict[str, Any] = {
             key: device.get_info(field) if device.supports(field) else None
@@ -89,6 +121,7 @@ class RealSenseCamera(Camera):
                 ("usb", rs.camera_info.usb_type_descriptor),
             )
         }
+        self._usb = info["usb"]
         config = rs.config()
         config.enable_device(options.serial)
         streams = {"colour": (rs.stream.color, rs.format.rgb8)}

@@ -8,6 +8,7 @@ from typing import Any
 from recorder.device.driver import (
     Context,
     DeviceError,
+    Found,
     Options,
     SetupError,
     Teleop,
@@ -56,6 +57,32 @@ class _Interface:
         return TeleopReport(tuple(min(1.0, max(-1.0, value)) for value in raw), frozenset(held))
 
 
+def _libraries() -> tuple[Any, Any, dict[tuple[int, int], Any]]:
+    library = import_library("pyspacemouse", extra="spacemouse", system_package=HIDAPI_PACKAGE)
+    easyhid = import_library("easyhid", extra="spacemouse", system_package=HIDAPI_PACKAGE)
+    return library, easyhid, {(s.vendor_id, s.product_id): s for s in library.get_device_specs().values()}
+
+
+def _connected(easyhid: Any, specs: dict[tuple[int, int], Any]) -> dict[str, Any]:
+    try:
+        devices = easyhid.Enumeration().find()
+    except AttributeError as error:  # easyhid imports without its C library, and fails here
+        raise SetupError(f"The HID library is missing. Run: sudo apt install {HIDAPI_PACKAGE}") from error
+    # An interface is listed once for each of its usages.
+    return {hid.path: hid for hid in devices if (hid.vendor_id, hid.product_id) in specs}
+
+
+def _has_twins(found: dict[str, Any]) -> bool:
+    return len({(hid.product_id, hid.interface_number) for hid in found.values()}) < len(found)
+
+
+def _denied(hid: Any) -> str:
+    return (
+        f"Cannot open the SpaceMouse at {hid.path}. This user needs read and write access: "
+        "install the udev rule in docs/hardware.md, then replug it."
+    )
+
+
 class SpaceMouse(Teleop):
     options_type = SpaceMouseOptions
     options: SpaceMouseOptions
@@ -65,19 +92,31 @@ class SpaceMouse(Teleop):
         self._interfaces: list[_Interface] = []
         self._live: _Interface | None = None
 
+    @classmethod
+    def discover(cls, host: str | None) -> list[Found]:
+        _, easyhid, specs = _libraries()
+        connected = _connected(easyhid, specs)
+        twins, found = _has_twins(connected), []
+        for path, hid in sorted(connected.items()):
+            try:
+                hid.open()
+                hid.close()
+                problem = ""
+            except easyhid.HIDException:
+                problem = _denied(hid)
+            name = specs[hid.vendor_id, hid.product_id].name
+            found.append(Found(name, {"path": path} if twins else {}, problem))
+        # Without twins, the interfaces count as one puck's, and `open` listens to them all.
+        return found if twins else sorted(found, key=lambda puck: not puck.problem)[:1]
+
     def open(self) -> dict[str, Any]:
-        library = import_library("pyspacemouse", extra="spacemouse", system_package=HIDAPI_PACKAGE)
-        self._easyhid = import_library("easyhid", extra="spacemouse", system_package=HIDAPI_PACKAGE)
-        specs = {(spec.vendor_id, spec.product_id): spec for spec in library.get_device_specs().values()}
+        library, self._easyhid, specs = _libraries()
         for hid in self._find(specs):
             try:
                 hid.open()
             except self._easyhid.HIDException as error:
                 self.close()
-                raise DeviceError(
-                    f"Cannot open the SpaceMouse at {hid.path}. This user needs read and write access: "
-                    "install the udev rule in docs/hardware.md, then replug it."
-                ) from error
+                raise DeviceError(_denied(hid)) from error
             self._interfaces.append(_Interface(library, hid, specs[hid.vendor_id, hid.product_id]))
         first = self._interfaces[0]
         self._live = first if len(self._interfaces) == 1 else None
@@ -88,12 +127,7 @@ class SpaceMouse(Teleop):
         }
 
     def _find(self, specs: dict[tuple[int, int], Any]) -> list[Any]:
-        try:
-            devices = self._easyhid.Enumeration().find()
-        except AttributeError as error:  # easyhid imports without its C library, and fails here
-            raise SetupError(f"The HID library is missing. Run: sudo apt install {HIDAPI_PACKAGE}") from error
-        # An interface is listed once for each of its usages.
-        found = {hid.path: hid for hid in devices if (hid.vendor_id, hid.product_id) in specs}
+        found = _connected(self._easyhid, specs)
         seen = ", ".join(sorted(found)) or "none"
         if self.options.path is not None:
             wanted = os.path.realpath(self.options.path)
@@ -103,9 +137,8 @@ class SpaceMouse(Teleop):
             return chosen
         if not found:
             raise DeviceError("No SpaceMouse is connected. Plug it in.")
-        twins = len({(hid.product_id, hid.interface_number) for hid in found.values()}) < len(found)
         several = len({hid.product_id for hid in found.values()}) > 1
-        if twins or (several and len(self.context.arms) > 1):
+        if _has_twins(found) or (several and len(self.context.arms) > 1):
             raise DeviceError(f"Several SpaceMice are connected ({seen}). Choose one with `path`.")
         return list(found.values())
 

@@ -4,10 +4,9 @@ The control interface reports success on a dead link, so health is judged from t
 """
 
 import math
-import socket
-import struct
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -18,6 +17,8 @@ from recorder.device.driver import (
     ArmState,
     Context,
     DeviceError,
+    Finding,
+    Found,
     Gripper,
     SetupError,
     import_library,
@@ -27,12 +28,12 @@ from recorder.pose import turn_between
 from .robotiq import RobotiqGripper
 from .ur_control import NO_REALTIME, Control
 from .ur_kinematics import singularity_margin
+from .ur_queries import check_registers, check_remote_control, controller_version
 from .ur_tool import Tool
 
-RTDE_PORT = 30004
 SILENT_LINK_S = 1.0  # well before ur-rtde starts to reconnect by itself, at 2.5 s
 SAME_POSE_M, SAME_POSE_RAD = 0.001, 0.005
-ROBOT_RUNNING, PROGRAM_PLAYING = 7, 2
+ROBOT_RUNNING, PROGRAM_STOPPED, PROGRAM_PLAYING = 7, 1, 2
 VARIABLES = [
     *("timestamp", "actual_TCP_pose", "actual_TCP_speed", "actual_q", "actual_qd", "actual_TCP_force"),
     *("robot_mode", "safety_mode", "runtime_state"),
@@ -70,24 +71,6 @@ class UROptions(ArmOptions, kw_only=True, frozen=True):
                 raise ValueError(f"{key} must be finite, and within 2 m of the flange (it is in metres)")
 
 
-def _controller_version(host: str) -> tuple[int, ...]:
-    """Asked with a timeout, since ur-rtde waits for ever, holding the GIL, on a host that never answers."""
-    try:
-        with socket.create_connection((host, RTDE_PORT), 2.0) as link, link.makefile("rb") as replies:
-            for request in (b"\0\5V\0\2", b"\0\3v"):
-                link.sendall(request)
-                kind = None
-                while kind != request[2:3]:  # the controller may put in a text message
-                    length, kind = struct.unpack(">Hc", replies.read(3))
-                    payload = replies.read(max(0, length - 3))
-            return struct.unpack(">4I", payload)
-    except (OSError, UnicodeError, struct.error) as error:
-        raise DeviceError(
-            f"No UR controller answers at {host}:{RTDE_PORT} ({error}). "
-            "Check `host`, the cable, that the robot is on, and that its RTDE service is enabled."
-        ) from error
-
-
 class URArm(Arm):
     options_type = UROptions
     options: UROptions
@@ -106,11 +89,37 @@ class URArm(Arm):
         if options.gripper:
             self._gripper = RobotiqGripper(options.host, options.gripper_speed, options.gripper_force)
 
+    @classmethod
+    def discover(cls, host: str | None) -> list[Found]:
+        import_library("rtde_receive", extra="ur")
+        if host is None:
+            return []
+        arm = cls(UROptions(host=host, rate_hz=125), Context("robot", Path()))
+        try:
+            version = arm.open()["controller_version"]
+            state = arm._next_state()
+        finally:
+            arm.close()
+        options = {"host": host} | ({"rate_hz": 125} if arm._version[0] < 5 else {})
+        # Until it has been started, a controller's pose need not be where the arm is.
+        if arm._modes["robot_mode"] != ROBOT_RUNNING:
+            raise DeviceError(f"Cannot tell where the tool is at {host}: {state.stop}.")
+        return [Found(f"Universal Robots, controller {version}", options, position_m=tuple(state.pose[:3]))]
+
+    def diagnose(self) -> list[Finding]:
+        host = self.options.host
+        self._next_state()
+        findings = [check_remote_control(host, self._version)]
+        if self._modes["runtime_state"] == PROGRAM_STOPPED:
+            return [*findings, check_registers(host)]
+        text = "not probed, as the robot has a program under way; `recorder enable` would stop it"
+        return [*findings, Finding("registers", "warn", text, "Stop it on the pendant, and check again.")]
+
     def open(self) -> dict[str, Any]:
         options = self.options
         library = import_library("rtde_receive", extra="ur")
         self._control_library = import_library("rtde_control", extra="ur")
-        version = _controller_version(options.host)
+        version = self._version = controller_version(options.host)
         name = ".".join(map(str, version))
         if (5, 0) <= version[:2] < (5, 4):
             raise SetupError(f"ur-rtde crashes on PolyScope {name}. Update the robot to 5.4 or later.")

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
@@ -104,6 +104,26 @@ class TeleopReport:
     buttons: frozenset[str] = frozenset()  # lower-case names of those held
 
 
+@dataclass(frozen=True)
+class Found:
+    """A connected device, as `recorder init` writes it into a rig file."""
+
+    description: str
+    options: dict[str, Any] = field(default_factory=dict)  # its keys in the rig file
+    problem: str = ""  # why this user cannot use it yet, and the fix
+    position_m: tuple[float, ...] | None = None  # of an arm's tool, in its base frame
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The result of one of `recorder doctor`'s checks."""
+
+    check: str
+    status: Literal["ok", "warn", "fail", "skip"]
+    text: str
+    fix: str = ""  # needed with "fail"
+
+
 class Driver(ABC):
     """Common to every kind. The constructor must not touch the device or import its library."""
 
@@ -129,6 +149,18 @@ class Driver(ABC):
     def detail(self) -> dict[str, Any]:
         """Live JSON facts for `recorder status`. Must not block."""
         return {}
+
+    @classmethod
+    def discover(cls, host: str | None) -> Sequence[Found]:
+        """The connected devices. Change nothing, and contact no address but `host`, which the user named.
+
+        Raise SetupError if a library is missing.
+        """
+        return ()
+
+    def diagnose(self) -> Sequence[Finding]:
+        """Checks that only this driver knows. Called while open and never engaged. Change nothing."""
+        return ()
 
 
 class Camera(Driver):

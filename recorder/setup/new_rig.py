@@ -1,0 +1,144 @@
+"""`recorder init`: a first rig file, from what is connected. See docs/setup.md."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from recorder.daemon.rig import load_rig
+from recorder.daemon.rig_text import RigError
+from recorder.device.driver import Arm, Camera, Found, Teleop
+from recorder.device.settings import load_driver
+from recorder.setup.children import discover
+
+Entry = tuple[str, Found]  # a driver's name, and what it found
+# Hardly any room downwards, where the table is.
+_BELOW_M, _ABOVE_M = (0.05, 0.05, 0.002), (0.05, 0.05, 0.1)
+_HEAD = """\
+# Written by `recorder init`. docs/rig.md lists every key, and `recorder doctor` checks this file.
+
+[dataset]
+path = "~/data/first-task" # one folder for each task
+# task = "put the cube in the bowl"
+# goal = 500 # good episodes; the console counts towards it
+# rate_hz = 10 # steps a second; the default is the first camera's fps
+
+# [console]
+# port = 8765
+"""
+_CAMERA = {"width": 640, "height": 480, "fps": 30}
+_CAMERA_NOTES = "# latency_s = 0.0 # `recorder calibrate latency` measures it\n"
+_PUCK_NOTES = """\
+# facing_deg = 0 # where the operator looks, from the arm's base +x
+# buttons = { left = "gripper", right = "record", right_long = "discard" }
+"""
+
+
+def write_rig(
+    out: Path, host: str | None, *, force: bool, say: Callable[[str], None], warn: Callable[[str], None]
+) -> bool:
+    """True if the file has an arm."""
+    out = out.expanduser()
+    _check_target(out, force)
+    with tempfile.TemporaryDirectory(prefix="recorder-init-") as folder:
+        reports = discover(Path(folder), host)
+    entries = [(driver, found) for driver, report in reports.items() for found in report.found]
+    for driver, report in reports.items():
+        if report.error:
+            warn(f"Could not look for {driver} devices: {report.error}")
+    for driver, found in entries:
+        say(f"Found {' '.join([found.description, *map(str, found.options.values())])} ({driver})")
+        if found.problem:
+            warn(found.problem)
+    cameras, arms, inputs = (
+        [entry for entry in entries if issubclass(load_driver(entry[0]), kind)]
+        for kind in (Camera, Arm, Teleop)
+    )
+    arms = [entry for entry in arms if entry[1].position_m]
+    if not (cameras or arms or inputs):
+        raise RigError(
+            "No device was found, so nothing was written. Plug in a camera or puck, or name the arm with "
+            "--robot HOST. To try the recorder without hardware: recorder run --sim"
+        )
+    _publish(out, compose(cameras, arms, inputs, host), force)
+    return bool(arms)
+
+
+def _check_target(out: Path, force: bool) -> None:
+    if out.exists() and not out.is_file():
+        raise RigError(f"{out} is not a file. Give --out a file name, such as rig.toml.")
+    if os.path.lexists(out) and not force:
+        raise RigError(f"{out} already exists. Choose another name with --out, or replace it with --force.")
+    if not os.path.isdir(out.parent) or not os.access(out.parent, os.W_OK):
+        raise RigError(f"{out.parent} is not a folder that you can write to. Choose another with --out.")
+
+
+def _publish(out: Path, text: str, force: bool) -> None:
+    out = out.resolve()  # a link keeps pointing at the rig
+    draft = out.with_name(f".recorder-init-{os.getpid()}.toml")
+    try:
+        with open(draft, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        load_rig(draft)
+        _check_target(out, force)  # the search took a while
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def compose(
+    cameras: Sequence[Entry], arms: Sequence[Entry], inputs: Sequence[Entry], host: str | None
+) -> str:
+    # A laptop's own webcam should not become the camera that times the steps.
+    cameras = sorted(cameras, key=lambda entry: "serial" not in entry[1].options)
+    parts = [_HEAD]
+    for index, (driver, found) in enumerate(cameras):
+        parts.append(_table(f"camera_{index}", driver, found, _CAMERA) + _CAMERA_NOTES)
+    if not cameras:
+        example = Found("No camera was found. For a RealSense:", {"serial": "012345678901"})
+        parts.append(_commented(_table("camera_0", "realsense", example, _CAMERA)))
+    if arms:
+        parts.append(_arm(*arms[0], "A small box round where the tool stood. Check that it is clear"))
+    else:
+        description = "No arm is set up. Fill this in, or run `recorder init --robot HOST --force`."
+        example = Found(description, {"host": host or "192.0.2.10"}, position_m=(0.0, -0.5, 0.25))
+        parts.append(_commented(_arm("ur", example, "These numbers are only an example")))
+    has_puck = False
+    for index, (driver, found) in enumerate(inputs):
+        is_puck = getattr(load_driver(driver), "has_axes", False)
+        table = _table(f"teleop_{index}" if index else "teleop", driver, found) + _PUCK_NOTES * is_puck
+        parts.append(_commented(table) if is_puck and has_puck else table)  # one puck drives an arm
+        has_puck |= is_puck
+    if not inputs:
+        parts.append(_commented(_table("teleop", "spacemouse", Found("No puck was found.")) + _PUCK_NOTES))
+    return "\n".join(parts)
+
+
+def _table(name: str, driver: str, found: Found, defaults: dict[str, Any] | None = None) -> str:
+    description = "".join(c if c.isprintable() else " " for c in found.description)
+    keys = {"driver": driver} | found.options
+    keys |= {key: value for key, value in (defaults or {}).items() if key not in keys}
+    return f"# {description}\n[devices.{name}]\n{tomlkit.dumps(keys)}"
+
+
+def _arm(driver: str, found: Found, about_box: str) -> str:
+    position = found.position_m or ()
+    box = {
+        "workspace_min_m": [round(value - room, 3) for value, room in zip(position, _BELOW_M, strict=True)],
+        "workspace_max_m": [round(value + room, 3) for value, room in zip(position, _ABOVE_M, strict=True)],
+    }
+    return (
+        _table("robot", driver, found)
+        + '# gripper = "robotiq"\n' * (driver == "ur")
+        + f"\n# {about_box}. `recorder calibrate workspace` sets the real one.\n"
+        + f"[devices.robot.safety] # in the arm's base frame\n{tomlkit.dumps(box)}"
+    )
+
+
+def _commented(text: str) -> str:
+    return "".join(f"{line}\n" if line[:1] in ("", "#") else f"# {line}\n" for line in text.splitlines())
