@@ -25,7 +25,7 @@ from recorder.store.writer import DatasetWriter
 
 _MAX_UNLOGGED = 500
 _MAX_WAITING = 16
-_FIRST_TAKE_GUESS_S = 20
+_TAKE_GUESS_S = 20
 _DISCARDED = Ending("interrupted", "discarded while it was being recorded")
 
 
@@ -44,7 +44,6 @@ class Session:
         self._edits: list[tuple[str, Future[Any], Reply]] = []  # discards and undos under way
         self._unlogged: list[Message] = []
         self._losses: Counts = {}
-        self._take_steps = 0.0  # the mean, leaving out a running take
         if found := self._writer.recovered:
             notices.post("warning", f"Recovered episode {found.id}: {found.steps} steps, {found.status}")
 
@@ -296,11 +295,11 @@ class Session:
 
     def _takes_left(self) -> int:
         writer, settings = self._writer, self._rig.dataset
-        if self.take is None or not self._take_steps:
-            guess = settings.rate_hz * _FIRST_TAKE_GUESS_S
-            self._take_steps = writer.n_steps / writer.n_episodes if writer.n_episodes else guess
+        take_steps = writer.n_steps / max(writer.n_episodes, 1)
+        if writer.n_episodes < 3:  # too few to go by, and one of them may still be running
+            take_steps = max(take_steps, settings.rate_hz * _TAKE_GUESS_S)
         room_bytes = max(self._disk.free_bytes - settings.min_free_gb * 1e9, 0)
-        return int(room_bytes / (max(self._take_steps, 1) * self._devices.bytes_per_step()))
+        return int(room_bytes / (take_steps * self._devices.bytes_per_step()))
 
     def close(self, timeout_s: float) -> bool:
         """False if the disk did not finish in time; the next start then recovers the episode."""
