@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from recorder import __version__
@@ -105,7 +106,7 @@ class Session:
             started_unix_s=unix_s,
             absent=absent,
         )
-        self._note(now_ns, "start")
+        self._note(now_ns, "start", msgspec.json.encode(devices.streams).decode())  # enough to align again
         # The subscriptions are always open, so the moments just before the start are at hand.
         for monitor in devices.monitors.values():
             for message in monitor.recent:

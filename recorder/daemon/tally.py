@@ -6,6 +6,7 @@ from pathlib import Path
 from recorder.store.index import read_ends, read_ids
 from recorder.store.paths import DatasetPaths
 from recorder.store.records import read_episode
+from recorder.store.selection import is_usable
 
 
 class Tally:
@@ -29,6 +30,5 @@ class Tally:
             if known.get(episode_id, (None,))[0] == written_ns:
                 self._known[episode_id] = known[episode_id]
             elif (episode := read_episode(paths, episode_id)).status != "recording":
-                good = episode.status == "complete" and episode.outcome != "failure" and not episode.excluded
-                self._known[episode_id] = (written_ns, good)
+                self._known[episode_id] = (written_ns, is_usable(episode))
         self.good, self._stamp = sum(good for _, good in self._known.values()), stamp

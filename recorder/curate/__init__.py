@@ -1,0 +1,1 @@
+"""Editing datasets and reporting on them."""

@@ -1,0 +1,1 @@
+"""Samplers and trainer adapters."""
