@@ -1,0 +1,83 @@
+"""The command that writes a dataset in a trainer's format."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_CHOOSE, _CHANGE = "Which episodes", "What to change"
+
+
+def export(
+    path: Annotated[str, typer.Argument(help="The dataset, or any ReplayBuffer.")],
+    format_name: Annotated[
+        str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi or lerobot.")
+    ],
+    out: Annotated[Path, typer.Option(help="A new or empty folder; for zip, it may be a new NAME.zip.")],
+    episodes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID,ID", help="Just these, whatever their labels.", rich_help_panel=_CHOOSE),
+    ] = None,
+    everything: Annotated[
+        bool,
+        typer.Option("--all", help="Failed, faulted and excluded episodes too.", rich_help_panel=_CHOOSE),
+    ] = False,
+    outcome: Annotated[
+        str | None, typer.Option(help="Only success, failure or none.", rich_help_panel=_CHOOSE)
+    ] = None,
+    task: Annotated[str | None, typer.Option(help="Only this task.", rich_help_panel=_CHOOSE)] = None,
+    corrections: Annotated[
+        bool,
+        typer.Option(
+            "--corrections", help="Only where teleop took over from a policy.", rich_help_panel=_CHOOSE
+        ),
+    ] = False,
+    keys: Annotated[
+        list[str] | None, typer.Option(metavar="KEY,KEY", help="Just these arrays.", rich_help_panel=_CHANGE)
+    ] = None,
+    image_size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="Resize every image.", rich_help_panel=_CHANGE)
+    ] = None,
+    rate_hz: Annotated[
+        float | None, typer.Option(help="A lower rate that divides the dataset's.", rich_help_panel=_CHANGE)
+    ] = None,
+    trim_idle: Annotated[
+        bool, typer.Option("--trim-idle", help="Cut the idle start and end.", rich_help_panel=_CHANGE)
+    ] = False,
+    rotation: Annotated[str | None, typer.Option(help="rotvec, quat or 6d.", rich_help_panel=_CHANGE)] = None,
+    latency: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CAMERA=SECONDS", help="Align again with this latency_s.", rich_help_panel=_CHANGE
+        ),
+    ] = None,
+    source_rate_hz: Annotated[
+        float | None, typer.Option(help="The rate of a store that does not state its own.")
+    ] = None,
+) -> None:
+    """Write a dataset's good episodes to a new folder, in a trainer's format."""
+    from recorder.export.options import OptionError, Options, parse_latencies, parse_list, parse_size
+    from recorder.export.run import export_dataset
+
+    try:
+        options = Options(
+            episodes=parse_list(episodes),
+            all=everything,
+            outcome=outcome and outcome.lower(),
+            task=task,
+            corrections=corrections,
+            keys=parse_list(keys),
+            image_size=None if image_size is None else parse_size(image_size),
+            rate_hz=rate_hz,
+            trim_idle=trim_idle,
+            rotation=rotation and rotation.lower(),
+            latency_s=parse_latencies(latency or ()),
+            source_rate_hz=source_rate_hz,
+        )
+        manifest = export_dataset(path, format_name.lower(), out, options)
+    except OptionError as error:
+        raise typer.BadParameter(str(error)) from error
+    for note in manifest["notes"]:
+        typer.echo(f"note: {note}", err=True)
+    count = manifest["n_episodes"]
+    typer.echo(f"{out}: {count} episode{'s' * (count != 1)}, {manifest['n_steps']} steps, read back OK")

@@ -1,0 +1,79 @@
+"""What a user can ask of an export, checked before any dataset is opened."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from recorder.store import DatasetError
+
+MAX_IMAGE_SIDE = 4096
+
+
+class ExportError(DatasetError):
+    """The export cannot be made, or did not read back. Nothing is left behind."""
+
+
+class OptionError(ExportError):
+    """An option that is wrong for any dataset."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    episodes: tuple[str, ...] | None = None
+    all: bool = False
+    outcome: str | None = None  # "none" takes the unlabelled
+    task: str | None = None
+    corrections: bool = False
+    keys: tuple[str, ...] | None = None
+    image_size: tuple[int, int] | None = None  # width, height
+    rate_hz: float | None = None
+    trim_idle: bool = False
+    rotation: str | None = None
+    latency_s: Mapping[str, float] = field(default_factory=dict)  # by camera
+    source_rate_hz: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.outcome not in (None, "success", "failure", "none"):
+            raise OptionError(f"--outcome is success, failure or none, not {self.outcome!r}.")
+        if self.rotation not in (None, "rotvec", "quat", "6d"):
+            raise OptionError(f"--rotation is rotvec, quat or 6d, not {self.rotation!r}.")
+        if self.episodes is not None and self.all:
+            raise OptionError("Give --episodes or --all, not both.")
+        for name, names in (("--episodes", self.episodes), ("--keys", self.keys)):
+            if names is not None and not names:
+                raise OptionError(f"{name} names nothing. Give a list with commas, or leave it out.")
+        for name, rate_hz in (("--rate-hz", self.rate_hz), ("--source-rate-hz", self.source_rate_hz)):
+            if rate_hz is not None and not 1e-3 <= rate_hz <= 1e5:
+                raise OptionError(f"{name} must be from 0.001 to 100000, not {rate_hz:g}.")
+        if self.image_size and not all(1 <= side <= MAX_IMAGE_SIDE for side in self.image_size):
+            raise OptionError(f"Each side of --image-size must be from 1 to {MAX_IMAGE_SIDE} pixels.")
+        for camera, latency_s in self.latency_s.items():
+            if not math.isfinite(latency_s) or abs(latency_s) > 1:
+                raise OptionError(f"--latency of {camera} is in seconds, from -1 to 1, not {latency_s:g}.")
+
+
+def parse_list(texts: Iterable[str] | None) -> tuple[str, ...] | None:
+    """Names given with commas or by repeating the option, each once."""
+    if not texts:
+        return None
+    return tuple(dict.fromkeys(name for text in texts for name in text.replace(",", " ").split()))
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d{1,9})[xX](\d{1,9})", text.strip())):
+        raise OptionError(f"--image-size is WIDTHxHEIGHT, such as 320x240, not {text!r}.")
+    return int(match[1]), int(match[2])
+
+
+def parse_latencies(texts: Iterable[str]) -> dict[str, float]:
+    latencies: dict[str, float] = {}
+    for text in (part for text in texts for part in text.split(",")):
+        camera, _, seconds = (part.strip() for part in text.partition("="))
+        if camera in latencies:
+            raise OptionError(f"--latency names {camera} twice.")
+        try:
+            latencies[camera] = float(seconds)
+        except ValueError:
+            raise OptionError(f"--latency is CAMERA=SECONDS, such as camera_0=0.04, not {text!r}.") from None
+    return latencies

@@ -1,0 +1,147 @@
+"""What an export holds, whatever its format: clips, keys, and lazy access to their values."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.store.records import Episode
+
+from .options import ExportError, Options
+from .rotations import convert_rotations
+from .source import Source
+
+BLOCK_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Key:
+    """An output array. `shape` is that of one step, after the options."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    attrs: dict[str, Any]  # columns, units and frame; another program's arrays may have none
+    kind: str = "rows"  # or "image", uint8 RGB (H, W, 3), or "depth", (H, W)
+    rotations: tuple[int, ...] = ()  # the source columns at which a rotation vector to convert starts
+    branch: tuple[float, ...] | None = None  # the rotation vector that each episode starts nearest to
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind == "image"
+
+
+@dataclass(frozen=True)
+class Clip:
+    """One output episode: some steps of a source episode. `len(clip)` is their number, never zero."""
+
+    id: str  # the source's id, with a suffix for a correction
+    index: int  # among the plan's clips
+    start: int  # its first step in the output
+    episode: Episode  # the source's record and label
+    span: range  # the whole source episode, in the source's steps
+    steps: range  # the steps kept, counted from the start of the episode (as aligned again, with --latency)
+    ending: str  # "terminated" only if the episode was, and its end was kept
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Small, picklable, and safe to read from many threads. It has at least one clip."""
+
+    source: Source
+    options: Options
+    clips: tuple[Clip, ...]
+    keys: dict[str, Key]  # the arrays of data/; another program's store may have no timestamp
+    quality: dict[str, Key]  # those of quality/, read as "quality/<name>"; may be empty
+    stated_rate_hz: float | None
+    left_out: dict[str, str] = field(default_factory=dict)  # by source id: why
+    notes: list[str] = field(default_factory=list)  # append what the user should be told
+
+    @property
+    def rate_hz(self) -> float:
+        """The output's rate. Raises ExportError, naming the fix, if nobody has stated one."""
+        if self.stated_rate_hz is None:
+            raise self.source.no_rate()
+        return self.stated_rate_hz
+
+    @property
+    def n_steps(self) -> int:
+        return self.clips[-1].stop
+
+    @property
+    def episode_ends(self) -> NDArray[np.int64]:
+        return np.array([clip.stop for clip in self.clips], np.int64)
+
+    @property
+    def images(self) -> list[str]:
+        return [name for name, key in self.keys.items() if key.is_image]
+
+    def key(self, name: str) -> Key:
+        return self.quality[name.removeprefix("quality/")] if name.startswith("quality/") else self.keys[name]
+
+    def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """Steps `start:stop` of a clip, with every option applied. Use `blocks` for images."""
+        key, steps = self.key(name), clip.steps[start:stop]
+        if not steps:
+            return np.empty((0, *key.shape), key.dtype)
+        if key.rotations:  # continuity needs the episode from its start
+            values = self.source.read(clip.episode, clip.span, name, range(steps[-1] + 1))
+            values = convert_rotations(values, key.rotations, self.options.rotation or "rotvec", key.branch)
+            values = values[steps.start :: steps.step]
+        elif name == "reward" and steps.step > 1:
+            values = self._rewards(clip)[start:stop]
+        else:
+            values = self.source.read(clip.episode, clip.span, name, steps)
+        if key.is_image:
+            values = self.source.to_rgb(name, values)
+        if key.kind != "rows" and values.shape[1:] != key.shape:
+            values = _resize(values, key)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise ExportError(
+                f"{name} holds NaN or infinity in episode {clip.episode.id}. "
+                "Leave it out with --keys or --episodes."
+            )
+        return np.ascontiguousarray(values, key.dtype)
+
+    def blocks(self, clip: Clip, name: str) -> Iterator[NDArray[Any]]:
+        """The whole clip in order, a few megabytes at a time."""
+        key, stored = self.key(name), self.source.array(name)
+        step_bytes = max(
+            math.prod(key.shape) * key.dtype.itemsize, math.prod(stored.shape[1:]) * stored.dtype.itemsize, 1
+        )
+        size = max(1, BLOCK_BYTES // step_bytes)
+        for start in range(0, len(clip), size):
+            yield self.read(clip, name, start, start + size)
+
+    def frames(self, clip: Clip, name: str) -> Iterator[NDArray[Any]]:
+        """The whole clip, a step at a time."""
+        for block in self.blocks(clip, name):
+            yield from block
+
+    def _rewards(self, clip: Clip) -> NDArray[Any]:
+        """A kept step also gets the rewards of those skipped before it, and the last those after it."""
+        steps = clip.steps
+        rewards = self.source.read(clip.episode, clip.span, "reward", range(steps.start, steps.stop))
+        return np.add.reduceat(rewards, [0, *(step - steps.start + 1 for step in steps[:-1])])
+
+
+def _resize(frames: NDArray[Any], key: Key) -> NDArray[Any]:
+    (height, width), (old_height, old_width) = key.shape[:2], frames.shape[1:3]
+    if not key.is_image:  # blending depths would invent surfaces at edges
+        rows = ((np.arange(height) + 0.5) * old_height / height).astype(int)
+        columns = ((np.arange(width) + 0.5) * old_width / width).astype(int)
+        return frames[:, rows][:, :, columns]
+    import cv2
+
+    how = cv2.INTER_AREA if height <= old_height and width <= old_width else cv2.INTER_LINEAR
+    return np.stack([cv2.resize(frame, (width, height), interpolation=how) for frame in frames])

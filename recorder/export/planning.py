@@ -1,0 +1,195 @@
+"""Turn a dataset and options into a plan. Everything that can be refused is refused here."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from recorder.store.idle import active_span
+from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
+from recorder.store.records import Episode
+from recorder.store.selection import is_usable
+
+from .options import ExportError, Options
+from .plan import Clip, Key, Plan
+from .rotations import converted_attrs, find_rotations
+from .source import Source
+
+_POSE = ["x", "y", "z", "rx", "ry", "rz"]
+
+
+def make_plan(path: str | os.PathLike[str], options: Options | None = None) -> Plan:
+    """Writes nothing."""
+    options = options or Options()
+    source = Source(path, options.latency_s)
+    buffer = source.buffer
+    if not buffer.n_episodes:
+        raise ExportError(f"{source.path} has no episodes. Record some first.")
+    rate_hz, stride = _rate(source, options)
+    keys = _keys(source, options)
+    _check_needs(source, options, rate_hz)
+    episodes = buffer.episodes
+    if unknown := sorted(set(options.episodes or ()) - {episode.id for episode in episodes}):
+        raise ExportError(
+            f"{source.path} has no episode {', '.join(unknown)}. `recorder inspect` lists its ids."
+        )
+    clips: list[Clip] = []
+    left_out: dict[str, str] = {}
+    for episode, end, length in zip(
+        episodes, buffer.episode_ends.tolist(), buffer.episode_lengths.tolist(), strict=True
+    ):
+        if why := _why_not(episode, options, keys) or (length < 1 and "empty"):
+            left_out[episode.id] = why
+            continue
+        span, before = range(end - length, end), len(clips)
+        whole = range(source.length(episode, span))
+        runs = list(_corrections(source, episode, span, whole)) if options.corrections else [whole]
+        for number, run in enumerate(runs, 1):
+            steps = _active(source, episode, span, run, rate_hz or 0.0) if options.trim_idle else run
+            if steps:
+                clip = Clip(
+                    id=f"{episode.id}.c{number}" if options.corrections else episode.id,
+                    index=len(clips),
+                    start=clips[-1].stop if clips else 0,
+                    episode=episode,
+                    span=span,
+                    steps=steps[::stride],
+                    ending=episode.ending if run.stop == whole.stop else "truncated",
+                )
+                clips.append(clip)
+        if len(clips) == before:
+            left_out[episode.id] = "idle throughout" if runs else "without corrections"
+    if not clips:
+        raise ExportError(
+            f"No episode is left to export: {_tally(left_out)}. Loosen the selection, or see --all."
+        )
+    quality = {
+        name: Key(name, tuple(array.shape[1:]), np.dtype(array.dtype), dict(array.attrs))
+        for name, array in buffer.quality.items()
+    }
+    notes = [f"Left out: {_tally(left_out)}."] if left_out else []
+    return Plan(source, options, tuple(clips), keys, quality, rate_hz and rate_hz / stride, left_out, notes)
+
+
+def _tally(left_out: dict[str, str]) -> str:
+    reasons = list(left_out.values())
+    return ", ".join(f"{reasons.count(why)} {why}" for why in dict.fromkeys(reasons))
+
+
+def _rate(source: Source, options: Options) -> tuple[float | None, int]:
+    """The source's rate, and how many of its steps make one of the output's."""
+    stated_hz, given_hz = source.buffer.rate_hz, options.source_rate_hz
+    if source.header and given_hz and not math.isclose(given_hz, source.header.rate_hz):
+        raise ExportError(
+            f"{source.path} was recorded at {source.header.rate_hz:g} Hz. Leave out --source-rate-hz."
+        )
+    rate_hz = given_hz or stated_hz
+    if options.rate_hz is None:
+        return rate_hz, 1
+    if rate_hz is None:
+        raise source.no_rate()
+    stride = round(rate_hz / options.rate_hz)
+    if stride < 1 or not math.isclose(rate_hz / stride, options.rate_hz, rel_tol=2e-3):
+        choices = ", ".join(f"{rate_hz / n:.4g}" for n in range(1, 7))
+        raise ExportError(
+            f"--rate-hz {options.rate_hz:g} does not divide the dataset's {rate_hz:g} Hz, and steps must "
+            f"fall on its frames. Choose from {choices} and so on."
+        )
+    return rate_hz, stride
+
+
+def _check_needs(source: Source, options: Options, rate_hz: float | None) -> None:
+    buffer = source.buffer
+    if options.trim_idle and "action" not in buffer:
+        raise ExportError(f"--trim-idle judges by `action`, which {source.path} does not have.")
+    if options.trim_idle and rate_hz is None:
+        raise source.no_rate()
+    if options.corrections and "control" not in buffer.quality:
+        raise ExportError(f"--corrections needs quality/control, which {source.path} does not have.")
+    if options.latency_s and not (source.header and "timestamp" in buffer and "flags" in buffer.quality):
+        raise ExportError("--latency needs raw logs and timestamps: give the folder that was recorded.")
+
+
+def _why_not(episode: Episode, options: Options, keys: dict[str, Key]) -> str | None:
+    if options.episodes is not None and episode.id not in options.episodes:
+        return "not asked for"
+    if episode.status == "recording":
+        if options.episodes is not None:
+            raise ExportError(
+                f"Episode {episode.id} is still being recorded. Stop it, or after a crash run "
+                "`recorder repair`."
+            )
+        return "still recording"
+    if options.task is not None and (episode.task or "") != options.task:
+        return "of another task"
+    if options.outcome is not None and (episode.outcome or "none") != options.outcome:
+        return "with another outcome"
+    if options.all or options.episodes or is_usable(episode, keys, keep_failures=bool(options.outcome)):
+        return None
+    if episode.status != "complete":
+        return episode.status
+    if episode.excluded:
+        return "excluded"
+    return "failed" if episode.outcome == "failure" and not options.outcome else "with an absent device"
+
+
+def _corrections(source: Source, episode: Episode, span: range, whole: range) -> Iterator[range]:
+    control = source.read(episode, span, "quality/control", whole)
+    if (control == CONTROL_POLICY).any():
+        teleop = (control == CONTROL_TELEOP).any(axis=1) & ~(control == CONTROL_POLICY).any(axis=1)
+        edges = np.flatnonzero(np.diff(teleop, prepend=False, append=False)).tolist()
+        yield from map(range, edges[::2], edges[1::2])
+
+
+def _active(source: Source, episode: Episode, span: range, run: range, rate_hz: float) -> range:
+    actions = source.read(episode, span, "action", run)
+    active = active_span(actions, source.array("action").attrs.get("columns"), rate_hz)
+    if active.stop and "reward" in source.buffer:  # the reward for success often comes after the last motion
+        rewards = source.read(episode, span, "reward", run).reshape(len(run), -1)
+        if (changes := np.flatnonzero((rewards[1:] != rewards[:-1]).any(axis=1))).size:
+            active = slice(active.start, max(active.stop, int(changes[-1]) + 2))
+    return run[active]
+
+
+def _keys(source: Source, options: Options) -> dict[str, Key]:
+    buffer = source.buffer
+    if unknown := [name for name in options.keys or () if name not in buffer]:
+        raise ExportError(f"{source.path} has no key {', '.join(unknown)}. Its keys: {', '.join(buffer)}.")
+    names = [name for name in buffer if options.keys is None or name in (*options.keys, "timestamp")]
+    keys = {name: _rotated(source, _key(name, buffer[name], options), options.rotation) for name in names}
+    if options.image_size and all(key.kind == "rows" for key in keys.values()):
+        raise ExportError("--image-size was given, and no exported key is an image. Leave it out.")
+    if options.rotation and not any(key.rotations for key in keys.values()):
+        raise ExportError("--rotation was given, and no exported key holds a rotation vector. Leave it out.")
+    return keys
+
+
+def _key(name: str, array: Any, options: Options) -> Key:
+    shape, dtype, attrs = tuple(array.shape[1:]), np.dtype(array.dtype), dict(array.attrs)
+    if dtype.kind not in "biuf":
+        raise ExportError(f"{name} holds {dtype}, not numbers. Name the other keys with --keys.")
+    size = options.image_size[::-1] if options.image_size else shape[:2]
+    if len(shape) == 3 and shape[2] == 3 and min(shape[:2]) >= 8 and (dtype == np.uint8 or dtype.kind == "f"):
+        return Key(name, (*size, 3), np.dtype(np.uint8), attrs, "image")
+    if len(shape) == 2 and "depth" in name:
+        return Key(name, size, dtype, attrs, "depth")
+    return Key(name, shape, dtype, attrs)
+
+
+def _rotated(source: Source, key: Key, form: str | None) -> Key:
+    if form is None or len(key.shape) != 1 or not (key.name == "action" or key.name.endswith("_pose")):
+        return key
+    attrs, branch = key.attrs, None
+    if "columns" not in attrs:  # only Diffusion Policy's real-robot layout is known without them
+        pose = source.buffer.get("robot_eef_pose")
+        known = key.name in ("action", "robot_eef_pose") and key.shape == (6,)
+        if not known or pose is None or pose.shape[1:] != (6,):
+            return key
+        attrs, branch = {**attrs, "columns": _POSE}, tuple(pose[0][3:].tolist())
+    if not (starts := find_rotations(attrs["columns"])):
+        return key
+    attrs = converted_attrs(attrs, starts, form)
+    return replace(key, shape=(len(attrs["columns"]),), attrs=attrs, rotations=starts, branch=branch)

@@ -1,0 +1,131 @@
+"""One export from start to finish.
+
+A format is a module of this package, named in FORMATS, that offers:
+
+    write(plan, folder, progress)   fill the empty `folder`; `progress.advance(n)` counts to plan.n_steps
+    check(plan, folder)             read it back, and raise ExportError if it differs from the plan
+    validate(plan)                  optional: refuse the plan before anything is created
+
+It need not sync or clean up. It must leave the name manifest.json alone, and may append to `plan.notes`.
+"""
+
+import dataclasses
+import importlib
+import json
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from recorder import __version__
+from recorder.store import DatasetError
+
+from .folder import check_out, staged
+from .options import ExportError, OptionError, Options
+from .plan import Clip, Plan
+from .planning import make_plan
+from .work import Progress, parallel_each
+
+FORMATS = {
+    "zarr": "snapshot",
+    "zip": "archive",
+    "diffusion-policy": "diffusion_policy",
+    "umi": "umi",
+    "lerobot": "lerobot",
+}
+MANIFEST = "manifest.json"
+
+
+def export_dataset(
+    path: str | os.PathLike[str],
+    format_name: str,
+    out: str | os.PathLike[str],
+    options: Options | None = None,
+    *,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Write `out`, read it back, and return its manifest. Any failure is a DatasetError and leaves nothing."""
+    module = _load(format_name)
+    target = Path(os.path.realpath(os.path.expanduser(out)))
+    one_file = format_name == "zip" and target.suffix.lower() == ".zip"
+    check_out(target, is_file=one_file)
+    progress = Progress(quiet=quiet)
+    try:
+        if options and options.latency_s:
+            progress.start("Aligning")
+        plan = make_plan(path, options)
+        if Path(plan.source.paths.store).resolve() in target.parents:
+            raise ExportError(f"{target} is inside the store being exported. Choose another --out.")
+        if hasattr(module, "validate"):
+            module.validate(plan)
+        try:
+            _check_source(plan, progress)
+            with staged(target, only=module.FILE_NAME if one_file else None) as folder:
+                progress.start("Writing", plan.n_steps)
+                module.write(plan, folder, progress)
+                manifest = _manifest(plan, format_name)
+                text = json.dumps(manifest, indent=1) + "\n"
+                (folder / MANIFEST).write_text(text)
+                if format_name == "zip":
+                    module.add_text(folder, MANIFEST, text)
+                progress.start("Reading back")
+                module.check(plan, folder)
+                plan.source.check_unchanged()
+                progress.start("Syncing")
+        except (DatasetError, OSError, IndexError, KeyError):
+            plan.source.check_unchanged()  # the true cause of a missing step
+            raise
+    except OSError as error:
+        raise ExportError(f"Cannot export to {target}: {error}. Check space and permissions.") from error
+    finally:
+        progress.close()
+    return manifest
+
+
+def _load(format_name: str) -> ModuleType:
+    if format_name not in FORMATS:
+        raise OptionError(f"--format is one of {', '.join(FORMATS)}, not {format_name!r}.")
+    try:
+        return importlib.import_module(f"{__package__}.{FORMATS[format_name]}")
+    except ModuleNotFoundError as error:
+        raise ExportError(
+            f"--format {format_name} needs {error.name}: pip install 'robot-recorder[{format_name}]'"
+        ) from error
+
+
+def _check_source(plan: Plan, progress: Progress) -> None:
+    names = {*plan.keys, *(f"quality/{name}" for name in plan.quality)}
+    episodes = {clip.episode.id: clip for clip in plan.clips}.values()
+
+    def check(clip: Clip) -> None:
+        plan.source.check_steps(clip.episode, clip.span, names)
+        progress.advance()
+
+    progress.start("Checking the source", len(episodes))
+    parallel_each(check, episodes)
+
+
+def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
+    header = plan.source.header
+    return {
+        "format": format_name,
+        "software_version": __version__,
+        "source": plan.source.path,
+        "source_generation": header.generation if header else None,
+        "options": dataclasses.asdict(plan.options),
+        "rate_hz": plan.stated_rate_hz,
+        "n_episodes": len(plan.clips),
+        "n_steps": plan.n_steps,
+        "keys": {name: {"shape": key.shape, "dtype": key.dtype.name} for name, key in plan.keys.items()},
+        "episodes": [
+            {
+                "id": clip.id,
+                "source_id": clip.episode.id,
+                "steps": len(clip),
+                "source_steps": [clip.steps.start, clip.steps.stop, clip.steps.step],
+            }
+            for clip in plan.clips
+        ],
+        "left_out": plan.left_out,
+        "notes": plan.notes,
+    }

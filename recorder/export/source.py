@@ -1,0 +1,129 @@
+"""The dataset that an export reads, and proof that it stood still meanwhile."""
+
+import os
+import threading
+import zlib
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.chunks import read_chunk, read_rows
+from recorder.store.paths import DatasetPaths
+from recorder.store.records import Episode
+from recorder.store.schema import Header, read_header
+
+from .options import ExportError
+from .realign import Realigned, realign
+
+_CACHE_BYTES = 64 << 20
+
+
+class Source:
+    """Each thread gets its own reader. `header` is None unless this is a folder in our format."""
+
+    def __init__(self, path: str | os.PathLike[str], latency_s: Mapping[str, float]) -> None:
+        self.path = os.fspath(path)
+        if "://" not in self.path:
+            self.path = os.path.abspath(os.path.expanduser(self.path))
+        self.paths = DatasetPaths(self.path)
+        self.latency_s = dict(latency_s)
+        self.header = self._header()  # first, so that any later discard shows
+        self._start()
+        self._ends = np.array(self.buffer.episode_ends)
+
+    def _start(self) -> None:
+        self._local, self._lock = threading.local(), threading.Lock()
+        self._realigned: OrderedDict[str, Realigned] = OrderedDict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_local", "_lock", "_realigned")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    def _header(self) -> Header | None:
+        try:
+            return read_header(self.paths)
+        except DatasetError:
+            return None  # another program's, or ReplayBuffer says what is wrong
+
+    @property
+    def buffer(self) -> ReplayBuffer:
+        if not hasattr(self._local, "buffer"):
+            self._local.buffer = ReplayBuffer(self.path)
+        return self._local.buffer
+
+    def array(self, name: str) -> Any:
+        if name.startswith("quality/"):
+            return self.buffer.quality[name.removeprefix("quality/")]
+        return self.buffer[name]
+
+    def no_rate(self) -> ExportError:
+        return ExportError(f"{self.path} does not state its rate. Give it with --source-rate-hz.")
+
+    def to_rgb(self, name: str, frames: NDArray[Any]) -> NDArray[Any]:
+        return frames if frames.dtype == np.uint8 else np.clip(np.rint(frames), 0, 255).astype(np.uint8)
+
+    def realigned(self, episode: Episode, span: range) -> Realigned:
+        with self._lock:
+            if episode.id not in self._realigned:
+                self._realigned[episode.id] = realign(self.buffer, episode, span, self.latency_s)
+                while len(self._realigned) > 1 and (
+                    sum(done.nbytes for done in self._realigned.values()) > _CACHE_BYTES
+                ):
+                    self._realigned.popitem(last=False)
+            return self._realigned[episode.id]
+
+    def length(self, episode: Episode, span: range) -> int:
+        return self.realigned(episode, span).length if self.latency_s else len(span)
+
+    def stored_steps(self, episode: Episode, span: range, name: str, steps: range) -> NDArray[np.int64]:
+        """Which of the source's steps hold these frames."""
+        if self.latency_s:
+            return span.start + self.realigned(episode, span).stored_steps(name)[np.asarray(steps)]
+        return span.start + np.asarray(steps)
+
+    def read(self, episode: Episode, span: range, name: str, steps: range) -> NDArray[Any]:
+        """`steps` count from the start of the episode."""
+        if not self.latency_s:
+            return self.array(name)[span.start + steps.start : span.start + steps.stop : steps.step]
+        if name in (rows := self.realigned(episode, span).rows):
+            return rows[name][steps.start : steps.stop : steps.step]
+        return self.array(name)[self.stored_steps(episode, span, name, steps)]
+
+    def check_steps(self, episode: Episode, span: range, names: Collection[str]) -> None:
+        """Damage must not pass into an export, where new checksums would vouch for it."""
+        if self.header is None:
+            return
+        table = read_rows(self.paths, self.header.checksums, span.start, span.stop)
+        for array, crcs in zip(self.header.layout, table.T, strict=True):
+            if array.name.removeprefix("data/") not in names:
+                continue
+            values: Any
+            if array.is_frames:
+                values = (read_chunk(self.paths, array, step) for step in span)
+            else:
+                values = (row.tobytes() for row in read_rows(self.paths, array, span.start, span.stop))
+            for step, value, crc in zip(span, values, crcs.tolist(), strict=True):
+                if zlib.crc32(value) != crc:
+                    raise ExportError(
+                        f"Episode {episode.id} is damaged: step {step} of {array.name} does not match its "
+                        "checksum. Run `recorder verify`, and `recorder exclude` what it names."
+                    )
+
+    def check_unchanged(self) -> None:
+        """Recording may go on. A discard or an undo may not."""
+        if self.header is not None:
+            header = self._header()
+            same = header is not None and header.generation == self.header.generation
+        else:
+            same = np.array_equal(ReplayBuffer(self.path).episode_ends[: len(self._ends)], self._ends)
+        if not same:
+            raise ExportError(
+                f"An episode of {self.path} was discarded or brought back during the export. Run it again."
+            )

@@ -1,0 +1,43 @@
+"""Find where an episode's motion starts and ends."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+POSITION_M = 0.001
+ROTATION_RAD = 0.01
+GRIPPER = 0.02
+OTHER_OF_RANGE = 0.005  # for a column of unknown units
+MARGIN_S = 0.25
+
+
+def active_span(actions: ArrayLike, columns: Sequence[str] | None, rate_hz: float) -> slice:
+    """The steps from the first motion of one episode's absolute targets to the last, with a margin.
+
+    Motion is distance from the first or last target, so a slow creep counts and jitter does not. So does
+    a gripper's. The slice is empty if nothing ever moves.
+    """
+    values = np.asarray(actions, np.float64)
+    if not values.size:
+        return slice(0, 0)
+    values = values.reshape(len(values), -1)
+    left_start = np.flatnonzero(_away(values, values[0], columns))
+    before_end = np.flatnonzero(_away(values, values[-1], columns))
+    if not left_start.size or not before_end.size:
+        return slice(0, 0)
+    first, last = sorted((int(left_start[0]) - 1, int(before_end[-1]) + 1))
+    margin = math.ceil(MARGIN_S * rate_hz)
+    return slice(max(0, first - margin), min(len(values), last + 1 + margin))
+
+
+def _away(values: NDArray[Any], rest: NDArray[Any], columns: Sequence[str] | None) -> NDArray[np.bool_]:
+    known = dict.fromkeys(("x", "y", "z"), POSITION_M) | dict.fromkeys(("rx", "ry", "rz"), ROTATION_RAD)
+    known["gripper"] = GRIPPER
+    tolerance = OTHER_OF_RANGE * np.ptp(values, axis=0)
+    if columns is not None and len(columns) == len(tolerance):
+        for at, column in enumerate(columns):
+            tolerance[at] = known.get(column.rpartition("_")[2], tolerance[at])
+    return np.asarray((np.abs(values - rest) > tolerance).any(axis=1))
