@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from recorder import __version__
-from recorder.cli import calibrate, control, dataset, demo, run, service, session, setup, view
+from recorder.cli import calibrate, control, dataset, demo, export, run, service, session, setup, view
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
@@ -14,7 +14,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Rig": [control.status, control.enable, control.disable, control.reset, control.home, control.shutdown],
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
     "Set-up": [setup.init, setup.doctor, service.install_service],
-    "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view],
+    "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view, export.export],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
