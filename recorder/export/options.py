@@ -68,7 +68,7 @@ def parse_size(text: str) -> tuple[int, int]:
 
 def parse_latencies(texts: Iterable[str]) -> dict[str, float]:
     latencies: dict[str, float] = {}
-    for text in (part for text in texts for part in text.split(",")):
+    for text in (part for given in texts for part in given.split(",")):
         camera, _, seconds = (part.strip() for part in text.partition("="))
         if camera in latencies:
             raise OptionError(f"--latency names {camera} twice.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recorder.store.idle import active_span
-from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
+from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP, HELD
 from recorder.store.records import Episode
 from recorder.store.selection import is_usable
 
@@ -71,7 +71,20 @@ def make_plan(path: str | os.PathLike[str], options: Options | None = None) -> P
         for name, array in buffer.quality.items()
     }
     notes = [f"Left out: {_tally(left_out)}."] if left_out else []
-    return Plan(source, options, tuple(clips), keys, quality, rate_hz and rate_hz / stride, left_out, notes)
+    plan = Plan(source, options, tuple(clips), keys, quality, rate_hz and rate_hz / stride, left_out, notes)
+    if options.latency_s:
+        notes += _holds(plan)
+    return plan
+
+
+def _holds(plan: Plan) -> list[str]:
+    """Said aloud, as most formats have nowhere to keep the flags."""
+    held = np.sum([(plan.read(clip, "quality/flags") & HELD > 0).sum(axis=0) for clip in plan.clips], axis=0)
+    return [
+        f"After aligning again, {column} holds an earlier value on {count} of {plan.n_steps} steps."
+        for column, count in zip(plan.quality["flags"].attrs["columns"], held, strict=True)
+        if count
+    ]
 
 
 def _tally(left_out: dict[str, str]) -> str:

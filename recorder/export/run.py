@@ -44,7 +44,7 @@ def export_dataset(
     *,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """Write `out`, read it back, and return its manifest. Any failure is a DatasetError and leaves nothing."""
+    """Write `out`, read it back, and return its manifest. A failure raises and leaves nothing."""
     module = _load(format_name)
     target = Path(os.path.realpath(os.path.expanduser(out)))
     one_file = format_name == "zip" and target.suffix.lower() == ".zip"
