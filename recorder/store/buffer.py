@@ -1,4 +1,4 @@
-"""Read a dataset, finished or still growing."""
+"""The one class that reads any ReplayBuffer, and lets a script write one."""
 
 import operator
 import os
@@ -6,20 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from .generation import GenerationGuard
-from .index import read_ends, read_ids
+from .errors import DatasetError
 from .lazy import LazyArray
 from .paths import DatasetPaths
-from .records import Episode, read_episode
-from .schema import read_header
+from .records import Episode
+from .source import is_url
+from .views import FolderView, MemoryView, StoreView, View, open_view
+
+Location = str | os.PathLike[str]
 
 
 class ReplayBuffer(Mapping[str, LazyArray]):
-    """A lazy, read-only view of a dataset as of the last `refresh`: a mapping of the arrays in `data/`.
+    """A lazy view of a dataset as of the last `refresh`: a mapping of the arrays in `data/`.
 
     It trusts `episode_ends` alone, so it never shows part of a step, and it filters nothing.
     """
@@ -27,44 +28,102 @@ class ReplayBuffer(Mapping[str, LazyArray]):
     __eq__ = object.__eq__  # Mapping's would compare arrays
     __hash__ = object.__hash__
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        """`path` is the dataset's folder or its `replay_buffer.zarr`."""
-        self._paths = DatasetPaths(path)
-        self.path = Path(self._paths.root)
-        self._load()
+    def __init__(
+        self, path: Location, mode: str = "r", *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """`path` is a zarr store, a folder holding `replay_buffer.zarr`, a zip of either, or an fsspec URL.
 
-    def _load(self) -> None:
-        header = read_header(self._paths)
-        while True:  # the layout can change until the first commit, and the generation at any time
-            ends = read_ends(self._paths)
-            before, header = header, read_header(self._paths)
-            if header == before:
-                break
-        ends.flags.writeable = False
-        self._header = header
-        self._guard = GenerationGuard(self._paths, header.generation)
-        self.episode_ends: NDArray[np.int64] = ends
-        self._episodes: list[Episode] | None = None
-        groups: dict[str, dict[str, LazyArray]] = {"data": {}, "quality": {}}
-        for array in header.layout if len(ends) else ():
-            groups[array.spec.group][array.spec.key] = LazyArray(
-                self._paths, array, self.n_steps, self._guard
+        Mode "r+" or "a" allows adding and dropping episodes. Opening never writes.
+        """
+        if mode not in ("r", "r+", "a"):
+            raise DatasetError(f'mode must be "r", "r+" or "a", not {mode!r}. See also ReplayBuffer.create.')
+        self._view = view = open_view(path, dict(storage_options or {}))
+        self._writable = mode != "r"
+        if isinstance(view, StoreView) and view.contents.ends_fault:
+            raise DatasetError(f"{view.path}: {view.contents.ends_fault}")
+        if self._writable and not self.is_native:
+            raise DatasetError(
+                f"{view.path} is not a robot-recorder dataset's folder, so it cannot be changed safely. "
+                "Use load(), change that and save_to_path(); or convert it: new = ReplayBuffer.create(path, "
+                "rate_hz=...), then new.add_episode(old.get_episode(i)) for each episode."
             )
-        self._data = groups["data"]
-        self.quality: Mapping[str, LazyArray] = groups["quality"]
+
+    @classmethod
+    def _of(cls, view: View) -> "ReplayBuffer":
+        buffer = cls.__new__(cls)
+        buffer._view, buffer._writable = view, isinstance(view, MemoryView)
+        return buffer
+
+    @classmethod
+    def create(cls, path: Location | None = None, *, rate_hz: float | None = None) -> "ReplayBuffer":
+        """An empty, writable buffer: a new dataset at `path`, or one in memory."""
+        from .editing import create_dataset
+
+        if path is None:
+            return cls._of(MemoryView(rate_hz))
+        if rate_hz is None or is_url(path):
+            raise DatasetError("A new dataset needs a local folder and its rate_hz, in steps a second.")
+        paths = DatasetPaths(path)
+        if os.path.lexists(paths.store):
+            raise DatasetError(
+                f'{paths.store} already exists. Open it with mode="a", or choose a new folder.'
+            )
+        create_dataset(paths.root, rate_hz)
+        return cls(path, "a")
+
+    @classmethod
+    def create_empty_numpy(cls) -> "ReplayBuffer":
+        return cls.create()
+
+    @classmethod
+    def create_from_path(cls, path: Location, mode: str = "r") -> "ReplayBuffer":
+        return cls(path, mode)
+
+    @classmethod
+    def copy_from_path(cls, path: Location, *, keys: Iterable[str] | None = None) -> "ReplayBuffer":
+        return cls(path).load(keys=keys)
 
     def refresh(self) -> bool:
         """Catch up with the writer; true if the steps changed.
 
         Arrays taken earlier keep their length. After a discard or an undo they raise instead.
         """
-        before = self._header.generation, self.n_steps
-        self._load()
-        return before != (self._header.generation, self.n_steps)
+        before, self._view = self._view, self._view.reopened()
+        return before.version != self._view.version
 
     @property
-    def rate_hz(self) -> float:
-        return self._header.rate_hz
+    def path(self) -> Any:
+        """A Path, the text of a URL, or None in memory."""
+        return self._view.path
+
+    @property
+    def is_native(self) -> bool:
+        """Whether this is a robot-recorder dataset in a local folder, with its labels and raw logs."""
+        return isinstance(self._view, FolderView)
+
+    @property
+    def backend(self) -> str:
+        return "numpy" if isinstance(self._view, MemoryView) else "zarr"
+
+    @property
+    def rate_hz(self) -> float | None:
+        return self._view.rate_hz
+
+    @property
+    def data(self) -> Mapping[str, LazyArray]:
+        return self._view.data
+
+    @property
+    def quality(self) -> Mapping[str, LazyArray]:
+        return self._view.quality
+
+    @property
+    def meta(self) -> Mapping[str, NDArray[Any]]:
+        return self._view.meta
+
+    @property
+    def episode_ends(self) -> NDArray[np.int64]:
+        return self._view.ends
 
     @property
     def n_episodes(self) -> int:
@@ -80,31 +139,24 @@ class ReplayBuffer(Mapping[str, LazyArray]):
 
     @property
     def episode_ids(self) -> list[str]:
-        with self._guard.reading():
-            return read_ids(self._paths, 0, self.n_episodes)
+        return self._view.ids()
 
     @property
     def episodes(self) -> list[Episode]:
         """A record, joined with its label, for each entry of `episode_ends`."""
-        with self._guard.reading():
-            if self._episodes is None:
-                self._episodes = [
-                    msgspec.structs.replace(read_episode(self._paths, episode_id), steps=steps)
-                    for episode_id, steps in zip(self.episode_ids, self.episode_lengths.tolist(), strict=True)
-                ]
-        return self._episodes
+        return self._view.episodes()
 
     def __getitem__(self, key: str) -> LazyArray:
-        return self._data[key]
+        return self._view.data[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._data)
+        return iter(self._view.data)
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._view.data)
 
     def __repr__(self) -> str:
-        return f"<ReplayBuffer {self.path}: {self.n_episodes} episodes, {self.n_steps} steps>"
+        return f"<ReplayBuffer {self.path or 'in memory'}: {self.n_episodes} episodes, {self.n_steps} steps>"
 
     def get_episode_slice(self, index: int) -> slice:
         if not -self.n_episodes <= operator.index(index) < self.n_episodes:
@@ -112,8 +164,10 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         index %= self.n_episodes
         return slice(int(self.episode_ends[index - 1]) if index else 0, int(self.episode_ends[index]))
 
-    def get_episode(self, index: int, *, keys: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
-        """An episode in memory, decoded. Name `keys` to leave out the cameras."""
+    def get_episode(
+        self, index: int, copy: bool = True, *, keys: Iterable[str] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """An episode in memory, decoded, and always a copy. Name `keys` to leave out the cameras."""
         span = self.get_episode_slice(index)
         return self.get_steps_slice(span.start, span.stop, keys=keys)
 
@@ -122,7 +176,93 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         start: int | None,
         stop: int | None,
         step: int | None = None,
+        copy: bool = True,
         *,
         keys: Iterable[str] | None = None,
     ) -> dict[str, NDArray[Any]]:
         return {key: self[key][start:stop:step] for key in (self if keys is None else keys)}
+
+    def get_episode_idxs(self) -> NDArray[np.int64]:
+        """The index of each step's episode."""
+        return np.repeat(np.arange(self.n_episodes), self.episode_lengths)
+
+    def get_chunks(self) -> dict[str, tuple[int, ...]]:
+        return {key: array.chunks for key, array in self.items()}
+
+    def _chosen(self, keys: Iterable[str] | None) -> dict[str, LazyArray]:
+        keys = list(self if keys is None else keys)
+        if unknown := [key for key in keys if key not in self]:
+            raise DatasetError(f"No key {', '.join(unknown)}: the keys are {', '.join(self)}.")
+        return {key: self[key] for key in keys}
+
+    def load(self, *, keys: Iterable[str] | None = None) -> "ReplayBuffer":
+        """A writable copy in memory, decoded."""
+        return self._of(MemoryView.copy_of(self._view, self._chosen(keys)))
+
+    def save_to_path(
+        self,
+        path: Location,
+        chunks: Any = None,
+        compressors: Any = "default",
+        *,
+        keys: Iterable[str] | None = None,
+    ) -> Path:
+        """Write `data/` and `meta/` as a new zarr format 2 store, or a zip if `path` ends in ".zip".
+
+        `chunks` is a number of steps or a shape, and `compressors` what `resolve_compressor` takes; either
+        may be a dict by key. It appears whole or not at all. Records and labels are left behind.
+        """
+        from .saving import buffer_files, write_whole
+
+        if is_url(path):
+            raise DatasetError(f"Cannot save to the URL {path}. Save to a local path, then upload it.")
+        target, data = os.path.abspath(os.path.expanduser(path)), self._chosen(keys)
+        attrs = {"rate_hz": self.rate_hz} if self.rate_hz else {}
+        meta = {**self._view.readable_meta(), "episode_ends": self.episode_ends}
+        write_whole(target, buffer_files(data if self.n_steps else {}, meta, attrs, chunks, compressors))
+        return Path(target)
+
+    @staticmethod
+    def resolve_compressor(compressor: Any = "default") -> Any:
+        """A numcodecs codec from "default", "disk", a configuration or a codec; None for none."""
+        from .saving import resolve_compressor
+
+        return resolve_compressor(compressor)
+
+    def add_episode(
+        self, data: Mapping[str, ArrayLike], *, task: str = "", outcome: str | None = None
+    ) -> str:
+        """Append an episode and return its id. On disk it is durable by then. A refusal changes nothing."""
+        from .editing import checked_episode
+
+        self._start_change()
+        try:
+            return self._view.add(checked_episode(data, self), task, outcome)
+        finally:
+            self.refresh()
+
+    extend = add_episode
+
+    def drop_episode(self) -> None:
+        """Remove the last episode. On disk it goes to the dataset's trash."""
+        self._remove_last(())
+
+    def pop_episode(self) -> dict[str, NDArray[Any]]:
+        """Remove the last episode, and return it."""
+        return self._remove_last(None)
+
+    def _remove_last(self, keys: Iterable[str] | None) -> dict[str, NDArray[Any]]:
+        self._start_change()
+        if not self.n_episodes:
+            raise DatasetError("There is no episode to remove.")
+        episode = self.get_episode(-1, keys=keys)
+        try:
+            self._view.drop()
+        finally:
+            self.refresh()
+        return episode
+
+    def _start_change(self) -> None:
+        if not self._writable:
+            raise DatasetError(f'{self.path} is open for reading. Open it with mode="a" to change it.')
+        self.refresh()

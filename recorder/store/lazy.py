@@ -1,31 +1,55 @@
 """An array on disk that is read only where it is indexed."""
 
 import operator
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .chunks import decode_frame, read_chunk, read_rows
+from .chunks import decode_frame, encode_step, read_chunk, read_rows
+from .errors import DatasetError
 from .generation import GenerationGuard
 from .paths import DatasetPaths
 from .schema import StoredArray
 
 
 class LazyArray:
-    """Indexes like a read-only numpy array. A missing or cut chunk raises DatasetError."""
+    """Indexes like a read-only numpy array, and gives arrays of the caller's own. Damage raises DatasetError."""
 
-    def __init__(self, paths: DatasetPaths, array: StoredArray, length: int, guard: GenerationGuard) -> None:
-        self._paths, self._array, self._length = paths, array, length
-        self._guard = guard
-        self.dtype = array.dtype
-        self.chunks = (array.chunk_steps, *array.spec.shape)
-        self.attrs = array.spec.attrs
-        self.codec = array.spec.codec
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        chunks: tuple[int, ...],
+        codec: str,
+        attrs: dict[str, Any],
+    ) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtype
+        self.chunks, self.codec, self.attrs = chunks, codec, attrs
+        self._length = shape[0] if shape else 0
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self._length, *self._array.spec.shape)
+    def encoded(self, step: int) -> bytes:
+        """The step's frame as it is stored, where a chunk is one frame; `codec` says what it is."""
+        raise DatasetError(f"{self.name} is not stored as one encoded frame a step. Index it instead.")
+
+    def frame_path(self, step: int) -> Path:
+        """The file that holds `encoded(step)`, in a robot-recorder dataset's folder."""
+        raise DatasetError(f"{self.name} is not stored as one local file a frame. Index it instead.")
+
+    def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def _span(self, start: int, stop: int) -> NDArray[Any]:
+        return self._take(np.arange(start, stop))
+
+    def _step(self, index: Any) -> int:
+        step = operator.index(index)
+        if not -self._length <= step < self._length:
+            raise IndexError(f"step {step} is outside {self.name}, which has {self._length}")
+        return step % self._length
 
     @property
     def ndim(self) -> int:
@@ -35,14 +59,13 @@ class LazyArray:
         return self._length
 
     def __repr__(self) -> str:
-        return f"<LazyArray {self._array.name} {self.shape} {self.dtype}>"
+        return f"<LazyArray {self.name} {self.shape} {self.dtype}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[:], dtype)
 
     def __getitem__(self, index: Any) -> Any:
-        with self._guard.reading():
-            return self._read(index)
+        return self._read(index)
 
     def _read(self, index: Any) -> Any:
         first, *rest = (index or (...,)) if isinstance(index, tuple) else (index,)
@@ -50,16 +73,13 @@ class LazyArray:
             return self._read(slice(None))[index]
         if isinstance(first, slice):
             span = range(*first.indices(self._length))
-            if span.step == 1 and not self._array.is_frames:
-                values = read_rows(self._paths, self._array, span.start, span.stop)
+            if span.step == 1:
+                values = self._span(span.start, span.stop)
             else:
                 values = self._take(np.arange(span.start, span.stop, span.step))
             return values[(slice(None), *rest)]
         if isinstance(first, int | np.integer):
-            step = operator.index(first)
-            if not -self._length <= step < self._length:
-                raise IndexError(f"step {step} is outside {self._array.name}, which has {self._length}")
-            step %= self._length
+            step = self._step(first)
             return self._read(slice(step, step + 1))[(0, *rest)]
         steps = self._steps(np.asarray(first))
         values = self._take(steps.ravel())
@@ -71,10 +91,51 @@ class LazyArray:
         if index.dtype == bool and index.shape == (self._length,):
             return np.flatnonzero(index)
         if index.size and index.dtype.kind not in "iu":
-            raise IndexError(f"index {self._array.name} with integers, slices or a mask of all its steps")
+            raise IndexError(f"index {self.name} with integers, slices or a mask of all its steps")
         if index.size and not -self._length <= int(index.min()) <= int(index.max()) < self._length:
-            raise IndexError(f"a step is outside {self._array.name}, which has {self._length}")
+            raise IndexError(f"a step is outside {self.name}, which has {self._length}")
         return index.astype(np.int64) % self._length
+
+
+class MemoryArray(LazyArray):
+    def __init__(self, name: str, values: NDArray[Any], attrs: dict[str, Any]) -> None:
+        super().__init__(name, values.shape, values.dtype, values.shape, "none", attrs)
+        self._values = values
+
+    def _read(self, index: Any) -> Any:
+        values = self._values[index]
+        return values.copy() if isinstance(values, np.ndarray) and values.base is not None else values
+
+
+class RecordedArray(LazyArray):
+    """An array in the folder of one of our datasets."""
+
+    def __init__(self, paths: DatasetPaths, array: StoredArray, length: int, guard: GenerationGuard) -> None:
+        spec = array.spec
+        chunks = (array.chunk_steps, *spec.shape)
+        super().__init__(array.name, (length, *spec.shape), array.dtype, chunks, spec.codec, spec.attrs)
+        self._paths, self._array, self._guard = paths, array, guard
+
+    def __getitem__(self, index: Any) -> Any:
+        with self._guard.reading():
+            return self._read(index)
+
+    def encoded(self, step: int) -> bytes:
+        if not self._array.is_frames:
+            return super().encoded(step)
+        with self._guard.reading():  # encode_step refuses a cut frame
+            return encode_step(self._array, read_chunk(self._paths, self._array, self._step(step)))
+
+    def frame_path(self, step: int) -> Path:
+        if not self._array.is_frames:
+            return super().frame_path(step)
+        self._guard.check()
+        return Path(self._array.chunk_path(self._paths, self._step(step)))
+
+    def _span(self, start: int, stop: int) -> NDArray[Any]:
+        if self._array.is_frames:
+            return super()._span(start, stop)
+        return read_rows(self._paths, self._array, start, stop)
 
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
         array = self._array
@@ -84,8 +145,14 @@ class LazyArray:
                 decode_frame(array, step, read_chunk(self._paths, array, step), out[at])
         elif len(steps):
             chunk_of, row_of = np.divmod(steps, array.chunk_steps)
-            order = np.argsort(chunk_of, kind="stable")
-            for places in np.split(order, np.flatnonzero(np.diff(chunk_of[order])) + 1):
-                chunk = read_chunk(self._paths, array, int(chunk_of[places[0]]))
+            for index, places in grouped(chunk_of):
+                chunk = read_chunk(self._paths, array, index)
                 out[places] = np.frombuffer(chunk, self.dtype).reshape(self.chunks)[row_of[places]]
         return out
+
+
+def grouped(labels: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each label in rising order, with the places that have it."""
+    order = np.argsort(labels, kind="stable")
+    for places in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(labels) else ():
+        yield int(labels[places[0]]), places

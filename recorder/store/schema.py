@@ -177,13 +177,17 @@ def read_header(paths: DatasetPaths) -> Header:
     attrs: Mapping[str, Any] = read_json(paths.attrs) if os.path.exists(paths.attrs) else {}
     if attrs.get("format") != FORMAT:
         raise DatasetError(f"{paths.store} was not written by robot-recorder. Choose another folder.")
+    return parse_header(attrs, paths.attrs)
+
+
+def parse_header(attrs: Mapping[str, Any], where: str) -> Header:
     version = attrs.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise DatasetError(
-            f"{paths.root} has format version {version}, and this robot-recorder knows versions up to "
+            f"{where} has format version {version}, and this robot-recorder knows versions up to "
             f"{FORMAT_VERSION}. Upgrade robot-recorder."
         )
     try:
         return msgspec.convert(attrs, Header)
     except (msgspec.ValidationError, DatasetError) as error:
-        raise DatasetError(f"{paths.attrs} is damaged ({error}). Restore it from a backup.") from error
+        raise DatasetError(f"{where} is damaged ({error}). Restore it from a backup.") from error

@@ -256,7 +256,7 @@ class DatasetWriter:
     def discard(self) -> Episode | None:
         """Move the most recently started take to the trash. None if it is there already, or there is none."""
         self._require_idle()
-        fs, paths = self._fs, self._paths
+        paths = self._paths
         with self._disk():
             self._settle()
             latest = None if self._latest_unknown else read_struct(paths.latest, Intent)
@@ -268,14 +268,28 @@ class DatasetWriter:
                     f"Nothing was discarded: undo has put an older episode after the latest take, "
                     f"{episode.id}. Use `recorder exclude` to leave it out of exports."
                 )
-            if os.path.lexists(folder := paths.trashed(episode.id)):
-                raise DatasetError(f"Nothing was discarded: {folder} is in the way. Move it elsewhere.")
-            start = [0, *read_ends(paths).tolist()][-2] if episode.id in ids else self.n_steps
-            with self._moving("discard", episode.id, self.n_steps - start) as intent:
-                if intent.steps:
-                    trash.store_steps(fs, paths, self._header, intent, start)
-                    fs.publish(ENDS.zarray_path(paths), ENDS.zarray_bytes(len(ids) - 1), via=paths.scratch)
+            self._to_trash(episode, ids)
         return episode
+
+    def drop_last(self, episode_id: str) -> None:
+        """Move the last entry of `episode_ends` to the trash, provided that it is still this episode."""
+        self._require_idle()
+        with self._disk():
+            self._settle()
+            ids = read_ids(self._paths, 0, self.n_episodes)
+            if ids[-1:] != [episode_id]:
+                raise DatasetError(f"Nothing was dropped: {episode_id} is no longer the last episode.")
+            self._to_trash(read_episode(self._paths, episode_id), ids)
+
+    def _to_trash(self, episode: Episode, ids: list[str]) -> None:
+        fs, paths = self._fs, self._paths
+        if os.path.lexists(folder := paths.trashed(episode.id)):
+            raise DatasetError(f"Nothing was discarded: {folder} is in the way. Move it elsewhere.")
+        start = [0, *read_ends(paths).tolist()][-2] if episode.id in ids else self.n_steps
+        with self._moving("discard", episode.id, self.n_steps - start) as intent:
+            if intent.steps:
+                trash.store_steps(fs, paths, self._header, intent, start)
+                fs.publish(ENDS.zarray_path(paths), ENDS.zarray_bytes(len(ids) - 1), via=paths.scratch)
 
     def undo(self) -> Episode:
         """Append the most recently discarded take again, under the same id."""
