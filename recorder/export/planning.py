@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from recorder.store.idle import active_span
+from recorder.store.images import image_keys
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP, HELD
 from recorder.store.records import Episode
 from recorder.store.selection import is_usable
@@ -168,11 +169,16 @@ def _active(source: Source, episode: Episode, span: range, run: range, rate_hz: 
 
 
 def _keys(source: Source, options: Options) -> dict[str, Key]:
-    buffer = source.buffer
-    if unknown := [name for name in options.keys or () if name not in buffer]:
-        raise ExportError(f"{source.path} has no key {', '.join(unknown)}. Its keys: {', '.join(buffer)}.")
-    names = [name for name in buffer if options.keys is None or name in (*options.keys, "timestamp")]
-    keys = {name: _rotated(source, _key(name, buffer[name], options), options.rotation) for name in names}
+    wanted = [name.replace("/", "_") for name in options.keys or source.names]
+    if unknown := [name for name in wanted if name not in source.names]:
+        raise ExportError(
+            f"{source.path} has no key {', '.join(unknown)}. Its keys: {', '.join(source.buffer)}."
+        )
+    keys = {
+        name: _rotated(source, _key(name, source.array(name), options), options.rotation)
+        for name in source.names
+        if name in (*wanted, "timestamp")
+    }
     if options.image_size and all(key.kind == "rows" for key in keys.values()):
         raise ExportError("--image-size was given, and no exported key is an image. Leave it out.")
     if options.rotation and not any(key.rotations for key in keys.values()):
@@ -184,11 +190,13 @@ def _key(name: str, array: Any, options: Options) -> Key:
     shape, dtype, attrs = tuple(array.shape[1:]), np.dtype(array.dtype), dict(array.attrs)
     if dtype.kind not in "biuf":
         raise ExportError(f"{name} holds {dtype}, not numbers. Name the other keys with --keys.")
-    size = options.image_size[::-1] if options.image_size else shape[:2]
-    if len(shape) == 3 and shape[2] == 3 and min(shape[:2]) >= 8 and (dtype == np.uint8 or dtype.kind == "f"):
-        return Key(name, (*size, 3), np.dtype(np.uint8), attrs, "image")
-    if len(shape) == 2 and "depth" in name:
-        return Key(name, size, dtype, attrs, "depth")
+    size = options.image_size and options.image_size[::-1]
+    if "depth" in name and len(shape) >= 2 and shape[2:] in ((), (1,)):
+        return Key(name, (*(size or shape[:2]), *shape[2:]), dtype, attrs, "depth")
+    if image_keys({name: array}):
+        stored = shape[:2] if shape[2] <= 4 else shape[1:]  # channels last, or first
+        attrs = attrs if (shape[2], dtype) == (3, np.uint8) else {}  # they described another form
+        return Key(name, (*(size or stored), 3), np.dtype(np.uint8), attrs, "image")
     return Key(name, shape, dtype, attrs)
 
 

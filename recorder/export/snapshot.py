@@ -47,6 +47,8 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
     writer.write(progress)
     if writer.copied:
         plan.notes.append(COPIED)
+    if plan.source.header is None and plan.quality:
+        plan.notes.append("Raw logs and encoded frames are carried over only from a dataset's local folder.")
     if plan.stated_rate_hz is None:
         plan.notes.append(
             "The source states no rate, so this is a plain ReplayBuffer, without records or checksums. "

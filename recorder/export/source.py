@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.chunks import read_chunk, read_rows
+from recorder.store.images import as_rgb, image_scale
 from recorder.store.paths import DatasetPaths
 from recorder.store.records import Episode
 from recorder.store.schema import Header, read_header
@@ -31,9 +32,14 @@ class Source:
             self.path = os.path.abspath(os.path.expanduser(self.path))
         self.paths = DatasetPaths(self.path)
         self.latency_s = dict(latency_s)
+        self._white: dict[str, int] = {}
         self.header = self._header()  # first, so that any later discard shows
         self._start()
         self._ends = np.array(self.buffer.episode_ends)
+        # By output name. Trainers refuse groups inside data/, so obs/state becomes obs_state.
+        self.names = {name.replace("/", "_"): name for name in self.buffer}
+        if twice := sorted(set(self.buffer) - set(self.names.values())):
+            raise ExportError(f"{twice[0]} and another key have the same name once '/' is '_'. Rename one.")
 
     def _start(self) -> None:
         self._local, self._lock = threading.local(), threading.Lock()
@@ -61,13 +67,20 @@ class Source:
     def array(self, name: str) -> Any:
         if name.startswith("quality/"):
             return self.buffer.quality[name.removeprefix("quality/")]
-        return self.buffer[name]
+        return self.buffer[self.names[name]]
 
     def no_rate(self) -> ExportError:
         return ExportError(f"{self.path} does not state its rate. Give it with --source-rate-hz.")
 
     def to_rgb(self, name: str, frames: NDArray[Any]) -> NDArray[Any]:
-        return frames if frames.dtype == np.uint8 else np.clip(np.rint(frames), 0, 255).astype(np.uint8)
+        try:
+            if name not in self._white:  # once a key, or a dark block would be scaled differently
+                self._white[name] = image_scale(self.array(name))
+            return as_rgb(frames, scale=self._white[name])
+        except DatasetError as error:
+            raise ExportError(
+                f"{name} cannot be read as RGB ({error}) Store it as uint8, or leave it out with --keys."
+            ) from error
 
     def realigned(self, episode: Episode, span: range) -> Realigned:
         with self._lock:

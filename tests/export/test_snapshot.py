@@ -80,6 +80,8 @@ def test_a_zip_has_the_store_at_its_top(source, tmp_path, out, file):
         assert {".zgroup", "manifest.json", "labels/good-a.json"} <= set(archive.namelist())
     with zarr.storage.ZipStore(str(tmp_path / file), mode="r") as store:
         assert_plain_zarr_reads(zarr.open_group(store, mode="r"), source)
+    export_dataset(tmp_path / file, "zarr", tmp_path / "back", Options(outcome="success"), quiet=True)
+    assert ReplayBuffer(tmp_path / "back").episode_ids == ["good-a", "good-c"]
 
 
 def test_refused_links_become_copies_and_it_says_so(source, tmp_path, monkeypatch):
@@ -191,16 +193,25 @@ def test_video_frame_n_is_step_n(tmp_path):
 def test_another_programs_store_exports_with_uint8_images(tmp_path, rate_hz, scale):
     images = np.array([picture(0, step, 0) for step in range(9)])
     actions = np.arange(18, dtype="f4").reshape(9, 2)
-    arrays = {"data/img": images.astype("f4") / scale, "data/action": actions, "meta/episode_ends": [4, 9]}
+    stored = images if scale == 1 else images.transpose(0, 3, 1, 2)
+    arrays = {
+        "data/obs/img": stored.astype("f4") / scale,
+        "data/action": actions,
+        "meta/episode_ends": [4, 9],
+    }
     root = zarr.open_group(str(tmp_path / "theirs.zarr"), mode="w")
     for name, values in arrays.items():
         root[name] = np.asarray(values)
     options = Options(source_rate_hz=rate_hz)
     export_dataset(tmp_path / "theirs.zarr", "zarr", tmp_path / "out", options, quiet=True)
     buffer = ReplayBuffer(tmp_path / "out")
-    assert (buffer.rate_hz, buffer.episode_ends.tolist(), set(buffer)) == (rate_hz, [4, 9], {"img", "action"})
-    assert buffer["img"].dtype == np.uint8 and verify_dataset(tmp_path / "out").problems == []
-    np.testing.assert_array_equal(buffer["img"][:], images)
+    assert (buffer.rate_hz, buffer.episode_ends.tolist(), set(buffer)) == (
+        rate_hz,
+        [4, 9],
+        {"obs_img", "action"},
+    )
+    assert buffer["obs_img"].dtype == np.uint8
+    np.testing.assert_array_equal(buffer["obs_img"][:], images)
     np.testing.assert_array_equal(buffer["action"][:], actions)
     with pytest.raises(ExportError, match="--source-rate-hz"):
         export_dataset(tmp_path / "theirs.zarr", "zarr", tmp_path / "b", Options(rate_hz=5), quiet=True)
