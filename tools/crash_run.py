@@ -98,7 +98,7 @@ class Operator:
         episode_id, last_unix_s = self.recording
         if episode_id in ids:
             last_unix_s = buffer["timestamp"][buffer.episode_ends[ids.index(episode_id)] - 1]
-        return killed_unix_s - last_unix_s
+        return float(killed_unix_s - last_unix_s)
 
 
 def kill(daemon, operator, pids, rng):

@@ -1,0 +1,44 @@
+"""Choosing episodes. The seeded draws give the same episodes as Diffusion Policy's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from recorder.store.selection import is_usable
+
+
+def usable_mask(
+    buffer: Any, keys: Iterable[str] | None = None, *, keep_failures: bool = False
+) -> NDArray[np.bool_]:
+    """Episodes that are complete, not excluded, not failures, and have every device behind `keys`."""
+    keys = list(buffer if keys is None else keys)
+    return np.array(
+        [is_usable(episode, keys, keep_failures=keep_failures) for episode in buffer.episodes], bool
+    )
+
+
+def get_val_mask(n_episodes: int, val_ratio: float, seed: int = 0) -> NDArray[np.bool_]:
+    """Any ratio above 0 sets aside at least one episode, and leaves at least one to train on."""
+    if not val_ratio <= 1:
+        raise ValueError(f"val_ratio is a share from 0 to 1, not {val_ratio}.")
+    if val_ratio > 0 and n_episodes < 1:
+        raise ValueError("There are no episodes to choose validation ones from.")
+    count = min(max(round(n_episodes * val_ratio), 1), n_episodes - 1) if val_ratio > 0 else 0
+    return _draw(np.ones(n_episodes, bool), count, seed)
+
+
+def downsample_mask(mask: ArrayLike, max_n: int | None, seed: int = 0) -> NDArray[np.bool_]:
+    """Keep at most `max_n` of the true entries."""
+    mask = np.array(mask, bool)
+    if max_n is not None and max_n < 0:
+        raise ValueError(f"max_n must be 0 or more, or None, not {max_n}.")
+    return mask if max_n is None or mask.sum() <= max_n else _draw(mask, max_n, seed)
+
+
+def _draw(among: NDArray[np.bool_], count: int, seed: int) -> NDArray[np.bool_]:
+    places, chosen = np.flatnonzero(among), np.zeros_like(among)
+    if count:
+        chosen[places[np.random.default_rng(seed).choice(len(places), count, replace=False)]] = True
+    return chosen

@@ -1,0 +1,89 @@
+"""Fixed-length windows of steps, as Diffusion Policy trains on."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from recorder.train.masks import usable_mask
+from recorder.train.source import as_buffer, in_memory_if_small, known_keys, take
+
+_MAX_LENGTH = 100_000
+
+
+class SequenceSampler:
+    """Windows never cross episodes; padding repeats an episode's first or last step.
+
+    With no `episode_mask`, it takes the episodes that `usable_mask` does.
+    """
+
+    def __init__(
+        self,
+        replay_buffer: Any,
+        sequence_length: int,
+        pad_before: int = 0,
+        pad_after: int = 0,
+        keys: Iterable[str] | None = None,
+        key_first_k: Mapping[str, int] | None = None,
+        episode_mask: ArrayLike | None = None,
+    ) -> None:
+        if not 1 <= sequence_length <= _MAX_LENGTH:
+            raise ValueError(f"sequence_length must be from 1 to {_MAX_LENGTH}, not {sequence_length}.")
+        self.replay_buffer = buffer = as_buffer(replay_buffer)
+        self.sequence_length = sequence_length
+        self.keys = known_keys(buffer, buffer if keys is None else keys)
+        self._first_k = dict(key_first_k or {})
+        known_keys(buffer, self._first_k)
+        mask = usable_mask(buffer, self.keys) if episode_mask is None else np.asarray(episode_mask, bool)
+        if mask.shape != (buffer.n_episodes,):
+            raise ValueError(f"episode_mask has shape {mask.shape}, for {buffer.n_episodes} episodes.")
+        pad_before, pad_after = (min(max(pad, 0), sequence_length - 1) for pad in (pad_before, pad_after))
+        ends, lengths = (np.asarray(a, np.int64)[mask] for a in (buffer.episode_ends, buffer.episode_lengths))
+        counts = np.maximum(lengths - sequence_length + pad_before + pad_after + 1, 0)
+        if len(counts) and not counts.any():
+            raise ValueError(
+                f"No episode fills a window of {sequence_length} steps: the longest has {lengths.max()}. "
+                "Shorten the window or pad it."
+            )
+        episode_start, episode_end = np.repeat(ends - lengths, counts), np.repeat(ends, counts)
+        nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        start = episode_start + nth - pad_before
+        first, stop = np.maximum(start, episode_start), np.minimum(start + sequence_length, episode_end)
+        # A row is the stored steps [first, stop), then where in the window they land.
+        self.indices: NDArray[np.int64] = np.stack([first, stop, first - start, stop - start], axis=1)
+        self._arrays = {key: in_memory_if_small(buffer[key]) for key in self.keys}
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def steps(self, windows: ArrayLike) -> NDArray[np.int64]:
+        """The stored step at each position of each window."""
+        rows = self.indices[np.asarray(windows, np.int64)]
+        first, stop, lands = rows[..., 0, None], rows[..., 1, None], rows[..., 2, None]
+        return np.clip(first - lands + np.arange(self.sequence_length), first, stop - 1)
+
+    def sample_batch(self, windows: ArrayLike) -> dict[str, NDArray[Any]]:
+        """By key, an array of shape (windows, sequence_length, ...)."""
+        steps, batch = self.steps(windows), {}
+        for key, array in self._arrays.items():
+            if key not in self._first_k:
+                batch[key] = take(array, steps)
+                continue
+            wanted = steps - steps[..., :1] < self._first_k[key]
+            filler = np.nan if array.dtype.kind == "f" else 0
+            batch[key] = np.full(steps.shape + array.shape[1:], filler, array.dtype)
+            batch[key][wanted] = take(array, steps[wanted])
+        return batch
+
+    def sample_sequence(self, index: int) -> dict[str, NDArray[Any]]:
+        return self.sample_batch(index)
+
+    __getitem__ = sample_sequence
+
+    def batches(self, batch_size: int, seed: int = 0) -> Iterator[dict[str, NDArray[Any]]]:
+        """Every window once, in a seeded order. The last batch may be short."""
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")
+        order = np.random.default_rng(seed).permutation(len(self))
+        return (self.sample_batch(order[at : at + batch_size]) for at in range(0, len(self), batch_size))

@@ -1,0 +1,44 @@
+"""Opening what a sampler is given, and reading steps from it."""
+
+import difflib
+import math
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.store import ReplayBuffer
+
+_SMALL_STEP_BYTES, _SMALL_ARRAY_BYTES = 4096, 2**30
+
+
+def as_buffer(source: Any) -> ReplayBuffer:
+    return ReplayBuffer(source) if isinstance(source, (str, os.PathLike)) else source
+
+
+def known_keys(buffer: ReplayBuffer, keys: Iterable[str]) -> list[str]:
+    keys = [keys] if isinstance(keys, str) else list(keys)
+    for key in keys:
+        if key not in buffer:
+            close = "".join(f" Did you mean {k!r}?" for k in difflib.get_close_matches(key, list(buffer), 1))
+            raise ValueError(f"The dataset has no key {key!r}.{close} It has: {', '.join(buffer) or 'none'}.")
+    return keys
+
+
+def in_memory_if_small(array: Any) -> Any:
+    """Low-dimensional arrays are read once; images stay on disk."""
+    step_bytes = math.prod(array.shape[1:]) * array.dtype.itemsize
+    small = step_bytes <= _SMALL_STEP_BYTES and step_bytes * array.shape[0] <= _SMALL_ARRAY_BYTES
+    return array[:] if small else array
+
+
+def take(array: Any, steps: NDArray[Any]) -> NDArray[Any]:
+    """Rows at an array of steps, decoding a repeated step only once."""
+    if isinstance(array, np.ndarray):
+        return array.take(steps, axis=0)
+    distinct, places = np.unique(steps, return_inverse=True)
+    if len(distinct) == steps.size:
+        return array[steps.ravel()].reshape(steps.shape + array.shape[1:])
+    return array[distinct][places.reshape(steps.shape)]
