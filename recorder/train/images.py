@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def resize(frames: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """(N, H, W, 3) to `size` = (height, width), trimming the sides or the top and bottom rather than squashing."""
+    """(N, H, W, 3) to `size` = (height, width), trimming to its aspect rather than squashing."""
     height, width = frames.shape[1:3]
     if (height, width) == tuple(size):
         return frames

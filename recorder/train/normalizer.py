@@ -30,7 +30,7 @@ class LinearNormalizer:
         range_eps: float = 1e-4,
         fit_offset: bool = True,
     ) -> "LinearNormalizer":
-        """The last `last_n_dims` axes are channels. A channel that varies less than `range_eps` keeps scale 1."""
+        """The last `last_n_dims` axes are channels. One that varies less than `range_eps` keeps scale 1."""
         if mode not in ("limits", "gaussian"):
             raise ValueError(f"mode is 'limits' or 'gaussian', not {mode!r}.")
         if not output_min < output_max or (

@@ -22,7 +22,7 @@ def test_sampler_vectors(case, tmp_path):
         k: case[k] for k in ("sequence_length", "pad_before", "pad_after", "episode_mask") if k in case
     }
     if "error" in case:
-        with pytest.raises(ValueError, match="window|sequence_length"):
+        with pytest.raises(ValueError, match=r"window|sequence_length"):
             SequenceSampler(buffer, **options)
         return
     sampler = SequenceSampler(
