@@ -8,10 +8,12 @@ from typing import Annotated, Any
 import typer
 
 DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder, or its replay_buffer.zarr.")]
+# Text, as a Path would fold the "//" of a URL.
+StoreArgument = Annotated[str, typer.Argument(help="A dataset or any ReplayBuffer: a folder, zip or URL.")]
 
 
 def inspect(
-    path: DatasetArgument,
+    path: StoreArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     max_keys: Annotated[int | None, typer.Option(min=0, help="List at most this many arrays.")] = None,
 ) -> None:
@@ -23,17 +25,19 @@ def inspect(
         typer.echo(json.dumps(summary, indent=2))
     else:
         _show(summary)
+        _advise(summary["advice"])
         _report(summary["problems"])
     if summary["problems"]:
         raise typer.Exit(1)
 
 
-def verify(path: DatasetArgument) -> None:
+def verify(path: StoreArgument) -> None:
     """Check a dataset's structure, the checksum of every step, its timestamps and its raw logs."""
     from recorder.store.verify import verify_dataset
 
     findings = verify_dataset(path)
     buffer = findings.buffer
+    _advise(findings.advice)
     if findings.problems:
         _report([str(problem) for problem in findings.problems])
         raise typer.Exit(1)
@@ -57,7 +61,7 @@ def _show(summary: dict[str, Any]) -> None:
     steps, rate_hz = summary["n_steps"], summary["rate_hz"]
     typer.echo(_printable(summary["path"]))
     size = f"{_count(summary['n_episodes'], 'episode')}, {_count(steps, 'step')}"
-    typer.echo(f"{size}, {steps / rate_hz:.1f} s at {rate_hz:g} Hz")
+    typer.echo(f"{size}, {steps / rate_hz:.1f} s at {rate_hz:g} Hz" if rate_hz else f"{size}, rate unknown")
     _table(
         ("array", "shape", "dtype", "chunks", "codec"),
         [
@@ -88,6 +92,11 @@ def _table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     typer.echo("\n" + "\n".join(lines))
+
+
+def _advise(advice: list[str]) -> None:
+    for line in advice:
+        typer.echo(f"Note: {_printable(line)}")
 
 
 def _report(problems: list[str]) -> None:

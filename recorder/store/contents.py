@@ -49,7 +49,7 @@ class Meta(Mapping[str, NDArray[Any]]):
 
 
 class Contents:
-    """With bad `episode_ends`, `ends_fault` explains and `ends` holds the entries before the first bad one."""
+    """With bad `episode_ends`, `ends_fault` explains and `ends` stops before the first bad entry."""
 
     def __init__(self, source: Source) -> None:
         self.source = source

@@ -14,7 +14,7 @@ _OVERSHOOT = 1e-3  # of full scale, for rounding
 
 
 def image_keys(buffer: Mapping[str, Any]) -> list[str]:
-    """Keys of uint8 or float colour frames, channels first or last, and of uint8 grey ones with a channel axis.
+    """Keys of colour frames, uint8 or float, channels first or last, and of one-channel uint8 frames.
 
     Depth is left out, and so is an array of several cameras, (T, N, H, W, C), which `as_rgb` does take.
     """
@@ -40,7 +40,7 @@ def float_scale(frames: ArrayLike) -> int:
     if peak <= 1 + _OVERSHOOT and ((values > 0) & (values < 1)).any():
         return 1
     raise DatasetError(
-        f"Cannot tell whether float frames that peak at {peak:g} run to 1 or to 255. Pass scale=1 or scale=255."
+        f"Float frames that peak at {peak:g} could run to 1 or to 255. Pass scale=1 or scale=255."
     )
 
 

@@ -16,7 +16,7 @@ from .schema import StoredArray
 
 
 class LazyArray:
-    """Indexes like a read-only numpy array, and gives arrays of the caller's own. Damage raises DatasetError."""
+    """Indexes like a read-only numpy array, and always gives a copy. Damage raises DatasetError."""
 
     def __init__(
         self,

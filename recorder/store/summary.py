@@ -27,12 +27,13 @@ def summarize(path: str | os.PathLike[str], max_keys: int | None = None) -> dict
             for episode_id, steps, record in rows
         ],
         "problems": [str(problem) for problem in findings.problems],
+        "advice": findings.advice,
     }
 
 
 def _describe(array: LazyArray) -> dict[str, Any]:
     return {
-        "shape": list(array.shape),
+        "shape": list(getattr(array, "stored_shape", array.shape)),
         "dtype": str(array.dtype),
         "chunks": list(array.chunks),
         "codec": array.codec,

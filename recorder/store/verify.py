@@ -4,7 +4,7 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from .rawlog import is_whole
 from .records import Episode, EpisodeRecord, read_episode, read_struct
 from .recovery import episode_checksums
 from .schema import ENDS, GROUPS, IDS, Header, StoredArray, read_header, read_json, read_length
+from .verify_store import StoreCheck
+from .views import StoreView, open_view
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Findings:
     buffer: ReplayBuffer
     episodes: list[Episode | None]  # None where the record cannot be read
     problems: list[Problem]
+    advice: list[str] = field(default_factory=list)  # worth knowing, and no fault
 
 
 def verify_dataset(path: str | os.PathLike[str], *, deep: bool = True) -> Findings:
@@ -44,10 +47,26 @@ def verify_dataset(path: str | os.PathLike[str], *, deep: bool = True) -> Findin
 
     Raises DatasetError if the dataset cannot be opened at all.
     """
+    if isinstance(view := open_view(path, {}), StoreView):
+        return _verify_store(view, deep)
     paths = DatasetPaths(path)
     header = read_header(paths)
     with GenerationGuard(paths, header.generation).reading():  # a discard meanwhile would look like damage
         return _verify(paths, ReplayBuffer(path), deep)
+
+
+def _verify_store(view: StoreView, deep: bool) -> Findings:
+    check, ids = StoreCheck(view.contents, deep), view.ids()
+    problems = [
+        Problem(message, None if step is None else ids[np.searchsorted(view.ends, step, "right")], key, step)
+        for message, key, step in check.faults
+    ]
+    episodes: list[Episode | None] = [None] * len(ids)
+    try:
+        episodes = list(view.episodes())
+    except DatasetError as error:
+        problems.append(Problem(str(error)))
+    return Findings(ReplayBuffer._of(view), episodes, problems, check.advice)
 
 
 def _verify(paths: DatasetPaths, buffer: ReplayBuffer, deep: bool) -> Findings:

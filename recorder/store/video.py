@@ -17,7 +17,10 @@ class VideoReader:
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         import av
+        from av.video.reformatter import VideoReformatter
 
+        # Our own: the one that PyAV shares between frames has threads, and hangs in a forked child.
+        self._reformatter = VideoReformatter()
         self._file, self._name = file, name
         self._errors = (av.FFmpegError, OSError, ValueError, IndexError)
         try:
@@ -55,7 +58,7 @@ class VideoReader:
             if frame is None or frame.pts != wanted or frame.is_corrupt:
                 raise ValueError("it is missing or damaged")
             self._at = wanted
-            return frame.to_ndarray(format="rgb24")
+            return self._reformatter.reformat(frame, format="rgb24").to_ndarray()
         except self._errors as error:
             raise DatasetError(f"{self._name}: frame {n} does not decode ({error}).") from error
 

@@ -68,7 +68,7 @@ class VideoArray(LazyArray):
         return readers[episode]
 
     def spare_frames(self, episode: int) -> int:
-        """How many follow the episode's last step. Raises unless its video is there, long enough and in shape."""
+        """How many follow the episode's last step. Raises if its video is missing, short or resized."""
         with self._open.get(_Open).lock:
             reader, steps = self._reader(episode), self._steps_in(episode)
         needed = self._frame_of(steps - 1) + 1

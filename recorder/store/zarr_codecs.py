@@ -64,7 +64,7 @@ class Pipeline:
         from numcodecs.compat import ensure_contiguous_ndarray
 
         for name, codec in self._codecs:
-            if name == "crc32c":
+            if codec is None:
                 data = _without_crc32c(bytes(data))
                 continue
             # These decoders trust the header, or pad what is missing.
