@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.store.records import Episode
+from recorder.store.zarr_array import CACHE_BYTES
 
 from .options import ExportError, Options
 from .rotations import convert_rotations
 from .source import Source
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,14 @@ class Plan:
     @property
     def images(self) -> list[str]:
         return [name for name, key in self.keys.items() if key.is_image]
+
+    @property
+    def worker_bytes(self) -> int:
+        """Roughly what reading takes in one thread: copies of a block, and the source's cached chunks."""
+        arrays = map(self.source.array, self.keys)
+        chunk_bytes = max(math.prod(array.chunks) * array.dtype.itemsize for array in arrays)
+        caches = 0 if self.source.header else sum(key.kind != "rows" for key in self.keys.values())
+        return 4 * BLOCK_BYTES + 2 * chunk_bytes + caches * CACHE_BYTES
 
     def key(self, name: str) -> Key:
         return self.quality[name.removeprefix("quality/")] if name.startswith("quality/") else self.keys[name]

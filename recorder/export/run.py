@@ -24,7 +24,7 @@ from .folder import check_out, staged
 from .options import ExportError, OptionError, Options
 from .plan import Clip, Plan
 from .planning import make_plan
-from .work import Progress, parallel_each
+from .work import Progress, parallel_each, workers_needing
 
 FORMATS = {
     "zarr": "snapshot",
@@ -60,7 +60,8 @@ def export_dataset(
             module.validate(plan)
         try:
             _check_source(plan, progress)
-            with staged(target, only=module.FILE_NAME if one_file else None) as folder:
+            only = module.FILE_NAME if one_file else None
+            with workers_needing(plan.worker_bytes), staged(target, only=only) as folder:
                 progress.start("Writing", plan.n_steps)
                 module.write(plan, folder, progress)
                 manifest = _manifest(plan, format_name)

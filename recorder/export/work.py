@@ -1,5 +1,6 @@
 """Use every core, and say how far the work has come."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -7,11 +8,23 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import TypeVar
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-MAX_WORKERS = 32  # each holds a few blocks, so this bounds memory on any machine
+MEMORY_BYTES = 300 << 20  # for the workers together, however many cores there are
+_max_workers: ContextVar[int] = ContextVar("max_workers", default=16)
+
+
+@contextlib.contextmanager
+def workers_needing(bytes_each: int) -> Iterator[None]:
+    """Within this, `parallel_map` starts no more workers than fit in memory, or two."""
+    token = _max_workers.set(max(2, MEMORY_BYTES // bytes_each))
+    try:
+        yield
+    finally:
+        _max_workers.reset(token)
 
 
 def parallel_map(function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
@@ -20,7 +33,7 @@ def parallel_map(function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[
     Threads are enough, as codecs, resizing and file access release the GIL, and a kill leaves no orphans.
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, MAX_WORKERS)
+    workers = min(cores, _max_workers.get())
     pool = ThreadPoolExecutor(workers, thread_name_prefix="export")
     pending: deque[Future[_R]] = deque()
     try:
