@@ -21,6 +21,9 @@ class VideoReader:
 
         # Our own: the one that PyAV shares between frames has threads, and hangs in a forked child.
         self._reformatter = VideoReformatter()
+        self._rgb: dict[str, Any] = {"format": "rgb24"}
+        if "threads" in (VideoReformatter.reformat.__doc__ or ""):  # older PyAV uses one anyway
+            self._rgb["threads"] = 1
         self._file, self._name = file, name
         self._errors = (av.FFmpegError, OSError, ValueError, IndexError)
         try:
@@ -58,7 +61,7 @@ class VideoReader:
             if frame is None or frame.pts != wanted or frame.is_corrupt:
                 raise ValueError("it is missing or damaged")
             self._at = wanted
-            return self._reformatter.reformat(frame, format="rgb24").to_ndarray()
+            return self._reformatter.reformat(frame, **self._rgb).to_ndarray()
         except self._errors as error:
             raise DatasetError(f"{self._name}: frame {n} does not decode ({error}).") from error
 

@@ -1,9 +1,12 @@
+import http.server
 import json
 import multiprocessing
 import pickle
 import shutil
 import subprocess
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 
 import av
@@ -205,3 +208,29 @@ assert hashlib.sha256(b["action"][:].tobytes()).hexdigest().startswith("6691b085
 assert hashlib.sha256(b["state"][:].tobytes()).hexdigest().startswith("dcdc539bfdba9fc0")
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
     assert int(subprocess.check_output([sys.executable, "-c", script, STORE])) < 500_000
+
+
+def test_a_web_server_is_read_like_a_folder(tmp_path):
+    pytest.importorskip("aiohttp", reason="fsspec reads HTTP with aiohttp")
+    make(tmp_path / "a.zarr")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            buffer = ReplayBuffer(f"http://127.0.0.1:{server.server_port}/a.zarr")
+            assert np.array_equal(buffer["img"], IMG) and np.array_equal(buffer["obs/x"], X)
+        finally:
+            server.shutdown()
+
+
+def test_a_script_killed_while_adding_loses_no_episode(tmp_path):
+    ReplayBuffer.create(tmp_path, rate_hz=10).add_episode({"x": X})
+    script = """import os, sys, numpy as np
+from recorder.store import ReplayBuffer, writer
+writer.DatasetWriter.finish = lambda *a, **k: os.kill(os.getpid(), 9)
+ReplayBuffer(sys.argv[1], "a").add_episode({"x": np.ones((600, 2))})"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -9
+    (buffer := ReplayBuffer(tmp_path, "a")).add_episode({"x": X + 1})
+    assert [e.status for e in buffer.episodes] == ["complete", "interrupted", "complete"]
+    assert np.array_equal(buffer["x"][:8], X) and np.array_equal(buffer["x"][-8:], X + 1)
+    assert not problems(tmp_path)
