@@ -63,7 +63,7 @@ NEEDED = {
         "_link_side_files trash/ID/raw/",
         "_moving .writer/staging/file",
         "_trim .writer/staging/file",
-        "discard .writer/staging/file",
+        "_to_trash .writer/staging/file",
         "recover .writer/staging/file",
         "store_steps trash/ID/steps/checksums/crc32",
         "store_steps trash/ID/steps/checksums/",
