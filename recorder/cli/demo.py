@@ -52,7 +52,7 @@ def demo(
             statuses.append(episode["status"])
             print(verdict(episode) if "steps" in episode else episode["reason"], flush=True)
     path = Path(rig.dataset.path)
-    verify(path)
+    verify(str(path))
     print("\n".join(timing_lines(ReplayBuffer(path))))
     print(f"The dataset is in {path}")
     if bad := episodes - statuses.count("complete"):

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.pose.forms import convert_rotations
 from recorder.store.records import Episode
+from recorder.store.resizing import resize
 from recorder.store.zarr_array import CACHE_BYTES
 
 from .options import ExportError, Options
-from .rotations import convert_rotations
 from .source import Source
 
 BLOCK_BYTES = 4 << 20
@@ -114,7 +115,7 @@ class Plan:
         if key.is_image:
             values = self.source.to_rgb(name, values)
         if key.kind != "rows" and values.shape[1:] != key.shape:
-            values = _resize(values, key)
+            values = resize(values, (key.shape[0], key.shape[1]))
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise ExportError(
                 f"{name} holds NaN or infinity in episode {clip.episode.id}. "
@@ -142,15 +143,3 @@ class Plan:
         steps = clip.steps
         rewards = self.source.read(clip.episode, clip.span, "reward", range(steps.start, steps.stop))
         return np.add.reduceat(rewards, [0, *(step - steps.start + 1 for step in steps[:-1])])
-
-
-def _resize(frames: NDArray[Any], key: Key) -> NDArray[Any]:
-    (height, width), (old_height, old_width) = key.shape[:2], frames.shape[1:3]
-    if not key.is_image:  # blending depths would invent surfaces at edges
-        rows = ((np.arange(height) + 0.5) * old_height / height).astype(int)
-        columns = ((np.arange(width) + 0.5) * old_width / width).astype(int)
-        return frames[:, rows][:, :, columns]
-    import cv2
-
-    how = cv2.INTER_AREA if height <= old_height and width <= old_width else cv2.INTER_LINEAR
-    return np.stack([cv2.resize(frame, (width, height), interpolation=how) for frame in frames])

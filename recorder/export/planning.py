@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from recorder.pose.forms import converted_attrs, find_rotations
 from recorder.store.idle import active_span
 from recorder.store.images import image_keys
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP, HELD
@@ -16,7 +17,6 @@ from recorder.store.selection import is_usable
 
 from .options import ExportError, Options
 from .plan import Clip, Key, Plan
-from .rotations import converted_attrs, find_rotations
 from .source import Source
 
 _POSE = ["x", "y", "z", "rx", "ry", "rz"]

@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
 
 from recorder.pose.forms import COLUMNS, convert_rotations
 from recorder.store.images import as_rgb, image_scale
-from recorder.train import images
+from recorder.store.resizing import crop, resize
 from recorder.train.masks import downsample_mask, get_val_mask, usable_mask
 from recorder.train.normalizer import LinearNormalizer
 from recorder.train.sampler import SequenceSampler
@@ -143,9 +143,9 @@ class SequenceDataset(torch.utils.data.Dataset):
         return {"obs": observation, "action": action}
 
     def _frames(self, key: str, steps: NDArray[Any], rng: np.random.Generator | None) -> NDArray[Any]:
-        frames = images.resize(
+        frames = resize(
             as_rgb(take(self.replay_buffer[key], steps), scale=self._scales[key]), self._sizes[key]
         )
         if self._crop_size:
-            frames = images.crop(frames, self._crop_size, rng)
+            frames = crop(frames, self._crop_size, rng)
         return np.multiply(frames.transpose(0, 3, 1, 2), np.float32(1 / 255), dtype=np.float32, order="C")

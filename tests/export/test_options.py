@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from recorder.export.options import Options
 from recorder.export.planning import make_plan
-from recorder.export.rotations import convert_rotations
 from recorder.export.run import export_dataset
+from recorder.pose.forms import convert_rotations
 from recorder.store import ReplayBuffer
 from recorder.store.idle import active_span
 from tests.export.samples import EPISODES, POSE, USABLE, make_dataset, picture
