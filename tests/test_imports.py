@@ -14,7 +14,7 @@ ALLOWED = {
     "recorder/device": ["bus", "motion", "pose"],
     "recorder/align": ["bus.messages", "pose"],
     "recorder/daemon": ["align", "bus", "device", "motion", "pose", "store", "__version__"],
-    "recorder/curate": ["align", "bus.messages", "pose", "store", "__version__"],
+    "recorder/curate": ["align", "bus.messages", "export", "pose", "store", "__version__"],
     "recorder/export": ["align", "bus.messages", "pose", "store", "__version__"],
     "recorder/train": ["align", "bus.messages", "pose", "store"],
     "recorder/cli": [""],

@@ -1,0 +1,267 @@
+"""Join datasets into a new one: an export's snapshot, with a source for each episode."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder import __version__
+from recorder.export import snapshot
+from recorder.export.folder import check_out, staged
+from recorder.export.options import Options
+from recorder.export.plan import Clip, Plan
+from recorder.export.work import Progress, parallel_each, workers_needing
+from recorder.store import DatasetError
+from recorder.store.paths import check_id, side_files
+from recorder.store.records import read_episode
+
+from .compatible import camera_serials, differences, renamed_cameras
+from .labels import recorded_ids
+from .parts import OneAtATime, Part, open_part
+
+
+@dataclass(frozen=True)
+class _Merged(Plan):
+    """Its `source` is the first part's, which sets the layout."""
+
+    owners: tuple[Part, ...] = ()  # of each clip
+
+    def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        return self.owners[clip.index].read(clip, name, start, stop)
+
+    def blocks(self, clip: Clip, name: str) -> Iterator[NDArray[Any]]:
+        return self.owners[clip.index].blocks(clip, name)
+
+
+class _Writer(snapshot._Writer):
+    """Hands each episode's frames and side files to a writer that knows its source."""
+
+    def __init__(self, plan: _Merged, parts: Sequence[Part], folder: Path) -> None:
+        super().__init__(plan, folder)
+        self._header = msgspec.structs.replace(self._header, reference_rotations=parts[0].references)
+        writers = {id(part): snapshot._Writer(part, folder) for part in parts}
+        for writer in writers.values():
+            writer._header = self._header
+        self.by_clip = [writers[id(part)] for part in plan.owners]
+
+    def _put_frames(self, clip: Clip) -> dict[str, list[int]]:
+        return self.by_clip[clip.index]._put_frames(clip)
+
+    def _put_side_files(self, clip: Clip, crcs: NDArray[Any]) -> None:
+        self.by_clip[clip.index]._put_side_files(clip, crcs)
+
+
+def merge_datasets(
+    sources: Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    source_rate_hz: float | None = None,
+    ignore_serials: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Write `out`, read it back, and return its manifest. A failure raises and leaves nothing."""
+    Options(source_rate_hz=source_rate_hz)  # checks its range
+    target = Path(os.path.realpath(os.path.expanduser(out)))
+    check_out(target)
+    notes: list[str] = []
+    every = _open(sources, target, source_rate_hz, notes)
+    if not (parts := [part for part in every if part.clips]):
+        raise DatasetError("The sources have no finished episode, so there is nothing to merge.")
+    _check_fit(parts, ignore_serials, notes)
+    references: dict[str, list[float]] = {}
+    for part in reversed(parts):  # the first source that has one decides
+        references |= part.source.header.reference_rotations if part.source.header else {}
+    parts = [replace(part, references=references) for part in parts]
+    try:
+        with contextlib.closing(Progress(quiet=quiet)) as progress:
+            with workers_needing(max(part.worker_bytes for part in parts)):
+                plan = _join(parts, notes)
+                _check_steps(plan, progress)
+                with staged(target) as folder:
+                    progress.start("Writing", plan.n_steps)
+                    writer = _Writer(plan, parts, folder)
+                    writer.write(progress)
+                    _copy_empty_takes(every, folder)
+                    if any(each.copied for each in writer.by_clip):
+                        notes.append(snapshot.COPIED)
+                    manifest = _manifest(plan, every)
+                    (folder / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
+                    progress.start("Reading back")
+                    snapshot.check(plan, folder)
+                    _check_unchanged(parts)
+                    progress.start("Syncing")
+    except (DatasetError, OSError, IndexError, KeyError) as error:
+        _check_unchanged(parts)  # the true cause of a missing step
+        if isinstance(error, OSError):
+            raise DatasetError(
+                f"Cannot merge into {target}: {error}. Check space and permissions."
+            ) from error
+        raise
+    return manifest
+
+
+def _open(
+    sources: Sequence[str | os.PathLike[str]], target: Path, rate_hz: float | None, notes: list[str]
+) -> list[Part]:
+    parts, latest = {}, threading.local()
+    for path in sources:
+        source = OneAtATime(os.fspath(path), latest)
+        if (store := Path(source.paths.store).resolve()) in target.parents:
+            raise DatasetError(f"{target} is inside a store being merged. Choose another --out.")
+        if store in parts:
+            notes.append(f"{source.path} was given twice, and is taken once.")
+            continue
+        parts[store] = part = open_part(source, rate_hz)
+        notes += part.notes if source.buffer.n_episodes else [f"{source.path} has no episodes."]
+    return list(parts.values())
+
+
+def _check_fit(parts: Sequence[Part], ignore_serials: bool, notes: list[str]) -> None:
+    specs = [[array.spec for array in snapshot._header(part).layout] for part in parts]
+    cameras = [spec.key for spec in specs[0] if spec.codec != "rows"]
+    serials = [camera_serials((clip.episode for clip in part.clips), cameras) for part in parts]
+    for a, b in itertools.combinations(range(len(parts)), 2):
+        rates_hz = parts[a].stated_rate_hz, parts[b].stated_rate_hz
+        found = list(differences(rates_hz, specs[a], specs[b])) if a == 0 else []
+        fix = "`recorder export --format zarr` can match their rates, keys and image sizes first."
+        if not found and not ignore_serials:
+            found = list(renamed_cameras(serials[a], serials[b]))
+            fix = "If each name still shows the same view, add --ignore-serials."
+        if found:
+            lines = "".join(f"  - {line}\n" for line in found)
+            raise DatasetError(
+                f"Cannot merge {parts[a].source.path} with {parts[b].source.path}:\n{lines}{fix}"
+            )
+    for camera in cameras:
+        if len(seen := {serial for each in serials for serial in each.get(camera, ())}) > 1:
+            notes.append(f"{camera} is more than one device: serials {', '.join(sorted(seen))}.")
+    if parts[0].stated_rate_hz is None:
+        notes.append(
+            "No source states a rate, so this is a plain ReplayBuffer, without ids or labels. "
+            "Give --source-rate-hz to get them."
+        )
+
+
+def _join(parts: Sequence[Part], notes: list[str]) -> _Merged:
+    kept: dict[str, tuple[Part, Clip]] = {}
+    step = 0
+    for part in parts:
+        twice = turned = 0
+        for clip in part.clips:
+            if check_id(clip.id) in kept:
+                kept[clip.id] = _one_of(*kept[clip.id], part, clip)
+                twice += 1
+            else:
+                kept[clip.id] = part, replace(clip, index=len(kept), start=step)
+                step += len(clip)
+                turned += bool(part.turned_arms(clip))
+        if twice:
+            notes.append(f"{part.source.path}: {twice} of its episodes came earlier too, and are taken once.")
+        if turned:
+            notes.append(
+                f"{part.source.path}: the rotation vectors of {turned} of its episodes were moved by whole "
+                "turns to match the first source. They name the same rotations."
+            )
+    first, (owners, clips) = parts[0], zip(*kept.values(), strict=True)
+    return _Merged(
+        first.source, first.options, clips, first.keys, first.quality, first.stated_rate_hz, {}, notes, owners
+    )
+
+
+def _one_of(part: Part, clip: Clip, other_part: Part, other: Clip) -> tuple[Part, Clip]:
+    """Two copies of an episode become one, with what either one's label says."""
+    a, b, where = clip.episode, other.episode, f"{part.source.path} and {other_part.source.path}"
+
+    def same(name: str) -> bool:
+        stored = name if name.startswith("quality/") else f"data/{name}"
+        if stored in a.checksums and a.checksums[stored] == b.checksums.get(stored):
+            return True
+        slack = 1e-6 if part.may_turn(name) else 0  # one copy may have been through a merge
+        pairs = zip(part.blocks(clip, name), other_part.blocks(other, name), strict=True)
+        return all(np.allclose(x, y, rtol=0, atol=slack) for x, y in pairs)
+
+    if len(clip) != len(other) or not all(map(same, [*part.keys, *(f"quality/{q}" for q in part.quality)])):
+        raise DatasetError(
+            f"Episode {clip.id} is in {where} with different steps. "
+            "Leave one out with `recorder export --format zarr --episodes`, and merge the export."
+        )
+    if a.outcome and b.outcome and a.outcome != b.outcome:
+        raise DatasetError(
+            f"Episode {clip.id} is labelled {a.outcome} and {b.outcome} in {where}. "
+            "Settle it with `recorder label`."
+        )
+    episode = msgspec.structs.replace(a, outcome=a.outcome or b.outcome, excluded=a.excluded or b.excluded)
+    return part, replace(clip, episode=episode)
+
+
+def _check_steps(plan: _Merged, progress: Progress) -> None:
+    names = {*plan.keys, *(f"quality/{name}" for name in plan.quality)}
+
+    def check(clip: Clip) -> None:
+        source = plan.owners[clip.index].source
+        try:
+            source.check_steps(clip.episode, clip.span, names)
+        except DatasetError as error:
+            cause = str(error).partition(" Run `")[0]  # excluding it helps an export, but not a merge
+            raise DatasetError(
+                f"{source.path}: {cause} Exclude it, export with --format zarr, and merge the export."
+            ) from error
+        progress.advance()
+
+    progress.start("Checking the sources", len(plan.clips))
+    parallel_each(check, plan.clips)
+
+
+def _check_unchanged(parts: Sequence[Part]) -> None:
+    for part in parts:
+        try:
+            part.source.check_unchanged()
+        except DatasetError as error:
+            raise DatasetError(
+                f"An episode of {part.source.path} was discarded or brought back meanwhile. Merge again."
+            ) from error
+
+
+def _copy_empty_takes(parts: Sequence[Part], folder: Path) -> None:
+    """A take that ended with no steps still has a record and a raw log."""
+    for part in (part for part in parts if part.source.header and (folder / "episodes").is_dir()):
+        paths = part.source.paths
+        for episode_id in recorded_ids(paths) - {clip.id for clip in part.clips}:
+            episode = read_episode(paths, episode_id)
+            if episode.status != "recording" and not episode.steps:
+                for name in side_files(episode_id):
+                    if os.path.exists(f"{paths.root}/{name}") and not (folder / name).exists():
+                        shutil.copy(f"{paths.root}/{name}", folder / name)
+
+
+def _manifest(plan: _Merged, parts: Sequence[Part]) -> dict[str, Any]:
+    return {
+        "format": "merge",
+        "software_version": __version__,
+        "sources": [part.source.path for part in parts],
+        "rate_hz": plan.stated_rate_hz,
+        "n_episodes": len(plan.clips),
+        "n_steps": plan.n_steps,
+        "episodes": [
+            {
+                "id": clip.id,
+                "source": part.source.path,
+                "source_id": clip.episode.id,
+                "steps": len(clip),
+                "turned_arms": part.turned_arms(clip),
+            }
+            for clip, part in zip(plan.clips, plan.owners, strict=True)
+        ],
+        "left_out": {episode_id: why for part in parts for episode_id, why in part.left_out.items()},
+        "notes": plan.notes,
+    }
