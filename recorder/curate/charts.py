@@ -12,11 +12,11 @@ _SHADES = 6
 
 
 def number(value: float) -> str:
-    return f"{value + 0.0:.4g}" if abs(value) < 1e4 or abs(value) >= 1e9 else f"{value:,.0f}"
+    return f"{round(value, 9) + 0.0:.4g}" if abs(value) < 1e4 or abs(value) >= 1e9 else f"{value:,.0f}"
 
 
 def bin_of(values: NDArray[Any], low: float, high: float, bins: int) -> NDArray[Any]:
-    if not high > low:
+    if not high - low > 1e-9:
         return np.full(len(values), bins // 2)
     return np.clip((values - low) / (high - low) * bins, 0, bins - 1).astype(int)
 

@@ -42,7 +42,7 @@ def worth_a_look(survey: Survey) -> dict[int, list[Finding]]:
     lively = {
         key: np.mean(moves, axis=0) >= _USUALLY
         for key in survey.columns
-        if len(moves := [f.high[key] > f.low[key] for f in survey.facts if key in f.low])
+        if len(moves := [~is_still(f.low[key], f.high[key]) for f in survey.facts if key in f.low])
         >= _FEWEST_TO_COMPARE
     }
     found = {}
@@ -53,7 +53,7 @@ def worth_a_look(survey: Survey) -> dict[int, list[Finding]]:
             stuck = [
                 _columns(survey, key, still)
                 for key, moves in lively.items()
-                if key in facts.low and (still := moves & (facts.low[key] == facts.high[key])).any()
+                if key in facts.low and (still := moves & is_still(facts.low[key], facts.high[key])).any()
             ]
             if stuck:
                 findings.append(Finding("constant column", 30, f"Constant only here: {'; '.join(stuck)}"))
@@ -65,8 +65,13 @@ def worth_a_look(survey: Survey) -> dict[int, list[Finding]]:
 
 def constant_columns(survey: Survey) -> list[str]:
     """Those that never change in the whole dataset."""
-    stills = {key: np.equal(*survey.limits(key)) for key in survey.columns}
+    stills = {key: is_still(*survey.limits(key)) for key in survey.columns}
     return [_columns(survey, key, still) for key, still in stills.items() if still.any()]
+
+
+def is_still(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each column, whether its range is no more than rounding."""
+    return np.abs(high - low) <= 1e-9
 
 
 def duration(steps: float, rate_hz: float | None) -> str:

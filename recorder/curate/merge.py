@@ -82,24 +82,24 @@ def merge_datasets(
     for part in reversed(parts):  # the first source that has one decides
         references |= part.source.header.reference_rotations if part.source.header else {}
     parts = [replace(part, references=references) for part in parts]
+    worker_bytes = max(part.worker_bytes for part in parts)
     try:
-        with contextlib.closing(Progress(quiet=quiet)) as progress:
-            with workers_needing(max(part.worker_bytes for part in parts)):
-                plan = _join(parts, notes)
-                _check_steps(plan, progress)
-                with staged(target) as folder:
-                    progress.start("Writing", plan.n_steps)
-                    writer = _Writer(plan, parts, folder)
-                    writer.write(progress)
-                    _copy_empty_takes(every, folder)
-                    if any(each.copied for each in writer.by_clip):
-                        notes.append(snapshot.COPIED)
-                    manifest = _manifest(plan, every)
-                    (folder / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
-                    progress.start("Reading back")
-                    snapshot.check(plan, folder)
-                    _check_unchanged(parts)
-                    progress.start("Syncing")
+        with contextlib.closing(Progress(quiet=quiet)) as progress, workers_needing(worker_bytes):
+            plan = _join(parts, notes)
+            _check_steps(plan, progress)
+            with staged(target) as folder:
+                progress.start("Writing", plan.n_steps)
+                writer = _Writer(plan, parts, folder)
+                writer.write(progress)
+                _copy_empty_takes(every, folder)
+                if any(each.copied for each in writer.by_clip):
+                    notes.append(snapshot.COPIED)
+                manifest = _manifest(plan, every)
+                (folder / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
+                progress.start("Reading back")
+                snapshot.check(plan, folder)
+                _check_unchanged(parts)
+                progress.start("Syncing")
     except (DatasetError, OSError, IndexError, KeyError) as error:
         _check_unchanged(parts)  # the true cause of a missing step
         if isinstance(error, OSError):
@@ -133,7 +133,7 @@ def _check_fit(parts: Sequence[Part], ignore_serials: bool, notes: list[str]) ->
     for a, b in itertools.combinations(range(len(parts)), 2):
         rates_hz = parts[a].stated_rate_hz, parts[b].stated_rate_hz
         found = list(differences(rates_hz, specs[a], specs[b])) if a == 0 else []
-        fix = "`recorder export --format zarr` can match their rates, keys and image sizes first."
+        fix = "`recorder export --format zarr --all` can match their rates, keys and image sizes first."
         if not found and not ignore_serials:
             found = list(renamed_cameras(serials[a], serials[b]))
             fix = "If each name still shows the same view, add --ignore-serials."

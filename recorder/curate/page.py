@@ -15,7 +15,7 @@ from recorder.store.records import Episode
 from recorder.store.selection import is_usable
 
 from .charts import CELLS, bars, bin_of, heat_map, number
-from .findings import Finding, constant_columns, duration
+from .findings import Finding, constant_columns, duration, is_still
 from .style import STYLE
 from .survey import OFFSET_BIN_MS, Facts, Survey
 
@@ -108,10 +108,9 @@ def _lengths(survey: Survey) -> str:
     return _section(
         "Lengths",
         bars(counts, "Episodes by length", "tall"),
-        f'<div class="axis"><span>{duration(low, rate_hz)}</span><span>{duration(high, rate_hz)}</span></div>',
-        _aside(
-            f"Median {duration(float(np.median(lengths)), rate_hz)}. The tallest bar is {counts.max():,}."
-        ),
+        f'<div class="axis"><span>{duration(low, rate_hz)}</span>'
+        f"<span>{duration(high, rate_hz)}</span></div>",
+        _aside(f"Median {duration(float(np.median(lengths)), rate_hz)}. Most in one bar: {counts.max():,}."),
     )
 
 
@@ -215,6 +214,8 @@ def _actions(survey: Survey) -> str:
         rows.append([_text(name), _text(units[at] or "-"), *figures, bars(counts, f"Values of {name}")])
     maps = []
     for pair in _planes(names):
+        if is_still(low, high)[list(pair)].any():
+            continue
         x, y = (bin_of(values[:, at], low[at], high[at], CELLS) for at in pair)
         counts = np.bincount(x * CELLS + y, minlength=CELLS**2).reshape(CELLS, CELLS)
         across, up = (f"{names[at]}: {number(low[at])} to {number(high[at])}" for at in pair)

@@ -100,5 +100,10 @@ def _thumbnails(
         scale = min(1.0, _THUMBNAIL_PX / max(frame.shape[:2]))
         size = max(1, round(frame.shape[1] * scale)), max(1, round(frame.shape[0] * scale))
         small = cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
-        pictures.append((f"{camera}, {step}", bytes(jpeg8_encode(small, level=75))))
+        pictures.append(
+            (
+                f"{camera} step {step}" if not pictures else f"step {step}",
+                bytes(jpeg8_encode(small, level=75)),
+            )
+        )
     return pictures

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+
+from recorder.curate.findings import constant_columns, worth_a_look
+from recorder.curate.report import write_report
+from recorder.curate.survey import survey_dataset
+from recorder.export.work import Progress
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.quality import DARK, HELD
+from tests.console.conftest import browser, page  # noqa: F401
+from tests.curate.samples import files, make, make_foreign
+
+TASK = '<img src=x onerror="document.title=1"><script>&amp;'
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    episodes = {
+        "good": {"outcome": "success"},
+        "held": {"flags": {3: [HELD, 0], 4: [HELD, 0]}},
+        "black": {"flags": {5: [DARK, 0]}},
+        "idle": {"idle": 15, "steps": 20, "task": TASK},
+        "short": {"steps": 2},
+        "stuck": {"y_speed": 0},
+        "cut": {"status": "faulted", "reason": TASK},
+    }
+    return make(tmp_path_factory.mktemp("report") / "<b>data", episodes)
+
+
+def kinds(path):
+    survey = survey_dataset(ReplayBuffer(path), Progress(quiet=True))
+    found = worth_a_look(survey)
+    return survey, {survey.facts[i].episode.id: [finding.kind for finding in found[i]] for i in found}
+
+
+def test_each_fault_is_found_and_a_good_episode_is_not(dataset):
+    survey, found = kinds(dataset)
+    assert found == {
+        "cut": ["cut short"],
+        "held": ["held"],
+        "black": ["black frames"],
+        "idle": ["idle start"],
+        "short": ["odd length"],
+        "stuck": ["constant column"],
+    }
+    assert constant_columns(survey) == ["robot_eef_pose [z, ry, rz]", "action [robot_z, robot_ry, robot_rz]"]
+
+
+def test_the_page_needs_nothing_else_and_keeps_text_as_text(dataset, tmp_path, page):  # noqa: F811
+    out = tmp_path / "report.html"
+    assert write_report(dataset, out) == (7, 6)
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(out.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [out.as_uri()]
+    assert (page.inner_text("h1"), page.locator("script").count()) == ("<b>data", 0)
+    assert f"Faulted: {TASK}" in page.locator("article").first.inner_text()
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [32] * (6 * 4 + 7 * 2)
+    assert page.locator("#timing tr", has_text="camera_0").inner_text().split()[4:] == list("20010")
+    assert page.locator("#timing tr", has_text="robot").inner_text().split()[1:4] == ["2.0"] * 3
+    assert page.locator("#actions tr", has_text="robot_y").inner_text().split()[2::2] == ["0", "0.1"]
+
+
+def test_a_foreign_stores_frames_are_judged_by_their_pixels(tmp_path):
+    def spoil(number, episode):
+        if number == 0:
+            episode["img"][4] = 0
+        elif number == 1:
+            episode["img"][3:10] = episode["img"][2]
+
+    store = make_foreign(tmp_path / "old.zarr", 0, spoil)
+    assert kinds(store)[1] == {"0": ["black frames"], "1": ["held"]}
+    write_report(store, tmp_path / "report.html")
+    assert "img held on 7 of 12 steps, from step 3" in (tmp_path / "report.html").read_text()
+
+
+def test_damage_and_emptiness_are_reported(tmp_path):
+    path = make(tmp_path / "data", {"a": {}})
+    ReplayBuffer(path)["camera_1"].frame_path(2).unlink()
+    assert kinds(path)[1] == {"a": ["unreadable"]}
+    assert write_report(path, tmp_path / "report.html") == (1, 1)
+    assert write_report(make(tmp_path / "empty", {}), tmp_path / "report.html") == (0, 0)
+
+
+def test_a_thousand_odd_episodes_make_a_small_page(tmp_path):
+    buffer = ReplayBuffer.create()
+    for _ in range(1000):
+        buffer.add_episode({"img": np.zeros((2, 8, 8, 3), np.uint8), "action": np.ones((2, 2))})
+    out = tmp_path / "r.html"
+    assert write_report(buffer.save_to_path(tmp_path / "big.zarr"), out) == (
+        1000,
+        1000,
+    )
+    assert out.read_text().count("<img") == 40 * 4 + 30 * 2
+    assert out.stat().st_size < 600_000
+
+
+def test_the_page_never_replaces_another_kind_of_file(dataset):
+    before = files(dataset)
+    for out in ("episodes/good.json", "replay_buffer.zarr/data/report.html", "raw"):
+        with pytest.raises(DatasetError, match="--out"):
+            write_report(dataset, dataset / out)
+    assert files(dataset) == before
