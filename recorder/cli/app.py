@@ -1,7 +1,6 @@
 """The table of commands. Each imports what it needs when it runs, so that quick ones stay quick."""
 
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,7 +8,7 @@ from recorder import __version__
 from recorder.cli import calibrate, control, dataset, demo, export, run, service, session, setup, view
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_PANELS: dict[str, list[Callable[..., None]]] = {
+_PANELS: dict[str, list[Any]] = {
     "Run": [demo.demo, run.run, session.session],
     "Rig": [control.status, control.enable, control.disable, control.reset, control.home, control.shutdown],
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],

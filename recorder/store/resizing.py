@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def resize(frames: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    """Images (N, H, W, 3) or depth (N, H, W) to `size` = (height, width), trimmed to its aspect, not squashed."""
+    """Images or depth to `size` = (height, width), trimmed to its aspect rather than squashed."""
     height, width = frames.shape[1:3]
     if (height, width) == tuple(size):
         return frames
