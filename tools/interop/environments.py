@@ -1,0 +1,94 @@
+"""The environments, and how each is built and cached."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+CACHE = ROOT / ".venv-interop"
+INSTALL_TIMEOUT_S = 1800
+
+
+class InteropError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    python: str
+    # The arguments of each `pip install`, run in order in this folder. ("-e", "../..") adds our package.
+    installs: tuple[tuple[str, ...], ...]
+    script: str  # never named after a package that it imports, which it would hide
+
+
+ENVIRONMENTS = (
+    Environment("zarr212", "3.9", (("-r", "zarr212.txt"),), "zarr212.py"),
+    Environment("lerobot", "3.12", (("-r", "lerobot.txt"),), "load_lerobot.py"),
+)
+
+
+def build(environment: Environment) -> Path:
+    """Returns its interpreter. It is built again if its recipe has changed or its install was cut short."""
+    folder = CACHE / environment.name
+    python, stamp, recipe = folder / "bin/python", folder / "installed", recipe_hash(environment)
+    if python.exists() and stamp.exists() and stamp.read_text() == recipe:
+        return python
+    base = find_python(environment.python)
+    print(f"Building {folder} on Python {environment.python}", flush=True)
+    run([base, "-m", "venv", "--clear", folder])
+    for arguments in environment.installs:
+        run([python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], cwd=HERE)
+    stamp.write_text(recipe)
+    return python
+
+
+def recipe_hash(environment: Environment) -> str:
+    digest = hashlib.sha256(repr((environment.python, environment.installs)).encode())
+    for arguments in environment.installs:
+        for argument in arguments:
+            path = HERE / argument.partition("[")[0]  # without a package's extras
+            for file in (path, path / "pyproject.toml"):
+                if file.is_file():
+                    digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def find_python(version: str) -> Path:
+    # Each is tried, since pyenv puts a shim on PATH even for a version that it will not run.
+    probe = f"import ensurepip, sys; sys.exit('%d.%d' % sys.version_info[:2] != {version!r})"
+    for python in _candidates(version):
+        if python.exists() and not subprocess.run([python, "-c", probe], capture_output=True).returncode:
+            return python
+    raise InteropError(
+        f"Python {version} was not found. Put python{version} on PATH, run `pyenv install {version}`, "
+        "or install micromamba."
+    )
+
+
+def _candidates(version: str) -> Iterator[Path]:
+    if on_path := shutil.which(f"python{version}"):
+        yield Path(on_path)
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    yield from sorted(pyenv.glob(f"versions/{version}.*/bin/python"), reverse=True)
+    prefix = CACHE / f"python{version}"
+    yield prefix / "bin/python"
+    if micromamba := shutil.which("micromamba"):
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run([micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, f"python={version}"])
+        yield prefix / "bin/python"
+
+
+def run(command: list[str | Path], *, cwd: Path = ROOT, timeout_s: float = INSTALL_TIMEOUT_S) -> None:
+    text = " ".join(map(str, command))
+    try:
+        code = subprocess.run(command, cwd=cwd, timeout=timeout_s).returncode
+    except subprocess.TimeoutExpired:
+        raise InteropError(f"`{text}` took over {timeout_s:g} s.") from None
+    if code:
+        raise InteropError(f"`{text}` exited with {code}.")

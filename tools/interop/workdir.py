@@ -1,0 +1,57 @@
+"""What every script is given.
+
+dataset/            a real recording of the simulated rig
+exports/<format>/   its export in every format, and in the variants below
+expected.npz        our reader's values of every key for the exported episodes, and their episode_ends
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from recorder.export.run import FORMATS
+from recorder.store import ReplayBuffer
+from recorder.store.records import update_label
+from recorder.store.selection import is_usable
+from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA
+
+from .environments import run
+
+RIG = f"""
+[dataset]
+{PATIENT_DATASET}
+[devices.camera_0]
+{SMALL_CAMERA}
+[devices.camera_1]
+{SMALL_CAMERA}
+depth = true
+[devices.robot]
+{SIM_ARM}
+gripper = true
+[devices.robot.safety]
+{PATIENT_SAFETY}
+[devices.teleop]
+driver = "sim-teleop"
+{PATIENT}
+"""
+VARIANTS = {"lerobot-depth": ["--format", "lerobot", "--keys", "action,camera_1_depth"]}
+
+
+def prepare(workdir: Path) -> None:
+    dataset, rig = workdir / "dataset", workdir / "rig.toml"
+    rig.write_text(RIG)
+    _recorder("demo", "--config", rig, "--out", dataset, "--episodes", "3")
+    # So that a reader which ignores the selection, or an export which does, is caught.
+    update_label(dataset, ReplayBuffer(dataset).episodes[1].id, excluded=True)
+    for name, arguments in ({name: ["--format", name] for name in FORMATS} | VARIANTS).items():
+        _recorder("export", dataset, *arguments, "--out", workdir / "exports" / name)
+    buffer = ReplayBuffer(dataset)
+    chosen = [n for n, episode in enumerate(buffer.episodes) if is_usable(episode, buffer)]
+    episodes = [buffer.get_episode(n) for n in chosen]
+    values = {key: np.concatenate([episode[key] for episode in episodes]) for key in buffer}
+    np.savez(workdir / "expected.npz", episode_ends=np.cumsum(buffer.episode_lengths[chosen]), **values)
+
+
+def _recorder(*arguments: str | Path) -> None:
+    run([sys.executable, "-m", "recorder", *arguments], timeout_s=300)
