@@ -87,7 +87,8 @@ def _ends(survey: Survey, facts: Facts) -> list[tuple[str, bytes]]:
 def _thumbnails(
     survey: Survey, facts: Facts, steps: Iterable[int], camera: str | None
 ) -> list[tuple[str, bytes]]:
-    camera, pictures = camera or next(iter(survey.cameras), None), []
+    camera = camera or next(iter(survey.cameras), None)
+    pictures: list[tuple[str, bytes]] = []
     if camera is None or not facts.span:
         return []
     for step in steps:
