@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from recorder import __version__
-from recorder.cli import calibrate, control, dataset, demo, export, run, service, session, setup, view
+from recorder.cli import calibrate, control, curate, dataset, demo, export, run, service, session, setup, view
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Any]] = {
@@ -14,6 +14,7 @@ _PANELS: dict[str, list[Any]] = {
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
     "Set-up": [setup.init, setup.doctor, service.install_service],
     "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view, export.export],
+    "Curating": [curate.label, curate.exclude, curate.restore, curate.merge, curate.report],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -43,15 +43,15 @@ class _Merged(Plan):
         return self.owners[clip.index].blocks(clip, name)
 
 
-class _Writer(snapshot._Writer):
+class _Writer(snapshot.SnapshotWriter):
     """Hands each episode's frames and side files to a writer that knows its source."""
 
     def __init__(self, plan: _Merged, parts: Sequence[Part], folder: Path) -> None:
         super().__init__(plan, folder)
-        self._header = msgspec.structs.replace(self._header, reference_rotations=parts[0].references)
-        writers = {id(part): snapshot._Writer(part, folder) for part in parts}
+        self.header = msgspec.structs.replace(self.header, reference_rotations=parts[0].references)
+        writers = {id(part): snapshot.SnapshotWriter(part, folder) for part in parts}
         for writer in writers.values():
-            writer._header = self._header
+            writer.header = self.header
         self.by_clip = [writers[id(part)] for part in plan.owners]
 
     def _put_frames(self, clip: Clip) -> dict[str, list[int]]:
@@ -127,7 +127,7 @@ def _open(
 
 
 def _check_fit(parts: Sequence[Part], ignore_serials: bool, notes: list[str]) -> None:
-    specs = [[array.spec for array in snapshot._header(part).layout] for part in parts]
+    specs = [[array.spec for array in snapshot.header_for(part).layout] for part in parts]
     cameras = [spec.key for spec in specs[0] if spec.codec != "rows"]
     serials = [camera_serials((clip.episode for clip in part.clips), cameras) for part in parts]
     for a, b in itertools.combinations(range(len(parts)), 2):

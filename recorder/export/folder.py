@@ -17,7 +17,7 @@ _SYNC_BATCH = 16
 
 def check_out(out: Path, *, is_file: bool = False) -> None:
     if os.path.lexists(out) and (is_file or not out.is_dir() or any(out.iterdir())):
-        raise ExportError(f"{out} already exists, and an export never overwrites. Choose a new --out.")
+        raise ExportError(f"{out} already exists, and it is never overwritten. Choose a new --out.")
     if os.path.ismount(out) or (out.is_dir() and out.samefile(".")):
         raise ExportError(f"{out} is in use and cannot be replaced. Give a new folder inside it as --out.")
     nearest = next(parent for parent in out.parents if os.path.lexists(parent))

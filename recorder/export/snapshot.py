@@ -37,13 +37,13 @@ _FLAG_COUNTS = {
 
 
 def validate(plan: Plan) -> None:
-    _header(plan)
+    header_for(plan)
     for clip in plan.clips:
         check_id(clip.id)
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
-    writer = _Writer(plan, folder)
+    writer = SnapshotWriter(plan, folder)
     writer.write(progress)
     if writer.copied:
         plan.notes.append(COPIED)
@@ -64,7 +64,7 @@ def check(plan: Plan, folder: Path) -> None:
 
 def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
     """Frames that were linked have the source's checksums, so only each clip's ends are decoded."""
-    buffer, layout = ReplayBuffer(path), _header(plan).layout
+    buffer, layout = ReplayBuffer(path), header_for(plan).layout
     if not np.array_equal(buffer.episode_ends, plan.episode_ends) or set(buffer) != set(plan.keys):
         raise ExportError("The export did not read back: its episodes or keys differ.")
 
@@ -98,7 +98,7 @@ def _name(array: StoredArray) -> str:
     return array.name.removeprefix("data/")
 
 
-def _header(plan: Plan) -> Header:
+def header_for(plan: Plan) -> Header:
     source = plan.source.header
     before = {_name(array): array for array in source.layout} if source else {}
     specs = []
@@ -143,14 +143,14 @@ def _put(path: str, data: bytes) -> None:
         fs.close(fd)
 
 
-class _Writer:
+class SnapshotWriter:
     def __init__(self, plan: Plan, folder: Path) -> None:
-        self._plan, self._paths, self._header = plan, DatasetPaths(folder), _header(plan)
+        self._plan, self._paths, self.header = plan, DatasetPaths(folder), header_for(plan)
         self._ours = plan.stated_rate_hz is not None
         self.copied = False
 
     def write(self, progress: Progress) -> None:
-        plan, paths, header, fs = self._plan, self._paths, self._header, FileSystem()
+        plan, paths, header, fs = self._plan, self._paths, self.header, FileSystem()
         arrays = header.step_arrays if self._ours else header.layout
         for group in ("", *(GROUPS if self._ours else {"meta", *(a.spec.group for a in arrays)})):
             fs.ensure_dir(os.path.normpath(f"{paths.store}/{group}"))
@@ -194,7 +194,7 @@ class _Writer:
     def _put_frames(self, clip: Clip) -> dict[str, list[int]]:
         """Returns their checksums, by array."""
         source, crcs = self._plan.source, {}
-        for array in self._header.layout:
+        for array in self.header.layout:
             if not array.is_frames:
                 continue
             targets = (array.chunk_path(self._paths, step) for step in range(clip.start, clip.stop))
@@ -220,7 +220,7 @@ class _Writer:
 
     def _put_side_files(self, clip: Clip, crcs: NDArray[Any]) -> None:
         plan, episode, paths = self._plan, clip.episode, self._paths
-        checksums = EpisodeChecksums(self._header)
+        checksums = EpisodeChecksums(self.header)
         checksums.update(crcs.tobytes())
         fields = msgspec.to_builtins(episode)  # a deep copy
         fields |= {"id": clip.id, "steps": len(clip), "ending": clip.ending, "checksums": checksums.values}

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import imagecodecs
 import numpy as np
-import typer
 from typer.testing import CliRunner
 
-from recorder.cli import curate
+from recorder.cli.app import app
 from recorder.store import ReplayBuffer
 from recorder.store.layout import ArraySpec, Layout
 from recorder.store.writer import DatasetWriter
@@ -79,7 +78,4 @@ def files(folder):
 
 def run(*arguments):
     """A refusal is raised, for the command line's entry point to print."""
-    app = typer.Typer()
-    for command in (curate.label, curate.exclude, curate.restore, curate.merge, curate.report):
-        app.command()(command)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
