@@ -12,8 +12,8 @@ from recorder.store import ReplayBuffer
 
 # For rigs that are not about timeouts, so that a stall of a busy machine is not a fault.
 PATIENT = "max_age_s = 3"
-PATIENT_SAFETY = "state_timeout_s = 3\ndaemon_timeout_s = 5\ninput_timeout_s = 1"
-PATIENT_DATASET = "max_writer_lag_s = 30\nmin_free_gb = 0.01"
+PATIENT_SAFETY = "state_timeout_s = 3\ndaemon_timeout_s = 5\ninput_timeout_s = 1\nclient_timeout_s = 2"
+PATIENT_DATASET = "max_writer_lag_s = 30\nmin_free_gb = 0.01\nreward_wait_s = 10"
 
 SMALL_CAMERA = f'driver = "sim-camera"\nwidth = 96\nheight = 64\n{PATIENT}'
 SIM_ARM = f'driver = "sim-arm"\nrate_hz = 125\n{PATIENT}'

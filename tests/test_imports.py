@@ -17,6 +17,7 @@ ALLOWED = {
     "recorder/curate": ["align", "bus.messages", "export", "pose", "store", "__version__"],
     "recorder/export": ["align", "bus.messages", "pose", "store", "__version__"],
     "recorder/train": ["align", "bus.messages", "pose", "store"],
+    "recorder/client": ["align", "bus", "pose"],
     "recorder/cli": [""],
     "recorder/console": ["bus", "store"],
     "recorder/setup": ["align", "bus", "daemon", "device", "motion", "pose", "store"],

@@ -1,7 +1,7 @@
 """The typed messages and their wire format. Times are integer nanoseconds on the host's monotonic clock."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -72,12 +72,23 @@ class Order(Message, tag="order", kw_only=True):
     text: str = ""
 
 
+class Plan(Message, tag="plan", kw_only=True):
+    """From a client straight to one arm process. `actions` with no targets clears what was planned."""
+
+    client: str
+    verb: Literal["alive", "claim", "actions", "release"]
+    source: Literal["policy", "replay"] = "policy"
+    times_ns: Sequence[int] = ()
+    targets: Sequence[Sequence[float]] = ()
+
+
 class Answer(Message, tag="answer", kw_only=True):
     order: int  # the order's sequence number
     refusal: str = ""
+    client: str = ""  # empty for the daemon
 
 
-AnyMessage = Frame | Sample | Command | Input | Event | Health | Order | Answer
+AnyMessage = Frame | Sample | Command | Input | Event | Health | Order | Plan | Answer
 
 _HEADER = bytes([WIRE_VERSION])
 _encoder = msgspec.msgpack.Encoder()

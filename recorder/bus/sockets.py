@@ -19,16 +19,31 @@ def device_address(name: str) -> str:
     return f"device-{name}"
 
 
+def client_address(arm: str) -> str:
+    """Where an arm listens for clients, which come and go."""
+    return f"clients-{arm}"
+
+
+def _bind(socket: "zmq.Socket[bytes]", folder: Path, address: str) -> None:
+    path = socket_path(folder, address)
+    socket.bind(f"ipc://{path}")
+    os.chmod(path, 0o660)
+
+
 class Publisher:
     """Never blocks: past `queue_packets` ZeroMQ drops, and the subscriber sees a gap in the sequence."""
 
-    def __init__(self, folder: Path, address: str, *, queue_packets: int = 1000) -> None:
+    def __init__(
+        self, folder: Path, address: str, *, queue_packets: int = 1000, connect: bool = False
+    ) -> None:
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
         self._socket.setsockopt(zmq.SNDHWM, queue_packets)
         self._socket.setsockopt(zmq.LINGER, 200)
-        path = socket_path(folder, address)
-        self._socket.bind(f"ipc://{path}")
-        os.chmod(path, 0o660)
+        if connect:
+            self._socket.setsockopt(zmq.IMMEDIATE, 1)  # nothing waits for an arm that is down
+            self._socket.connect(f"ipc://{socket_path(folder, address)}")
+        else:
+            _bind(self._socket, folder, address)
         self._sequences: Counter[str] = Counter()
         self._batch: list[Message] = []
 
@@ -51,7 +66,9 @@ class Publisher:
 
 
 class Subscriber:
-    def __init__(self, folder: Path, addresses: Iterable[str], *, queue_packets: int = 128) -> None:
+    def __init__(
+        self, folder: Path, addresses: Iterable[str], *, queue_packets: int = 128, bind: str = ""
+    ) -> None:
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         self.socket.setsockopt(zmq.RCVHWM, queue_packets)
         self.socket.setsockopt(zmq.MAXMSGSIZE, _MAX_PACKET_BYTES)
@@ -61,6 +78,8 @@ class Subscriber:
         self.socket.setsockopt(zmq.SUBSCRIBE, b"")
         for address in addresses:
             self.socket.connect(f"ipc://{socket_path(folder, address)}")
+        if bind:
+            _bind(self.socket, folder, bind)
         self.lost: Counter[str] = Counter()
         self.malformed = 0
         self._sequences: dict[str, int] = {}

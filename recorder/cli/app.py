@@ -5,13 +5,27 @@ from typing import Annotated, Any
 import typer
 
 from recorder import __version__
-from recorder.cli import calibrate, control, curate, dataset, demo, export, run, service, session, setup, view
+from recorder.cli import (
+    calibrate,
+    control,
+    curate,
+    dataset,
+    demo,
+    export,
+    replay,
+    run,
+    service,
+    session,
+    setup,
+    view,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Any]] = {
     "Run": [demo.demo, run.run, session.session],
     "Rig": [control.status, control.enable, control.disable, control.reset, control.home, control.shutdown],
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
+    "Policies": [control.hand_back, replay.replay],
     "Set-up": [setup.init, setup.doctor, service.install_service],
     "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view, export.export],
     "Curating": [curate.label, curate.exclude, curate.restore, curate.merge, curate.report],

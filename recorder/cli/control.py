@@ -80,6 +80,11 @@ def home() -> None:
         raise
 
 
+def hand_back() -> None:
+    """After a takeover, give the arm back to the policy."""
+    _tell_arms("hand_back", "not taken over")
+
+
 def shutdown() -> None:
     """Stop the arm, save any episode as interrupted, and end the daemon."""
     pid = call("shutdown")["pid"]

@@ -25,6 +25,7 @@ _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {
     "h": ("home", "home", {}),
     "e": ("enable", "enable", {}),
     "r": ("reset", "reset", {}),
+    "b": ("hand back", "hand_back", {}),
     _ESCAPE: ("STOP MOTION", "disable", {}),
 }
 _REPEAT_S = 0.7  # longer than a terminal's delay before a held key repeats

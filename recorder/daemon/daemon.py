@@ -97,7 +97,8 @@ class Daemon:
     def _receive(self) -> None:
         for message in self._devices.receive():
             if isinstance(message, Answer):
-                self._arms.hear(message)
+                if not message.client:
+                    self._arms.hear(message)
                 continue
             if self._session:
                 self._session.hear(message)
@@ -124,11 +125,17 @@ class Daemon:
         if event.kind == "latched":
             self._arms.tell("latch", f"{arm} latched")
             self._notices.post("fault", text)
-        elif event.kind == "input_lost":
+        elif event.kind in ("input_lost", "client_lost"):
             self._notices.post("warning", f"{arm} stopped: {event.text}")
         elif event.kind in ("enabled", "disabled"):
             self._notices.post("info", f"{arm} is {event.kind}")
+        elif event.kind in ("claimed", "taken_over", "handed_back"):
+            self._notices.post("info", f"{arm}: {event.text}")
+        if event.kind == "taken_over":
+            self._arms.tell("take_over", arm)
         take = self._session and self._session.take
+        if self._session and take and take.by_client and event.kind == "client_lost":
+            self._session.end(Ending("interrupted", f"{arm} lost its {event.text}"), event.capture_ns)
         if (
             self._session
             and take
@@ -194,14 +201,20 @@ class Daemon:
         command = request.command
         if command == "home" and session.take and not session.take.ending:
             raise ControlError("Cannot home: homing is not recorded. Stop the episode first.")
-        if command in ("enable", "home"):
+        if command in ("enable", "home", "hand_back"):
             self._arms.ask(command, reply)
         elif command == "start":
             if self._arms.homing:
                 raise ControlError("Cannot start: the arm is on its way home; wait for it.")
-            reply.send(session.start(now_ns, request.task, request.operator))
+            reply.send(session.start(now_ns, request))
         elif command == "stop":
-            session.stop(now_ns, request.outcome, reply)
+            session.stop(now_ns, request, reply)
+        elif command == "describe":
+            reply.send(schema.description(self._rig, self._layout) | {"rotations": session.rotations})
+        elif command == "reward":
+            reply.send(session.reward(now_ns, request))
+        elif command == "label":
+            session.label(request, reply)
         elif command == "set":
             session.describe(request.task, request.operator)
             reply.send({"task": session.task, "operator": session.operator})

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from recorder.bus.messages import Answer, AnyMessage, Event, Health
+from recorder.bus.messages import Answer, AnyMessage, Event, Health, Plan
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.daemon import schema
 from recorder.daemon.monitor import Monitor
@@ -30,7 +30,7 @@ class Devices:
                     messages.append(message)
             elif process and isinstance(message, Health):
                 process.hear(message)
-            elif process and isinstance(message, (Event, Answer)):
+            elif process and isinstance(message, (Event, Answer, Plan)):
                 messages.append(message)
             else:
                 self.inbox.malformed += 1
@@ -45,7 +45,7 @@ class Devices:
         return died
 
     def _monitors_of(self, name: str) -> list[Monitor]:
-        """Without commands, which flow only while the arm is enabled."""
+        """Without commands, which stand or fall with the arm's state."""
         return [m for m in self.monitors.values() if m.stream.device == name and m.stream.kind != "command"]
 
     def problem(self, name: str, now_ns: int) -> str | None:

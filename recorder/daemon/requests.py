@@ -7,9 +7,9 @@ import msgspec
 Text = Annotated[str, msgspec.Meta(max_length=4000)]
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Command = Literal[
-    "status", "shutdown", "set",
-    "enable", "disable", "reset", "home", "jog",
-    "start", "stop", "mark", "discard", "undo",
+    "status", "describe", "shutdown", "set",
+    "enable", "disable", "reset", "home", "jog", "hand_back",
+    "start", "stop", "mark", "discard", "undo", "reward", "label",
 ]  # fmt: skip
 
 
@@ -20,3 +20,12 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
     outcome: Literal["success", "failure"] | None = None
     axes: Annotated[tuple[Deflection, ...], msgspec.Meta(min_length=6, max_length=6)] = (0.0,) * 6
     actions: tuple[Literal["gripper", "slow"], ...] = ()
+    episode: Text | None = None  # for `stop` and `reward`: refuse unless this one is running
+    by_client: bool = False  # the episode ends if that client is lost
+    rewards: bool = False
+    reward: Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)] = 0.0
+    at_ns: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = (
+        None  # the step that is rewarded, or is the last
+    )
+    terminated: bool | None = None
+    interrupted: bool = False

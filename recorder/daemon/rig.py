@@ -39,6 +39,7 @@ class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, 
     operator: str = ""
     goal: Annotated[int, msgspec.Meta(ge=1)] | None = None
     checkpoint_s: Annotated[float, msgspec.Meta(ge=0.05, le=60)] = 0.5
+    reward_wait_s: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.4
     chunk_bytes: Annotated[int, msgspec.Meta(ge=64, le=2**26)] | None = None
     chunk_steps: dict[str, Annotated[int, msgspec.Meta(ge=1, le=2**20)]] = {}
     max_episode_s: Positive = 900.0

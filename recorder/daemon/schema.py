@@ -82,6 +82,29 @@ def layout(rig: Rig) -> Layout:
     return replace(result, chunk_bytes=rig.dataset.chunk_bytes) if rig.dataset.chunk_bytes else result
 
 
+def description(rig: Rig, stored: Layout) -> dict[str, Any]:
+    """What a client needs to make the same steps as the daemon."""
+    observed = [
+        a for a in stored.arrays if a.group == "data" and a.key not in ("timestamp", "stage", "reward")
+    ]
+    return {
+        "rate_hz": rig.dataset.rate_hz,
+        "reference": rig.dataset.reference,
+        "streams": streams(rig),
+        "arrays": {
+            a.key: {"shape": a.shape, "dtype": a.dtype, "codec": a.codec, "attrs": a.attrs} for a in observed
+        },
+        "arms": {
+            arm.name: {
+                "width": 6 + arm.has_gripper,
+                "rate_hz": arm.options.rate_hz,
+                "safety": arm.settings.safety,
+            }
+            for arm in rig.of_kind("arm")
+        },
+    }
+
+
 def _action(arms: list[Device]) -> ArraySpec:
     columns, units = [], []
     for arm in arms:

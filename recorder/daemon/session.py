@@ -16,16 +16,19 @@ from recorder.daemon import record_gate
 from recorder.daemon.control_server import Reply
 from recorder.daemon.devices import Devices
 from recorder.daemon.notices import Notices
+from recorder.daemon.requests import Request
+from recorder.daemon.rewards import RewardWait
 from recorder.daemon.rig import Rig
 from recorder.daemon.take import Counts, Ending, Take
 from recorder.daemon.writer_thread import WriterThread
 from recorder.device.encoding import encode_image
 from recorder.store.layout import Layout
-from recorder.store.records import new_episode_id
+from recorder.store.records import new_episode_id, update_label
 from recorder.store.writer import DatasetWriter
 
 _MAX_UNLOGGED = 500
 _MAX_WAITING = 16
+_ROUNDING_NS = 1000  # a client has its times as float seconds
 _TAKE_GUESS_S = 20
 _DISCARDED = Ending("interrupted", "discarded while it was being recorded")
 
@@ -35,7 +38,7 @@ class Session:
         self._rig, self._layout, self._devices, self._notices = rig, layout, devices, notices
         self._writer = DatasetWriter(rig.dataset.path, layout)
         self._disk = WriterThread(self._writer, rig.dataset.checkpoint_s)
-        self._rotations = self._writer.reference_rotations
+        self.rotations = self._writer.reference_rotations
         self._blanks = _blanks(rig, layout)
         self.task, self.operator = rig.dataset.task, rig.dataset.operator
         self.take: Take | None = None
@@ -71,7 +74,7 @@ class Session:
         self.task = self.task if task is None else task
         self.operator = self.operator if operator is None else operator
 
-    def start(self, now_ns: int, task: str | None, operator: str | None) -> dict[str, Any]:
+    def start(self, now_ns: int, request: Request) -> dict[str, Any]:
         if self.take:
             doing = (
                 "is still being saved; try again" if self.take.ending else "is being recorded; stop it first"
@@ -81,19 +84,26 @@ class Session:
         statuses = {name: devices.status(name, now_ns) for name in devices.processes}
         if reasons := self.refusals(statuses):
             raise ControlError("Cannot start:\n" + "\n".join(f"  - {reason}" for reason in reasons))
-        self.describe(task, operator)
+        self.describe(request.task, request.operator)
         absent = [name for name, status in statuses.items() if not status["healthy"]]
         aligner = Aligner(
             devices.streams,
             rate_hz=settings.rate_hz,
             reference=settings.reference,
             start_ns=now_ns,
-            rotations=self._rotations,
+            rotations=self.rotations,
             absent=absent,
         )
         unix_s = time.time() - (time.monotonic_ns() - now_ns) / 1e9
         self.take = Take(
-            new_episode_id(), aligner, self._layout, self._blanks, start_ns=now_ns, start_unix_s=unix_s
+            new_episode_id(),
+            aligner,
+            self._layout,
+            self._blanks,
+            start_ns=now_ns,
+            start_unix_s=unix_s,
+            rewards=RewardWait(settings.reward_wait_s, settings.rate_hz) if request.rewards else None,
+            by_client=request.by_client,
         )
         self._losses = devices.losses()
         self._disk.begin(
@@ -112,9 +122,11 @@ class Session:
             for message in monitor.recent:
                 self.hear(message)
         self._notices.post("start", f"Recording episode {self.take.id}")
-        return {"id": self.take.id}
+        return {"id": self.take.id, "start_ns": now_ns, "rotations": self.rotations, "absent": absent}
 
-    def _running_take(self, verb: str) -> Take:
+    def _running_take(self, verb: str, episode_id: str | None = None) -> Take:
+        if self.take and episode_id not in (None, self.take.id):
+            raise ControlError(f"Cannot {verb}: episode {episode_id} has ended, and another is running.")
         if self.take and not self.take.ending:
             return self.take
         last = self.last
@@ -127,17 +139,49 @@ class Session:
         self._note(now_ns, "mark")
         return {"stage": len(take.marks_ns)}
 
-    def stop(self, now_ns: int, outcome: str | None, reply: Reply) -> None:
+    def reward(self, now_ns: int, request: Request) -> bool:
+        take = self._running_take("reward", request.episode)
+        if take.rewards is None:
+            raise ControlError("Cannot reward: start the episode with rewards=True.")
+        if not take.start_ns - _ROUNDING_NS <= (at_ns := request.at_ns or now_ns) <= now_ns:
+            raise ControlError("Cannot reward: give the time of a step of this episode, from `time_s`.")
+        return take.rewards.give(at_ns, request.reward)
+
+    def label(self, request: Request, reply: Reply) -> None:
+        self._limit_edits("label")
+
+        def job() -> None:
+            update_label(self._writer.path, request.episode or "", outcome=request.outcome)
+
+        self._edits.append(("label", self._disk.submit(job), reply))
+
+    def _limit_edits(self, name: str) -> None:
+        if len(self._edits) > _MAX_WAITING:
+            raise ControlError(f"Cannot {name}: the disk is not keeping up. Wait for it.")
+
+    def stop(self, now_ns: int, request: Request, reply: Reply) -> None:
         """The reply goes out once the episode is durable."""
-        if self.take is None or len(self._stop_replies) > _MAX_WAITING:
-            self._running_take("stop")
-        self.end(Ending("complete", "stopped by the operator", outcome), now_ns)
+        if (
+            not self.take
+            or request.episode not in (None, self.take.id)
+            or len(self._stop_replies) > _MAX_WAITING
+        ):
+            self._running_take("stop", request.episode)
+        terminated = bool(request.outcome) if request.terminated is None else request.terminated
+        ending = Ending(
+            "complete",
+            f"stopped by the {'client' if request.episode else 'operator'}",
+            request.outcome,
+            terminated,
+        )
+        if request.interrupted:
+            ending = Ending("interrupted", "its client closed without stopping it")
+        self.end(ending, min(request.at_ns + _ROUNDING_NS, now_ns) if request.at_ns else now_ns)
         self._stop_replies.append(reply)
 
     def edit(self, name: str, now_ns: int, reply: Reply) -> None:
         """`discard` or `undo`. The reply goes out once the change is durable."""
-        if len(self._edits) > _MAX_WAITING:
-            raise ControlError(f"Cannot {name}: the disk is not keeping up. Wait for it.")
+        self._limit_edits(name)
         if name == "undo":
             if self.take:
                 raise ControlError("Cannot undo while recording. Stop the episode first.")
@@ -190,6 +234,8 @@ class Session:
     def _conclude_edit(self, name: str, done: Future[Any], reply: Reply) -> None:
         if error := done.exception():
             reply.refuse(f"Cannot {name}: {error}")
+        elif name == "label":
+            reply.send({})
         elif (episode := done.result()) is None:
             self._notices.post("info", "Nothing to discard")
             reply.send({"id": None})
@@ -219,8 +265,8 @@ class Session:
     def _keep_rotations(self, take: Take) -> None:
         """The dataset's first episode fixes each arm's rotation-vector branch."""
         poses = {arm.name: take.first_values.get(f"{arm.name}_eef_pose") for arm in self._rig.of_kind("arm")}
-        rotations = {arm: list(pose[3:]) for arm, pose in poses.items() if pose} | self._rotations
-        self._rotations = rotations
+        rotations = {arm: list(pose[3:]) for arm, pose in poses.items() if pose} | self.rotations
+        self.rotations = rotations
         self._disk.in_episode(lambda: self._writer.set_reference_rotations(rotations))
 
     def _save(self, take: Take, ending: Ending) -> None:
@@ -235,7 +281,8 @@ class Session:
                 status="faulted" if failed else ending.status,
                 outcome=ending.outcome,
                 reason=failed or ending.reason,
-                ending="terminated" if ending.outcome and ending.status == "complete" else "truncated",
+                ending="terminated" if ending.terminated and not failed else "truncated",
+                has_rewards=take.rewards is not None,
                 counts=counts,
                 warnings=warnings,
                 absent=sorted(take.aligner.absent),

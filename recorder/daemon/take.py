@@ -11,6 +11,7 @@ import numpy as np
 from recorder.align.aligner import Aligner
 from recorder.align.streams import CLAMPED, CLOCK_FALLBACK, DARK, HELD, Step
 from recorder.bus.messages import Command, Event
+from recorder.daemon.rewards import RewardWait
 from recorder.store.layout import Layout
 from recorder.store.quality import CONTROL_NAMES
 
@@ -31,6 +32,8 @@ _WARNINGS = {
     "clamped_steps": "was limited by the motion gate on {} steps",
     "dark_steps": "was black on {} steps",
     "clock_fallback_steps": "was timed by arrival on {} steps, as its clock jumped",
+    "refused": "refused {} chunks of actions",
+    "late_rewards": "gave {} rewards late, which went to later steps",
     "input_lost": "lost its teleop input {} times",
 }
 
@@ -40,6 +43,7 @@ class Ending:
     status: str
     reason: str
     outcome: str | None = None
+    terminated: bool = False
 
 
 class Take:
@@ -52,10 +56,13 @@ class Take:
         *,
         start_ns: int,
         start_unix_s: float,
+        rewards: RewardWait | None = None,
+        by_client: bool = False,
     ) -> None:
         self.id = episode_id
         self.aligner = aligner
         self.start_ns = start_ns
+        self.rewards, self.by_client = rewards, by_client
         self.ending: Ending | None = None
         self.steps = 0
         self.marks_ns: list[int] = []
@@ -77,8 +84,8 @@ class Take:
         if isinstance(message, Command):
             for clamp in message.clamps:
                 self._counts["clamps"][clamp] += 1
-        elif isinstance(message, Event) and message.kind == "input_lost":
-            self._counts["input_lost"][message.stream.partition("/")[0]] += 1
+        elif isinstance(message, Event) and message.kind in ("input_lost", "refused"):
+            self._counts[message.kind][message.stream.partition("/")[0]] += 1
 
     def end(self, ending: Ending, at_ns: int) -> None:
         """The first ending stands. Steps up to `at_ns` are still taken."""
@@ -90,10 +97,13 @@ class Take:
         self.aligner.finished = True
 
     def poll(self, now_ns: int) -> list[Row]:
-        rows = [self._row(step) for step in self.aligner.poll(now_ns)]
+        steps = self.aligner.poll(now_ns)
         if self.aligner.fault and (self.ending is None or self.ending.status == "complete"):
             self.ending = Ending("faulted", self.aligner.fault, self.ending.outcome if self.ending else None)
-        return rows
+        if self.rewards:
+            steps = self.rewards.pass_on(steps, now_ns, flush=self.over)
+        end_ns = self.aligner.end_ns  # it can lie before steps that were still waiting
+        return [self._row(step) for step in steps if end_ns is None or step.time_ns <= end_ns]
 
     @property
     def over(self) -> bool:
@@ -124,6 +134,8 @@ class Take:
     def verdict(self, losses_before: Counts, losses_now: Counts) -> tuple[Counts, list[str]]:
         """The counts to store, and the warnings that they amount to."""
         counts = {name: dict(counter) for name, counter in self._counts.items()}
+        if self.rewards and self.rewards.late:
+            counts["late_rewards"] = {"client": self.rewards.late}
         for name, totals in losses_now.items():
             counts[name] = dict(Counter(totals) - Counter(losses_before[name]))
         warnings = [

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from recorder.bus.clock import ClockMap
-from recorder.bus.messages import Answer, Command, Event, Input, Order, Sample
-from recorder.bus.sockets import DAEMON, Subscriber, device_address
+from recorder.bus.messages import Input, Order, Plan, Sample
+from recorder.bus.sockets import DAEMON, Subscriber, client_address, device_address
+from recorder.device.arm_report import ArmReport
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.gripper_thread import GripperThread
 from recorder.device.lifeline import Lifeline, describe, on_daemon_death, say_last_words
@@ -20,7 +21,6 @@ from recorder.motion.gate import Gate, Measured, headroom
 from recorder.motion.pilot import Pilot
 from recorder.motion.teleop import KEYBOARD
 
-_PACKET_NS = 9_000_000  # samples travel in batches, since each packet wakes three threads
 _PROBE_EVERY, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 300_000, 0.618034
 _ORDER_LIFE_NS = 2_000_000_000  # an order to move that was held up longer would be a surprise
 _ENABLE_TIMEOUT_NS = 15_000_000_000
@@ -64,21 +64,22 @@ class ServoLoop:
     def __init__(self, arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline):
         self._arm, self._lifeline, self._out, self._name = arm, lifeline, lifeline.publisher, lifeline.name
         self._gate = Gate(settings.safety, 1 / arm.options.rate_hz)
-        self._pilot = Pilot(self._gate, launch.inputs)
-        self._scripted = launch.scripted
+        gripper = arm.gripper()
+        self._pilot = Pilot(self._gate, launch.inputs, scripted=launch.scripted, gripper=bool(gripper))
+        self._report = ArmReport(self._name, self._out, self._pilot, gripper=bool(gripper))
         self._takes_keyboard = arm.simulated and launch.index == 0
         self._clock = ClockMap(round(settings.latency_s * 1e9))
-        self._inbox = Subscriber(arm.context.runtime_dir, [DAEMON, *map(device_address, launch.inputs)])
-        gripper = arm.gripper()
+        self._inbox = Subscriber(
+            arm.context.runtime_dir,
+            [DAEMON, *map(device_address, launch.inputs)],
+            bind=client_address(self._name),
+        )
         self._gripper = GripperThread(gripper) if gripper else None
         self._gripper_rest = 0.0
         self._home_pose: Sequence[float] | None = settings.safety.home_pose
         self._engaged_ns: int | None = None
         self._enabling: Order | None = None
         self._homing: Order | None = None
-        self._announced = (self._gate.state, self._gate.reason)
-        self._command: tuple[Any, ...] = ()
-        self._flush_ns = 0
 
     def tick(self) -> None:
         self.sense()
@@ -93,14 +94,14 @@ class ServoLoop:
         elif self._engaged_ns is not None and not self._enabling:
             self._release()
         self._drive_gripper(enabled=target is not None)
-        self._report(now_ns, target, asked)
+        self._publish(now_ns, target, asked)
 
     def fail(self, why: str) -> None:
         """Tell the daemon why this process is about to end."""
         self._gate.latch(why)
         self._end_enabling(why)
-        self._flush_ns = 0
-        self._report(time.monotonic_ns(), None, ())
+        self._report.urgent = True
+        self._publish(time.monotonic_ns(), None, ())
 
     def sense(self) -> None:
         state = self._arm.read()
@@ -146,37 +147,57 @@ class ServoLoop:
         for m in messages:
             if isinstance(m, Input):
                 if m.stream == KEYBOARD and self._takes_keyboard:
-                    self._pilot.take_keyboard(retire=self._scripted)
+                    self._pilot.take_keyboard()
                 self._pilot.hear(m.stream, now_ns, m.capture_ns, m.report_ns, m.axes, m.actions)
             elif isinstance(m, Order):
                 self._gate.daemon_ns = m.capture_ns
                 if m.pid == os.getpid():
                     self._obey(m, now_ns)
+            elif isinstance(m, Plan):
+                self._serve(m, now_ns)
         return now_ns
+
+    def _serve(self, plan: Plan, now_ns: int) -> None:
+        pilot, refusal = self._pilot, None
+        pilot.lease.hear(plan.client, plan.capture_ns)
+        if plan.verb == "alive":
+            return
+        if plan.verb == "claim":
+            refusal = pilot.claim(plan.client, plan.source, plan.capture_ns, now_ns)
+        elif plan.verb == "release":
+            pilot.release(plan.client)
+        else:
+            refusal = pilot.schedule(plan.client, plan.capture_ns, now_ns, plan.times_ns, plan.targets)
+            self._report.echo(plan, refusal, now_ns)
+        self._report.answer(plan, refusal)
 
     def _obey(self, order: Order, now_ns: int) -> None:
         gate = self._gate
-        if order.name in ("enable", "home") and now_ns - order.capture_ns > _ORDER_LIFE_NS:
-            self._answer(order, "the order arrived too late; give it again")
+        if order.name in ("enable", "home", "hand_back") and now_ns - order.capture_ns > _ORDER_LIFE_NS:
+            self._report.answer(order, "the order arrived too late; give it again")
         elif order.name == "enable":
             self._begin_enabling(order, now_ns)
         elif order.name == "home":
             self._begin_homing(order, now_ns)
+        elif order.name == "take_over":  # a person who has one arm should not have to watch the other
+            self._pilot.take_over(order.text, now_ns)
+        elif order.name == "hand_back":
+            self._report.answer(order, self._pilot.hand_back(now_ns))
         else:
             if order.name == "reset":
                 gate.reset()
             else:
                 gate.latch(order.text) if order.name == "latch" else gate.disable()
                 self._end_enabling("it was stopped meanwhile")
-            self._answer(order)
+            self._report.answer(order)
 
     def _begin_enabling(self, order: Order, now_ns: int) -> None:
         if self._gate.state == "enabled":
-            self._answer(order)
+            self._report.answer(order)
         elif self._enabling:
-            self._answer(order, "it is already being enabled")
+            self._report.answer(order, "it is already being enabled")
         elif refusal := self._gate.refusal(now_ns) or self._gripper_problem() or self._pilot.refusal(now_ns):
-            self._answer(order, refusal)
+            self._report.answer(order, refusal)
         else:
             self._release()  # a stop and an enable can arrive in one tick
             self._enabling = order
@@ -205,16 +226,18 @@ class ServoLoop:
 
     def _end_enabling(self, refusal: str) -> None:
         if self._enabling:
-            self._answer(self._enabling, refusal)
+            self._report.answer(self._enabling, refusal)
             self._enabling = None
 
     def _begin_homing(self, order: Order, now_ns: int) -> None:
         if self._home_pose is None:
-            self._answer(order, f"it has no home; set devices.{self._name}.safety.home_pose in the rig file")
+            self._report.answer(
+                order, f"it has no home; set devices.{self._name}.safety.home_pose in the rig file"
+            )
         elif self._gate.state != "enabled":
-            self._answer(order, f"it is {self._gate.state}; run `recorder enable` first")
+            self._report.answer(order, f"it is {self._gate.state}; run `recorder enable` first")
         elif self._homing:
-            self._answer(order, "it is already on its way")
+            self._report.answer(order, "it is already on its way")
         else:
             self._homing = order
             self._pilot.go_home(now_ns, self._home_pose)
@@ -260,47 +283,15 @@ class ServoLoop:
                 Sample(stream=stream, capture_ns=at_ns, arrival_ns=at_ns, values={"gripper": [position]})
             )
 
-    def _report(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
-        gate, pilot = self._gate, self._pilot
-        changed = (gate.state, gate.reason) != self._announced
-        if changed:
-            self._announced = (gate.state, gate.reason)
-            pilot.events.append(self._announced)
-        for kind, text in pilot.events:
-            stream = f"{self._name}/event"
-            self._out.add(Event(stream=stream, capture_ns=now_ns, arrival_ns=now_ns, kind=kind, text=text))
+    def _publish(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
+        report = self._report
+        for kind, text in report.events(now_ns):
             if kind == "home_ended" and self._homing:
-                self._answer(self._homing, text)
-                self._homing, changed = None, True
-        pilot.events.clear()
-        flush = now_ns >= self._flush_ns
-        command = (target, pilot.gripper, pilot.source, gate.clamps)
-        # An unchanged command goes out once a packet, to show that it still stands.
-        if target is not None and (flush or command != self._command):
-            self._command = command
-            self._out.add(
-                Command(
-                    stream=f"{self._name}/command",
-                    capture_ns=now_ns,
-                    arrival_ns=now_ns,
-                    target=(*target, pilot.gripper) if self._gripper else target,
-                    asked=asked if any(asked) else (),
-                    source=pilot.source,
-                    clamps=tuple(gate.clamps),
-                )
-            )
-        self._lifeline.beat(now_ns, self._detail, at_once=changed or self._flush_ns == 0)
-        if flush:
-            self._out.flush()
-            self._flush_ns = now_ns + _PACKET_NS
-
-    def _answer(self, order: Order, refusal: str = "") -> None:
-        now_ns = time.monotonic_ns()
-        stream = f"{self._name}/answer"
-        self._out.add(
-            Answer(stream=stream, capture_ns=now_ns, arrival_ns=now_ns, order=order.sequence, refusal=refusal)
-        )
-        self._flush_ns = 0  # this tick's packet then carries the answer and the state that it led to
+                report.answer(self._homing, text)
+                self._homing = None
+        report.command(now_ns, target, asked)
+        self._lifeline.beat(now_ns, self._detail, at_once=report.urgent)
+        report.flush(now_ns)
 
     def _detail(self) -> dict[str, Any]:
         gate = self._gate
@@ -315,6 +306,8 @@ class ServoLoop:
             "was_enabled": any(gate.target),
             "driven": gate.moving and self._pilot.source == "teleop",
             "homing": self._homing is not None,
+            "control": self._pilot.source,
+            "taken_over": self._pilot.lease.taken_over,
             "slow": self._pilot.slow,
             "realtime": os.sched_getscheduler(0) != os.SCHED_OTHER,
         }

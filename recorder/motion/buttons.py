@@ -7,7 +7,7 @@ ARM_ACTIONS = frozenset({"gripper", "slow", "hold_to_move"})  # for the arm's pr
 ButtonAction = Literal[
     "gripper", "slow", "hold_to_move",
     "record", "start", "stop", "success", "failure", "mark", "discard", "undo",
-    "enable", "disable", "reset", "home", "none",
+    "enable", "disable", "reset", "home", "hand_back", "none",
 ]  # fmt: skip
 LONG = "_long"
 _LONG_PRESS_NS = 800_000_000

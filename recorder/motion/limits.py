@@ -26,6 +26,7 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
     state_timeout_s: Positive = 0.1
     input_timeout_s: Positive = 0.08
     daemon_timeout_s: Positive = 0.5
+    client_timeout_s: Positive = 0.3
     home_pose: Pose | None = None
     home_speed_m_s: Positive = 0.08
     home_turn_rad_s: Positive = 0.3

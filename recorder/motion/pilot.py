@@ -1,9 +1,10 @@
-"""Who steers: chooses each tick's wanted velocity from teleop input and homing."""
+"""Who steers: chooses each tick's wanted velocity from teleop input, homing and a client's actions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from recorder.motion.gate import Gate
+from recorder.motion.lease import Lease
 from recorder.motion.shaping import STILL, towards
 from recorder.motion.teleop import KEYBOARD, InputWatch, TeleopMap
 
@@ -12,13 +13,25 @@ _HOME_TIMEOUT_NS = 60_000_000_000
 
 
 class Pilot:
-    def __init__(self, gate: Gate, inputs: Mapping[str, TeleopMap]) -> None:
+    """A person's hand outranks homing, which outranks a client. A `scripted` input gives way to anyone."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        inputs: Mapping[str, TeleopMap],
+        *,
+        scripted: Collection[str] = (),
+        gripper: bool = False,
+    ) -> None:
         self.gate = gate
+        self.lease = Lease(gate, 6 + gripper)
         self.source = "none"
         self.gripper = 0.0
         self.slow = False
         self.events: list[tuple[str, str]] = []  # (kind, text), for the caller to take
-        self._inputs = {name: InputWatch(m, gate.limits.input_timeout_s) for name, m in inputs.items()}
+        self._watches = {name: InputWatch(m, gate.limits.input_timeout_s) for name, m in inputs.items()}
+        self._inputs = self._watches  # those that are obeyed
+        self._scripted = scripted
         self._needs_hold = any("hold_to_move" in m.buttons.values() for m in inputs.values())
         self._home: Sequence[float] | None = None
         self._home_deadline_ns = 0
@@ -38,16 +51,21 @@ class Pilot:
         if not watch.fresh(now_ns):
             return
         watch.trusted |= not watch.deflected  # a rest counts even if the next push arrives in the same tick
+        if watch.deflected or "gripper" in pressed:
+            self.take_over(name, now_ns)
         if "slow" in pressed:
             self.slow = not self.slow
         if "gripper" in pressed and self.gate.state == "enabled" and self._permitted(now_ns):
             self.gripper = 1.0 if self.gripper < 0.5 else 0.0
 
-    def take_keyboard(self, retire: Sequence[str]) -> None:
-        """Obey the keyboard from now on, instead of these scripted inputs."""
-        if KEYBOARD not in self._inputs:
-            self._inputs[KEYBOARD] = InputWatch(TeleopMap(dead_zone=0), _KEYBOARD_TIMEOUT_S)
-            self._inputs = {name: watch for name, watch in self._inputs.items() if name not in retire}
+    def _unscripted(self) -> dict[str, InputWatch]:
+        return {name: watch for name, watch in self._watches.items() if name not in self._scripted}
+
+    def take_keyboard(self) -> None:
+        """Obey the keyboard from now on, and scripted inputs never again."""
+        if KEYBOARD not in self._watches:
+            self._watches[KEYBOARD] = InputWatch(TeleopMap(dead_zone=0), _KEYBOARD_TIMEOUT_S)
+            self._inputs = self._watches = self._unscripted()
 
     def refusal(self, now_ns: int) -> str | None:
         """Why the inputs forbid `enable`."""
@@ -58,8 +76,89 @@ class Pilot:
 
     def go_home(self, now_ns: int, pose: Sequence[float]) -> None:
         self._home, self._home_deadline_ns = pose, now_ns + _HOME_TIMEOUT_NS
+        self.lease.interrupt(now_ns)
+
+    def claim(self, client: str, source: str, sent_ns: int, now_ns: int) -> str | None:
+        """Give a client control, or say why not. Scripted inputs then rest until the next `enable`."""
+        is_new = self.lease.holder is None
+        if is_new and (refusal := self._cannot_take_over(now_ns)):
+            return refusal
+        if refusal := self.lease.claim(client, source, sent_ns, now_ns):
+            return refusal
+        if is_new:
+            self._inputs = self._unscripted()
+            self.events.append(("claimed", f"{source} {client} has control"))
+        return None
+
+    def _cannot_take_over(self, now_ns: int) -> str | None:
+        """A client gets the arm only while a touch would be seen as a takeover."""
+        for name, watch in self._unscripted().items():
+            if watch.fresh(now_ns) and watch.deflected:
+                return f"{name} is deflected; let go of it"
+            if watch.heard and name != KEYBOARD and not watch.fresh(now_ns):
+                return f"{name} is silent, so nobody could take over; plug it in"
+        return None
+
+    def schedule(
+        self,
+        client: str,
+        sent_ns: int,
+        now_ns: int,
+        times_ns: Sequence[int],
+        targets: Sequence[Sequence[float]],
+    ) -> str | None:
+        if client == self.lease.holder and self._home is not None:
+            return "busy: the arm is on its way home"
+        if client == self.lease.holder and not self._permitted(now_ns):
+            return "busy: the hold-to-move button is not held"
+        return self.lease.schedule(client, sent_ns, now_ns, times_ns, targets)
+
+    def release(self, client: str) -> None:
+        if client == self.lease.holder:
+            self._end_lease("released", "it gave up control")
+
+    def hand_back(self, now_ns: int) -> str | None:
+        if self.lease.taken_over:
+            if refusal := self._cannot_take_over(now_ns):
+                return refusal
+            self.lease.taken_over = False
+            self.lease.interrupt(now_ns)
+            self.events.append(("handed_back", f"the {self.lease.source} has control again"))
+        return None
+
+    def take_over(self, name: str, now_ns: int) -> None:
+        if self.lease.holder and not self.lease.taken_over:
+            self.lease.taken_over = True
+            self.lease.interrupt(now_ns)
+            self.events.append(("taken_over", f"{name} took over; `recorder hand-back` returns control"))
+
+    def _end_lease(self, kind: str, why: str) -> None:
+        if self.lease.holder:
+            self.events.append((kind, f"{self.lease.source} {self.lease.holder}: {why}"))
+            self.lease.end(why)
 
     def steer(self, now_ns: int) -> Sequence[float]:
+        twist = self._steer_by_hand(now_ns)
+        if self.gate.state != "enabled":
+            self._end_home(self.gate.reason)
+            self._end_lease("released", f"the arm was {self.gate.state}: {self.gate.reason}")
+            self.source, self._inputs = "none", self._watches
+            return STILL
+        if self.lease.expired(now_ns):
+            self._end_lease("client_lost", "it went silent")
+        permitted = self._permitted(now_ns)
+        if not permitted:
+            self.lease.interrupt(now_ns)
+        self.source = "teleop" if self._inputs else "none"
+        if self._home is not None:
+            self.source, twist = "home", self._steer_home(now_ns, self._home)
+        elif self.lease.holder and not self.lease.taken_over:
+            passed = self.lease.trajectory.pass_waypoints(now_ns)
+            self.gripper = passed.target[6] if passed and len(passed.target) > 6 else self.gripper
+            self.source, twist = self.lease.source, self.lease.trajectory.twist(now_ns, self.gate.target)
+        return twist if permitted else STILL
+
+    def _steer_by_hand(self, now_ns: int) -> Sequence[float]:
         twist: Sequence[float] = STILL
         for name, watch in self._inputs.items():
             # The keyboard speaks only while a key is down, so its silence at rest is no loss.
@@ -67,18 +166,12 @@ class Pilot:
             if lost and self.gate.state == "enabled":
                 self.events.append(("input_lost", f"{name} went silent; let go of it to go on"))
                 self._end_home(f"{name} went silent")
+                self._end_lease("client_lost", f"{name} went silent, so nobody could take over")
             if watch.deflected and watch.fresh(now_ns):
                 self._end_home(f"{name} was touched")
             if watch.trusted and watch.deflected:
                 twist = [v * watch.mapping.slow_factor for v in watch.twist] if self.slow else watch.twist
-        if self.gate.state != "enabled":
-            self._end_home(self.gate.reason)
-            self.source = "none"
-            return STILL
-        self.source = "teleop" if self._inputs else "none"
-        if self._home is not None:
-            self.source, twist = "home", self._steer_home(now_ns, self._home)
-        return twist if self._permitted(now_ns) else STILL
+        return twist
 
     def _permitted(self, now_ns: int) -> bool:
         return not self._needs_hold or any(

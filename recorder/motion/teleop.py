@@ -58,7 +58,7 @@ class InputWatch:
         self.deflected = False
         self.actions: frozenset[str] = frozenset()
         self.twist = STILL
-        self.trusted = False
+        self.trusted = self.heard = False
         self._timeout_ns = timeout_s * 1e9
         self._capture_ns = self._report_ns = -(2**62)
 
@@ -70,7 +70,7 @@ class InputWatch:
             return set()
         # After a silence, a button that is down may have been down all along.
         pressed = set(actions) - self.actions if self.fresh(capture_ns) else set()
-        self._capture_ns, self._report_ns = capture_ns, report_ns
+        self._capture_ns, self._report_ns, self.heard = capture_ns, report_ns, True
         self.actions, self.deflected = frozenset(actions), self.mapping.deflected(axes)
         self.twist = self.mapping.twist(axes) if self.deflected else STILL
         return pressed

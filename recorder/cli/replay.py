@@ -1,0 +1,41 @@
+"""`recorder replay`: play a stored episode on the arm."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def replay(
+    path: Annotated[Path, typer.Argument(help="The dataset's folder.")],
+    episode_id: Annotated[str, typer.Argument(metavar="ID", help="As `recorder inspect` lists it.")],
+) -> None:
+    """Move the enabled arm slowly to an episode's start, play its actions, and report the tracking error."""
+    import numpy as np
+
+    from recorder.client import Client
+    from recorder.client.playback import play
+    from recorder.store import DatasetError, ReplayBuffer
+
+    buffer = ReplayBuffer(path)
+    ids = buffer.episode_ids
+    if episode_id not in ids:
+        close = "".join(f" Did you mean {each}?" for each in difflib.get_close_matches(episode_id, ids, 1))
+        raise DatasetError(f"{path} has no episode {episode_id!r}.{close} `recorder inspect` lists its ids.")
+    with Client() as client:
+        keys = ["timestamp", "action", *(f"{arm}_eef_pose" for arm in client.arms)]
+        wanted = client.arrays["action"]["attrs"]["columns"] if client.arms else None
+        if not wanted or not set(keys) <= set(buffer) or buffer["action"].attrs.get("columns") != wanted:
+            raise DatasetError(f"The actions in {path} are not for this rig, whose columns are {wanted}.")
+        if absent := set(buffer.episodes[ids.index(episode_id)].absent) & set(client.arms):
+            raise DatasetError(f"{absent.pop()} was absent from that episode, so its actions are only zeros.")
+        episode = buffer.get_episode(ids.index(episode_id), keys=keys)
+        print("Approaching the start, then playing. Touch the puck or press Ctrl-C to interrupt.", flush=True)
+        tracking = play(client, episode["timestamp"] - episode["timestamp"][0], episode)
+    for arm, error in tracking.items():
+        rms_mm, worst_mm = np.sqrt(np.mean(error.metres**2)) * 1e3, error.metres.max() * 1e3
+        print(
+            f"{arm}: tracking error against the recorded poses: {rms_mm:.2f} mm RMS, "
+            f"at worst {worst_mm:.2f} mm and {np.degrees(error.radians.max()):.2f} degrees"
+        )

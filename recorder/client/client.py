@@ -1,0 +1,187 @@
+"""Observe a running rig, act on it through the motion gate, and record what happens."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from recorder.bus import runtime
+from recorder.bus.control import ControlError, call
+from recorder.client.link import Link
+from recorder.client.observations import MAX_STEPS, Observation
+
+Outcome = Literal["success", "failure"]
+_ANSWER_TIMEOUT_S = 5.0
+_MAX_ACTIONS = 256
+_LATE_MARGIN_S = 0.005
+
+
+class ActionRefused(ControlError):
+    """No action of the chunk will be carried out."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.kind = message.partition(":")[0]  # malformed, late, far, busy, taken over or no control
+
+
+class Client:
+    """For one thread. Times are seconds on `time.monotonic()`; actions are laid out as in the dataset."""
+
+    def __init__(self, runtime_dir: str | os.PathLike[str] | None = None) -> None:
+        self._folder = Path(runtime_dir).absolute() if runtime_dir else runtime.runtime_dir()
+        self._rig = self._call("describe")
+        self.rate_hz: float = self._rig["rate_hz"]
+        self.arms: dict[str, dict[str, Any]] = self._rig["arms"]  # width, rate_hz and safety limits
+        self.arrays: dict[str, dict[str, Any]] = self._rig["arrays"]  # shape, dtype and attrs of one step
+        self._link = Link(self._folder, self._rig, f"{os.getpid()}-{os.urandom(2).hex()}")
+        self._episode: str | None = None
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A Client holds sockets. Make it in the process that uses it.")
+
+    def close(self) -> None:
+        """Give up control. An episode that this client left running is kept as `interrupted`."""
+        self.release_control()
+        if self._episode:
+            with contextlib.suppress(ControlError):
+                self._call("stop", episode=self._episode, interrupted=True)
+        self._episode = None
+        self._link.close()
+
+    def _call(self, command: str, **arguments: Any) -> Any:
+        return call(command, self._folder, timeout_s=120, **arguments)
+
+    def status(self) -> dict[str, Any]:
+        """As `recorder status --json`."""
+        return self._call("status")
+
+    def enable(self) -> None:
+        self._call("enable")
+
+    def disable(self) -> None:
+        self._call("disable")
+
+    def home(self) -> None:
+        self._call("home")
+
+    def observe(self, n: int = 1, *, after_s: float | None = None, timeout_s: float = 5.0) -> Observation:
+        """The last `n` steps. With `after_s`, wait, and end at the first step later than that."""
+        if not 1 <= n <= MAX_STEPS:
+            raise ValueError(f"n must be from 1 to {MAX_STEPS}, not {n}.")
+        live = self._link.live
+
+        def steps() -> list[Any]:
+            held = list(live.steps)
+            ends = [
+                i for i in range(n, len(held) + 1) if after_s is None or held[i - 1].time_ns / 1e9 > after_s
+            ]
+            end = 0 if not ends else ends[-1] if after_s is None else ends[0]
+            return held[max(end - n, 0) : end]
+
+        wait_s = timeout_s + n / self.rate_hz + max((after_s or 0) - time.monotonic(), 0)
+        if found := self._link.wait(steps, wait_s):
+            return Observation(found, self.arrays)
+        raise ControlError(f"No observation came in {timeout_s:g} s: {live.trouble}. See `recorder status`.")
+
+    def take_control(self, *, source: Literal["policy", "replay"] = "policy") -> None:
+        """Become the one client that may move the arms, which must be enabled. It does not end a takeover."""
+        if not self.arms:
+            raise ControlError("The rig has no arm to control.")
+        self._link.holding = True
+        deadline_s = time.monotonic() + _ANSWER_TIMEOUT_S
+        while True:  # the first tries may be sent before the sockets have joined
+            outcomes = self._link.ask("claim", {arm: {"source": source} for arm in self.arms}, 0.1)
+            unsettled = any(outcome is None or outcome.startswith("late") for outcome in outcomes.values())
+            if not unsettled or time.monotonic() > deadline_s:
+                break
+        if refusals := _refusals(outcomes):
+            self.release_control()
+            raise ControlError(f"Cannot take control: {refusals}")
+
+    def release_control(self) -> None:
+        if self._link.holding:
+            self._link.holding = False
+            self._link.ask("release", {arm: {} for arm in self.arms}, 1.0)
+
+    def hand_back(self) -> None:
+        """End a takeover, as `recorder hand-back` does. Call it on the operator's word, never in a loop."""
+        self._call("hand_back")
+
+    def schedule(self, actions: ArrayLike, times_s: ArrayLike, *, skip_late: bool = False) -> int:
+        """Plan to be at each absolute target at its time, replacing what was planned from the first on.
+
+        Returns how many were taken: all of them, unless `skip_late` dropped those already due.
+        """
+        width = sum(arm["width"] for arm in self.arms.values())
+        rows, times = np.array(actions, float, ndmin=2), np.array(times_s, float, ndmin=1)
+        if rows.shape != (len(times), width) or times.ndim != 1 or not 1 <= len(times) <= _MAX_ACTIONS:
+            raise ActionRefused(
+                f"malformed: expected 1 to {_MAX_ACTIONS} actions of {width} numbers with a time each, "
+                f"but got shapes {rows.shape} and {times.shape}"
+            )
+        if not (np.abs(times) < 1e9).all():
+            raise ActionRefused("malformed: times must be finite, on time.monotonic() and not time.time()")
+        if skip_late and (ahead := times > time.monotonic() + _LATE_MARGIN_S).any():
+            rows, times = rows[ahead], times[ahead]
+        parts = np.split(rows, np.cumsum([arm["width"] for arm in self.arms.values()])[:-1], axis=1)
+        times_ns = np.rint(times * 1e9).astype(np.int64).tolist()
+        chunks = {
+            arm: {"times_ns": times_ns, "targets": p.tolist()}
+            for arm, p in zip(self.arms, parts, strict=True)
+        }
+        if not self._link.holding:
+            raise ActionRefused("no control: call take_control() first")
+        outcomes = self._link.ask("actions", chunks, _ANSWER_TIMEOUT_S)
+        if refusals := _refusals(outcomes):
+            for arm in (arm for arm, outcome in outcomes.items() if not outcome):
+                self._link.send(arm, "actions")  # so that one arm does not go ahead alone
+            raise ActionRefused(refusals)
+        return len(times)
+
+    def start_episode(self, task: str | None = None, *, rewards: bool = False) -> str:
+        """Returns its id. Observations begin anew, with the steps that it stores."""
+        started = self._call("start", task=task, rewards=rewards, by_client=True)
+        with self._link.changed:
+            self._link.live.restart(started["start_ns"], started["rotations"], started["absent"])
+        self._episode = started["id"]
+        return started["id"]
+
+    def reward(self, value: float, step_s: float) -> bool:
+        """Add to the reward of the step at this time. False if it came late, and went to the next."""
+        if not np.isfinite(value):
+            raise ValueError(f"A reward must be finite, not {value}.")
+        return self._call("reward", episode=self._episode, reward=float(value), at_ns=round(step_s * 1e9))
+
+    def stop_episode(
+        self,
+        outcome: Outcome | None = None,
+        *,
+        terminated: bool | None = None,
+        last_step_s: float | None = None,
+    ) -> dict[str, Any]:
+        """Returns the verdict once it is durable. By default an episode with an outcome is terminated."""
+        at_ns = None if last_step_s is None else round(last_step_s * 1e9)
+        episode, self._episode = self._episode, None
+        return self._call("stop", episode=episode, outcome=outcome, terminated=terminated, at_ns=at_ns)
+
+    def label(self, episode_id: str, outcome: Outcome | None) -> None:
+        self._call("label", episode=episode_id, outcome=outcome)
+
+
+def _refusals(outcomes: dict[str, str | None]) -> str:
+    silent = "no control: it did not answer; see `recorder status`"
+    found: Sequence[str] = [
+        f"{outcome or silent} [{arm}]" for arm, outcome in outcomes.items() if outcome != ""
+    ]
+    return "; ".join(found)

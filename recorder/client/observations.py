@@ -1,0 +1,117 @@
+"""Live steps, made by the aligner that makes the recorded ones. No I/O."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.align.aligner import Aligner
+from recorder.align.streams import Step, Stream
+
+MAX_STEPS = 64
+_RETRY_NS = 100_000_000
+
+
+class Observation(Mapping[str, NDArray[Any]]):
+    """The latest steps, oldest first: by dataset key, an array of shape (n, ...).
+
+    Images are decoded when they are first asked for. An absent optional device has no keys.
+    """
+
+    def __init__(self, steps: Sequence[Step], arrays: Mapping[str, Any]) -> None:
+        self.time_s: NDArray[np.float64] = np.array(
+            [step.time_ns / 1e9 for step in steps]
+        )  # time.monotonic()
+        self.control: dict[str, str] = steps[-1].sources  # by arm: who was in control at the last step
+        self.flags: dict[str, list[int]] = {name: [s.flags[name] for s in steps] for name in steps[-1].flags}
+        self._steps, self._arrays = steps, arrays
+        self._keys = [key for key in arrays if all(key in step.values for step in steps)]
+        self._decoded: dict[str, NDArray[Any]] = {}
+
+    def __getitem__(self, key: str) -> NDArray[Any]:
+        if key not in self._keys:
+            raise KeyError(f"{key!r} is not observed now; these are: {', '.join(self._keys)}")
+        if key not in self._decoded:
+            array = self._arrays[key]
+            out = np.empty((len(self._steps), *array["shape"]), array["dtype"])
+            for index, step in enumerate(self._steps):
+                _decode(step.values[key], array["codec"], out[index])
+            self._decoded[key] = out
+        return self._decoded[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+
+def _decode(value: Any, codec: str, out: NDArray[Any]) -> None:
+    if codec == "rows":
+        out[...] = np.reshape(value, out.shape)
+    elif codec == "jpeg":
+        from imagecodecs import jpeg8_decode  # the dataset's own decoder, so that the pixels are the same
+
+        jpeg8_decode(value, out=out)
+    else:
+        from numcodecs import blosc
+
+        blosc.decompress(value, out)
+
+
+class LiveSteps:
+    """Unlike an episode it outlives a fault: it starts again, and never joins steps across the gap."""
+
+    def __init__(self, rig: Mapping[str, Any], now_ns: int) -> None:
+        self.steps: deque[Step] = deque(maxlen=MAX_STEPS)
+        self.trouble = "no step has been made yet"
+        self._rig = rig
+        self._streams = [s for s in msgspec.convert(rig["streams"], list[Stream]) if s.kind != "input"]
+        self._recent: dict[str, deque[Any]] = {
+            s.name: deque(maxlen=int(s.rate_hz) + 2) for s in self._streams
+        }
+        self._rotations = dict(rig["rotations"])
+        self.restart(now_ns)
+
+    def restart(
+        self, start_ns: int, rotations: Mapping[str, Any] | None = None, absent: Sequence[str] = ()
+    ) -> None:
+        """Given an episode's start, the steps from here on are the very ones that it stores."""
+        self._start_ns, self._rotations = start_ns, self._rotations if rotations is None else dict(rotations)
+        self._aligner = Aligner(
+            self._streams,
+            rate_hz=self._rig["rate_hz"],
+            reference=self._rig["reference"],
+            start_ns=start_ns,
+            rotations=self._rotations,
+            absent=absent,
+        )
+        self.steps.clear()
+        for messages in self._recent.values():
+            for message in messages:
+                self._aligner.add(message)
+
+    def add(self, message: Any) -> None:
+        if (recent := self._recent.get(message.stream)) is not None:
+            recent.append(message)
+            self._aligner.add(message)
+
+    def poll(self, now_ns: int) -> bool:
+        """True if there are new steps."""
+        steps = self._aligner.poll(now_ns)
+        self.steps.extend(steps)
+        if steps and len(self._rotations) < len(self._rig["arms"]):
+            poses = {arm: steps[0].values.get(f"{arm}_eef_pose") for arm in self._rig["arms"]}
+            self._rotations = {arm: pose[3:] for arm, pose in poses.items() if pose} | self._rotations
+        if self._aligner.fault:
+            self.trouble = self._aligner.fault
+            self.steps.clear()
+            if now_ns - self._start_ns > _RETRY_NS:
+                self.restart(now_ns)
+        return bool(self.steps and steps)

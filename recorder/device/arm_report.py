@@ -1,0 +1,71 @@
+"""What an arm's process publishes about its gate: events, commands and answers."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from recorder.bus.messages import Answer, Command, Event, Order, Plan
+from recorder.bus.sockets import Publisher
+from recorder.motion.pilot import Pilot
+
+_PACKET_NS = 9_000_000  # messages travel in batches, since each packet wakes three threads
+
+
+class ArmReport:
+    def __init__(self, name: str, publisher: Publisher, pilot: Pilot, *, gripper: bool) -> None:
+        self.urgent = True  # this tick's packet goes out at once, with the arm's health in it
+        self._name, self._out, self._pilot, self._gripper = name, publisher, pilot, gripper
+        self._announced = (pilot.gate.state, pilot.gate.reason)
+        self._command: tuple[Any, ...] = ()
+        self._flush_ns = 0
+
+    def _header(self, part: str, now_ns: int) -> dict[str, Any]:
+        return {"stream": f"{self._name}/{part}", "capture_ns": now_ns, "arrival_ns": now_ns}
+
+    def answer(self, request: Order | Plan, refusal: str | None = None) -> None:
+        client = request.client if isinstance(request, Plan) else ""
+        header = self._header("answer", time.monotonic_ns())
+        self._out.add(Answer(order=request.sequence, refusal=refusal or "", client=client, **header))
+        self.urgent = True
+
+    def echo(self, plan: Plan, refusal: str | None, now_ns: int) -> None:
+        """Pass on what a client asked for, so that the raw log has it."""
+        self._out.add(msgspec.structs.replace(plan, stream=f"{self._name}/plan", arrival_ns=now_ns))
+        if refusal:
+            self._pilot.events.append(("refused", refusal))
+
+    def events(self, now_ns: int) -> list[tuple[str, str]]:
+        gate, events, self._pilot.events = self._pilot.gate, self._pilot.events, []
+        if (gate.state, gate.reason) != self._announced:
+            self._announced = (gate.state, gate.reason)
+            events.insert(0, self._announced)
+        for kind, text in events:
+            self._out.add(Event(kind=kind, text=text, **self._header("event", now_ns)))
+            self.urgent = True
+        return events
+
+    def command(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
+        """Each change goes out, and an unchanged command once a packet, to show that it still stands."""
+        pilot, gate = self._pilot, self._pilot.gate
+        command = (target, pilot.gripper, pilot.source, gate.clamps)
+        if (command == self._command or target is None) and now_ns < self._flush_ns and not self.urgent:
+            return
+        self._command = command
+        # A disabled arm's target is where it is, which keeps a client's observations flowing.
+        if pose := target or (gate.measured and gate.measured.pose):
+            self._out.add(
+                Command(
+                    target=(*pose, pilot.gripper) if self._gripper else pose,
+                    asked=asked if any(asked) else (),
+                    source=pilot.source,
+                    clamps=tuple(gate.clamps),
+                    **self._header("command", now_ns),
+                )
+            )
+
+    def flush(self, now_ns: int) -> None:
+        if self.urgent or now_ns >= self._flush_ns:
+            self._out.flush()
+            self._flush_ns, self.urgent = now_ns + _PACKET_NS, False

@@ -1,0 +1,97 @@
+"""A client's hold on an arm: who has it, whether a person has taken over, and what it may ask."""
+
+import math
+from collections.abc import Sequence
+
+from recorder.motion.gate import Gate
+from recorder.motion.trajectory import Trajectory, Waypoint, separation
+
+MAX_ACTIONS, _HORIZON_S = 256, 10
+
+
+class Lease:
+    def __init__(self, gate: Gate, width: int) -> None:
+        self.holder: str | None = None
+        self.source = "policy"
+        self.taken_over = False
+        self.trajectory = Trajectory(gate.limits)
+        self._gate, self._width = gate, width
+        self._heard_ns = 0
+        self._since_ns = 0  # actions sent before this were planned for another state of the world
+        self._ended = ("", "")  # the last holder, and why it lost control
+
+    def claim(self, client: str, source: str, sent_ns: int, now_ns: int) -> str | None:
+        if self._gate.state != "enabled":
+            return f"the arm is {self._gate.state} ({self._gate.reason}); enable it first"
+        if self.holder not in (None, client):
+            return f"another client ({self.holder}) has control"
+        if self._is_old(sent_ns, now_ns):
+            return "late: the request was held up"
+        if self.holder is None:
+            self.holder, self.source, self._heard_ns, self._since_ns = client, source, sent_ns, now_ns
+        return None
+
+    def _is_old(self, sent_ns: int, now_ns: int) -> bool:
+        return now_ns - sent_ns > self._gate.limits.client_timeout_s * 1e9
+
+    def hear(self, client: str, sent_ns: int) -> None:
+        if client == self.holder:
+            self._heard_ns = max(self._heard_ns, sent_ns)
+
+    def expired(self, now_ns: int) -> bool:
+        return self.holder is not None and self._is_old(self._heard_ns, now_ns)
+
+    def end(self, why: str) -> None:
+        self._ended, self.holder, self.taken_over = (self.holder or "", why), None, False
+        self.trajectory.clear()
+
+    def interrupt(self, now_ns: int) -> None:
+        self._since_ns = now_ns
+        self.trajectory.clear()
+
+    def schedule(
+        self,
+        client: str,
+        sent_ns: int,
+        now_ns: int,
+        times_ns: Sequence[int],
+        targets: Sequence[Sequence[float]],
+    ) -> str | None:
+        """Take a whole chunk, or none of it and say why."""
+        if client != self.holder:
+            why = f" ({self._ended[1]})" if self._ended[0] == client else ""
+            return f"no control: this client does not have it{why}"
+        if self.taken_over:
+            return "taken over: the operator has the arm until it is handed back"
+        if not times_ns and not targets:
+            self.trajectory.clear()
+            return None
+        if len(times_ns) != len(targets) or len(targets) > MAX_ACTIONS:
+            return f"malformed: expected a time for each action, and at most {MAX_ACTIONS}"
+        if sent_ns < self._since_ns:
+            return "late: the chunk was sent before control last changed hands"
+        if times_ns[0] <= now_ns:
+            return f"late: the chunk came {(now_ns - times_ns[0]) / 1e6:.0f} ms after its first time"
+        here = Waypoint(now_ns, self._gate.target)
+        points = [Waypoint(*pair) for pair in zip(times_ns, targets, strict=True)]
+        before = self.trajectory.last_before(times_ns[0]) or here
+        for index, point in enumerate(points):
+            if fault := self._fault(points[index - 1] if index else before, point, now_ns):
+                return f"{fault} (action {index})"
+        self.trajectory.extend(here, points)
+        return None
+
+    def _fault(self, before: Waypoint, point: Waypoint, now_ns: int) -> str | None:
+        limits, span_s = self._gate.limits, (point.time_ns - before.time_ns) / 1e9
+        if len(point.target) != self._width or not math.isfinite(sum(map(abs, point.target))):
+            return f"malformed: an action is {self._width} finite numbers, with no NaN"
+        if not all(0 <= value <= 1 for value in point.target[6:]):
+            return "malformed: the gripper runs from 0 to 1"
+        if span_s < 0.001 or point.time_ns - now_ns > _HORIZON_S * 1e9:
+            return f"malformed: times must rise by 1 ms or more, and lie within the next {_HORIZON_S} s"
+        metres, radians = separation(before.target, point.target)
+        if metres > limits.max_speed_m_s * span_s + limits.max_lead_m or (
+            radians > limits.max_turn_rad_s * span_s + limits.max_lead_rad
+        ):
+            return f"far: {metres:.3f} m and {radians:.2f} rad in {span_s:.3f} s is beyond the speed limits"
+        return None

@@ -1,0 +1,84 @@
+"""Timed waypoints, and the velocity that follows them."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recorder.motion.limits import Limits
+from recorder.motion.shaping import STILL, capped, difference, scaled
+from recorder.pose import Vec3, interpolate_pose, turn_between
+
+_GAIN_PER_S = 40.0
+_BRAKE_SHARE = 0.7
+_SETTLE_NS = 300_000_000  # past the last waypoint's time, the arm holds wherever it has got to
+
+
+class Waypoint(NamedTuple):
+    time_ns: int
+    target: Sequence[float]  # a pose, then the gripper if there is one
+
+
+def separation(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
+    """Metres and radians between two poses."""
+    return math.dist(a[:3], b[:3]), math.hypot(*turn_between(a[3:6], b[3:6]))
+
+
+class Trajectory:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._ahead: deque[Waypoint] = deque()
+        self._behind: Waypoint | None = None
+
+    def clear(self) -> None:
+        self._ahead.clear()
+        self._behind = None
+
+    def last_before(self, time_ns: int) -> Waypoint | None:
+        return next((point for point in reversed(self._ahead) if point.time_ns < time_ns), None)
+
+    def extend(self, here: Waypoint, points: Sequence[Waypoint]) -> None:
+        """The new points replace whatever was planned from their first time on."""
+        while self._ahead and self._ahead[-1].time_ns >= points[0].time_ns:
+            self._ahead.pop()
+        if not self._ahead:
+            self._behind = here
+        self._ahead.extend(points)
+
+    def pass_waypoints(self, now_ns: int) -> Waypoint | None:
+        """The latest waypoint whose time has just come."""
+        passed = None
+        while self._ahead and self._ahead[0].time_ns <= now_ns:
+            passed = self._behind = self._ahead.popleft()
+        return passed
+
+    def twist(self, now_ns: int, target: Sequence[float]) -> Sequence[float]:
+        start, limits = self._behind, self._limits
+        if start is None:
+            return STILL
+        end, span_s = (
+            (self._ahead[0], (self._ahead[0].time_ns - start.time_ns) / 1e9) if self._ahead else (start, 1)
+        )
+        if end is start and (now_ns - end.time_ns > _SETTLE_NS or max(separation(target, end.target)) < 1e-7):
+            self._behind = None
+            return STILL
+        a, b = start.target[:6], end.target[:6]
+        due = interpolate_pose(a, b, min((now_ns - start.time_ns) / 1e9 / span_s, 1))
+        left_m, left_rad = separation(target, b) if len(self._ahead) <= 1 else (math.inf, math.inf)
+        return (
+            *_follow(difference(b, a), span_s, difference(due, target), left_m, limits.max_accel_m_s2),
+            *_follow(
+                turn_between(a[3:], b[3:]),
+                span_s,
+                turn_between(target[3:], due[3:]),
+                left_rad,
+                limits.max_turn_accel_rad_s2,
+            ),
+        )
+
+
+def _follow(leg: Vec3, span_s: float, error: Vec3, left: float, accel: float) -> Vec3:
+    """The leg's own velocity plus a correction, neither so fast that it could not be braked in time."""
+    brake = 2 * accel * _BRAKE_SHARE
+    x, y, z = capped(scaled(error, _GAIN_PER_S), math.sqrt(brake * math.hypot(*error)))
+    return capped((leg[0] / span_s + x, leg[1] / span_s + y, leg[2] / span_s + z), math.sqrt(brake * left))
