@@ -54,6 +54,7 @@ def export(
     source_rate_hz: Annotated[
         float | None, typer.Option(help="The rate of a store that does not state its own.")
     ] = None,
+    gripper_width_m: Annotated[float, typer.Option(help="For umi: the open gripper's width.")] = 0.085,
 ) -> None:
     """Write a dataset's good episodes to a new folder, in a trainer's format."""
     from recorder.export.options import OptionError, Options, parse_latencies, parse_list, parse_size
@@ -73,6 +74,7 @@ def export(
             rotation=rotation and rotation.lower(),
             latency_s=parse_latencies(latency or ()),
             source_rate_hz=source_rate_hz,
+            gripper_width_m=gripper_width_m,
         )
         manifest = export_dataset(path, format_name.lower(), out, options)
     except OptionError as error:

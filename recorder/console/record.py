@@ -29,7 +29,8 @@ _Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 
 class _Order(msgspec.Struct, forbid_unknown_fields=True):
     command: Literal[
-        "enable", "disable", "reset", "home", "start", "stop", "mark", "discard", "undo", "set", "jog"
+        "enable", "disable", "reset", "home", "hand_back",
+        "start", "stop", "mark", "discard", "undo", "set", "jog"
     ]  # fmt: skip
     id: int = 0
     seen_s: float = 0.0  # the `clock_s` of the last status that the page had seen: it dates the order

@@ -32,6 +32,7 @@ class Options:
     rotation: str | None = None
     latency_s: Mapping[str, float] = field(default_factory=dict)  # by camera
     source_rate_hz: float | None = None
+    gripper_width_m: float = 0.085  # a Robotiq 2F-85; datasets hold only the share that is closed
 
     def __post_init__(self) -> None:
         if self.outcome not in (None, "success", "failure", "none"):
@@ -48,6 +49,8 @@ class Options:
                 raise OptionError(f"{name} must be from 0.001 to 100000, not {rate_hz:g}.")
         if self.image_size and not all(1 <= side <= MAX_IMAGE_SIDE for side in self.image_size):
             raise OptionError(f"Each side of --image-size must be from 1 to {MAX_IMAGE_SIDE} pixels.")
+        if not 0 < self.gripper_width_m <= 1:
+            raise OptionError(f"--gripper-width-m is in metres, up to 1, not {self.gripper_width_m:g}.")
         for camera, latency_s in self.latency_s.items():
             if not math.isfinite(latency_s) or abs(latency_s) > 1:
                 raise OptionError(f"--latency of {camera} is in seconds, from -1 to 1, not {latency_s:g}.")

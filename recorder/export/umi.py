@@ -20,7 +20,6 @@ from .work import Progress
 FILE_NAME = "dataset.zarr.zip"
 IMAGE_SIDE = 224
 JPEG_QUALITY = 95
-OPEN_WIDTH_M = 0.085  # a Robotiq 2F-85; datasets hold only the share by which a gripper is closed
 _POSE = ["x", "y", "z", "rx", "ry", "rz"]
 _POSE_UNITS = ["m"] * 3 + ["rad"] * 3
 
@@ -56,7 +55,7 @@ def _notes(plan: Plan) -> Iterator[str]:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."
     for n, arm in enumerate(arms):
         if f"{arm}_gripper" in plan.keys:
-            yield f"robot{n}_gripper_width takes an open gripper to be {OPEN_WIDTH_M} m wide."
+            yield f"robot{n}_gripper_width takes an open gripper to be {plan.options.gripper_width_m} m wide."
         else:
             yield f"{arm} has no gripper and UMI needs one, so robot{n}_gripper_width is 0 throughout."
     used = {"timestamp", "action", *cameras, *(f"{a}_{key}" for a in arms for key in ("eef_pose", "gripper"))}
@@ -93,8 +92,8 @@ def _rows(name: str, columns: list[str], units: list[str], read: Callable[[Clip]
     return Output(spec, lambda clip: [read(clip)])
 
 
-def _width_m(closed: NDArray[Any]) -> NDArray[Any]:
-    return (1 - closed) * OPEN_WIDTH_M
+def _width_m(plan: Plan, closed: NDArray[Any]) -> NDArray[Any]:
+    return (1 - closed) * plan.options.gripper_width_m
 
 
 def _arm(plan: Plan, arm: str, robot: str) -> list[Output]:
@@ -108,7 +107,7 @@ def _arm(plan: Plan, arm: str, robot: str) -> list[Output]:
         return plan.read(clip, f"{arm}_eef_pose")
 
     def width_m(clip: Clip) -> NDArray[Any]:
-        return _width_m(plan.read(clip, gripper)) if gripper in plan.keys else np.zeros((len(clip), 1))
+        return _width_m(plan, plan.read(clip, gripper)) if gripper in plan.keys else np.zeros((len(clip), 1))
 
     return [
         _rows(f"{robot}_eef_pos", _POSE[:3], _POSE_UNITS[:3], lambda clip: pose(clip)[:, :3]),
@@ -138,7 +137,7 @@ def _action(plan: Plan, arms: list[str]) -> Output:
         for n, arm in enumerate(arms):
             targets[:, n, :6] = values[:, [columns.index(f"{arm}_{column}") for column in _POSE]]
             if f"{arm}_gripper" in needed:
-                targets[:, n, 6] = _width_m(values[:, columns.index(f"{arm}_gripper")])
+                targets[:, n, 6] = _width_m(plan, values[:, columns.index(f"{arm}_gripper")])
         return targets.reshape(len(clip), -1)
 
     names = [f"robot{n}_{column}" for n in range(len(arms)) for column in [*_POSE, "gripper_width"]]

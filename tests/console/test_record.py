@@ -12,6 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from websockets.sync.client import connect
 
+from recorder.client import Client
 from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon, wait_for
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -173,6 +174,20 @@ def test_the_arm_stops_when_the_page_loses_focus_or_its_connection(page, daemon)
     expect(page.locator("#state")).to_have_text("Ready")
     expect(page.locator("figcaption")).to_have_text(["camera_0", "camera_1"])
     assert page.evaluate("jogs.length") == count
+
+
+def test_a_key_takes_over_from_a_policy_and_another_hands_back(page, daemon):
+    visit(page, daemon)
+    daemon.call("reset")
+    press(page, "e", "Ready")
+    with Client(daemon.runtime) as client:
+        client.take_control()
+        expect(page.locator("#gates")).to_contain_text("a policy has control")
+        page.keyboard.down("PageUp")
+        expect(page.locator("#gates")).to_contain_text("taken over")
+        page.keyboard.up("PageUp")
+        wait_for(lambda: page.keyboard.press("b") or not daemon.device("robot")["taken_over"])
+        expect(page.get_by_text("Hand back")).to_be_hidden()
 
 
 def test_late_and_malformed_orders_move_nothing(daemon):

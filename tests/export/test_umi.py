@@ -63,11 +63,11 @@ def test_a_given_size_is_kept_and_action_can_be_left_to_umi(source, tmp_path):
 
 def test_arms_keep_the_rigs_order_and_a_missing_gripper_is_declared(tmp_path):
     source = make_rig_dataset(tmp_path / "source", {"right": False, "left": True}, ["wrist"])
-    buffer, notes = export(source, tmp_path / "out")
-    wanted = [*np.arange(6) / 100, 0, *np.arange(6, 12) / 100, 0.88 * 0.085]
+    buffer, notes = export(source, tmp_path / "out", gripper_width_m=0.14)
+    wanted = [*np.arange(6) / 100, 0, *np.arange(6, 12) / 100, 0.88 * 0.14]
     np.testing.assert_allclose(buffer["action"][0], wanted, atol=1e-7)
     assert [buffer[f"robot{n}_eef_pos"][0][0] for n in (0, 1)] == [1, 2]
-    np.testing.assert_allclose([buffer[f"robot{n}_gripper_width"][0][0] for n in (0, 1)], [0, 0.0425])
+    np.testing.assert_allclose([buffer[f"robot{n}_gripper_width"][0][0] for n in (0, 1)], [0, 0.07])
     assert "right has no gripper" in notes and "no name for them: wrist_depth" in notes
 
 

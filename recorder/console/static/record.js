@@ -4,7 +4,7 @@ import { driver } from "./drive.js";
 import { connect } from "./link.js";
 import { play } from "./sounds.js";
 
-const KEYS = { " ": "start", s: "success", f: "failure", x: "discard", u: "undo", m: "mark", h: "home", e: "enable", r: "reset", g: "ghost" };
+const KEYS = { " ": "start", s: "success", f: "failure", x: "discard", u: "undo", m: "mark", h: "home", e: "enable", r: "reset", b: "hand_back", g: "ghost" };
 const GHOSTS = { "": "last", last: "first", first: "" };
 const TONES = { enabled: "good", disabled: "warn", latched: "bad", saved: "good", warning: "warn", fault: "bad", info: "muted" };
 const $ = (id) => document.getElementById(id);
@@ -30,6 +30,7 @@ function fill(id, items, draw = (text) => text) {
 const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStart(2, "0")}`;
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const withKeys = (text) => text.replace("run `recorder reset`, then `enable`", "press Reset, then Enable").replace("run `recorder enable`", "press Enable");
+const inControl = (arm) => (arm.taken_over ? "taken over" : ["policy", "replay"].includes(arm.control) ? `a ${arm.control} has control` : "");
 const arms = () => Object.entries(status.devices ?? {}).filter(([, device]) => device.kind === "arm");
 
 function lastTake(last) {
@@ -96,8 +97,9 @@ function showSession() {
 
 function showDevices() {
   $("gate-panel").hidden = !arms().length;
+  button("hand_back").hidden = !arms().some(([, arm]) => arm.taken_over);
   $("drive").hidden = !status.keyboard;
-  fill("gates", arms().map(([name, arm]) => [name, arm.gate ?? "down", arm.gate_reason]), ([name, gate, reason]) =>
+  fill("gates", arms().map(([name, arm]) => [name, arm.gate ?? "down", arm.gate_reason || inControl(arm)]), ([name, gate, reason]) =>
     make("div", "", make("b", TONES[gate] ?? "bad", `${name} ${gate}`), " ", make("span", "muted", reason ?? "")));
   const age = (s) => (s == null ? "none" : s < 1 ? `${Math.round(s * 1000)} ms` : `${s.toFixed(1)} s`);
   fill("streams", Object.entries(status.devices), ([name, device]) =>
