@@ -1,7 +1,9 @@
 """LeRobot's dataset format, version 3.0, written without LeRobot."""
 
+import ctypes
 import json
 import math
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from itertools import groupby, islice
@@ -57,11 +59,12 @@ def check(plan: Plan, folder: Path) -> None:
     counts = {name: found["count"] for name, found in stats.items()}
     _require(counts == {name: [plan.n_steps] for name in features}, "meta/stats.json")
     with pq.ParquetFile(folder / "meta/tasks.parquet") as file:
-        _require(file.read()["task"].to_pylist() == list(tasks), "meta/tasks.parquet")
+        _require(file.read(use_threads=False)["task"].to_pylist() == list(tasks), "meta/tasks.parquet")
     rows = []
     for path in sorted(folder.glob("meta/episodes/*/*.parquet")):
         with pq.ParquetFile(path) as file:
-            rows += file.read([n for n in file.schema_arrow.names if not n.startswith("stats/")]).to_pylist()
+            columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
+            rows += file.read(columns, use_threads=False).to_pylist()
     same = (_episode(c).items() <= row.items() for c, row in zip(plan.clips, rows, strict=True))
     _require(len(rows) == len(plan.clips) and all(same), "meta/episodes")
 
@@ -84,6 +87,7 @@ def check(plan: Plan, folder: Path) -> None:
 
     for name, clips in runs("data", files.DATA_PATH):
         _check_data(plan, features, tasks, folder / name, clips)
+    _release_memory()
     jobs = (
         (name, *run)
         for name in _videos(features)
@@ -99,10 +103,17 @@ def _check_data(
         _require(file.metadata.num_rows == sum(map(len, clips)), path.name)
         blocks = (block for clip in clips for block in _blocks(plan, features, tasks, clip))
         for number, block in enumerate(blocks):
-            table = file.read_row_group(number)
+            table = file.read_row_group(number, use_threads=False)
             for name, values in block.items():
                 same = np.array_equal(files.from_column(table[name]), values.ravel())
                 _require(same, f"{name} in {path.name}")
+
+
+def _release_memory() -> None:
+    """Allocators keep what the encoding threads freed, over 100 MB, and new threads would add to it."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):  # glibc only
+        trim(0)
 
 
 def _require(same: bool, what: str) -> None:

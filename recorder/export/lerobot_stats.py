@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 QUANTILES = (1, 10, 50, 90, 99)
 SAMPLE_VALUES = 1 << 18  # quantiles are exact up to this many values, then come from a random sample
-_PIXELS_A_SIDE = 48
+_PIXELS_A_SIDE = 32
 
 
 class Stats:
