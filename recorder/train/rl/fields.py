@@ -1,0 +1,77 @@
+"""Which stored arrays make a step, and the form each one takes."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.store import ReplayBuffer
+from recorder.store.images import as_rgb, image_keys, image_scale
+from recorder.store.resizing import resize
+from recorder.train.rl.structure import Spec, leaves
+from recorder.train.shapes import observation_keys
+from recorder.train.source import known_keys
+
+_BLOCK_BYTES, _BLOCK_STEPS = 16 * 2**20, 1024
+_FLOAT32 = np.dtype(np.float32)
+_NOT_OBSERVED = ("done", "terminated", "truncated", "discount")  # these would give the ending away
+
+
+class Fields:
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        obs_keys: Iterable[str] | None,
+        extras: Iterable[str] | None,
+        image_size: tuple[int, int] | None,
+    ) -> None:
+        if not buffer.n_steps:
+            raise ValueError("The dataset has no steps yet, so its structure is unknown. Record an episode.")
+        known_keys(buffer, ["action"])
+        if obs_keys is None:
+            obs_keys = [key for key in observation_keys(buffer) if key not in _NOT_OBSERVED]
+        self.obs_keys = known_keys(buffer, obs_keys)
+        if not self.obs_keys:
+            raise ValueError(f"There is nothing to observe. Choose among: {', '.join(buffer)}.")
+        arrays: Any = {**buffer.quality, **buffer}
+        self.extras = known_keys(arrays, {"control"} & set(arrays) if extras is None else extras)
+        used = [*self.obs_keys, "action", *self.extras]
+        for key in used:
+            if arrays[key].dtype.kind not in "biuf":
+                raise ValueError(f"{key} holds {arrays[key].dtype}, not numbers. Leave it out.")
+
+        colour = [key for key in image_keys(buffer) if key in self.obs_keys]
+        depth = [key for key in self.obs_keys if key.endswith("depth") and buffer[key].ndim == 3]
+        self._images, self._size = {*colour, *depth}, image_size
+        self._scales = {key: image_scale(buffer[key]) for key in colour if image_size}
+        observation = {}
+        for key in self.obs_keys:
+            shape, dtype = buffer[key].shape[1:], buffer[key].dtype
+            if key not in self._images:
+                dtype = _FLOAT32
+            elif image_size:
+                shape, dtype = (
+                    ((*image_size, 3), np.dtype(np.uint8)) if key in colour else (image_size, dtype)
+                )
+            observation[key] = Spec(shape, dtype)
+        self.spec: dict[str, Any] = {
+            "observation": observation,
+            "action": Spec(buffer["action"].shape[1:], _FLOAT32),
+            "reward": Spec((), _FLOAT32),
+            "discount": Spec((), _FLOAT32),
+            "extras": {key: Spec(arrays[key].shape[1:], arrays[key].dtype) for key in self.extras},
+        }
+        sizes = (
+            [arrays[key].dtype.itemsize * math.prod(arrays[key].shape[1:]) for key in used],
+            [leaf.dtype.itemsize * math.prod(leaf.shape) for _, leaf in leaves(self.spec)],
+        )
+        self.block_steps = max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // max(map(sum, sizes))))
+
+    def observed(self, key: str, values: NDArray[Any]) -> NDArray[Any]:
+        if key not in self._images:
+            return values.astype(np.float32, copy=False)
+        if self._size is None:
+            return values
+        return resize(as_rgb(values, scale=self._scales[key]) if key in self._scales else values, self._size)
