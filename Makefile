@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint interop
+.PHONY: demo test lint interop example
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -10,6 +10,9 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/recorder demo
+
+example: .venv/installed
+	$(BIN)/python examples/close_the_loop.py
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 3

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from recorder.bus import runtime
 from recorder.bus.control import ControlError, call
@@ -18,7 +18,7 @@ from recorder.client.observations import MAX_STEPS, Observation
 Outcome = Literal["success", "failure"]
 _ANSWER_TIMEOUT_S = 5.0
 _MAX_ACTIONS = 256
-_LATE_MARGIN_S = 0.005
+_LATE_MARGINS_S = (0.012, 0.04, 0.1)
 
 
 class ActionRefused(ControlError):
@@ -132,22 +132,32 @@ class Client:
             )
         if not (np.abs(times) < 1e9).all():
             raise ActionRefused("malformed: times must be finite, on time.monotonic() and not time.time()")
-        if skip_late and (ahead := times > time.monotonic() + _LATE_MARGIN_S).any():
-            rows, times = rows[ahead], times[ahead]
+        if not self._link.holding:
+            raise ActionRefused("no control: call take_control() first")
+        # How long the way to the arm takes depends on the machine's load, so widen the margin if need be.
+        for margin_s in _LATE_MARGINS_S if skip_late else ():
+            if not (ahead := times > time.monotonic() + margin_s).any():
+                break
+            try:
+                return self._send(rows[ahead], times[ahead])
+            except ActionRefused as refusal:
+                if refusal.kind != "late":
+                    raise
+        return self._send(rows, times)
+
+    def _send(self, rows: NDArray[Any], times_s: NDArray[Any]) -> int:
         parts = np.split(rows, np.cumsum([arm["width"] for arm in self.arms.values()])[:-1], axis=1)
-        times_ns = np.rint(times * 1e9).astype(np.int64).tolist()
+        times_ns = np.rint(times_s * 1e9).astype(np.int64).tolist()
         chunks = {
             arm: {"times_ns": times_ns, "targets": p.tolist()}
             for arm, p in zip(self.arms, parts, strict=True)
         }
-        if not self._link.holding:
-            raise ActionRefused("no control: call take_control() first")
         outcomes = self._link.ask("actions", chunks, _ANSWER_TIMEOUT_S)
         if refusals := _refusals(outcomes):
             for arm in (arm for arm, outcome in outcomes.items() if not outcome):
                 self._link.send(arm, "actions")  # so that one arm does not go ahead alone
             raise ActionRefused(refusals)
-        return len(times)
+        return len(rows)
 
     def start_episode(self, task: str | None = None, *, rewards: bool = False) -> str:
         """Returns its id. Observations begin anew, with the steps that it stores."""
@@ -169,11 +179,13 @@ class Client:
         *,
         terminated: bool | None = None,
         last_step_s: float | None = None,
+        interrupted: bool = False,
     ) -> dict[str, Any]:
         """Returns the verdict once it is durable. By default an episode with an outcome is terminated."""
         at_ns = None if last_step_s is None else round(last_step_s * 1e9)
         episode, self._episode = self._episode, None
-        return self._call("stop", episode=episode, outcome=outcome, terminated=terminated, at_ns=at_ns)
+        ending = {"outcome": outcome, "terminated": terminated, "interrupted": interrupted}
+        return self._call("stop", episode=episode, at_ns=at_ns, **ending)
 
     def label(self, episode_id: str, outcome: Outcome | None) -> None:
         self._call("label", episode=episode_id, outcome=outcome)

@@ -161,12 +161,15 @@ class Rollout:
         last, self._last = self._last, None
         if last is not None and self._record:
             try:
-                verdict = self.client.stop_episode(outcome, last_step_s=last.time_s[-1])
+                # A collector resets once more than it steps, and that stub is nothing to learn from.
+                verdict = self.client.stop_episode(
+                    outcome, last_step_s=last.time_s[-1], interrupted=not self._steps
+                )
             except ControlError:
                 if outcome is not None:
                     raise
                 return  # it had ended already, and the daemon has stored why
-            if verdict["status"] != "complete":
+            if verdict["status"] == "faulted" or (self._steps and verdict["status"] != "complete"):
                 raise ControlError(f"Episode {verdict['id']} ended {verdict['status']}: {verdict['reason']}")
 
     def close(self) -> None:

@@ -175,7 +175,7 @@ class Session:
             terminated,
         )
         if request.interrupted:
-            ending = Ending("interrupted", "its client closed without stopping it")
+            ending = Ending("interrupted", "its client left it unfinished")
         self.end(ending, min(request.at_ns + _ROUNDING_NS, now_ns) if request.at_ns else now_ns)
         self._stop_replies.append(reply)
 

@@ -28,8 +28,18 @@ class Environment:
 
 
 ENVIRONMENTS = (
+    # torch first, or pip would choose a CUDA build of several gigabytes.
+    Environment(
+        "tianshou",
+        "3.11",
+        (("torch==2.13.0",), ("tianshou==2.1.0", "-e", "../..[tianshou]")),
+        "check_tianshou.py",
+    ),
     Environment("zarr212", "3.9", (("-r", "zarr212.txt"),), "zarr212.py"),
     Environment("lerobot", "3.12", (("-r", "lerobot.txt"),), "load_lerobot.py"),
+    Environment(
+        "acme", "3.11", (("-r", "acme.txt", "-e", "../.."), ("--no-deps", "dm-acme==0.4.0")), "run_acme.py"
+    ),
 )
 
 
