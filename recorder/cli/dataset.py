@@ -16,8 +16,26 @@ def inspect(
     path: StoreArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     max_keys: Annotated[int | None, typer.Option(min=0, help="List at most this many arrays.")] = None,
+    spec: Annotated[
+        bool, typer.Option("--spec", help="Show the structure that reinforcement learning sees.")
+    ] = False,
+    expect: Annotated[
+        Path | None, typer.Option(help="With --spec: a JSON structure to compare with.")
+    ] = None,
+    obs: Annotated[
+        list[str] | None, typer.Option(help="With --spec: a key to observe; repeat for more.")
+    ] = None,
+    image_size: Annotated[
+        tuple[int, int] | None, typer.Option(metavar="H W", help="With --spec: resize images.")
+    ] = None,
 ) -> None:
     """Show a dataset's arrays and episodes."""
+    if spec:
+        _inspect_spec(path, obs or None, image_size, expect, as_json)
+        return
+    if expect or obs or image_size:
+        raise typer.BadParameter("--expect, --obs and --image-size need --spec.")
+
     from recorder.store.summary import summarize
 
     summary = summarize(path, max_keys)
@@ -55,6 +73,43 @@ def repair(
     from recorder.store.repair import repair_dataset
 
     typer.echo(_printable(repair_dataset(path, cut=cut)))
+
+
+def _inspect_spec(
+    path: str, obs: list[str] | None, image_size: tuple[int, int] | None, expect: Path | None, as_json: bool
+) -> None:
+    from recorder.train.rl.describe import describe, read_expected
+
+    found = describe(path, obs, image_size, read_expected(expect) if expect else None)
+    if as_json:
+        typer.echo(json.dumps(found, indent=2))
+    else:
+        _show_spec(found)
+        _report([f"{m['field']}: {m['problem']}" for m in found["mismatches"]])
+        if expect and not found["mismatches"]:
+            typer.echo(_printable(f"The structure matches {expect}."))
+    if found["mismatches"]:
+        raise typer.Exit(1)
+
+
+def _show_spec(found: dict[str, Any]) -> None:
+    typer.echo(_printable(found["path"]))
+    typer.echo(
+        f"{_count(found['n_episodes'], 'episode')} ({found['n_terminated']} terminated), "
+        f"{_count(found['n_transitions'], 'transition')}; {found['n_left_out']} left out"
+    )
+    sources = found["reward_sources"]
+    typer.echo("Rewards: " + (", ".join(f"{name} in {n}" for name, n in sources.items()) or "no episodes"))
+    rows: list[tuple[str, str, str]] = []
+    for name, part in found["spec"].items():
+        nested = name in ("observation", "extras")
+        rows += [(name, " ", " " if part else "(none)")] if nested else []
+        for key, leaf in part.items() if nested else [(name, part)]:
+            rows.append(("  " * nested + key, str(tuple(leaf["shape"])), leaf["dtype"]))
+    _table(("field", "shape", "dtype"), rows)
+    _table(("learner", "Acme adder", "recorder.train.rl"), [tuple(a.values()) for a in found["adders"]])
+    if "none" in sources:
+        _advise(["Episodes with no rewards and no outcome earn 0. Label them, or give a reward function."])
 
 
 def _show(summary: dict[str, Any]) -> None:

@@ -101,7 +101,7 @@ class RLEpisode:
         discounts[-1] = not self.terminated
         return discounts
 
-    def _observations(self, rows: Any) -> dict[str, NDArray[Any]]:
+    def _observations(self, rows: range) -> dict[str, NDArray[Any]]:
         fields = self._owner._fields
         return {key: fields.observed(key, self._rows.read(self.id, key, rows)) for key in fields.obs_keys}
 
@@ -171,13 +171,13 @@ class RLEpisodes:
     def _fields(self) -> Fields:
         return Fields(self._rows.buffer, *self._choice)
 
-    def _kept(self, records: list[Episode]) -> list[RLEpisode]:
+    def _kept(self, finished: list[tuple[Episode, int]]) -> list[RLEpisode]:
         episodes = []
-        for record in records:
-            span, keys = self._rows.span(record.id), [*self._fields.obs_keys, "action"]
+        for record, n_steps in finished:
+            keys = [*self._fields.obs_keys, "action"]
             keep = self._keep(record) if self._keep else is_usable(record, keys, keep_failures=True)
-            if keep and span.stop - span.start > 1:
-                episodes.append(RLEpisode(self, record, span.stop - span.start))
+            if keep and n_steps > 1:
+                episodes.append(RLEpisode(self, record, n_steps))
         return episodes
 
     @property
@@ -214,7 +214,8 @@ class RLEpisodes:
                 self._rows.buffer.refresh()
             fresh = self._kept(self._rows.finished(given))
             for episode in fresh:
-                if self._rows.still_has(episode.id):
+                # Only the newest can be discarded, perhaps while the earlier ones were being used.
+                if episode is not fresh[-1] or episode.id in self._rows.refresh():
                     given.add(episode.id)
                     yield episode
                     last_s = time.monotonic()

@@ -10,7 +10,7 @@ from recorder.store.paths import DatasetPaths
 from recorder.store.records import Episode, read_episode
 
 _T = TypeVar("_T")
-_RETRIES = 20
+_RETRIES = 5
 
 
 class EpisodeDiscarded(DatasetError):
@@ -19,64 +19,59 @@ class EpisodeDiscarded(DatasetError):
 
 class Rows:
     def __init__(self, buffer: ReplayBuffer) -> None:
-        # A view of our own, since refreshing the caller's would move it under them.
-        self.buffer = ReplayBuffer(buffer.path) if buffer.is_native else buffer
-        self._spans: dict[str, slice] = {}
+        # Replaced as one, so that a thread which follows cannot pair new arrays with a reader's old spans.
+        self._view: tuple[ReplayBuffer, dict[str, slice]] = buffer, {}
 
-    def _refresh(self) -> None:
-        for attempts_left in reversed(range(_RETRIES)):
+    @property
+    def buffer(self) -> ReplayBuffer:
+        return self._view[0]
+
+    def refresh(self) -> dict[str, slice]:
+        """Where each episode now lies."""
+        attempts = 0
+        while True:
             try:
-                if self.buffer.is_native:
-                    self.buffer.refresh()
-                ids = self.buffer.episode_ids
-                self._spans = {name: self.buffer.get_episode_slice(i) for i, name in enumerate(ids)}
-                return
+                # Opened anew, since refreshing the caller's buffer would move it under them.
+                buffer = ReplayBuffer(self.buffer.path) if self.buffer.is_native else self.buffer
+                spans = {name: buffer.get_episode_slice(i) for i, name in enumerate(buffer.episode_ids)}
+                self._view = buffer, spans
+                return spans
             except DatasetError:
-                if not attempts_left:
+                if (attempts := attempts + 1) > _RETRIES:
                     raise
 
     def _retried(self, read: Callable[[], _T]) -> _T:
-        """An error that outlasts a change of the dataset is damage, and is raised."""
+        """A discard or an undo spoils a read. An error that outlasts every fresh look is damage."""
         for _ in range(_RETRIES if self.buffer.is_native else 0):
             try:
                 return read()
             except DatasetError:
-                changed = self.buffer.refresh()
-                self._refresh()
-                if not changed:
-                    break
+                self.refresh()
         return read()
 
-    def finished(self, known: Container[str] = ()) -> list[Episode]:
-        """The records of episodes that have ended, other than the `known` ids."""
-        self._refresh()
-        if not self.buffer.is_native:
-            return [e for e in self.buffer.episodes if e.id not in known and e.status != "recording"]
-        paths = DatasetPaths(self.buffer.path)
-        records = self._retried(lambda: [read_episode(paths, i) for i in self._spans if i not in known])
-        self._refresh()  # after the records, so that an episode which has just ended has all its steps
-        return [record for record in records if record.status != "recording" and record.id in self._spans]
+    def finished(self, known: Container[str] = ()) -> list[tuple[Episode, int]]:
+        """The record and length of each episode that has ended, other than the `known` ids."""
+        spans = self.refresh()
+        if self.buffer.is_native:
+            paths = DatasetPaths(self.buffer.path)
+            records = self._retried(lambda: [read_episode(paths, i) for i in self._view[1] if i not in known])
+            spans = self.refresh()  # after the records, so that an episode which just ended has all its steps
+        else:
+            records = [record for record in self.buffer.episodes if record.id not in known]
+        ended = [record for record in records if record.status != "recording" and record.id in spans]
+        return [(record, spans[record.id].stop - spans[record.id].start) for record in ended]
 
-    def still_has(self, episode_id: str) -> bool:
-        if self.buffer.is_native and self.buffer.refresh():
-            self._refresh()
-        return episode_id in self._spans
-
-    def span(self, episode_id: str) -> slice:
-        if episode_id not in self._spans:
-            raise EpisodeDiscarded(f"Episode {episode_id} was discarded while it was being read.")
-        return self._spans[episode_id]
-
-    def array(self, key: str) -> Any:
-        return self.buffer[key] if key in self.buffer else self.buffer.quality[key]
-
-    def read(self, episode_id: str, key: str, rows: Any) -> NDArray[Any]:
-        """`rows` is a range or an index array, counted from the episode's start."""
+    def read(self, episode_id: str, key: str, rows: range) -> NDArray[Any]:
+        """`rows` count from the episode's start."""
 
         def read() -> NDArray[Any]:
-            first = self.span(episode_id).start
-            index = slice(first + rows.start, first + rows.stop) if isinstance(rows, range) else first + rows
-            return self.array(key)[index]
+            buffer, spans = self._view
+            if episode_id not in spans:
+                raise EpisodeDiscarded(f"Episode {episode_id} was discarded while it was being read.")
+            if key not in buffer and key not in buffer.quality:
+                raise KeyError(f"The dataset has no key {key!r}. It has: {', '.join(buffer)}.")
+            array, first = buffer[key] if key in buffer else buffer.quality[key], spans[episode_id].start
+            return array[first + rows.start : first + rows.stop]
 
         return self._retried(read)
 
