@@ -11,7 +11,7 @@ _CHOOSE, _CHANGE = "Which episodes", "What to change"
 def export(
     path: Annotated[str, typer.Argument(help="The dataset, or any ReplayBuffer.")],
     format_name: Annotated[
-        str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi or lerobot.")
+        str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi, lerobot or rlds.")
     ],
     out: Annotated[Path, typer.Option(help="A new or empty folder; for zip, it may be a new NAME.zip.")],
     episodes: Annotated[

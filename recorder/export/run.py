@@ -32,6 +32,7 @@ FORMATS = {
     "diffusion-policy": "diffusion_policy",
     "umi": "umi",
     "lerobot": "lerobot",
+    "rlds": "rlds",
 }
 MANIFEST = "manifest.json"
 
