@@ -36,6 +36,7 @@ driver = "sim-teleop"
 {PATIENT}
 """
 VARIANTS = {"lerobot-depth": ["--format", "lerobot", "--keys", "action,camera_1_depth"]}
+VARIANTS["rlds-small"] = ["--format", "rlds", "--image-size", "32x24", "--rate-hz", "10"]
 
 
 def prepare(workdir: Path) -> None:
