@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint interop example
+.PHONY: demo test lint interop example bench
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -10,6 +10,10 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	$(BIN)/recorder demo
+
+bench: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m tools.bench
 
 example: .venv/installed
 	$(BIN)/python examples/close_the_loop.py

@@ -5,10 +5,8 @@ import sys
 
 
 def main() -> None:
-    from recorder.cli.app import app
-
     try:
-        app(prog_name="recorder")
+        _dispatch(sys.argv[1:])
     except BrokenPipeError:
         os._exit(1)
     except Exception as error:
@@ -16,6 +14,17 @@ def main() -> None:
             raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments in (["status"], ["status", "--json"]):  # importing Typer would take most of its time
+        from recorder.cli.status import show_status
+
+        show_status("--json" in arguments)
+    else:
+        from recorder.cli.app import app
+
+        app(prog_name="recorder")
 
 
 def _is_for_the_user(error: Exception) -> bool:

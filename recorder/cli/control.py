@@ -1,7 +1,6 @@
 """Commands for a running daemon."""
 
 import contextlib
-import json
 import os
 import select
 import sys
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from recorder.bus.control import call
+from recorder.cli.status import show_status
 
 
 class Outcome(str, Enum):
@@ -20,35 +20,7 @@ class Outcome(str, Enum):
 
 def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Show the daemon's state and each device's health."""
-    state = call("status", timeout_s=5)
-    print(json.dumps(state, indent=2) if as_json else "\n".join(status_lines(state)))
-
-
-def progress(state: dict[str, Any]) -> str:
-    goal = f" of {state['goal']}" if state["goal"] else ""
-    return (
-        f"{state['good_episodes']}{goal} good, {state['n_episodes']} in all; "
-        f"room for about {state['takes_left']} more ({state['free_bytes'] / 1e9:.1f} GB)"
-    )
-
-
-def status_lines(state: dict[str, Any]) -> list[str]:
-    lines = [f"{state['state']}, {'ready' if state['ready'] else 'NOT READY'}: {state['dataset']}"]
-    if "n_episodes" in state:
-        lines.append(progress(state))
-    if episode := state.get("episode"):
-        lines.append(f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {episode['steps']} steps")
-    elif last := state.get("last_episode"):
-        how = "discarded" if last.get("discarded") else f"{last['status']} ({last['reason']})"
-        lines.append(f"last episode {last['id']}: {how}")
-    width = max(map(len, state["devices"]))
-    for name, device in state["devices"].items():
-        gate = f"; {device['gate']}" if "gate" in device else ""
-        why = f" ({device['gate_reason']})" if device.get("gate_reason") else ""
-        lines.append(
-            f"  {name:<{width}}  {device['rate_hz']:6.1f} Hz  {device['problem'] or 'ok'}{gate}{why}"
-        )
-    return lines + ([f"console: {state['console_url']}"] if state["console_url"] else [])
+    show_status(as_json)
 
 
 def _tell_arms(command: str, done: str, timeout_s: float = 30) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from recorder.bus.control import ControlError, NoDaemon, call
-from recorder.cli.control import progress
+from recorder.cli.status import progress
 
 _ESCAPE = "\x1b"
 _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {

@@ -71,8 +71,9 @@ class SequenceSampler:
                 batch[key] = take(array, steps)
                 continue
             wanted = steps - steps[..., :1] < self._first_k[key]
-            filler = np.nan if array.dtype.kind == "f" else 0
-            batch[key] = np.full(steps.shape + array.shape[1:], filler, array.dtype)
+            batch[key] = np.zeros(steps.shape + array.shape[1:], array.dtype)  # untouched zeros are free
+            if array.dtype.kind == "f":
+                batch[key][~wanted] = np.nan
             batch[key][wanted] = take(array, steps[wanted])
         return batch
 

@@ -1,6 +1,6 @@
 """Image-to-state skew on the demo rig, measured from the simulated devices' truth marks.
 
-python -m tools.bench_alignment [SECONDS]
+python -m tools.bench.alignment [SECONDS]
 """
 
 import sys

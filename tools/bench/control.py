@@ -2,7 +2,7 @@
 
 The real `ur` and `spacemouse` drivers run against emulated hardware.
 
-python -m tools.bench_control [TRIALS]
+python -m tools.bench.control [TRIALS]
 """
 
 import os

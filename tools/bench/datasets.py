@@ -1,0 +1,29 @@
+"""Large datasets, made by the real writer without waiting for them to be recorded."""
+
+import sys
+
+import numpy as np
+
+from recorder.daemon import schema
+from recorder.daemon.rig import load_rig
+from recorder.device.encoding import encode_image
+from recorder.store.records import new_episode_id
+from recorder.store.writer import DatasetWriter
+
+from .rigs import plugin_path
+
+
+def fill(rig_file, dataset, episodes, steps):
+    sys.path.append(str(plugin_path()))
+    rig = load_rig(rig_file, dataset)
+    layout, row = schema.layout(rig), {"data": {}, "quality": {}}
+    for array in layout.arrays:
+        zeros = np.zeros(array.shape, array.dtype)
+        row[array.group][array.key] = zeros if array.codec == "rows" else encode_image(zeros, array.codec)
+    facts = {"task": "", "operator": "", "rig": rig.resolved(), "devices": {}, "software_version": ""}
+    with DatasetWriter(dataset, layout) as writer:
+        for _ in range(episodes):
+            writer.begin(episode_id=new_episode_id(), started_unix_s=0, **facts)
+            for step in range(steps):
+                writer.append(row["data"] | {"timestamp": step / 30}, row["quality"])
+            writer.finish(status="complete", outcome="success", counts={}, warnings=())
