@@ -33,6 +33,10 @@ class Arms:
         self._pending: list[_Pending] = []
 
     @property
+    def awaiting_answer(self) -> bool:
+        return any(pending.name != "home" for pending in self._pending)
+
+    @property
     def homing(self) -> bool:
         return any(pending.name == "home" for pending in self._pending)
 

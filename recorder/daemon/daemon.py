@@ -27,7 +27,7 @@ from recorder.store.layout import check_layout
 from recorder.store.paths import DatasetPaths
 
 log = logging.getLogger("recorder")
-_TEND_NS = 50_000_000
+_TEND_NS = 40_000_000
 _UNRECORDED_NS = 10_000_000_000  # of driving since the last take; resetting a scene takes less
 _SETTLE_NS = 5_000_000_000
 _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
@@ -49,7 +49,6 @@ class Daemon:
         self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
         self._arms = Arms(self._devices, folder)
         self._poller = zmq.Poller()
-        self._poller.register(self._devices.inbox.socket, zmq.POLLIN)
         self._control = ControlServer(folder, self._poller)
         self._presses = Presses()
         self._unrecorded_ns = 0
@@ -67,8 +66,7 @@ class Daemon:
         tend_due_ns, now_ns = 0, time.monotonic_ns()
         try:
             while not self._stopping:
-                saving = self._session and self._session.take and self._session.take.ending
-                ready = dict(self._poller.poll(2 if saving else 25))
+                ready = dict(self._poller.poll(self._nap_ms()))
                 before_ns = now_ns
                 now_ns = time.monotonic_ns()  # before receiving: whatever had arrived by now is then known
                 if now_ns - before_ns > _STALL_NS:
@@ -83,6 +81,13 @@ class Daemon:
                     self._session.advance(now_ns)
         finally:
             self._shut_down()
+
+    def _nap_ms(self) -> int:
+        """Requests wake the loop; devices do not, since waking costs more than their messages."""
+        take = self._session and self._session.take
+        if (take and take.ending) or self._arms.awaiting_answer:
+            return 2
+        return 4 if len(self._rig.of_kind("arm")) > 1 else 20  # one arm's latch must reach the other soon
 
     def _catch_up(self, now_ns: int, stall_ns: int) -> None:
         """After a stall of our own, hear the backlog before judging any device silent or hung."""
