@@ -59,6 +59,10 @@ def _decode(value: Any, codec: str, out: NDArray[Any]) -> None:
         from imagecodecs import jpeg8_decode  # the dataset's own decoder, so that the pixels are the same
 
         jpeg8_decode(value, out=out)
+    elif codec == "h264":  # live frames are raw yuv420p: only the recording is compressed
+        import cv2
+
+        cv2.cvtColor(np.frombuffer(value, np.uint8).reshape(-1, out.shape[1]), cv2.COLOR_YUV2RGB_I420, out)
     else:
         from numcodecs import blosc
 

@@ -36,22 +36,26 @@ class Feed:
 
     async def _run(self) -> None:
         subscriber = Subscriber(self._folder, [device_address(self._name)], queue_packets=32)
-        lossless = self._device["codec"] != "jpeg"
+        transcoded = self._device["codec"] != "jpeg"
         try:
             while time.monotonic() - self._wanted_s < _LINGER_S:
-                await asyncio.sleep(_TRANSCODE_PERIOD_S if lossless else _POLL_S)
+                await asyncio.sleep(_TRANSCODE_PERIOD_S if transcoded else _POLL_S)
                 if frames := [m for m in subscriber.receive() if isinstance(m, Frame) and m.image]:
                     image = frames[-1].image
-                    self._jpeg = await asyncio.to_thread(self._transcode, image) if lossless else image
+                    self._jpeg = await asyncio.to_thread(self._transcode, image) if transcoded else image
                     self._fresh.set()
                     self._fresh = asyncio.Event()
         finally:
             subscriber.close()
 
     def _transcode(self, image: bytes) -> bytes:
+        import cv2
         import numpy as np
         from numcodecs import Blosc
 
+        if self._device["codec"] == "h264":  # raw yuv420p on the bus
+            planes = np.frombuffer(image, np.uint8).reshape(-1, self._device["width"])
+            return _to_jpeg(cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_I420))
         pixels = np.frombuffer(Blosc().decode(image), np.uint8)
         return _to_jpeg(pixels.reshape(self._device["height"], self._device["width"], 3))
 

@@ -122,9 +122,11 @@ def _picture(snapshot: _Snapshot, array: StoredArray, step: int) -> tuple[bytes,
     if array.spec.codec == "jpeg":
         # `encode_step` refuses a cut JPEG, which a browser would pad with grey.
         return encode_step(array, read_chunk(snapshot.paths, array, step)), "image/jpeg"
-    from imagecodecs import png_encode
+    from imagecodecs import jpeg8_encode, png_encode
 
     pixels = snapshot.buffer[array.spec.key][step]
+    if array.is_video:  # lossy already, and PNG is too slow to play
+        return bytes(jpeg8_encode(pixels, level=90)), "image/jpeg"
     if pixels.dtype != np.uint8:  # depth: near is bright, and no reading is black
         seen = pixels > 0
         far = np.percentile(pixels[seen], 99) if seen.any() else 1

@@ -34,6 +34,8 @@ from .parts import OneAtATime, Part, open_part
 class _Merged(Plan):
     """Its `source` is the first part's, which sets the layout."""
 
+    keeps_videos = True
+
     owners: tuple[Part, ...] = ()  # of each clip
 
     def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:

@@ -39,6 +39,8 @@ class OneAtATime(Source):
 
 @dataclass(frozen=True)
 class Part(Plan):
+    keeps_videos = True
+
     references: Mapping[str, Sequence[float]] = field(default_factory=dict)  # the result's, by arm
 
     def _stored(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:

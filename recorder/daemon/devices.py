@@ -11,6 +11,8 @@ from recorder.daemon.monitor import Monitor
 from recorder.daemon.rig import Device, Rig
 from recorder.daemon.supervisor import DriverProcess, stop_all
 
+_H264_SHRINKS = 40  # a cautious guess, since its frames travel raw
+
 
 class Devices:
     def __init__(self, rig: Rig, folder: Path) -> None:
@@ -99,7 +101,11 @@ class Devices:
     def bytes_per_step(self) -> int:
         """An estimate, from the latest frames and an allowance for numbers and the raw log."""
         frames = [m.recent[-1] for m in self.monitors.values() if m.stream.kind == "camera" and m.recent]
-        return sum(len(frame.image) + len(frame.depth) for frame in frames) + 5000
+        raw = {
+            name for name, p in self.processes.items() if getattr(p.device.settings, "codec", "") == "h264"
+        }
+        images = (len(frame.image) // (_H264_SHRINKS if frame.stream in raw else 1) for frame in frames)
+        return sum(images) + sum(len(frame.depth) for frame in frames) + 5000
 
     def close(self) -> None:
         stop_all(self.processes.values())
@@ -109,4 +115,5 @@ class Devices:
 def _camera_facts(device: Device) -> dict[str, Any]:
     if device.kind != "camera":
         return {}
-    return {"width": device.options.width, "height": device.options.height, "codec": device.settings.codec}
+    width, height = device.stored_size
+    return {"width": width, "height": height, "codec": device.settings.codec}

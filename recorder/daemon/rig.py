@@ -10,6 +10,7 @@ import msgspec
 from recorder.daemon import rig_text
 from recorder.daemon.rig_text import RigError, convert, fold_keys, keys_of, nearest
 from recorder.device.driver import Arm, Camera, Context, Driver, Teleop
+from recorder.device.framing import Framing
 from recorder.device.settings import (
     ArmSettings,
     CameraSettings,
@@ -66,6 +67,11 @@ class Device:
     @property
     def options(self) -> Any:
         return self.driver.options
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """A camera's, as (width, height)."""
+        return Framing.of(self.settings, self.options).size
 
     @property
     def has_gripper(self) -> bool:
@@ -150,6 +156,11 @@ def _device(name: str, table: Any) -> Device:
         convert({key: value for key, value in table.items() if key in keys_of(struct)}, struct, where)
         for struct in structs
     )
+    if kind == "camera":
+        try:
+            Framing.of(settings, options)
+        except ValueError as error:
+            raise RigError(f"{where}.{error}") from None
     return Device(name, kind, settings, driver_type(options, Context(name, Path())), *mapping)
 
 

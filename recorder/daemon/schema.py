@@ -117,7 +117,7 @@ def _action(arms: list[Device]) -> ArraySpec:
 def _device_arrays(device: Device) -> Iterator[ArraySpec]:
     name = device.name
     if device.kind == "camera":
-        size, settings = (device.options.height, device.options.width), device.settings
+        size, settings = device.stored_size[::-1], device.settings
         attrs = {"columns": ["r", "g", "b"], "units": "0 to 255", "frame": name}
         yield ArraySpec(name, (*size, 3), "uint8", settings.codec, attrs, jpeg_quality=settings.jpeg_quality)
         if device.options.depth:

@@ -15,6 +15,7 @@ from recorder.bus.messages import AnyMessage, Event, Message
 from recorder.daemon import record_gate
 from recorder.daemon.control_server import Reply
 from recorder.daemon.devices import Devices
+from recorder.daemon.encoders import Encoders
 from recorder.daemon.notices import Notices
 from recorder.daemon.requests import Request
 from recorder.daemon.rewards import RewardWait
@@ -30,6 +31,7 @@ _MAX_UNLOGGED = 500
 _MAX_WAITING = 16
 _ROUNDING_NS = 1000  # a client has its times as float seconds
 _TAKE_GUESS_S = 20
+_ENCODER_GRACE_S = 3  # past the writer's limit, after which an encoder is taken to have hung
 _DISCARDED = Ending("interrupted", "discarded while it was being recorded")
 
 
@@ -37,7 +39,8 @@ class Session:
     def __init__(self, rig: Rig, layout: Layout, devices: Devices, notices: Notices) -> None:
         self._rig, self._layout, self._devices, self._notices = rig, layout, devices, notices
         self._writer = DatasetWriter(rig.dataset.path, layout)
-        self._disk = WriterThread(self._writer, rig.dataset.checkpoint_s)
+        self._encoders = Encoders(layout, rig.dataset.max_writer_lag_s + _ENCODER_GRACE_S)
+        self._disk = WriterThread(self._writer, self._encoders, rig.dataset.checkpoint_s)
         self.rotations = self._writer.reference_rotations
         self._blanks = _blanks(rig, layout)
         self.task, self.operator = rig.dataset.task, rig.dataset.operator
@@ -61,6 +64,8 @@ class Session:
 
     def _writer_behind(self) -> str | None:
         if (lag_s := self._disk.lag_s()) > self._rig.dataset.max_writer_lag_s:
+            if camera := self._encoders.awaited:
+                return f"the encoder of {camera} is {lag_s:.1f} s behind; lower its store_size, or use jpeg"
             return f"the writer is {lag_s:.1f} s behind; the disk is stalled or too slow"
         return None
 
@@ -339,6 +344,7 @@ class Session:
             "goal": self._rig.dataset.goal,
             "free_bytes": self._disk.free_bytes,
             "takes_left": self._takes_left(),
+            "encoder_pids": self._encoders.pids(),
         }
 
     def _takes_left(self) -> int:
@@ -351,6 +357,7 @@ class Session:
 
     def close(self, timeout_s: float) -> bool:
         """False if the disk did not finish in time; the next start then recovers the episode."""
+        self._disk.submit(self._encoders.close)
         closing = self._disk.submit(self._writer.close)
         deadline_s = time.monotonic() + timeout_s
         while not closing.done() and time.monotonic() < deadline_s:

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from recorder.bus.messages import Message, to_log
+from recorder.daemon.encoders import Encoders
 from recorder.daemon.take import Row
 from recorder.daemon.tally import Tally
 from recorder.store.errors import DatasetError
@@ -23,8 +24,8 @@ _DISK_CHECK_S = 1.0
 class WriterThread:
     """The queue is bounded by its caller, which stops adding once `lag_s` is past its limit."""
 
-    def __init__(self, writer: DatasetWriter, checkpoint_s: float) -> None:
-        self.writer = writer
+    def __init__(self, writer: DatasetWriter, encoders: Encoders, checkpoint_s: float) -> None:
+        self.writer, self._encoders = writer, encoders
         self.error: str | None = None  # of the episode being written
         self.free_bytes = 0
         self.writable = True
@@ -64,6 +65,7 @@ class WriterThread:
         if now or (time.monotonic() >= self._disk_check_due_s and not self._queued_s):
             self._disk_check_due_s = time.monotonic() + _DISK_CHECK_S
             self.submit(self._measure_disk)
+            self.submit(self._encoders.tend)
 
     def _measure_disk(self) -> None:
         self.writable = os.access(self.writer.path, os.W_OK)
@@ -79,6 +81,7 @@ class WriterThread:
             self._begun = False
             self.writer.begin(**record)
             self._begun = True
+            self._encoders.begin()
 
         self.in_episode(job)
 
@@ -93,7 +96,7 @@ class WriterThread:
                     m.stream, to_log(m), sequence=m.sequence, capture_ns=m.capture_ns, arrival_ns=m.arrival_ns
                 )
             for data, quality in rows:
-                self.writer.append(data, quality)
+                self.writer.append(self._encoders.encode(data), quality)
             if (now_s := time.monotonic()) >= self._checkpoint_due_s:
                 self.writer.checkpoint()
                 # A slow disk gets time to catch up between checkpoints.

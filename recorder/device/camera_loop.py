@@ -9,6 +9,7 @@ from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Frame
 from recorder.device.driver import Camera, SetupError
 from recorder.device.encoding import encode_image
+from recorder.device.framing import Framing
 from recorder.device.lifeline import Lifeline
 from recorder.device.settings import CameraSettings
 
@@ -20,7 +21,9 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
     clock = ClockMap(round(settings.latency_s * 1e9))
     size = (options.height, options.width)
     number, previous = None, b""
-    encode_image(np.zeros((*size, 3), np.uint8), settings.codec)  # load the codec before the first frame
+    framing = Framing.of(settings, options)
+    lifeline.info = framing.describe(lifeline.info)
+    encode_image(framing.apply(np.zeros((*size, 3), np.uint8)), settings.codec)  # load the codec in advance
     while not lifeline.stopping:
         frame = camera.read(0.1)
         arrival_ns = time.monotonic_ns()
@@ -30,8 +33,9 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
             if options.depth:
                 _require(frame.depth, size, "uint16", "depth image")
             capture_ns, fallback = clock.map(frame.device_ns, arrival_ns, frame.clock_domain)
-            image = encode_image(frame.rgb, settings.codec, settings.jpeg_quality)
-            dark = bool(frame.rgb[options.height // 16 :: 32, ::32].max() < _DARK_LEVEL)
+            rgb = framing.apply(frame.rgb)
+            image = encode_image(rgb, settings.codec, settings.jpeg_quality)
+            dark = bool(rgb[len(rgb) // 16 :: 32, ::32].max() < _DARK_LEVEL)
             lifeline.publisher.send(
                 Frame(
                     stream=lifeline.name,
@@ -39,7 +43,7 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
                     arrival_ns=arrival_ns,
                     number=number,
                     image=image,
-                    depth=encode_image(frame.depth, "lossless") if options.depth else b"",
+                    depth=encode_image(framing.apply(frame.depth), "lossless") if options.depth else b"",
                     values={name: [float(v) for v in values] for name, values in frame.extras.items()},
                     device_ns=frame.device_ns,
                     clock_domain=frame.clock_domain,

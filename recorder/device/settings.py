@@ -13,6 +13,8 @@ from recorder.motion.limits import Limits, Pose, Positive
 from recorder.motion.teleop import TeleopMap
 
 ENTRY_POINT_GROUP = "recorder.drivers"
+_Offset = Annotated[int, msgspec.Meta(ge=0)]
+_Side = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -36,8 +38,10 @@ class Extrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, froze
 
 
 class CameraSettings(Settings, kw_only=True, frozen=True):
-    codec: Literal["jpeg", "lossless"] = "jpeg"
+    codec: Literal["jpeg", "lossless", "h264"] = "jpeg"
     jpeg_quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 90
+    crop: tuple[_Offset, _Offset, _Side, _Side] | None = None
+    store_size: tuple[_Side, _Side] | None = None
     extrinsics: Extrinsics | None = None
 
 

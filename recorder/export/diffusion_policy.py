@@ -16,6 +16,7 @@ from .diffusion_policy_config import stock_loader_fits, task_config
 from .diffusion_policy_store import Output, check_store, unchanged, write_store
 from .options import ExportError
 from .plan import Clip, Plan
+from .snapshot import COPIED, link_or_copy
 from .video import check_mp4, require_even, write_mp4
 from .work import Progress, parallel_each
 
@@ -42,13 +43,21 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
 
     def put_videos(clip: Clip) -> None:
         for name, number in cameras.items():
-            write_mp4(_video(folder, clip, number), plan.frames(clip, name), plan.rate_hz)
+            target = _video(folder, clip, number)
+            if recorded := _recorded_video(plan, clip, name):
+                target.parent.mkdir(exist_ok=True)
+                linked.append(link_or_copy(recorded, target))
+            else:
+                write_mp4(target, plan.frames(clip, name), plan.rate_hz)
         progress.advance(len(clip))
 
     cameras = camera_numbers(plan)
+    linked: list[bool] = []
     write_store(put, plan, _outputs(plan))
     (folder / "videos").mkdir()  # the loader wants it even with no camera
     parallel_each(put_videos, plan.clips)
+    if not all(linked):
+        plan.notes.append(COPIED)
     (folder / CONFIG).parent.mkdir()
     (folder / CONFIG).write_text(task_config(plan, cameras), encoding="utf-8")
     shipped = resources.files(__package__) / "diffusion_policy_dataset.py"
@@ -86,6 +95,15 @@ def camera_numbers(plan: Plan) -> dict[str, int]:
 
 def _video(folder: Path, clip: Clip, number: int) -> Path:
     return folder / "videos" / str(clip.index) / f"{number}.mp4"
+
+
+def _recorded_video(plan: Plan, clip: Clip, name: str) -> str | None:
+    """The source's own video, if the export changes nothing in it."""
+    source = plan.source
+    same_steps = clip.steps == range(len(clip.span)) and plan.rate_hz == source.buffer.rate_hz
+    if same_steps and plan.keys[name].shape == source.array(name).shape[1:]:
+        return source.whole_video(clip.episode, clip.span, name)
+    return None
 
 
 def _outputs(plan: Plan) -> list[Output]:

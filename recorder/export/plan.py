@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +60,8 @@ class Clip:
 class Plan:
     """Small, picklable, and safe to read from many threads. It has at least one clip."""
 
+    keeps_videos: ClassVar[bool] = False  # a merge does; a snapshot is for trainers, which read arrays
+
     source: Source
     options: Options
     clips: tuple[Clip, ...]
@@ -93,7 +95,8 @@ class Plan:
         """Roughly what reading takes in one thread: copies of a block, and the source's cached chunks."""
         arrays = map(self.source.array, self.keys)
         chunk_bytes = max(math.prod(array.chunks) * array.dtype.itemsize for array in arrays)
-        caches = 0 if self.source.header else sum(key.kind != "rows" for key in self.keys.values())
+        header = self.source.header
+        caches = len(header.videos) if header else sum(key.kind != "rows" for key in self.keys.values())
         return 4 * BLOCK_BYTES + 2 * chunk_bytes + caches * CACHE_BYTES
 
     def key(self, name: str) -> Key:

@@ -16,7 +16,7 @@ from recorder.store.chunks import RowTail, read_rows
 from recorder.store.commit import EpisodeChecksums
 from recorder.store.fs import FileSystem
 from recorder.store.layout import Layout
-from recorder.store.paths import DatasetPaths, check_id
+from recorder.store.paths import DatasetPaths, check_id, video_file
 from recorder.store.rawlog import seal_cut_log
 from recorder.store.records import EpisodeRecord, Label
 from recorder.store.schema import ENDS, GROUPS, IDS, ArraySpec, Header, StoredArray, ascii_json
@@ -47,6 +47,11 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
     writer.write(progress)
     if writer.copied:
         plan.notes.append(COPIED)
+    videos = plan.source.header.videos if plan.source.header else ()
+    if cameras := [array.spec.key for array in videos if array.spec.key in plan.keys]:
+        plan.notes.append(
+            f"{', '.join(cameras)}: the videos became JPEG arrays, larger but readable by trainers."
+        )
     if plan.source.header is None and plan.quality:
         plan.notes.append("Raw logs and encoded frames are carried over only from a dataset's local folder.")
     if plan.stated_rate_hz is None:
@@ -107,6 +112,8 @@ def header_for(plan: Plan) -> Header:
             codec, level = "rows" if key.kind == "rows" else "lossless", 90
             if old := before.get(f"{group}/{key.name}".removeprefix("data/")):
                 codec, level = old.spec.codec, old.spec.jpeg_quality
+            if codec == "h264" and not plan.keeps_videos:
+                codec = "jpeg"
             specs.append(ArraySpec(key.name, key.shape, key.dtype.name, codec, key.attrs, group, level))
     chunk_steps = {s.key: before[s.key].chunk_steps for s in specs if s.group == "data" and s.key in before}
     # Without a rate the header only describes the arrays, and is not written.
@@ -118,7 +125,8 @@ def header_for(plan: Plan) -> Header:
 def _same_frames(plan: Plan, array: StoredArray) -> int | None:
     """The place in the source's layout of an array whose chunk files serve as they are."""
     for at, old in enumerate(plan.source.header.layout if plan.source.header and array.is_frames else ()):
-        if (old.name, old.spec.shape, old.dtype) == (array.name, array.spec.shape, array.dtype):
+        same = (old.name, old.spec.shape, old.dtype) == (array.name, array.spec.shape, array.dtype)
+        if same and old.spec.codec == array.spec.codec:
             return at
     return None
 
@@ -141,6 +149,16 @@ def _put(path: str, data: bytes) -> None:
         fs.write(fd, data)
     finally:
         fs.close(fd)
+
+
+def link_or_copy(source: str, target: str | Path) -> bool:
+    """False if it had to be copied."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)  # raises if the trouble was not only with links
+        return False
+    return True
 
 
 class SnapshotWriter:
@@ -200,8 +218,11 @@ class SnapshotWriter:
             targets = (array.chunk_path(self._paths, step) for step in range(clip.start, clip.stop))
             if source.header and (at := _same_frames(self._plan, array)) is not None:
                 steps = source.stored_steps(clip.episode, clip.span, _name(array), clip.steps)
-                for step, target in zip(steps.tolist(), targets, strict=True):
-                    self._link(array.chunk_path(source.paths, step), target)
+                if array.is_video:
+                    self._link_video(clip, array.spec.key)
+                else:
+                    for step, target in zip(steps.tolist(), targets, strict=True):
+                        self._link(array.chunk_path(source.paths, step), target)
                 table = read_rows(source.paths, source.header.checksums, clip.span.start, clip.span.stop)
                 crcs[array.name] = table[steps - clip.span.start, at].tolist()
             else:
@@ -211,11 +232,13 @@ class SnapshotWriter:
                     crcs[array.name].append(zlib.crc32(data))
         return crcs
 
+    def _link_video(self, clip: Clip, camera: str) -> None:
+        target = f"{self._paths.root}/{video_file(clip.id, camera)}"
+        FileSystem().ensure_dir(os.path.dirname(target))
+        self._link(f"{self._plan.source.paths.root}/{video_file(clip.episode.id, camera)}", target)
+
     def _link(self, source: str, target: str) -> None:
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy(source, target)  # raises if the trouble was not only with links
+        if not link_or_copy(source, target):
             self.copied = True
 
     def _put_side_files(self, clip: Clip, crcs: NDArray[Any]) -> None:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.chunks import read_chunk, read_rows
 from recorder.store.images import as_rgb, image_scale
-from recorder.store.paths import DatasetPaths
+from recorder.store.paths import DatasetPaths, video_file
 from recorder.store.records import Episode
 from recorder.store.schema import Header, read_header
+from recorder.store.video_files import spare_bytes
 
 from .options import ExportError
 from .realign import Realigned, realign
@@ -118,7 +119,9 @@ class Source:
             if array.name.removeprefix("data/") not in names:
                 continue
             values: Any
-            if array.is_frames:
+            if array.is_video:
+                values = map(self.buffer[array.spec.key].encoded, span)
+            elif array.is_frames:
                 values = (read_chunk(self.paths, array, step) for step in span)
             else:
                 values = (row.tobytes() for row in read_rows(self.paths, array, span.start, span.stop))
@@ -128,6 +131,15 @@ class Source:
                         f"Episode {episode.id} is damaged: step {step} of {array.name} does not match its "
                         "checksum. Run `recorder verify`, and `recorder exclude` what it names."
                     )
+
+    def whole_video(self, episode: Episode, span: range, name: str) -> str | None:
+        """The file whose frames are exactly these steps of a camera, if there is one that will not change."""
+        if not self.header or name not in (array.spec.key for array in self.header.videos):
+            return None
+        if self.latency_s or episode.status == "recording":
+            return None
+        path = f"{self.paths.root}/{video_file(episode.id, name)}"
+        return path if spare_bytes(path, len(span)) == 0 else None
 
     def check_unchanged(self) -> None:
         """Recording may go on. A discard or an undo may not."""

@@ -43,6 +43,8 @@ class Watch:
         name, camera = frame.stream, self._devices[frame.stream]
         if camera["codec"] == "jpeg":
             grey: Any = cv2.imdecode(np.frombuffer(frame.image, np.uint8), cv2.IMREAD_REDUCED_GRAYSCALE_2)
+        elif camera["codec"] == "h264":  # raw yuv420p, whose first plane is the brightness
+            grey = np.frombuffer(frame.image, np.uint8).reshape(-1, camera["width"])[: camera["height"]]
         else:
             grey = np.frombuffer(Blosc().decode(frame.image), np.uint8).reshape(camera["height"], -1, 3)[
                 ..., 1

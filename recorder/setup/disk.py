@@ -1,5 +1,6 @@
 """Whether the dataset's disk is quick and large enough, found by running the real writer on it."""
 
+import itertools
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from recorder.device.driver import Finding
 from recorder.device.encoding import encode_image
 from recorder.setup.children import Report, run_jobs
 from recorder.store.fs import FileSystem
+from recorder.store.h264 import GROUP_FRAMES, Encoder
 from recorder.store.layout import ArraySpec
 from recorder.store.writer import DatasetWriter
 
@@ -51,6 +53,12 @@ def _value(spec: ArraySpec, frames: Path) -> Any:
     return encode_image(grain, spec.codec, spec.jpeg_quality)
 
 
+def _packets(spec: ArraySpec, yuv420p: bytes, rate_hz: float) -> list[bytes]:
+    """One group of frames, made by panning across one."""
+    encoder, planes = Encoder(spec.shape, rate_hz), np.frombuffer(yuv420p, np.uint8)
+    return [encoder.encode(np.roll(planes, 2 * n)) for n in range(GROUP_FRAMES)]
+
+
 def rehearse(rig: Rig, scratch: Path, frames: Path, fs: FileSystem | None = None) -> dict[str, float]:
     """Record into `scratch` as fast as it goes, with the rig's checkpoints and raw log."""
     layout, settings, random = schema.layout(rig), rig.dataset, np.random.default_rng(0)
@@ -58,6 +66,10 @@ def rehearse(rig: Rig, scratch: Path, frames: Path, fs: FileSystem | None = None
     data, quality = (
         {a.key: values[a.key] for a in layout.arrays if a.group == g} for g in ("data", "quality")
     )
+    encoding_s = time.process_time()
+    videos = {a.key: _packets(a, values[a.key], layout.rate_hz) for a in layout.arrays if a.codec == "h264"}
+    encoding_cores = (time.process_time() - encoding_s) / GROUP_FRAMES * layout.rate_hz
+    packets = {key: itertools.cycle(group) for key, group in videos.items()}
     steps = max(1, round(min(settings.checkpoint_s, _REHEARSAL_S) * layout.rate_hz))
     round_s = steps / layout.rate_hz
     rounds = math.ceil(_REHEARSAL_S / round_s)
@@ -79,7 +91,7 @@ def rehearse(rig: Rig, scratch: Path, frames: Path, fs: FileSystem | None = None
             for index, (topic, body) in enumerate(batch):
                 writer.log(topic, body, sequence=index, capture_ns=index, arrival_ns=index)
             for _ in range(steps):
-                writer.append(data, quality)
+                writer.append(data | {key: next(group) for key, group in packets.items()}, quality)
             writer.checkpoint()
             times_s.append(time.monotonic() - start_s)
             if sum(times_s[1:]) > 2 * _REHEARSAL_S:
@@ -87,9 +99,13 @@ def rehearse(rig: Rig, scratch: Path, frames: Path, fs: FileSystem | None = None
         cpu_s = time.process_time() - cpu_s
     finally:
         writer.close()
-    step_bytes = sum(
-        math.ceil(len(value) / _BLOCK_BYTES) * _BLOCK_BYTES if isinstance(value, bytes) else value.nbytes
-        for value in values.values()
+    step_bytes = (
+        sum(
+            math.ceil(len(value) / _BLOCK_BYTES) * _BLOCK_BYTES if isinstance(value, bytes) else value.nbytes
+            for key, value in values.items()
+            if key not in videos
+        )
+        + sum(len(packet) for group in videos.values() for packet in group) / GROUP_FRAMES
     )
     log_bytes = sum(file.stat().st_size for file in (scratch / "raw").iterdir())
     written_s, steady_s = len(times_s) * round_s, times_s[1:]  # the first round also makes the folders
@@ -97,7 +113,7 @@ def rehearse(rig: Rig, scratch: Path, frames: Path, fs: FileSystem | None = None
     return {
         "speed": round_s * len(steady_s) / sum(steady_s),
         "slowest_s": max(steady_s),
-        "cores": cpu_s / written_s,
+        "cores": cpu_s / written_s + encoding_cores,
         "bytes_s": step_bytes * layout.rate_hz + log_bytes / written_s,
         "stand_ins": sum(not (frames / f"{key}.frame").exists() for key in images),
     }

@@ -42,11 +42,15 @@ def judge_rate(rate_hz: float, wanted_hz: float, share: float, fix: str) -> Find
 
 
 def _camera(camera: Camera, settings: dict[str, Any], report: Report) -> None:
+    import msgspec
     import numpy as np
 
     from recorder.device.encoding import encode_image
+    from recorder.device.framing import Framing
+    from recorder.device.settings import CameraSettings
 
     options, name, folder = camera.options, camera.context.name, camera.context.runtime_dir
+    framing = Framing.of(msgspec.convert(settings, CameraSettings), options)
     encode_image(np.zeros((8, 8, 3), np.uint8), settings["codec"])  # load the codec
     window_s, give_up_s = max(WINDOW_S, 4 / options.fps), time.monotonic() + 6
     while camera.read(0.1) is None and time.monotonic() < give_up_s:
@@ -59,8 +63,8 @@ def _camera(camera: Camera, settings: dict[str, Any], report: Report) -> None:
             continue
         arrivals_s.append(time.monotonic())
         number, previous = frame.number, image
-        image = encode_image(frame.rgb, settings["codec"], settings["jpeg_quality"])
-        depth = encode_image(frame.depth, "lossless") if options.depth else b""
+        image = encode_image(framing.apply(frame.rgb), settings["codec"], settings["jpeg_quality"])
+        depth = encode_image(framing.apply(frame.depth), "lossless") if options.depth else b""
         repeats, dark = repeats + (image == previous), bool(frame.rgb[::8, ::8].max() < 16)
     count = len(arrivals_s)
     # Over the whole window if the frames stopped part-way.

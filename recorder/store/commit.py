@@ -12,6 +12,7 @@ from .errors import DatasetError
 from .fs import FileSystem, SyncBatch
 from .paths import MAX_ID_LENGTH, DatasetPaths
 from .schema import ENDS, IDS, Header, StoredArray, ascii_json
+from .video_files import VideoAppender
 
 
 class EpisodeChecksums:
@@ -46,6 +47,7 @@ class StepAppender:
         self._pending_crcs = bytearray()
         self.checksums = EpisodeChecksums(header)
         self._batch = SyncBatch(fs)
+        self._videos = VideoAppender(fs, paths, header, episode_id)
         self._staged = 0
 
     def encode(self, data: Mapping[str, Any], quality: Mapping[str, Any]) -> list[bytes]:
@@ -57,14 +59,19 @@ class StepAppender:
                     f"unknown {sorted(given.keys() - keys)}."
                 )
         return [
-            encode_step(a, (data if a.spec.group == "data" else quality)[a.spec.key]) for a in self._layout
+            self._videos.encode(a, data[a.spec.key], self.end - self.start)
+            if a.is_video
+            else encode_step(a, (data if a.spec.group == "data" else quality)[a.spec.key])
+            for a in self._layout
         ]
 
     def append(self, step: list[bytes]) -> None:
         if self.end == 0:
             self._make_folders()
         for array, value in zip(self._layout, step, strict=True):
-            if array.is_frames:
+            if array.is_video:
+                self._videos.append(array, value)
+            elif array.is_frames:
                 # Under its final name at once: no reader looks past the commit point.
                 self._batch.add(array.chunk_path(self._paths, self.end), value)
             else:
@@ -93,7 +100,7 @@ class StepAppender:
             self._batch.add(f"{array.folder(self._paths)}/.zattrs", ascii_json(array.spec.attrs))
 
     def commit(self) -> None:
-        """Chunks, then shapes, then `episode_ends`; each stage is durable before the next begins."""
+        """Chunks and videos, then shapes, then `episode_ends`; each stage is durable before the next."""
         if self.end == self.committed:
             return
         paths, is_new = self._paths, self.committed == self.start
@@ -110,7 +117,9 @@ class StepAppender:
         if is_new:
             grown = self._stage(ENDS.zarray_path(paths), ENDS.zarray_bytes(self.index + 1))
             stages.append(([grown], [ENDS.folder(paths)]))
+        self._videos.start_sync()
         self._batch.sync()
+        self._videos.sync()
         for moves, touched in stages:
             for source, target in moves:
                 self._fs.rename(source, target)
@@ -136,3 +145,4 @@ class StepAppender:
 
     def close(self) -> None:
         self._batch.close()
+        self._videos.close()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .errors import DatasetError
 from .lazy import LazyArray
 from .paths import STORE_NAME, check_id
+from .recorded_video import RecordedVideo
 from .records import Episode, Label
 from .schema import FORMAT, Header, parse_header
 from .source import Source, join
@@ -73,9 +74,9 @@ class Contents:
             if not array.stored_shape:
                 array.fault = array.fault or f"{array.name} is a single value, not an array of steps."
             array.show_steps(self.n_steps)
-        if self.header:
-            stored = self._as_recorded(self.header, stored)
-        self.data: dict[str, LazyArray] = dict(stored)
+        self.data: dict[str, LazyArray] = (
+            self._as_recorded(self.header, stored) if self.header else {**stored}
+        )
         self.rate_hz = _rate(attrs.get("rate_hz")) or self._rate_from_timestamps()
         self._add_videos()
         if self.n_steps and not self.data:
@@ -148,17 +149,22 @@ class Contents:
             blocks.append(ends)
         return np.concatenate(blocks), None
 
-    def _as_recorded(self, header: Header, stored: dict[str, ZarrArray]) -> dict[str, ZarrArray]:
+    def _as_recorded(self, header: Header, stored: dict[str, ZarrArray]) -> dict[str, LazyArray]:
         """One of our datasets, zipped or remote, shows as its folder does."""
         by_name = {array.name: array for array in (*stored.values(), *self.quality.values())}
+        ordered: dict[str, LazyArray] = {}
         for recorded in header.layout if self.n_steps else ():
+            if recorded.is_video:
+                ordered[recorded.spec.key] = RecordedVideo(
+                    self.source, self.root, recorded, self.ends, self.ids
+                )
+                continue
             if (array := by_name.get(recorded.name)) is None:
                 raise DatasetError(f"{self.source.location} has lost {recorded.name}. Copy it again.")
             array.needs_every_chunk, array.codec = True, recorded.spec.codec
-        ordered = {
-            a.spec.key: by_name[a.name] for a in header.layout if a.spec.group == "data" and self.n_steps
-        }
-        return ordered | stored
+            if recorded.spec.group == "data":
+                ordered[recorded.spec.key] = array
+        return {**ordered, **stored}
 
     def _rate_from_timestamps(self) -> float | None:
         array = self.data.get("timestamp", self.data.get("timestamps"))

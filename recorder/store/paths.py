@@ -19,10 +19,19 @@ def check_id(episode_id: str) -> str:
     return episode_id
 
 
+def video_folder(episode_id: str) -> str:
+    return f"videos/{check_id(episode_id)}"
+
+
+def video_file(episode_id: str, camera: str) -> str:
+    """From the dataset's folder."""
+    return f"{video_folder(episode_id)}/{camera}.mp4"
+
+
 def side_files(episode_id: str) -> tuple[str, ...]:
     """Each file or folder outside the store that belongs to one episode, from the dataset's folder."""
-    check_id(episode_id)
-    return (f"episodes/{episode_id}.json", f"labels/{episode_id}.json", f"raw/{episode_id}.mcap")
+    videos = video_folder(episode_id)
+    return (f"episodes/{episode_id}.json", f"labels/{episode_id}.json", f"raw/{episode_id}.mcap", videos)
 
 
 class DatasetPaths:

@@ -16,6 +16,7 @@ from .rawlog import seal_cut_log
 from .records import EpisodeRecord, read_struct, write_struct
 from .reserve import free_reserve
 from .schema import ENDS, IDS, MAX_PENDING_STEPS, Header, StoredArray, ascii_json, read_header, read_length
+from .video_files import trim_videos
 
 _BLOCK_STEPS = 1 << 16
 
@@ -50,7 +51,10 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
     if moved and header.generation < intent.generation:
         header = msgspec.structs.replace(header, generation=intent.generation)
         fs.publish(paths.attrs, ascii_json(header), via=paths.scratch)
+    start = n_steps if not is_last else int(ends[-2]) if n_episodes > 1 else 0
     # Frames first, as on a full disk that makes the room for the rest.
+    if intent.action == "record":
+        trim_videos(fs, paths, header, intent.episode_id, n_steps - start)
     for array, length in sorted(lengths, key=lambda item: not item[0].is_frames):
         _trim(fs, paths, array, length, slack)
 
@@ -60,7 +64,6 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
         return None
     record = read_struct(paths.record(intent.episode_id), EpisodeRecord)
     if record is not None and (record.status == "recording" or final):
-        start = n_steps if not is_last else int(ends[-2]) if n_episodes > 1 else 0
         record = msgspec.structs.replace(
             final or _interrupted(record),
             steps=n_steps - start,

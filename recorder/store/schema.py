@@ -41,8 +41,8 @@ class ArraySpec:
         object.__setattr__(self, "shape", tuple(int(n) for n in self.shape))
         if not _KEY.fullmatch(self.key) or not _KEY.fullmatch(self.group):
             raise DatasetError(f"{self.key!r} cannot name an array: use letters, digits, '_', '.' and '-'.")
-        if self.codec not in ("rows", "jpeg", "lossless"):
-            raise DatasetError(f"{self.key}: unknown codec {self.codec!r}; use rows, jpeg or lossless.")
+        if self.codec not in ("rows", "jpeg", "lossless", "h264"):
+            raise DatasetError(f"{self.key}: unknown codec {self.codec!r}; use rows, jpeg, lossless or h264.")
         try:
             dtype = np.dtype(self.dtype)
         except TypeError:
@@ -51,8 +51,12 @@ class ArraySpec:
             raise DatasetError(f"{self.key}: dtype {self.dtype} is not a plain number.")
         if any(n < 1 for n in self.shape):
             raise DatasetError(f"{self.key}: shape {self.shape} holds nothing; leave the array out.")
-        if self.codec == "jpeg" and (dtype != np.uint8 or self.shape[2:] != (3,)):
-            raise DatasetError(f"{self.key}: jpeg takes uint8 (height, width, 3); use the lossless codec.")
+        if self.codec in ("jpeg", "h264") and (dtype != np.uint8 or self.shape[2:] != (3,)):
+            raise DatasetError(
+                f"{self.key}: {self.codec} takes uint8 (height, width, 3); use the lossless codec."
+            )
+        if self.codec == "h264" and (self.shape[0] % 2 or self.shape[1] % 2 or self.group != "data"):
+            raise DatasetError(f"{self.key}: h264 takes images in data/ with even sides; use the jpeg codec.")
 
 
 class StoredArray(msgspec.Struct, frozen=True, dict=True):
@@ -81,6 +85,11 @@ class StoredArray(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def is_frames(self) -> bool:
         return self.spec.codec != "rows"
+
+    @cached_property
+    def is_video(self) -> bool:
+        """Kept in `videos/`, with no zarr array."""
+        return self.spec.codec == "h264"
 
     @cached_property
     def step_bytes(self) -> int:
@@ -138,7 +147,12 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def step_arrays(self) -> tuple[StoredArray, ...]:
-        return (*self.layout, self.checksums)
+        """Those that are zarr arrays."""
+        return (*(array for array in self.layout if not array.is_video), self.checksums)
+
+    @property
+    def videos(self) -> tuple[StoredArray, ...]:
+        return tuple(array for array in self.layout if array.is_video)
 
 
 def ascii_json(value: Any) -> bytes:

@@ -13,13 +13,15 @@ from .chunks import read_chunk, read_rows
 from .errors import DatasetError
 from .generation import GenerationGuard
 from .index import read_ends
+from .lazy import LazyArray
 from .locks import is_locked
-from .paths import DatasetPaths
+from .paths import DatasetPaths, video_file
 from .rawlog import is_whole
 from .records import Episode, EpisodeRecord, read_episode, read_struct
 from .recovery import episode_checksums
 from .schema import ENDS, GROUPS, IDS, Header, StoredArray, read_header, read_json, read_length
 from .verify_store import StoreCheck
+from .video_files import spare_bytes
 from .views import StoreView, open_view
 
 
@@ -93,8 +95,9 @@ def _verify(paths: DatasetPaths, buffer: ReplayBuffer, deep: bool) -> Findings:
             problems.append(Problem(message, episode_id))
         if episode and episode.status == "recording" and index < buffer.n_episodes - 1:
             problems.append(Problem("its record was never finished", episode_id))
+        problems += _videos(paths, header, episode_id, span, exact=deep and finished is not None)
         if deep:
-            problems += _steps(paths, header, episode_id, span, finished)
+            problems += _steps(paths, header, buffer, episode_id, span, finished)
             problems += _timestamps(buffer, episode_id, span)
             problems += _log(paths, episode_id) if finished else ()
     return Findings(buffer, episodes, problems)
@@ -155,8 +158,26 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Ite
                 yield Problem(f"data/{name} is not in the dataset's layout", key=f"data/{name}")
 
 
+def _videos(
+    paths: DatasetPaths, header: Header, episode_id: str, span: slice, *, exact: bool
+) -> Iterator[Problem]:
+    for array in header.videos:
+        name = video_file(episode_id, array.spec.key)
+        try:
+            os.stat(path := f"{paths.root}/{name}")
+            if exact and (spare := spare_bytes(path, span.stop - span.start)):
+                yield Problem(f"{name} has {spare} bytes after its last step", episode_id, array.name)
+        except OSError as error:
+            yield Problem(f"{name} cannot be read ({error.strerror})", episode_id, array.name, span.start)
+
+
 def _steps(
-    paths: DatasetPaths, header: Header, episode_id: str, span: slice, finished: Episode | None
+    paths: DatasetPaths,
+    header: Header,
+    buffer: ReplayBuffer,
+    episode_id: str,
+    span: slice,
+    finished: Episode | None,
 ) -> Iterator[Problem]:
     table = header.checksums
     try:
@@ -167,11 +188,23 @@ def _steps(
         yield Problem(str(error), episode_id, table.name)
         return
     for array, crcs in zip(header.layout, expected.T, strict=True):
-        faults = _faults(paths, array, span, crcs.tolist())
+        if array.is_video:
+            faults = _video_faults(buffer[array.spec.key], span, crcs.tolist())
+        else:
+            faults = _faults(paths, array, span, crcs.tolist())
         if first := next(faults, None):
             step, message = first
             more = sum(1 for _ in faults)
             yield Problem(message + (f" (and {more} more)" if more else ""), episode_id, array.name, step)
+
+
+def _video_faults(video: LazyArray, span: slice, crcs: list[int]) -> Iterator[tuple[int, str]]:
+    for step, crc in enumerate(crcs, span.start):
+        try:
+            if zlib.crc32(video.encoded(step)) != crc:
+                yield step, f"{video.name}: step {step} does not match its checksum"
+        except DatasetError as error:
+            yield step, str(error)
 
 
 def _faults(

@@ -1,12 +1,23 @@
 """Frames of a video file by number."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from numpy.typing import NDArray
 
 from .errors import DatasetError
+
+
+def rgb_converter() -> Callable[[Any], NDArray[Any]]:
+    """Our own: the one that PyAV shares between frames has threads, and hangs in a forked child."""
+    from av.video.reformatter import VideoReformatter
+
+    reformatter = VideoReformatter()
+    options: dict[str, Any] = {"format": "rgb24"}
+    if "threads" in (VideoReformatter.reformat.__doc__ or ""):  # older PyAV uses one anyway
+        options["threads"] = 1
+    return lambda frame: reformatter.reformat(frame, **options).to_ndarray()
 
 
 class VideoReader:
@@ -17,13 +28,8 @@ class VideoReader:
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         import av
-        from av.video.reformatter import VideoReformatter
 
-        # Our own: the one that PyAV shares between frames has threads, and hangs in a forked child.
-        self._reformatter = VideoReformatter()
-        self._rgb: dict[str, Any] = {"format": "rgb24"}
-        if "threads" in (VideoReformatter.reformat.__doc__ or ""):  # older PyAV uses one anyway
-            self._rgb["threads"] = 1
+        self._to_rgb = rgb_converter()
         self._file, self._name = file, name
         self._errors = (av.FFmpegError, OSError, ValueError, IndexError)
         try:
@@ -61,7 +67,7 @@ class VideoReader:
             if frame is None or frame.pts != wanted or frame.is_corrupt:
                 raise ValueError("it is missing or damaged")
             self._at = wanted
-            return self._reformatter.reformat(frame, **self._rgb).to_ndarray()
+            return self._to_rgb(frame)
         except self._errors as error:
             raise DatasetError(f"{self._name}: frame {n} does not decode ({error}).") from error
 

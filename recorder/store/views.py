@@ -16,9 +16,10 @@ from .generation import GenerationGuard
 from .index import read_ends, read_ids
 from .lazy import LazyArray, MemoryArray, RecordedArray
 from .paths import STORE_NAME, DatasetPaths
+from .recorded_video import RecordedVideo
 from .records import Episode, changed, read_episode
 from .schema import FORMAT, read_header, read_json
-from .source import is_url, open_source
+from .source import Source, is_url, open_source
 from .zarr_array import check_fits_memory
 
 
@@ -71,7 +72,11 @@ class FolderView(View):
         self._episodes: list[Episode] | None = None
         groups: dict[str, dict[str, LazyArray]] = {"data": {}, "quality": {}}
         for array in header.layout if n_steps else ():
-            groups[array.spec.group][array.spec.key] = RecordedArray(paths, array, n_steps, self._guard)
+            groups[array.spec.group][array.spec.key] = (
+                RecordedVideo(Source(paths.root), "", array, ends, self.ids, self._guard)
+                if array.is_video
+                else RecordedArray(paths, array, n_steps, self._guard)
+            )
         self.data, self.quality = groups["data"], groups["quality"]
 
     @property

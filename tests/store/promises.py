@@ -1,5 +1,6 @@
 """Stop the writer, and then its recovery, at every file-system operation, and check what it promised."""
 
+import functools
 import os
 import random
 import re
@@ -10,6 +11,7 @@ import numpy as np
 import zarr
 
 from recorder.store import DatasetError, trash
+from recorder.store.h264 import Encoder
 from recorder.store.layout import ArraySpec, Layout
 from recorder.store.paths import DatasetPaths
 from recorder.store.rawlog import read_log
@@ -20,7 +22,11 @@ from recorder.store.writer import DatasetWriter
 from tests.store import samples as s
 from tests.store.crashes import Disk, clone, from_image, image, killed, partly, power_cut
 
-ARRAYS = (ArraySpec("n", (), "int64"), ArraySpec("frame", (1, 1), "uint16", codec="lossless"))
+ARRAYS = (
+    ArraySpec("n", (), "int64"),
+    ArraySpec("frame", (1, 1), "uint16", codec="lossless"),
+    ArraySpec("video", (16, 16, 3), "uint8", codec="h264"),
+)
 LAYOUT = Layout(30, ARRAYS, chunk_steps={"n": 2})
 SCRIPT = [  # the phase, the call and its arguments
     ("create", "open"),
@@ -70,11 +76,31 @@ def outcomes(was, call, *arguments):
     return [was, *(was._replace(episodes=(*was.episodes[:-1], take)) for take in takes)]
 
 
+@functools.cache
+def packet(n):
+    """A key frame whose grey level is 16 times n, modulo 16."""
+    return Encoder((16, 16), 30).encode(bytes([16 + round(n % 16 * 16 * 219 / 255)] * 256 + [128] * 128))
+
+
+_SHOWN = {}  # by a file's bytes: decoding is most of the cost of a check
+
+
+def shown(buffer, index, episode_id):
+    with open(f"{buffer.path}/videos/{episode_id}/video.mp4", "rb") as file:
+        data = file.read()
+    if data not in _SHOWN:
+        _SHOWN[data] = [
+            round(frame.mean() / 16) for frame in buffer["video"][buffer.get_episode_slice(index)]
+        ]
+    return _SHOWN[data]
+
+
 def perform(writer, call, *arguments):
     if call == "begin":
         return s.begin(writer, *arguments)
     for n in arguments[0] if arguments else ():
-        writer.append({"n": n, "frame": s.BLOSC.encode(np.full((1, 1), n, np.uint16))}, {})
+        frame = s.BLOSC.encode(np.full((1, 1), n, np.uint16))
+        writer.append({"n": n, "frame": frame, "video": packet(n)}, {})
         writer.log("arm", b'{"n":%d}' % n, sequence=n, capture_ns=n, arrival_ns=n)
     if call == "finish":
         return s.finish(writer, outcome=arguments[1])
@@ -86,11 +112,14 @@ def read_takes(path):
     assert not findings.problems
     takes = []
     for index, episode in enumerate(findings.episodes):
-        data = findings.buffer.get_episode(index)
+        data = findings.buffer.get_episode(index, keys=["n", "frame"])
         steps = data["n"].tolist()
         assert data["frame"].ravel().tolist() == steps
+        assert shown(findings.buffer, index, episode.id) == [n % 16 for n in steps]
         assert [value["n"] for _, value in read_log(path, episode.id)][: len(steps)] == steps
         takes.append((episode.id, tuple(steps), episode.status, episode.outcome))
+    videos = os.listdir(f"{path}/videos") if os.path.isdir(f"{path}/videos") else []
+    assert sorted(videos) == sorted(take[0] for take in takes)
     for name in sorted({name[0] for name in os.listdir(f"{path}/episodes")} - {take[0] for take in takes}):
         episode = read_episode(DatasetPaths(path), name)
         assert episode.steps == 0

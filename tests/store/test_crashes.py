@@ -61,6 +61,7 @@ NEEDED = {
     "discard the only": [
         "_link_side_files trash/ID/episodes/",
         "_link_side_files trash/ID/raw/",
+        "_link_side_files trash/ID/videos/ID/",
         "_moving .writer/staging/file",
         "_trim .writer/staging/file",
         "_to_trash .writer/staging/file",
@@ -89,6 +90,9 @@ NEEDED = {
         "commit meta/episode_ends/ #2",
         "commit meta/episode_ids/ #2",
         "sync raw/ID.mcap",
+        "sync videos/ID/video.mp4",
+        "sync videos/ID/",
+        "append videos/",
         "commit data/frame/.zattrs",
         "commit data/n/.zattrs",
         "__init__ /",
@@ -102,6 +106,7 @@ NEEDED = {
     "undo into empty": [
         "_link_side_files episodes/",
         "_link_side_files raw/",
+        "_link_side_files videos/ID/",
         "recover . #2",
         "_settle_trash trash/",
     ],

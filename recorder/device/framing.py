@@ -1,0 +1,71 @@
+"""The part of a camera's image that is stored, and at what size."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from recorder.device.settings import CameraSettings
+
+
+@dataclass(frozen=True)
+class Framing:
+    captured: tuple[int, int]  # sizes are (width, height), as in the rig file
+    region: tuple[int, int, int, int]  # x, y, width, height
+    size: tuple[int, int]
+
+    @classmethod
+    def of(cls, settings: CameraSettings, options: Any) -> "Framing":
+        """Raises ValueError, which starts with the key at fault."""
+        captured = options.width, options.height
+        x, y, width, height = settings.crop or (0, 0, *captured)
+        if x + width > captured[0] or y + height > captured[1]:
+            raise ValueError(
+                f"crop: {[x, y, width, height]} reaches outside the {captured[0]}x{captured[1]} image. "
+                "Give [x, y, width, height], from its top left corner."
+            )
+        size = settings.store_size or (width, height)
+        if size[0] > width or size[1] > height:
+            raise ValueError(
+                f"store_size: {list(size)} is larger than the {width}x{height} image. "
+                "Give a [width, height] that fits in it."
+            )
+        if settings.codec == "h264" and (size[0] % 2 or size[1] % 2):
+            raise ValueError(
+                f"codec: h264 needs even sides, and the stored image is {size[0]}x{size[1]}. "
+                "Choose even ones with crop or store_size."
+            )
+        zoom = min(width / size[0], height / size[1])  # trimmed to the new aspect, never squashed
+        kept = round(size[0] * zoom), round(size[1] * zoom)
+        return cls(captured, (x + (width - kept[0]) // 2, y + (height - kept[1]) // 2, *kept), size)
+
+    def apply(self, image: Any) -> Any:
+        """For an RGB or a depth image."""
+        x, y, width, height = self.region
+        image = image[y : y + height, x : x + width]
+        if (width, height) == self.size:
+            return image
+        import cv2
+        import numpy as np
+
+        if image.ndim == 3:
+            return cv2.resize(image, self.size, interpolation=cv2.INTER_AREA)
+        # Blending depths would invent surfaces at edges.
+        columns, rows = (
+            ((np.arange(n) + 0.5) * old / n).astype(int)
+            for n, old in zip(self.size, (width, height), strict=True)
+        )
+        return image.take(rows, 0).take(columns, 1)
+
+    def describe(self, info: dict[str, Any]) -> dict[str, Any]:
+        """A driver's facts, with `intrinsics` for the stored image. Whole coordinates are pixel centres."""
+        if self.size == self.captured or not isinstance(lens := info.get("intrinsics"), dict):
+            return info
+        stored = dict(lens)
+        for at, (axis, side) in enumerate((("x", "width"), ("y", "height"))):
+            scale = self.size[at] / self.region[2 + at]
+            if f"f{axis}" in lens:
+                stored[f"f{axis}"] = lens[f"f{axis}"] * scale
+            for centre in lens.keys() & {f"c{axis}", f"pp{axis}"}:
+                stored[centre] = (lens[centre] - self.region[at] + 0.5) * scale - 0.5
+            if side in lens:
+                stored[side] = self.size[at]
+        return info | {"intrinsics": stored, "captured_intrinsics": lens}
