@@ -7,14 +7,14 @@ import numpy as np
 
 from .errors import DatasetError
 
-GROUP_FRAMES = 15  # a random read decodes half of these, on average
+GROUP_FRAMES = 30  # shorter groups are quicker to sample, and larger
 _OPTIONS = {
     "preset": "veryfast",
     "tune": "zerolatency",  # no lookahead or B-frames: a frame's packet is out before the next goes in
     "g": str(GROUP_FRAMES),
-    "crf": "23.7",
+    "crf": "23.5",
     # Bits go to fidelity, not to looks, and to key frames, which is what lookahead would have chosen.
-    "x264-params": "psy=0:aq-mode=0:weightp=0:chroma-qp-offset=-2:ipratio=1.7:scenecut=0",
+    "x264-params": "psy=0:aq-mode=0:weightp=0:chroma-qp-offset=-3:ipratio=2:trellis=1:scenecut=0",
 }
 
 
