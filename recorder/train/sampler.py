@@ -27,6 +27,8 @@ class SequenceSampler:
         keys: Iterable[str] | None = None,
         key_first_k: Mapping[str, int] | None = None,
         episode_mask: ArrayLike | None = None,
+        *,
+        key_length: Mapping[str, int] | None = None,
     ) -> None:
         if not 1 <= sequence_length <= _MAX_LENGTH:
             raise ValueError(f"sequence_length must be from 1 to {_MAX_LENGTH}, not {sequence_length}.")
@@ -34,7 +36,10 @@ class SequenceSampler:
         self.sequence_length = sequence_length
         self.keys = known_keys(buffer, buffer if keys is None else keys)
         self._first_k = dict(key_first_k or {})
-        known_keys(buffer, self._first_k)
+        self._lengths = dict(key_length or {})
+        known_keys(buffer, [*self._first_k, *self._lengths])
+        if not all(1 <= length <= sequence_length for length in self._lengths.values()):
+            raise ValueError(f"Each key_length must be from 1 to sequence_length ({sequence_length}).")
         mask = usable_mask(buffer, self.keys) if episode_mask is None else np.asarray(episode_mask, bool)
         if mask.shape != (buffer.n_episodes,):
             raise ValueError(f"episode_mask has shape {mask.shape}, for {buffer.n_episodes} episodes.")
@@ -64,14 +69,15 @@ class SequenceSampler:
         return np.clip(first - lands + np.arange(self.sequence_length), first, stop - 1)
 
     def sample_batch(self, windows: ArrayLike) -> dict[str, NDArray[Any]]:
-        """By key, an array of shape (windows, sequence_length, ...)."""
-        steps, batch = self.steps(windows), {}
+        """By key, an array of shape (windows, sequence_length or its key_length, ...)."""
+        all_steps, batch = self.steps(windows), {}
         for key, array in self._arrays.items():
+            steps = all_steps[..., : self._lengths.get(key)]
             if key not in self._first_k:
                 batch[key] = take(array, steps)
                 continue
             wanted = steps - steps[..., :1] < self._first_k[key]
-            batch[key] = np.zeros(steps.shape + array.shape[1:], array.dtype)  # untouched zeros are free
+            batch[key] = np.zeros(steps.shape + array.shape[1:], array.dtype)
             if array.dtype.kind == "f":
                 batch[key][~wanted] = np.nan
             batch[key][wanted] = take(array, steps[wanted])

@@ -101,5 +101,7 @@ def test_only_usable_episodes_are_sampled_unless_asked(tmp_path):
     seen = np.concatenate([batch["x"] for batch in batches])[:, 0]
     assert sorted(seen) == [0, 0, 1, 1, 2, 2, 3, 3] and list(seen) != sorted(seen)
     assert (batches[0]["cam"][:, :, 0, 0, 0] == batches[0]["x"] * [1, 0]).all()
+    short = SequenceSampler(buffer, 3, pad_before=1, episode_mask=[0, 1, 0, 0], key_length={"cam": 2})[0]
+    assert (short["cam"].shape, short["x"].shape) == ((2, 40, 40, 3), (3,)) and (short["cam"] == 1).all()
     with pytest.raises(ValueError, match="Did you mean 'cam'"):
         SequenceSampler(buffer, 2, keys=["cams"])

@@ -13,7 +13,7 @@ from recorder.store import ReplayBuffer
 from recorder.train import SequenceSampler
 
 from . import peers
-from .datasets import fill
+from .filling import fill
 from .rigs import ARM, daemon_on, record, rig_text
 from .workload import CACHE, SECONDS
 
@@ -41,7 +41,7 @@ def images(folder, report):
     with daemon_on(folder, rig_text(3)) as daemon:
         record(daemon, SECONDS)
     buffer, rng = daemon.buffer(), np.random.default_rng(0)
-    sampler = SequenceSampler(buffer, 16, keys=[*CAMERAS, "action"], key_first_k=dict.fromkeys(CAMERAS, 2))
+    sampler = SequenceSampler(buffer, 16, keys=[*CAMERAS, "action"], key_length=dict.fromkeys(CAMERAS, 2))
     encoded = [[buffer[key].encoded(step) for key in CAMERAS] for step in range(buffer.n_steps)]
     rounds = []
     for _ in range(5):

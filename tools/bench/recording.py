@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from . import peers
-from .datasets import fill
+from .filling import fill
 from .rigs import daemon_on, record, rig_text
 from .workload import FPS, SECONDS, clip
 
