@@ -35,10 +35,10 @@ def in_memory_if_small(array: Any) -> Any:
 
 
 def take(array: Any, steps: NDArray[Any]) -> NDArray[Any]:
-    """Rows at an array of steps, decoding a repeated step only once."""
+    """Rows at an array of steps."""
     if isinstance(array, np.ndarray):
         return array.take(steps, axis=0)
+    if len(set(steps.ravel().tolist())) > steps.size / 2:  # a few repeats cost less than copying every frame
+        return array[steps]
     distinct, places = np.unique(steps, return_inverse=True)
-    if len(distinct) == steps.size:
-        return array[steps.ravel()].reshape(steps.shape + array.shape[1:])
     return array[distinct][places.reshape(steps.shape)]

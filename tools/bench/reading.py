@@ -45,17 +45,21 @@ def images(folder, report):
     encoded = [[buffer[key].encoded(step) for key in CAMERAS] for step in range(buffer.n_steps)]
     rounds = []
     for _ in range(5):
-        windows = rng.integers(len(sampler), size=100).tolist()
+        windows = rng.integers(len(sampler), size=96).tolist()
         bare = per_cpu_s(lambda at: [jpeg8_decode(frame) for frame in encoded[at] + encoded[at + 1]], windows)
-        ours = per_cpu_s(sampler.sample_sequence, windows)
-        rounds.append((ours, bare, ours / bare))
-    ours, bare, ratio = np.median(rounds, axis=0)
-    print(f"  samples a CPU second: ours {ours:.0f}, bare decode {bare:.0f}")
-    report("image samples over the bare decode rate", ratio, least=0.85)
+        single = per_cpu_s(sampler.sample_sequence, windows)
+        ours = 16 * per_cpu_s(sampler.sample_batch, np.reshape(windows, (-1, 16)))
+        rounds.append((ours, single, bare, ours / bare, single / bare))
+    ours, single, bare, ratio, single_ratio = np.median(rounds, axis=0)
+    print(
+        f"  samples a CPU second: {ours:.0f} in batches of 16, {single:.0f} one by one; bare decode {bare:.0f}"
+    )
+    report("image samples in batches over the bare decode rate", ratio, least=0.85)
+    report("image samples one by one over the bare decode rate", single_ratio, least=0.85)
     theirs = peers.lerobot(folder)
     print(f"  lerobot: {theirs or 'not installed; run `make interop` first'}")
     if theirs:
-        report("image samples over LeRobot's", ours / theirs["samples_per_s"], least=4)
+        report("image samples over LeRobot's", single / theirs["samples_per_s"], least=4)
 
 
 def large(episodes):
