@@ -99,9 +99,11 @@ class MalformedPacket(ValueError):
     pass
 
 
-def encode(messages: Sequence[Message]) -> bytes:
+def encode(messages: Sequence[Message]) -> bytearray:
     """A packet is the version byte, then a MessagePack list of messages."""
-    return _HEADER + _encoder.encode(messages)
+    packet = bytearray(_HEADER)
+    _encoder.encode_into(messages, packet, 1)
+    return packet
 
 
 def decode(packet: bytes) -> list[AnyMessage]:

@@ -93,8 +93,13 @@ class DriverProcess:
         return True
 
     def _spawn(self, now_ns: int) -> None:
-        # Idle BLAS and OpenMP workers would only cost each driver memory and start-up time.
-        env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        # A process a device already uses the cores, and idle workers spin.
+        env = {
+            **os.environ,
+            "OPENBLAS_NUM_THREADS": "1",
+            "OMP_NUM_THREADS": "1",
+            "OPENCV_FOR_THREADS_NUM": "1",
+        }
         command = [sys.executable, "-m", "recorder.device", msgspec.json.encode(self._launch).decode()]
         self._spawned_ns, self._last_words = now_ns, ""
         try:

@@ -35,8 +35,8 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
             capture_ns, fallback = clock.map(frame.device_ns, arrival_ns, frame.clock_domain)
             rgb = framing.apply(frame.rgb)
             image = encode_image(rgb, settings.codec, settings.jpeg_quality)
-            dark = bool(rgb[len(rgb) // 16 :: 32, ::32].max() < _DARK_LEVEL)
-            lifeline.publisher.send(
+            dark = _is_dark(rgb)
+            lifeline.publisher.add(
                 Frame(
                     stream=lifeline.name,
                     capture_ns=capture_ns,
@@ -55,6 +55,12 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
             )
             previous = image
         lifeline.beat(arrival_ns, camera.detail)
+        lifeline.publisher.flush()
+
+
+def _is_dark(rgb: Any) -> bool:
+    grid = rgb[len(rgb) // 16 :: 32, ::32]
+    return grid.item(0) < _DARK_LEVEL and bool(grid.max() < _DARK_LEVEL)  # one pixel usually settles it
 
 
 def _require(array: Any, shape: tuple[int, ...], dtype: str, what: str) -> None:

@@ -12,15 +12,9 @@ _TO_CHROMA = np.array([[-37.797, -74.203, 112, 128 * 255], [112, -93.786, -18.21
 
 def encode_image(image: Any, codec: str, jpeg_quality: int = 90) -> bytes:
     if codec == "jpeg":
-        import cv2
+        from imagecodecs import jpeg8_encode  # OpenCV's wants BGR, and converting costs a fifth as much again
 
-        cv2.setNumThreads(0)  # one process a camera already uses the cores, and idle workers spin
-        done, encoded = cv2.imencode(
-            ".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality]
-        )
-        if not done:
-            raise ValueError("the JPEG encoder refused a frame")
-        return encoded.tobytes()
+        return bytes(jpeg8_encode(np.ascontiguousarray(image), jpeg_quality, subsampling="420"))
     if codec == "h264":
         return _yuv420p(image)
     from numcodecs import blosc
@@ -33,7 +27,6 @@ def _yuv420p(image: Any) -> bytes:
     """BT.601, limited range. OpenCV takes each 2x2 block's colour from one pixel, noise and all."""
     import cv2
 
-    cv2.setNumThreads(0)
     height, width = image.shape[:2]
     luma = cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420)[:height]
     half = cv2.resize(image, (width // 2, height // 2), interpolation=cv2.INTER_AREA)

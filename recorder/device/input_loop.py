@@ -47,6 +47,7 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                 last_pressed[:] = sorted(state.buttons) or last_pressed
             publish()
             lifeline.beat(time.monotonic_ns(), lambda: {**device.detail(), "last_pressed": last_pressed})
+            lifeline.publisher.flush()
     finally:
         buttons = Buttons({})  # losing the device is not letting go of a button
         state, report_ns = TeleopReport(state.axes), 0  # a deflection with no report is lost input at once

@@ -53,6 +53,7 @@ class Lifeline:
         signal.signal(signal.SIGCONT, stop_if_orphaned)
 
     def beat(self, now_ns: int, detail: Callable[[], dict[str, Any]], *, at_once: bool = False) -> None:
+        """Add a heartbeat, if one is due, to the packet that the caller is about to flush."""
         if at_once or now_ns >= self._due_ns:
             self.announce(detail())
             self._due_ns = now_ns + _HEARTBEAT_NS
@@ -62,7 +63,7 @@ class Lifeline:
         signal.alarm(BLOCKING_CALL_S + 5 if busy else 10)
         now_ns = time.monotonic_ns()
         self._due_ns = 0
-        self.publisher.send(
+        self.publisher.add(
             Health(
                 stream=f"{self.name}/health",
                 capture_ns=now_ns,

@@ -212,6 +212,7 @@ class ServoLoop:
                 self._end_enabling("the gripper did not activate; check its cable and power")
         elif self._engaged_ns is None:
             self._lifeline.announce(self._detail(), busy=True)
+            self._out.flush()
             try:
                 self._arm.engage()
             except DeviceError as error:
