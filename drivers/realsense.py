@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from recorder.device.driver import (
+from recorder.device import (
     Camera,
     CameraFrame,
     CameraOptions,

@@ -3,7 +3,7 @@
 import socket
 import time
 
-from recorder.device.driver import DeviceError, Gripper
+from recorder.device import DeviceError, Gripper
 
 PORT = 63352
 REPLY_TIMEOUT_S = 1.0

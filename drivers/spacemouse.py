@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-from recorder.device.driver import (
+from recorder.device import (
     Context,
     DeviceError,
     Found,

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from recorder.device.driver import (
+from recorder.device import (
     Arm,
     ArmOptions,
     ArmState,

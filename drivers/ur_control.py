@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from recorder.device.driver import DeviceError
+from recorder.device import DeviceError
 
 DASHBOARD_PORT = 29999
 FIRST_SERVO_GRACE_S = 2.0

@@ -6,7 +6,7 @@ They use plain sockets with timeouts: ur-rtde waits for ever, holding the GIL, o
 import socket
 import struct
 
-from recorder.device.driver import DeviceError, Finding
+from recorder.device import DeviceError, Finding
 
 from .ur_control import DASHBOARD_PORT
 

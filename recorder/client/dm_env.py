@@ -9,6 +9,8 @@ from dm_env import specs
 
 from recorder.client.rollout import Rollout
 
+__all__ = ["RobotEnvironment"]
+
 
 class RobotEnvironment(dm_env.Environment):
     """docs/policies.md describes the options. A TimeStep has no info, so the latest is kept in `info`."""

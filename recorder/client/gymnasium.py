@@ -9,6 +9,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from recorder.client.rollout import Rollout, Values
 
+__all__ = ["RobotEnv"]
+
 
 class RobotEnv(gymnasium.Env[Any, Any]):
     """docs/policies.md describes the options."""

@@ -12,8 +12,6 @@ from .errors import DatasetError
 from .paths import DatasetPaths
 from .schema import ENDS, ArraySpec, Header, StoredArray, read_header, read_length
 
-__all__ = ["DEFAULT_CHUNK_BYTES", "ArraySpec", "Layout", "check_layout"]
-
 DEFAULT_CHUNK_BYTES = 32 * 1024  # small, as each array's last chunk is rewritten at every checkpoint
 _MEANING = ("columns", "units", "frame")
 

@@ -1,5 +1,19 @@
 """The values stored under `quality/`. They are part of the format."""
 
+__all__ = [
+    "ABSENT",
+    "CLAMPED",
+    "CLOCK_FALLBACK",
+    "CONTROL_HOME",
+    "CONTROL_NONE",
+    "CONTROL_POLICY",
+    "CONTROL_REPLAY",
+    "CONTROL_TELEOP",
+    "DARK",
+    "HELD",
+    "REPEATED",
+]
+
 # Bits of `flags`, one column a stream.
 HELD = 1
 CLOCK_FALLBACK = 2

@@ -15,6 +15,8 @@ except ModuleNotFoundError as error:
 
 from recorder.train.rl import RLEpisode
 
+__all__ = ["fill", "to_batch"]
+
 GoalFunction = Callable[[Mapping[str, NDArray[Any]]], tuple[ArrayLike, ArrayLike]]
 
 

@@ -29,6 +29,8 @@ from recorder.train.shapes import (
 )
 from recorder.train.source import as_buffer, take
 
+__all__ = ["SequenceDataset"]
+
 
 class SequenceDataset(torch.utils.data.Dataset):
     """Samples of `{"obs": {key: (n_obs_steps, ...)}, "action": (horizon, A)}`, in float32.

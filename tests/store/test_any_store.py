@@ -186,6 +186,16 @@ def test_scripts_get_the_upstream_values_without_its_faults(tmp_path, backend):
         assert buffer.resolve_compressor(name).get_config().items() >= config.items()
 
 
+def test_the_upstream_constructors_work(tmp_path):
+    made = ReplayBuffer.create_empty_numpy()
+    made.add_episode({"x": np.arange(3), "y": np.ones(3)})
+    path = made.save_to_path(tmp_path / "a.zarr", chunks={"x": 2})
+    lazy, copied = ReplayBuffer.create_from_path(path), ReplayBuffer.copy_from_path(path, keys=["x"])
+    assert (made.backend, lazy.backend, copied.backend) == ("numpy", "zarr", "numpy")
+    assert lazy.get_chunks()["x"] == (2,)
+    assert list(copied) == ["x"] and copied["x"][:].tolist() == [0, 1, 2]
+
+
 def test_frames_become_rgb_and_an_open_scale_is_refused():
     for frames in (IMG, IMG / 255, IMG.astype(np.float32), IMG.transpose(0, 3, 1, 2) / 255):
         assert np.array_equal(as_rgb(frames), IMG)
