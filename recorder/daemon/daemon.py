@@ -221,15 +221,17 @@ class Daemon:
         elif command == "label":
             session.label(request, reply)
         elif command == "set":
-            session.describe(request.task, request.operator)
+            session.set_defaults(request.task, request.operator)
             reply.send({"task": session.task, "operator": session.operator})
         elif command == "jog":
             session.hear(self._arms.jog(request.axes, request.actions, now_ns))
             reply.send({})
         elif command == "mark":
             reply.send(session.mark(now_ns))
-        else:
-            session.edit(command, now_ns, reply)
+        elif command == "discard":
+            session.discard(now_ns, reply)
+        elif command == "undo":
+            session.undo(reply)
 
     def _status(self, now_ns: int) -> dict[str, Any]:
         devices = {name: self._devices.status(name, now_ns) for name in self._rig.devices}

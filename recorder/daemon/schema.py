@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from recorder.align.streams import Stream
 from recorder.daemon.rig import Device, Rig
 from recorder.daemon.rig_text import RigError, nearest
 from recorder.device import gripper_thread, input_loop
+from recorder.device.encoding import encode_image
 from recorder.store.layout import ArraySpec, Layout
 
 _POSE = ["x", "y", "z", "rx", "ry", "rz"]
@@ -80,6 +83,17 @@ def layout(rig: Rig) -> Layout:
             )
     result = Layout(rig.dataset.rate_hz, tuple(arrays), chunk_steps=rig.dataset.chunk_steps)
     return replace(result, chunk_bytes=rig.dataset.chunk_bytes) if rig.dataset.chunk_bytes else result
+
+
+def blanks(rig: Rig, stored: Layout) -> dict[str, Any]:
+    """Zeros for the reward, and for the arrays of any device that may be absent."""
+    optional = [name for name, device in rig.devices.items() if device.settings.optional]
+    values: dict[str, Any] = {}
+    for array in stored.arrays:
+        if array.group == "data" and (array.key == "reward" or array.key.startswith(tuple(optional))):
+            zeros = np.zeros(array.shape, array.dtype)
+            values[array.key] = zeros if array.codec == "rows" else encode_image(zeros, array.codec)
+    return values
 
 
 def description(rig: Rig, stored: Layout) -> dict[str, Any]:

@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from recorder import __version__
 from recorder.align.aligner import Aligner
 from recorder.bus.control import ControlError
 from recorder.bus.messages import AnyMessage, Event, Message
-from recorder.daemon import record_gate
+from recorder.daemon import record_gate, schema
 from recorder.daemon.control_server import Reply
 from recorder.daemon.devices import Devices
+from recorder.daemon.edits import Edits
 from recorder.daemon.encoders import Encoders
 from recorder.daemon.notices import Notices
 from recorder.daemon.requests import Request
@@ -22,13 +22,12 @@ from recorder.daemon.rewards import RewardWait
 from recorder.daemon.rig import Rig
 from recorder.daemon.take import Counts, Ending, Take
 from recorder.daemon.writer_thread import WriterThread
-from recorder.device.encoding import encode_image
 from recorder.store.layout import Layout
-from recorder.store.records import new_episode_id, update_label
+from recorder.store.records import new_episode_id
 from recorder.store.writer import DatasetWriter
 
 _MAX_UNLOGGED = 500
-_MAX_WAITING = 16
+_MAX_STOPS_WAITING = 16
 _ROUNDING_NS = 1000  # a client has its times as float seconds
 _TAKE_GUESS_S = 20
 _ENCODER_GRACE_S = 3  # past the writer's limit, after which an encoder is taken to have hung
@@ -42,13 +41,13 @@ class Session:
         self._encoders = Encoders(layout, rig.dataset.max_writer_lag_s + _ENCODER_GRACE_S)
         self._disk = WriterThread(self._writer, self._encoders, rig.dataset.checkpoint_s)
         self.rotations = self._writer.reference_rotations
-        self._blanks = _blanks(rig, layout)
+        self._blanks = schema.blanks(rig, layout)
         self.task, self.operator = rig.dataset.task, rig.dataset.operator
         self.take: Take | None = None
         self.last: dict[str, Any] | None = None
         self._saving: Future[Any] | None = None
         self._stop_replies: list[Reply] = []
-        self._edits: list[tuple[str, Future[Any], Reply]] = []  # discards and undos under way
+        self._edits = Edits(self._disk, notices)
         self._unlogged: list[Message] = []
         self._losses: Counts = {}
         if found := self._writer.recovered:
@@ -70,11 +69,11 @@ class Session:
         return None
 
     def _writer_unavailable(self) -> str | None:
-        if any(name == "undo" for name, _, _ in self._edits):
+        if self._edits.undoing:
             return "an episode is being brought back from the trash; wait for it"
         return None if self._disk.writable else "the dataset is read-only or gone; check its disk"
 
-    def describe(self, task: str | None, operator: str | None) -> None:
+    def set_defaults(self, task: str | None, operator: str | None) -> None:
         """Set what later episodes are stored with."""
         self.task = self.task if task is None else task
         self.operator = self.operator if operator is None else operator
@@ -89,7 +88,7 @@ class Session:
         statuses = {name: devices.status(name, now_ns) for name in devices.processes}
         if reasons := self.refusals(statuses):
             raise ControlError("Cannot start:\n" + "\n".join(f"  - {reason}" for reason in reasons))
-        self.describe(request.task, request.operator)
+        self.set_defaults(request.task, request.operator)
         absent = [name for name, status in statuses.items() if not status["healthy"]]
         aligner = Aligner(
             devices.streams,
@@ -153,23 +152,15 @@ class Session:
         return take.rewards.give(at_ns, request.reward)
 
     def label(self, request: Request, reply: Reply) -> None:
-        self._limit_edits("label")
-
-        def job() -> None:
-            update_label(self._writer.path, request.episode or "", outcome=request.outcome)
-
-        self._edits.append(("label", self._disk.submit(job), reply))
-
-    def _limit_edits(self, name: str) -> None:
-        if len(self._edits) > _MAX_WAITING:
-            raise ControlError(f"Cannot {name}: the disk is not keeping up. Wait for it.")
+        self._edits.require_room("label")
+        self._edits.label(request.episode or "", request.outcome, reply)
 
     def stop(self, now_ns: int, request: Request, reply: Reply) -> None:
         """The reply goes out once the episode is durable."""
         if (
             not self.take
             or request.episode not in (None, self.take.id)
-            or len(self._stop_replies) > _MAX_WAITING
+            or len(self._stop_replies) > _MAX_STOPS_WAITING
         ):
             self._running_take("stop", request.episode)
         terminated = bool(request.outcome) if request.terminated is None else request.terminated
@@ -184,17 +175,16 @@ class Session:
         self.end(ending, min(request.at_ns + _ROUNDING_NS, now_ns) if request.at_ns else now_ns)
         self._stop_replies.append(reply)
 
-    def edit(self, name: str, now_ns: int, reply: Reply) -> None:
-        """`discard` or `undo`. The reply goes out once the change is durable."""
-        self._limit_edits(name)
-        if name == "undo":
-            if self.take:
-                raise ControlError("Cannot undo while recording. Stop the episode first.")
-            self._edits.append((name, self._disk.submit(self._writer.undo), reply))
-        else:
-            self.abort(_DISCARDED, now_ns)
-            self._edits.append((name, self._disk.discard(), reply))
-        self._disk.watch_disk(now=True)
+    def discard(self, now_ns: int, reply: Reply) -> None:
+        self._edits.require_room("discard")
+        self.abort(_DISCARDED, now_ns)
+        self._edits.discard(reply)
+
+    def undo(self, reply: Reply) -> None:
+        self._edits.require_room("undo")
+        if self.take:
+            raise ControlError("Cannot undo while recording. Stop the episode first.")
+        self._edits.undo(reply)
 
     def abort(self, ending: Ending, now_ns: int) -> None:
         """Hand the episode to the writer now, without waiting for its last steps."""
@@ -226,30 +216,16 @@ class Session:
 
     def advance(self, now_ns: int) -> None:
         self._disk.watch_disk()
-        finished = [edit for edit in self._edits if edit[1].done()]  # so any save before them is done too
+        finished = self._edits.finished()  # so any save before them is done too
         take = self.take
         if take and not self._saving:
             self._record(take, now_ns)
         if take and self._saving and self._saving.done():
             self._conclude(take, self._saving)
         for edit in finished:
-            self._edits.remove(edit)
-            self._conclude_edit(*edit)
-
-    def _conclude_edit(self, name: str, done: Future[Any], reply: Reply) -> None:
-        if error := done.exception():
-            reply.refuse(f"Cannot {name}: {error}")
-        elif name == "label":
-            reply.send({})
-        elif (episode := done.result()) is None:
-            self._notices.post("info", "Nothing to discard")
-            reply.send({"id": None})
-        else:
-            verb = "Discarded" if name == "discard" else "Brought back"
-            self._notices.post("info", f"{verb} episode {episode.id}")
-            if self.last and self.last["id"] == episode.id:
-                self.last["discarded"] = name == "discard"
-            reply.send({"id": episode.id, "steps": episode.steps})
+            moved_id = self._edits.conclude(edit)
+            if self.last and self.last["id"] == moved_id:
+                self.last["discarded"] = edit.name == "discard"
 
     def _record(self, take: Take, now_ns: int) -> None:
         limit_s = self._rig.dataset.max_episode_s
@@ -364,14 +340,3 @@ class Session:
             time.sleep(0.01)
         self.advance(time.monotonic_ns())
         return closing.done()
-
-
-def _blanks(rig: Rig, layout: Layout) -> dict[str, Any]:
-    """Zeros for the reward, and for the arrays of any device that may be absent."""
-    optional = [name for name, device in rig.devices.items() if device.settings.optional]
-    blanks: dict[str, Any] = {}
-    for array in layout.arrays:
-        if array.group == "data" and (array.key == "reward" or array.key.startswith(tuple(optional))):
-            zeros = np.zeros(array.shape, array.dtype)
-            blanks[array.key] = zeros if array.codec == "rows" else encode_image(zeros, array.codec)
-    return blanks
