@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from recorder.cli.dataset import StoreArgument, _count, _printable
+from recorder.cli.dataset import StoreArgument
+from recorder.cli.text import announce, count, printable
 
 _Dataset = Annotated[str, typer.Argument(help="The dataset's folder.")]
 _Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Episode ids, as `inspect` lists them.")]
@@ -51,10 +52,7 @@ def merge(
     from recorder.curate.merge import merge_datasets
 
     manifest = merge_datasets(sources, out, source_rate_hz=source_rate_hz, ignore_serials=ignore_serials)
-    for note in manifest["notes"]:
-        typer.echo(f"note: {_printable(note)}", err=True)
-    size = f"{_count(manifest['n_episodes'], 'episode')}, {_count(manifest['n_steps'], 'step')}"
-    typer.echo(_printable(f"{out}: {size}, read back OK"))
+    announce(out, manifest)
 
 
 def report(
@@ -64,7 +62,7 @@ def report(
     from recorder.curate.report import write_report
 
     episodes, flagged = write_report(path, out)
-    typer.echo(_printable(f"{out}: {_count(episodes, 'episode')}, {flagged} worth a look"))
+    typer.echo(printable(f"{out}: {count(episodes, 'episode')}, {flagged} worth a look"))
 
 
 def _say(changed: dict[str, bool], state: str) -> None:

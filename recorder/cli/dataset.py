@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from recorder.cli.text import count, printable, size
+
 DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder, or its replay_buffer.zarr.")]
 # Text, as a Path would fold the "//" of a URL.
 StoreArgument = Annotated[str, typer.Argument(help="A dataset or any ReplayBuffer: a folder, zip or URL.")]
@@ -25,13 +27,13 @@ def inspect(
     obs: Annotated[
         list[str] | None, typer.Option(help="With --spec: a key to observe; repeat for more.")
     ] = None,
-    image_size: Annotated[
-        tuple[int, int] | None, typer.Option(metavar="H W", help="With --spec: resize images.")
-    ] = None,
+    image_size: Annotated[str | None, typer.Option(metavar="WxH", help="With --spec: resize images.")] = None,
 ) -> None:
     """Show a dataset's arrays and episodes."""
     if spec:
-        _inspect_spec(path, obs or None, image_size, expect, as_json)
+        _inspect_spec(
+            path, obs or None, None if image_size is None else _height_and_width(image_size), expect, as_json
+        )
         return
     if expect or obs or image_size:
         raise typer.BadParameter("--expect, --obs and --image-size need --spec.")
@@ -59,8 +61,7 @@ def verify(path: StoreArgument) -> None:
     if findings.problems:
         _report([str(problem) for problem in findings.problems])
         raise typer.Exit(1)
-    size = f"{_count(buffer.n_episodes, 'episode')}, {_count(buffer.n_steps, 'step')}"
-    typer.echo(_printable(f"{buffer.path}: OK, {size}"))
+    typer.echo(printable(f"{buffer.path}: OK, {size(buffer.n_episodes, buffer.n_steps)}"))
 
 
 def repair(
@@ -72,7 +73,17 @@ def repair(
     """Recover a dataset after a crash, as the recorder does when it starts."""
     from recorder.store.repair import repair_dataset
 
-    typer.echo(_printable(repair_dataset(path, cut=cut)))
+    typer.echo(printable(repair_dataset(path, cut=cut)))
+
+
+def _height_and_width(text: str) -> tuple[int, int]:
+    from recorder.export.options import OptionError, parse_size
+
+    try:
+        width, height = parse_size(text)
+    except OptionError as error:
+        raise typer.BadParameter(str(error)) from error
+    return height, width
 
 
 def _inspect_spec(
@@ -87,16 +98,16 @@ def _inspect_spec(
         _show_spec(found)
         _report([f"{m['field']}: {m['problem']}" for m in found["mismatches"]])
         if expect and not found["mismatches"]:
-            typer.echo(_printable(f"The structure matches {expect}."))
+            typer.echo(printable(f"The structure matches {expect}."))
     if found["mismatches"]:
         raise typer.Exit(1)
 
 
 def _show_spec(found: dict[str, Any]) -> None:
-    typer.echo(_printable(found["path"]))
+    typer.echo(printable(found["path"]))
     typer.echo(
-        f"{_count(found['n_episodes'], 'episode')} ({found['n_terminated']} terminated), "
-        f"{_count(found['n_transitions'], 'transition')}; {found['n_left_out']} left out"
+        f"{count(found['n_episodes'], 'episode')} ({found['n_terminated']} terminated), "
+        f"{count(found['n_transitions'], 'transition')}; {found['n_left_out']} left out"
     )
     sources = found["reward_sources"]
     typer.echo("Rewards: " + (", ".join(f"{name} in {n}" for name, n in sources.items()) or "no episodes"))
@@ -114,9 +125,11 @@ def _show_spec(found: dict[str, Any]) -> None:
 
 def _show(summary: dict[str, Any]) -> None:
     steps, rate_hz = summary["n_steps"], summary["rate_hz"]
-    typer.echo(_printable(summary["path"]))
-    size = f"{_count(summary['n_episodes'], 'episode')}, {_count(steps, 'step')}"
-    typer.echo(f"{size}, {steps / rate_hz:.1f} s at {rate_hz:g} Hz" if rate_hz else f"{size}, rate unknown")
+    typer.echo(printable(summary["path"]))
+    length = size(summary["n_episodes"], steps)
+    typer.echo(
+        f"{length}, {steps / rate_hz:.1f} s at {rate_hz:g} Hz" if rate_hz else f"{length}, rate unknown"
+    )
     _table(
         ("array", "shape", "dtype", "chunks", "codec"),
         [
@@ -125,7 +138,7 @@ def _show(summary: dict[str, Any]) -> None:
         ],
     )
     if hidden := summary["n_keys"] - len(summary["arrays"]):
-        typer.echo(f"... and {_count(hidden, 'more array')}")
+        typer.echo(f"... and {count(hidden, 'more array')}")
     _table(
         ("episode", "steps", "status", "outcome", "task", "notes"),
         [(e["id"], e["steps"], e["status"], e["outcome"], e["task"], _notes(e)) for e in summary["episodes"]],
@@ -143,7 +156,7 @@ def _notes(episode: dict[str, Any]) -> str:
 def _table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     if not rows:
         return
-    cells = [[_printable(str(cell or "-")) for cell in row] for row in (heading, *rows)]
+    cells = [[printable(str(cell or "-")) for cell in row] for row in (heading, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     typer.echo("\n" + "\n".join(lines))
@@ -151,20 +164,11 @@ def _table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 def _advise(advice: list[str]) -> None:
     for line in advice:
-        typer.echo(f"Note: {_printable(line)}")
+        typer.echo(f"Note: {printable(line)}")
 
 
 def _report(problems: list[str]) -> None:
     if problems:
-        typer.echo(f"{_count(len(problems), 'problem')}:", err=True)
+        typer.echo(f"{count(len(problems), 'problem')}:", err=True)
     for problem in problems:
-        typer.echo(f"  {_printable(problem)}", err=True)
-
-
-def _count(n: int, noun: str) -> str:
-    return f"{n} {noun}{'' if n == 1 else 's'}"
-
-
-def _printable(text: str) -> str:
-    """Escape newlines and terminal codes, which a task or a path may hold."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        typer.echo(f"  {printable(problem)}", err=True)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from recorder.cli.text import announce
+
 _CHOOSE, _CHANGE = "Which episodes", "What to change"
 
 
@@ -79,7 +81,4 @@ def export(
         manifest = export_dataset(path, format_name.lower(), out, options)
     except OptionError as error:
         raise typer.BadParameter(str(error)) from error
-    for note in manifest["notes"]:
-        typer.echo(f"note: {note}", err=True)
-    count = manifest["n_episodes"]
-    typer.echo(f"{out}: {count} episode{'s' * (count != 1)}, {manifest['n_steps']} steps, read back OK")
+    announce(out, manifest)

@@ -135,6 +135,14 @@ def test_inspect_compares_the_structure_by_field(tmp_path):
     ]
 
 
+def test_inspect_takes_an_image_size_as_export_does(tmp_path):
+    make_buffer(tmp_path, [arrays(3) | {"camera_0": np.zeros((3, 16, 16, 3), np.uint8)}], [{}])
+    spec = json.loads(inspect(tmp_path, "--spec", "--json", "--image-size", "12x8").stdout)["spec"]
+    assert spec["observation"]["camera_0"]["shape"] == [8, 12, 3]
+    done = inspect(tmp_path, "--spec", "--image-size", "12")
+    assert done.returncode == 2 and "WIDTHxHEIGHT" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
