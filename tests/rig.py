@@ -32,6 +32,27 @@ driver = "sim-teleop"
 """
 
 
+def ur_rig(host, arm_keys=""):
+    """A patient rig of the real `ur` and `spacemouse` drivers, for emulated hardware."""
+    return f"""
+[dataset]
+{PATIENT_DATASET}
+[devices.robot]
+driver = "ur"
+host = "{host}"
+watchdog_hz = 1
+{arm_keys}
+{PATIENT}
+[devices.robot.safety]
+workspace_min_m = [-0.4, -0.8, 0.02]
+workspace_max_m = [0.4, -0.25, 0.5]
+{PATIENT_SAFETY}
+[devices.teleop]
+driver = "spacemouse"
+{PATIENT}
+"""
+
+
 def wait_for(condition, what="a condition", timeout_s=40):
     deadline_s = time.monotonic() + timeout_s
     while not (result := condition()):

@@ -12,7 +12,7 @@ from recorder.client import ActionRefused, Client, ControlError
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
 from recorder.store.rawlog import read_log
 from tests.drivers.support import needs
-from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SMALL_RIG, Daemon, wait_for
+from tests.rig import SMALL_RIG, Daemon, ur_rig, wait_for
 from tools.emulators.bench import Bench
 
 
@@ -85,24 +85,7 @@ time.sleep(200)
 def test_a_takeover_makes_no_jump_and_a_killed_policy_leaves_the_arm_still(tmp_path):
     with Bench() as bench:
         robot, puck = bench.ur(), bench.spacemouse()
-        rig = f"""
-            [dataset]
-            {PATIENT_DATASET}
-            [devices.robot]
-            driver = "ur"
-            host = "{robot.host}"
-            rate_hz = 125
-            watchdog_hz = 1
-            {PATIENT}
-            [devices.robot.safety]
-            workspace_min_m = [-0.4, -0.8, 0.02]
-            workspace_max_m = [0.4, -0.25, 0.5]
-            {PATIENT_SAFETY}
-            [devices.teleop]
-            driver = "spacemouse"
-            {PATIENT}
-        """
-        with Daemon(tmp_path, rig, env=bench.env()) as daemon:
+        with Daemon(tmp_path, ur_rig(robot.host, "rate_hz = 125"), env=bench.env()) as daemon:
             daemon.insist("enable")
             with Client(daemon.runtime) as client:
                 client.take_control()

@@ -14,25 +14,8 @@ import pytest
 
 from recorder.daemon.notify import Notifier
 from tests.drivers.support import needs
-from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, wait_for
+from tests.rig import PATIENT, PATIENT_DATASET, Daemon, ur_rig, wait_for
 from tools.emulators.bench import Bench
-
-UR_RIG = f"""
-[dataset]
-{PATIENT_DATASET}
-[devices.robot]
-driver = "ur"
-host = "HOST"
-watchdog_hz = 1
-{PATIENT}
-[devices.robot.safety]
-workspace_min_m = [-0.4, -0.8, 0.02]
-workspace_max_m = [0.4, -0.25, 0.5]
-{PATIENT_SAFETY}
-[devices.teleop]
-driver = "spacemouse"
-{PATIENT}
-"""
 
 
 class Manager:
@@ -141,7 +124,7 @@ def test_the_daemon_is_ready_without_its_camera_and_pings_only_while_its_loop_tu
 def test_sigterm_stops_a_moving_arm_and_commits_the_episode_as_interrupted(tmp_path):
     with Bench() as bench:
         robot, puck = bench.ur(), bench.spacemouse()
-        with Daemon(tmp_path, UR_RIG.replace("HOST", robot.host), env=bench.env()) as daemon:
+        with Daemon(tmp_path, ur_rig(robot.host), env=bench.env()) as daemon:
             episode = daemon.start()
             puck.push(x=0.3)
             wait_for(lambda: robot.flange()[0] > 0.01, "the arm to move")

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tests.drivers.support import needs
-from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, wait_for
+from tests.rig import PATIENT, Daemon, ur_rig, wait_for
 from tools.emulators.bench import Bench
 from tools.emulators.pictures import colour_image, depth_image, frame_number
 
@@ -15,32 +15,13 @@ pytestmark = [needs("pyrealsense2"), needs("rtde_control"), needs("pyspacemouse"
 
 NEAR_NS = 250_000_000  # loose enough for a busy machine: skew has a benchmark of its own
 WRENCH = (1.0, -2.0, 3.0, 0.1, -0.2, 0.3)
-RIG = f"""
-[dataset]
-{PATIENT_DATASET}
-
+CAMERA = f"""
 [devices.camera_0]
 driver = "realsense"
 serial = "012345678901"
 width = 128
 height = 96
 depth = true
-{PATIENT}
-
-[devices.robot]
-driver = "ur"
-host = "HOST"
-gripper = "robotiq"
-watchdog_hz = 1
-{PATIENT}
-
-[devices.robot.safety]
-workspace_min_m = [-0.4, -0.8, 0.02]
-workspace_max_m = [0.4, -0.25, 0.5]
-{PATIENT_SAFETY}
-
-[devices.teleop]
-driver = "spacemouse"
 {PATIENT}
 """
 
@@ -51,7 +32,7 @@ def take(tmp_path_factory):
         robot, camera, puck = bench.ur(), bench.realsense(), bench.spacemouse("receiver")
         robot.set_wrench(WRENCH)
         flanges = [robot.flange()]
-        rig = RIG.replace("HOST", robot.host)
+        rig = CAMERA + ur_rig(robot.host, 'gripper = "robotiq"')
         with Daemon(tmp_path_factory.mktemp("rig"), rig, env=bench.env()) as daemon:
             before_enable = robot.events("script", "dashboard", "gripper", "servoL")
             daemon.start()
