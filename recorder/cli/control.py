@@ -73,7 +73,9 @@ def start(
     print(f"Recording episode {call('start', task=task, operator=operator)['id']}")
 
 
-def stop(outcome: Annotated[Outcome | None, typer.Option(case_sensitive=False)] = None) -> None:
+def stop(
+    outcome: Annotated[Outcome | None, typer.Option(case_sensitive=False, help="How the task went.")] = None,
+) -> None:
     """End the episode, and return once it is safe on disk."""
     episode = call("stop", timeout_s=120, outcome=outcome.value if outcome else None)
     print(verdict(episode), file=sys.stdout if episode["status"] == "complete" else sys.stderr)

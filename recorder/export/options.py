@@ -47,8 +47,8 @@ class Options:
         for name, rate_hz in (("--rate-hz", self.rate_hz), ("--source-rate-hz", self.source_rate_hz)):
             if rate_hz is not None and not 1e-3 <= rate_hz <= 1e5:
                 raise OptionError(f"{name} must be from 0.001 to 100000, not {rate_hz:g}.")
-        if self.image_size and not all(1 <= side <= MAX_IMAGE_SIDE for side in self.image_size):
-            raise OptionError(f"Each side of --image-size must be from 1 to {MAX_IMAGE_SIDE} pixels.")
+        if self.image_size:
+            _check_size(self.image_size)
         if not 0 < self.gripper_width_m <= 1:
             raise OptionError(f"--gripper-width-m is in metres, up to 1, not {self.gripper_width_m:g}.")
         for camera, latency_s in self.latency_s.items():
@@ -66,7 +66,13 @@ def parse_list(texts: Iterable[str] | None) -> tuple[str, ...] | None:
 def parse_size(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d{1,9})[xX](\d{1,9})", text.strip())):
         raise OptionError(f"--image-size is WIDTHxHEIGHT, such as 320x240, not {text!r}.")
-    return int(match[1]), int(match[2])
+    _check_size(size := (int(match[1]), int(match[2])))
+    return size
+
+
+def _check_size(size: tuple[int, int]) -> None:
+    if not all(1 <= side <= MAX_IMAGE_SIDE for side in size):
+        raise OptionError(f"Each side of --image-size must be from 1 to {MAX_IMAGE_SIDE} pixels.")
 
 
 def parse_latencies(texts: Iterable[str]) -> dict[str, float]:

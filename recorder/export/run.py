@@ -91,7 +91,7 @@ def _load(format_name: str) -> ModuleType:
         return importlib.import_module(f"{__package__}.{FORMATS[format_name]}")
     except ModuleNotFoundError as error:
         raise ExportError(
-            f"--format {format_name} needs {error.name}: pip install 'robot-recorder[{format_name}]'"
+            f"--format {format_name} needs {error.name}. In the checkout, run: pip install '.[{format_name}]'"
         ) from error
 
 

@@ -139,8 +139,9 @@ def test_inspect_takes_an_image_size_as_export_does(tmp_path):
     make_buffer(tmp_path, [arrays(3) | {"camera_0": np.zeros((3, 16, 16, 3), np.uint8)}], [{}])
     spec = json.loads(inspect(tmp_path, "--spec", "--json", "--image-size", "12x8").stdout)["spec"]
     assert spec["observation"]["camera_0"]["shape"] == [8, 12, 3]
-    done = inspect(tmp_path, "--spec", "--image-size", "12")
-    assert done.returncode == 2 and "WIDTHxHEIGHT" in done.stderr
+    for wrong, message in (("12", "WIDTHxHEIGHT"), ("0x9", "4096")):
+        done = inspect(tmp_path, "--spec", "--image-size", wrong)
+        assert done.returncode == 2 and message in done.stderr
 
 
 @pytest.mark.parametrize(
