@@ -4,6 +4,7 @@ Delay only ever makes a sample later, so the lower envelope of (arrival - device
 plus the fixed part of the delay. The envelope's slope is the drift.
 """
 
+import math
 from collections import deque
 from itertools import pairwise
 
@@ -15,7 +16,8 @@ _LOCK_SAMPLES = 10
 _LOCK_NS = 500_000_000
 _EARLY_NS = 8_000_000  # a sample this far below the envelope means that the clock jumped ahead
 _LATE_NS = 20_000_000  # and every sample this far above it, for _LATE_FOR_NS, that it fell back
-_LATE_FOR_NS = 1_000_000_000
+_LATE_FOR_NS = 500_000_000  # twice over
+_STEADY_NS = 3_000_000
 
 
 class ClockMap:
@@ -44,7 +46,8 @@ class ClockMap:
         self._minima: deque[tuple[int, int]] = deque(maxlen=_WINDOW_BUCKETS)  # (device time, offset)
         self._anchor = (0, 0)
         self._drift = 0.0
-        self._samples = self._first_arrival_ns = self._on_time_ns = self._device_ns = self._bucket_ns = 0
+        self._least_late_ns = [math.inf, math.inf]  # in the last stretch of late samples, and in this one
+        self._samples = self._first_arrival_ns = self._late_since_ns = self._device_ns = self._bucket_ns = 0
 
     def _offset_ns(self, device_ns: int) -> int:
         return self._anchor[1] + round(self._drift * (device_ns - self._anchor[0]))
@@ -53,18 +56,28 @@ class ClockMap:
         if not self._samples:
             return False
         excess_ns = arrival_ns - device_ns - self._offset_ns(device_ns)
-        if excess_ns < _LATE_NS:
-            self._on_time_ns = device_ns
-        # Lateness is timed on the device's clock, so that one long stall of the host is not a jump.
-        always_late = device_ns - self._on_time_ns > _LATE_FOR_NS
         early = excess_ns < -_EARLY_NS and self._samples >= _LOCK_SAMPLES
-        return device_ns <= self._device_ns or early or always_late
+        return device_ns <= self._device_ns or early or self._steadily_late(device_ns, excess_ns)
+
+    def _steadily_late(self, device_ns: int, excess_ns: int) -> bool:
+        """A clock that fell back is late by one amount. A busy host's backlog grows and shrinks."""
+        if excess_ns < _LATE_NS:
+            self._late_since_ns, self._least_late_ns = device_ns, [math.inf, math.inf]
+            return False
+        earlier_ns, recent_ns = self._least_late_ns[0], min(self._least_late_ns[1], excess_ns)
+        if device_ns - self._late_since_ns < _LATE_FOR_NS:
+            self._least_late_ns = [earlier_ns, recent_ns]
+            return False
+        self._late_since_ns, self._least_late_ns = device_ns, [recent_ns, math.inf]
+        return abs(recent_ns - earlier_ns) < _STEADY_NS
 
     def _learn(self, device_ns: int, arrival_ns: int) -> None:
         point = (device_ns, arrival_ns - device_ns)
         if not self._samples:
-            self._first_arrival_ns, self._on_time_ns, self._anchor = arrival_ns, device_ns, point
-        if not self._samples or device_ns - self._bucket_ns >= _BUCKET_NS:
+            self._first_arrival_ns, self._late_since_ns, self._anchor = arrival_ns, device_ns, point
+        if self._samples >= _LOCK_SAMPLES and point[1] - self._offset_ns(device_ns) >= _LATE_NS:
+            pass  # a backlog says nothing about the clock, and a long one would tilt the fit
+        elif not self._samples or device_ns - self._bucket_ns >= _BUCKET_NS:
             self._bucket_ns = device_ns
             self._minima.append(point)
             self._fit()
@@ -79,7 +92,7 @@ class ClockMap:
         """Take the edge of the minima's lower hull that spans their middle: the best line below them all."""
         points = list(self._minima)
         if len(points) >= _BUCKETS_FOR_DRIFT:
-            middle_ns = (points[0][0] + points[-1][0]) // 2
+            middle_ns = points[len(points) // 2][0]
             a, b = next(edge for edge in pairwise(_lower_hull(points)) if edge[1][0] >= middle_ns)
             self._drift = max(-_MAX_DRIFT, min(_MAX_DRIFT, _slope(a, b)))
         else:

@@ -20,7 +20,8 @@ def encode_image(image: Any, codec: str, jpeg_quality: int = 90) -> bytes:
     from numcodecs import blosc
 
     blosc.use_threads = False
-    return bytes(blosc.Blosc("zstd", 1, blosc.Blosc.BITSHUFFLE).encode(np.ascontiguousarray(image)))
+    # zstd saves an eighth of the bytes, for nearly three times the CPU.
+    return bytes(blosc.Blosc("lz4", 5, blosc.Blosc.BITSHUFFLE).encode(np.ascontiguousarray(image)))
 
 
 def _yuv420p(image: Any) -> bytes:

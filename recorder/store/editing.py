@@ -117,4 +117,4 @@ def _encode(spec: ArraySpec, step: NDArray[Any]) -> Any:
         return jpeg8_encode(np.ascontiguousarray(step), level=spec.jpeg_quality)
     from numcodecs import Blosc
 
-    return Blosc("zstd", 1, Blosc.BITSHUFFLE).encode(np.ascontiguousarray(step))
+    return Blosc("lz4", 5, Blosc.BITSHUFFLE).encode(np.ascontiguousarray(step))

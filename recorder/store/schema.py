@@ -22,7 +22,7 @@ MAX_CHUNK_BYTES = 1 << 28
 MAX_PENDING_STEPS = 512
 
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
-_BLOSC = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 2, "blocksize": 0}
+_BLOSC = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 2, "blocksize": 0}
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,10 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer) -> Ite
         try:
             found = read_length(paths, array)
             stored = read_json(array.zarray_path(paths))
-            if stored != array.zarray(stored["shape"][0]):
+            wanted = array.zarray(stored["shape"][0])
+            if array.spec.codec == "lossless" and _is_blosc(stored.get("compressor")):
+                wanted["compressor"] = stored["compressor"]  # a Blosc chunk names its own settings
+            if stored != wanted:
                 yield Problem(f"{array.name}: .zarray disagrees with the dataset's layout", key=array.name)
             if array.spec.group != "meta":
                 read_json(f"{array.folder(paths)}/.zattrs")
@@ -243,3 +246,7 @@ def _log(paths: DatasetPaths, episode_id: str) -> Iterator[Problem]:
             yield Problem(f"raw/{episode_id}.mcap is cut or damaged", episode_id)
     except OSError as error:
         yield Problem(f"raw/{episode_id}.mcap cannot be read ({error.strerror})", episode_id)
+
+
+def _is_blosc(config: object) -> bool:
+    return isinstance(config, dict) and config.get("id") == "blosc"

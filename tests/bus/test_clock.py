@@ -47,5 +47,10 @@ def test_a_stall_of_the_host_does_not_move_capture_times():
     assert not fallback[30:].any() and np.abs(error_ms[60:]).max() < 1
 
 
+def test_a_backlog_that_builds_and_drains_is_not_a_jump():
+    error_ms, fallback, _ = run(12, late_ns=lambda ns: max(0, 200 * MS - abs(ns - 6_200 * MS) // 10))
+    assert not fallback[30:].any() and np.abs(error_ms[60:]).max() < 1
+
+
 def test_a_device_with_no_clock_is_timed_by_arrival_less_latency():
     assert ClockMap(5).map(None, 100) == (95, False)
