@@ -23,6 +23,7 @@ from recorder.daemon.rig import Rig
 from recorder.daemon.rig_text import RigError
 from recorder.daemon.session import Session
 from recorder.daemon.take import Ending
+from recorder.device.lifeline import stay_in_memory
 from recorder.store.layout import check_layout
 from recorder.store.paths import DatasetPaths
 
@@ -179,6 +180,7 @@ class Daemon:
         if now_ns > self._settled_by_ns or all(processes[name].restarts for name in problems):
             self._session = self._session or self._open_session()
             self._starting = False
+            stay_in_memory()
             self._systemd.ready()
             log.info("Recording into %s", self._rig.dataset.path)
             for problem in problems.values():

@@ -17,6 +17,17 @@ FAILED, MISCONFIGURED = 3, 4  # exit codes
 LAST_WORDS = "recorder-driver-error: "  # starts the line of output that says why a process ends
 _HEARTBEAT_NS = 200_000_000
 _PR_SET_PDEATHSIG = 1
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def stay_in_memory() -> None:
+    """Avoid page faults, each of which can wait on a busy disk or host. The lock needs a memlock limit."""
+    libc = ctypes.CDLL(None)
+    libc.mlockall(_MCL_CURRENT | _MCL_ONFAULT)
+    if hasattr(libc, "mallopt"):  # reuse frames' buffers, instead of giving each back to the kernel
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
 
 
 def on_daemon_death(number: signal.Signals) -> None:
@@ -55,6 +66,8 @@ class Lifeline:
     def beat(self, now_ns: int, detail: Callable[[], dict[str, Any]], *, at_once: bool = False) -> None:
         """Add a heartbeat, if one is due, to the packet that the caller is about to flush."""
         if at_once or now_ns >= self._due_ns:
+            if not self._due_ns:  # by the first beat, a loop has loaded all that it needs
+                stay_in_memory()
             self.announce(detail())
             self._due_ns = now_ns + _HEARTBEAT_NS
 
@@ -62,7 +75,7 @@ class Lifeline:
         # SIGALRM's default action ends even a process that is stuck in a library with the GIL held.
         signal.alarm(BLOCKING_CALL_S + 5 if busy else 10)
         now_ns = time.monotonic_ns()
-        self._due_ns = 0
+        self._due_ns = now_ns
         self.publisher.add(
             Health(
                 stream=f"{self.name}/health",

@@ -48,7 +48,7 @@ def tree(pid):
 
 def names(daemon):
     known = {device["pid"]: name for name, device in daemon.status()["devices"].items()}
-    return {pid: known.get(pid, f"helper {pid}") for pid in tree(daemon.process.pid)} | {
+    return {pid: known.get(pid, f"encoder {pid}") for pid in tree(daemon.process.pid)} | {
         daemon.process.pid: "daemon"
     }
 
