@@ -51,9 +51,7 @@ def images(folder, report):
         ours = 16 * per_cpu_s(sampler.sample_batch, np.reshape(windows, (-1, 16)))
         rounds.append((ours, single, bare, ours / bare, single / bare))
     ours, single, bare, ratio, single_ratio = np.median(rounds, axis=0)
-    print(
-        f"  samples a CPU second: {ours:.0f} in batches of 16, {single:.0f} one by one; bare decode {bare:.0f}"
-    )
+    print(f"  samples a CPU second: {ours:.0f} in batches, {single:.0f} singly; bare decode {bare:.0f}")
     report("image samples in batches over the bare decode rate", ratio, least=0.85)
     report("image samples one by one over the bare decode rate", single_ratio, least=0.85)
     theirs = peers.lerobot(folder)
