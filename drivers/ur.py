@@ -3,6 +3,7 @@
 The control interface reports success on a dead link, so health is judged from the state stream alone.
 """
 
+import contextlib
 import math
 import time
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ from recorder.device import (
 from recorder.pose import turn_between
 
 from .robotiq import RobotiqGripper
-from .ur_control import NO_REALTIME, Control
+from .ur_control import NO_REALTIME, Control, stop_program
 from .ur_kinematics import singularity_margin
 from .ur_queries import check_registers, check_remote_control, controller_version
 from .ur_tool import Tool
@@ -85,6 +86,8 @@ class URArm(Arm):
         self._lost: str | None = None
         self._stamp_s, self._heard_s = 0.0, 0.0
         self._modes: dict[str, int] = {}
+        self._marked = False
+        self._mark = context.runtime_dir / f"script-{context.name}.tmp"  # there while our script may run
         self._gripper = None
         if options.gripper:
             self._gripper = RobotiqGripper(options.host, options.gripper_speed, options.gripper_force)
@@ -119,6 +122,8 @@ class URArm(Arm):
         options = self.options
         library = import_library("rtde_receive", extra="ur")
         self._control_library = import_library("rtde_control", extra="ur")
+        # Only the first try asks: after a long outage, a running program could be someone else's.
+        died_in_control = self._take_mark()
         version = self._version = controller_version(options.host)
         name = ".".join(map(str, version))
         if (5, 0) <= version[:2] < (5, 4):
@@ -133,6 +138,8 @@ class URArm(Arm):
             raise DeviceError(f"Cannot read the robot at {options.host} ({error}).") from error
         self._lost, self._stamp_s, self._heard_s = None, 0.0, time.monotonic()
         self._next_state()
+        if died_in_control and self._modes["runtime_state"] == PROGRAM_PLAYING:
+            stop_program(options.host)  # ur-rtde uploaded it again as it died, and it has no watchdog
         return {
             "host": options.host,
             "controller_version": name,
@@ -140,6 +147,14 @@ class URArm(Arm):
             "payload_kg": options.payload_kg,
             "payload_cog_m": options.payload_cog_m and list(options.payload_cog_m),
         }
+
+    def _take_mark(self) -> bool:
+        """Remove the mark, and say whether a process of this daemon had left it."""
+        with contextlib.suppress(OSError):
+            started_ns = self._mark.read_text()
+            self._mark.unlink()
+            return started_ns == str(self.context.started_ns)
+        return False
 
     def read(self) -> ArmState | None:
         rtde = self._receive
@@ -170,6 +185,9 @@ class URArm(Arm):
             if rtde.getTimestamp() == stamp_s:  # else the values are from two packets
                 self._stamp_s, self._heard_s, self._modes = stamp_s, now_s, modes
                 state.stop = self._why_stopped(**modes)
+                if self._marked and self._control is None and modes["runtime_state"] != PROGRAM_PLAYING:
+                    self._marked = False
+                    self._take_mark()
                 if self._tool:
                     state.pose, state.pose_vel = self._tool.measured(state.pose, state.pose_vel)
                 return state
@@ -201,6 +219,9 @@ class URArm(Arm):
             raise DeviceError(stop)
         options = self.options
         self._control = control = Control(self._control_library, options.host, options.rate_hz)
+        with contextlib.suppress(OSError):
+            self._mark.write_text(str(self.context.started_ns))
+            self._marked = True
         try:
             if options.payload_cog_m is not None:
                 control.call("setPayload", options.payload_kg, list(options.payload_cog_m))

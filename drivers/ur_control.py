@@ -32,6 +32,13 @@ def _explain(error: Exception) -> str:
     return f"Cannot take control of the robot ({text}). Check Remote Control and the dashboard service."
 
 
+def stop_program(host: str) -> None:
+    with contextlib.suppress(OSError), socket.create_connection((host, DASHBOARD_PORT), 0.5) as link:
+        link.recv(256)
+        link.sendall(b"stop\n")
+        link.recv(256)
+
+
 class Control:
     def __init__(self, library: Any, host: str, rate_hz: int) -> None:
         self._host, self._period_s = host, 1 / rate_hz
@@ -100,19 +107,12 @@ class Control:
                 self._rtde.stopScript()
                 ended = not self._rtde.isProgramRunning()
         if not ended:
-            self._stop_from_dashboard()
+            # A paused script takes no commands, and would head for its last target at Play.
+            stop_program(self._host)
         stopped.set()
         if self._rtde.isConnected():  # else disconnecting can segfault
             with contextlib.suppress(RuntimeError):
                 self._rtde.disconnect()
-
-    def _stop_from_dashboard(self) -> None:
-        """A paused script takes no commands, and would head for its last target if someone pressed Play."""
-        address = (self._host, DASHBOARD_PORT)
-        with contextlib.suppress(OSError), socket.create_connection(address, 0.5) as link:
-            link.recv(256)
-            link.sendall(b"stop\n")
-            link.recv(256)
 
     def wait_stopped(self, timeout_s: float) -> bool:
         assert self._stopper is not None

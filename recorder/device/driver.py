@@ -52,7 +52,7 @@ class Context:
     """Where a driver stands in the rig."""
 
     name: str
-    runtime_dir: Path  # private to this daemon, and emptied of `*.tmp` files when it starts
+    runtime_dir: Path  # private to this daemon; files in it outlast a driver's restart
     started_ns: int = 0  # when the daemon started, on the monotonic clock; the same after a restart
     arm: str | None = None  # the arm that a teleop device drives
     arms: tuple[str, ...] = ()  # every arm, in the rig's order

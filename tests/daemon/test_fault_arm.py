@@ -44,8 +44,10 @@ def link_dropped_for_a_moment(rig):
     rig.begin()
     rig.robot.drop_link()
     rig.faulted("^robot (latched|is down): (Lost the (control )?link|.*signal 11)")
-    rig.wait_stopped("watchdog", "dashboard", "servoStop")
     rig.wait_restarted("robot")
+    wait_for(lambda: not rig.robot.program_running(), "any script that it started to be stopped too")
+    rig.wait_stopped("watchdog", "dashboard", "servoStop")
+    rig.stopped_ns = rig.events("program_stopped")[-1].time_ns
     rig.stays_put()
 
 

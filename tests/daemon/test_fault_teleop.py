@@ -83,7 +83,7 @@ def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fai
             raise DeviceError("unplugged")
         return reports.pop(0)
 
-    publisher = SimpleNamespace(send=sent.append)
+    publisher = SimpleNamespace(send=sent.append, flush=list)
     lifeline = SimpleNamespace(name="teleop", stopping=False, publisher=publisher, beat=lambda *_: None)
     with pytest.raises(DeviceError):
         run_input(SimpleNamespace(read=read, detail=dict), TeleopMap(), lifeline)

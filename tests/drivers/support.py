@@ -23,7 +23,9 @@ def needs(module, system_library=None):
 
 
 def make(driver_type, **options):
-    return driver_type(msgspec.convert(options, driver_type.options_type), Context("device", Path()))
+    return driver_type(
+        msgspec.convert(options, driver_type.options_type), Context("device", Path("/nonexistent"))
+    )
 
 
 def until(condition, timeout_s=20):

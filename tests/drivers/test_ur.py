@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from recorder.device.contract import ArmContract
-from recorder.device.driver import DeviceError, SetupError
+from recorder.device.driver import Context, DeviceError, SetupError
 from recorder_drivers.ur import URArm
 from recorder_drivers.ur_tool import Tool
 from tests.drivers.support import make, needs, until
@@ -44,6 +44,29 @@ class TestContract(ArmContract):
     @pytest.fixture
     def driver(self, bench):
         return make(URArm, host=bench.ur().host, gripper="robotiq", watchdog_hz=1)
+
+
+def test_a_script_left_by_a_dead_process_is_stopped_but_no_other_program(bench, tmp_path):
+    robot, mark = bench.ur(), tmp_path / "script-robot.tmp"
+
+    def open_in_daemon(started_ns):
+        options = msgspec.convert({"host": robot.host, "watchdog_hz": 1}, URArm.options_type)
+        arm = bench.enter_context(closing(URArm(options, Context("robot", tmp_path, started_ns))))
+        arm.open()
+        return arm
+
+    arm = open_in_daemon(1)
+    arm.engage()
+    left = mark.read_text()
+    arm.release()
+    until(lambda: arm.read() and not mark.exists())
+    robot.run_program()
+    mark.write_text(left)
+    open_in_daemon(2)
+    assert robot.program_running()
+    mark.write_text(left)
+    open_in_daemon(1)
+    assert not robot.program_running()
 
 
 def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):

@@ -36,6 +36,15 @@ def bare_jpeg():
     return {"cpu_ms": (time.process_time() - start_s) / len(source) * 1e3, "bytes": float(np.mean(sizes))}
 
 
+def paced_jpeg_ms():
+    """The same, woken 30 times a second as a camera's process is, and so from cold caches."""
+    source, start_s = clip(0)[: 5 * FPS], time.process_time()
+    for frame in source:
+        cv2.imencode(".jpg", frame, JPEG_90)
+        time.sleep(1 / FPS)
+    return (time.process_time() - start_s) / len(source) * 1e3
+
+
 def mcap_jpeg(folder):
     source, path, start_s = frames(), Path(folder) / "peer.mcap", time.process_time()
     with open(path, "wb") as file:

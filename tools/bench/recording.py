@@ -36,6 +36,7 @@ def cpu(folder, report):
         )
     ratio, frame_ms, whole, bare_ms = np.median(rounds, axis=0)
     print(f"  ours {frame_ms:.2f} ms a frame; bare JPEG {bare_ms:.2f} ms, {bare['bytes']:.0f} bytes")
+    print(f"  bare JPEG at 30 Hz: {peers.paced_jpeg_ms():.2f} ms")
     print(f"  mcap with JPEG: {peers.mcap_jpeg(folder)}")
     report("CPU a frame over the bare JPEG encode", ratio, most=1.6)
     report("cores for the whole rig", whole, most=0.5)

@@ -92,6 +92,10 @@ class UREmulator:
         """The operator clears the stop on the pendant."""
         self._call("set", "robot", {"safety_mode": 1})
 
+    def run_program(self) -> None:
+        """As if started from the pendant."""
+        self._call("set", "robot", {"runtime_state": PLAYING})
+
     def stop_program(self) -> None:
         """The operator presses Stop on the pendant."""
         self._call("stop_program", "pendant")
