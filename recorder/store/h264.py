@@ -12,9 +12,10 @@ _OPTIONS = {
     "preset": "veryfast",
     "tune": "zerolatency",  # no lookahead or B-frames: a frame's packet is out before the next goes in
     "g": str(GROUP_FRAMES),
-    "crf": "23.5",
+    "crf": "23",
     # Bits go to fidelity, not to looks, and to key frames, which is what lookahead would have chosen.
-    "x264-params": "psy=0:aq-mode=0:weightp=0:chroma-qp-offset=-3:ipratio=2:trellis=1:scenecut=0",
+    "x264-params": "psy=0:aq-mode=0:weightp=0:chroma-qp-offset=-3:ipratio=2:trellis=1:scenecut=0"
+    ":partitions=i8x8:mixed-refs=0",  # a finer search costs CPU and saves few bytes
 }
 
 
