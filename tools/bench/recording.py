@@ -8,6 +8,7 @@ import numpy as np
 from . import peers
 from .filling import fill
 from .rigs import daemon_on, record, rig_text
+from .stalls import watch_stalls
 from .workload import FPS, SECONDS, clip
 
 
@@ -68,19 +69,24 @@ def h264(folder, report):
 
 
 def _carry(folder, report, what, rig, seconds):
-    with daemon_on(folder, rig) as daemon:
+    with daemon_on(folder, rig) as daemon, watch_stalls() as stalls:
         shares, memory, verdict = record(daemon, seconds)
     counts = daemon.buffer().episodes[0].counts
     print(f"  {what}: {verdict}; {sum(shares.values()):.2f} cores")
+    print(f"  stalls of the machine itself (core, seconds): {stalls}")
+    if verdict["status"] != "complete":
+        print(daemon.log)
     troubles = sum(sum(counts[name].values()) for name in ("held_steps", "dropped_frames", "lost_messages"))
     report(f"{what}: seconds recorded", verdict["duration_s"], least=seconds - 1)
     report(f"{what}: frames dropped and steps held", troubles, most=0)
     report(f"{what}: the largest process, MB", max(map(max, memory.values())), most=200)
-    return memory
+    return memory if verdict["status"] == "complete" else None
 
 
 def eight(folder, report):
     memory = _carry(folder, report, "8 cameras", rig_text(8), 600)
+    if memory is None:
+        return
     print(
         "  MB after 2 and 10 minutes: "
         + ", ".join(f"{name} {mb[1]:.0f} {mb[-1]:.0f}" for name, mb in memory.items())

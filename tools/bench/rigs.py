@@ -80,7 +80,8 @@ def record(daemon, seconds):
         time.sleep(max(start_s + seconds * tenth / 10 - time.monotonic(), 0))
         for pid, name in processes.items():
             memory[name].append(memory_mb(pid))
-    status = daemon.status()
+        if not (status := daemon.status())["episode"]:
+            break
     verdict = daemon.call("stop") if status["episode"] else status["last_episode"]
     elapsed_s = time.monotonic() - start_s
     return (

@@ -1,0 +1,32 @@
+"""How long the machine itself stood still, which tells a shared host's fault from ours."""
+
+import contextlib
+import os
+import threading
+import time
+
+_NAP_S, _STALL_S = 0.02, 0.1
+
+
+@contextlib.contextmanager
+def watch_stalls():
+    """Yields a growing list of (core, seconds) for each time that a real-time thread could not wake."""
+    stalls, done = [], threading.Event()
+
+    def watch(core):
+        os.sched_setaffinity(0, {core})
+        with contextlib.suppress(OSError):  # without the right, our own load counts too
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
+        before_s = time.monotonic()
+        while not done.wait(_NAP_S):
+            now_s = time.monotonic()
+            if (late_s := now_s - before_s - _NAP_S) > _STALL_S:
+                stalls.append((core, round(late_s, 2)))
+            before_s = now_s
+
+    for core in os.sched_getaffinity(0):
+        threading.Thread(target=watch, args=(core,), daemon=True).start()
+    try:
+        yield stalls
+    finally:
+        done.set()
