@@ -18,8 +18,11 @@ bench: .venv/installed
 example: .venv/installed
 	$(BIN)/python examples/close_the_loop.py
 
+# The tests start hundreds of processes. Each would compile our source again where Python may not cache it,
+# and spin up BLAS threads.
 test: .venv/installed
-	$(BIN)/pytest -q -n 3
+	$(BIN)/python -m compileall -q recorder drivers tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 3
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -76,6 +76,7 @@ class FaultyRig:
         """Start an episode, and hold the puck so that the arm is moving when the fault comes."""
         self.id = self.daemon.start()
         self.since_ns, self.pids = time.monotonic_ns(), self.driver_pids()
+        self._log_start = len(self.daemon.log)
         self.from_x = self.robot.flange()[0]
         self.direction = -1 if self.from_x > 0 else 1
         self.puck.push(x=0.3 * self.direction)
@@ -90,6 +91,10 @@ class FaultyRig:
 
     def events(self, *names):
         return self.robot.events(*names, since_ns=self.since_ns)
+
+    def wait_logged(self, text):
+        """In this case: an earlier one may have logged the same."""
+        wait_for(lambda: text in self.daemon.log[self._log_start :], f"`{text}` in the log")
 
     def wait_moving(self):
         x = self.robot.flange()[0]

@@ -33,7 +33,7 @@ def link_dropped(rig):
     rig.robot.drop_link(stay_down=True)
     rig.faulted("^robot (latched|is down): (Lost the (control )?link|.*signal 11)")
     rig.wait_stopped("watchdog")
-    wait_for(lambda: "robot is down: No UR controller answers" in rig.daemon.log, "the cause in the log")
+    rig.wait_logged("robot is down: No UR controller answers")
     rig.robot.restore_link()
     rig.wait_restarted("robot")
     rig.stays_put()
@@ -56,7 +56,7 @@ def unplugged(rig):
     rig.robot.go_silent()
     rig.faulted("^robot (latched: the arm's state is stale|latched: The robot .* went silent|went silent)")
     rig.wait_stopped("watchdog")
-    wait_for(lambda: "went silent. Check its cable" in rig.daemon.log, "the cause in the log")
+    rig.wait_logged("went silent. Check its cable")
     rig.robot.restore_link()
     rig.wait_restarted("robot")
     rig.stays_put()
@@ -68,7 +68,8 @@ def frozen(rig):
     rig.faulted("^robot latched: the arm's state is stale")
     rig.wait_stopped("servoStop")
     rig.robot.restore_link()
-    rig.daemon.wait_ready()
+    # On a slow day the driver gives the link up first, and is replaced.
+    rig.daemon.wait_status(lambda s: s["ready"] and s["devices"]["robot"]["age_s"] < 0.3)
     rig.stays_put()
 
 

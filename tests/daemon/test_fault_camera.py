@@ -26,7 +26,7 @@ def hung(rig):
     rig.faulted("^camera_0 went silent")
     rig.still_under_control()
     rig.wait_restarted("camera_0")
-    assert "camera_0 is down: its driver hung" in rig.daemon.log
+    rig.wait_logged("camera_0 is down: its driver hung")
 
 
 def unplugged(rig):
