@@ -74,8 +74,6 @@ def _carry(folder, report, what, rig, seconds):
     counts = daemon.buffer().episodes[0].counts
     print(f"  {what}: {verdict}; {sum(shares.values()):.2f} cores")
     print(f"  stalls of the machine itself (core, seconds): {stalls}")
-    if verdict["status"] != "complete":
-        print(daemon.log)
     troubles = sum(sum(counts[name].values()) for name in ("held_steps", "dropped_frames", "lost_messages"))
     report(f"{what}: seconds recorded", verdict["duration_s"], least=seconds - 1)
     report(f"{what}: frames dropped and steps held", troubles, most=0)
@@ -84,18 +82,14 @@ def _carry(folder, report, what, rig, seconds):
 
 
 def eight(folder, report):
-    memory = _carry(folder, report, "8 cameras", rig_text(8), 600)
-    if memory is None:
-        return
-    print(
-        "  MB after 2 and 10 minutes: "
-        + ", ".join(f"{name} {mb[1]:.0f} {mb[-1]:.0f}" for name, mb in memory.items())
-    )
-    report(
-        "8 cameras: the largest growth from minute 2 to 10, MB",
-        max(mb[-1] - mb[1] for mb in memory.values()),
-        most=5,
-    )
+    for cameras in (8, 5, 3):  # a slower machine still shows what it can carry, and its memory
+        what = f"{cameras} cameras"
+        if memory := _carry(folder / str(cameras), report, what, rig_text(cameras), 600):
+            sizes = (f"{name} {mb[1]:.0f} {mb[-1]:.0f}" for name, mb in memory.items())
+            print(f"  MB after 2 and 10 minutes: {', '.join(sizes)}")
+            growth_mb = max(mb[-1] - mb[1] for mb in memory.values())
+            report(f"{what}: the largest growth from minute 2 to 10, MB", growth_mb, most=5)
+            return
 
 
 def depth(folder, report):
