@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recorder.daemon.encoder_process import NUMBER
+from recorder.daemon.supervisor import child_environment
 from recorder.store.layout import ArraySpec, Layout
 
 
@@ -37,7 +38,7 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=fds,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+                env=child_environment(),
             )
 
     def tend(self) -> None:

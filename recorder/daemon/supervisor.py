@@ -22,6 +22,11 @@ _FIRST_BACKOFF_S, _MAX_BACKOFF_S, _STABLE_S = 0.25, 5.0, 10.0
 _MAX_LINE_BYTES = 4096
 
 
+def child_environment() -> dict[str, str]:
+    """A process a device already uses the cores, and a library's idle workers spin."""
+    return {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+
+
 class DriverProcess:
     def __init__(self, rig: Rig, device: Device, folder: Path, started_ns: int) -> None:
         self.device = device
@@ -93,13 +98,7 @@ class DriverProcess:
         return True
 
     def _spawn(self, now_ns: int) -> None:
-        # A process a device already uses the cores, and idle workers spin.
-        env = {
-            **os.environ,
-            "OPENBLAS_NUM_THREADS": "1",
-            "OMP_NUM_THREADS": "1",
-            "OPENCV_FOR_THREADS_NUM": "1",
-        }
+        env = child_environment()
         command = [sys.executable, "-m", "recorder.device", msgspec.json.encode(self._launch).decode()]
         self._spawned_ns, self._last_words = now_ns, ""
         try:

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from recorder.daemon.supervisor import child_environment
 from recorder.device.driver import Driver, Finding, Found
 from recorder.device.lifeline import BLOCKING_CALL_S
 from recorder.device.settings import driver_names, load_driver
@@ -34,7 +35,7 @@ def run_jobs(
     on_go: Callable[[], None] = lambda: None,
 ) -> dict[str, Report]:
     """A job may make `<name>.ready`. `go` appears when every job has done so or has ended."""
-    env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    env = child_environment()
     deadline_s, quiet = time.monotonic() + timeout_s, subprocess.DEVNULL
     running: dict[str, subprocess.Popen[bytes]] = {}
     try:
