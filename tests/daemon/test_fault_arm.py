@@ -8,13 +8,15 @@ from tests.daemon.faults import NEEDS, run_cases
 from tests.rig import wait_for
 
 pytestmark = NEEDS
+# Whichever of ur-rtde's threads notices first decides whether it reports the loss, crashes or hangs.
+LINK_LOST = "^robot (went silent|(latched|is down): (Lost the (control )?link|.*ended by signal))"
 
 
 def killed(rig):
     rig.begin()
     rig.signal("robot", signal.SIGKILL)
     rig.faulted("^robot is down: .*signal 9")
-    rig.wait_stopped("watchdog")
+    rig.wait_stopped("watchdog", "dashboard")  # its successor can be quicker than this rig's slow watchdog
     rig.wait_restarted("robot")
     rig.stays_put()
 
@@ -31,7 +33,7 @@ def hung(rig):
 def link_dropped(rig):
     rig.begin()
     rig.robot.drop_link(stay_down=True)
-    rig.faulted("^robot (latched|is down): (Lost the (control )?link|.*signal 11)")
+    rig.faulted(LINK_LOST)
     rig.wait_stopped("watchdog")
     rig.wait_logged("robot is down: No UR controller answers")
     rig.robot.restore_link()
@@ -43,7 +45,7 @@ def link_dropped_for_a_moment(rig):
     """ur-rtde then tries to reconnect by itself, and to start a script that has no watchdog."""
     rig.begin()
     rig.robot.drop_link()
-    rig.faulted("^robot (latched|is down): (Lost the (control )?link|.*signal 11)")
+    rig.faulted(LINK_LOST)
     rig.wait_restarted("robot")
     wait_for(lambda: not rig.robot.program_running(), "any script that it started to be stopped too")
     rig.wait_stopped("watchdog", "dashboard", "servoStop")

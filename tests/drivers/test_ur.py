@@ -1,9 +1,9 @@
 import math
+import socket
 import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from recorder.device.contract import ArmContract
 from recorder.device.driver import Context, DeviceError, SetupError
-from recorder_drivers.ur import URArm
+from recorder_drivers.ur import URArm, UROptions
 from recorder_drivers.ur_tool import Tool
 from tests.drivers.support import make, needs, until
 from tools.emulators.bench import Bench
@@ -27,6 +27,13 @@ def bench():
 
 def opened(bench, robot, **options):
     arm = bench.enter_context(closing(make(URArm, **{"host": robot.host, "watchdog_hz": 1} | options)))
+    arm.open()
+    return arm
+
+
+def opened_in_daemon(bench, robot, folder, started_ns):
+    options = UROptions(host=robot.host, watchdog_hz=1)
+    arm = bench.enter_context(closing(URArm(options, Context("robot", folder, started_ns))))
     arm.open()
     return arm
 
@@ -48,24 +55,17 @@ class TestContract(ArmContract):
 
 def test_a_script_left_by_a_dead_process_is_stopped_but_no_other_program(bench, tmp_path):
     robot, mark = bench.ur(), tmp_path / "script-robot.tmp"
-
-    def open_in_daemon(started_ns):
-        options = msgspec.convert({"host": robot.host, "watchdog_hz": 1}, URArm.options_type)
-        arm = bench.enter_context(closing(URArm(options, Context("robot", tmp_path, started_ns))))
-        arm.open()
-        return arm
-
-    arm = open_in_daemon(1)
+    arm = opened_in_daemon(bench, robot, tmp_path, started_ns=1)
     arm.engage()
     left = mark.read_text()
     arm.release()
     until(lambda: arm.read() and not mark.exists())
     robot.run_program()
     mark.write_text(left)
-    open_in_daemon(2)
+    opened_in_daemon(bench, robot, tmp_path, started_ns=2)
     assert robot.program_running()
     mark.write_text(left)
-    open_in_daemon(1)
+    opened_in_daemon(bench, robot, tmp_path, started_ns=1)
     assert not robot.program_running()
 
 
@@ -165,16 +165,18 @@ def test_a_refused_enable_says_what_to_do(bench):
 
 
 ENGAGED_LOOP = """
-import os, sys, time
-from recorder.device.driver import DeviceError
-from recorder_drivers.ur import URArm
-from tests.drivers.support import make
-arm = make(URArm, host=sys.argv[1], watchdog_hz=2, tcp_offset=[0, 0, 0.1, 0, 0, 0])
+import os, signal, sys, time
+from pathlib import Path
+from recorder.device.driver import Context, DeviceError
+from recorder_drivers.ur import URArm, UROptions
+options = UROptions(host=sys.argv[1], watchdog_hz=1, tcp_offset=(0, 0, 0.1, 0, 0, 0))
+arm = URArm(options, Context("robot", Path(sys.argv[2]), 1))
 arm.open()
 arm.engage()
 pose = arm.read().pose
 try:
     while True:
+        signal.alarm(8)  # in place of the supervisor, which ends a driver that hangs
         arm.read()
         arm.servo(pose)
         time.sleep(0.002)
@@ -185,20 +187,47 @@ except DeviceError as error:
 """
 
 
-@pytest.mark.parametrize("fault", ["drop_link", "go_silent"])
-def test_a_lost_link_is_an_error_and_moves_nothing(bench, fault):
-    robot = bench.ur()
-    flange = robot.flange()
-    command = [sys.executable, "-c", ENGAGED_LOOP, robot.host]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2])
+def engaged_process(bench, robot, folder):
+    command = [sys.executable, "-c", ENGAGED_LOOP, robot.host, folder]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     bench.callback(process.kill)
     until(lambda: robot.events("servoL"))
-    getattr(robot, fault)()
-    output = process.communicate(timeout=20)[0]
-    assert process.returncode == -11 or f"robot at {robot.host}" in output  # ur-rtde may segfault first
-    if process.returncode != -11:
-        until(lambda: not robot.program_running())
+    return process
+
+
+def test_the_watchdog_alone_stops_the_robot_when_its_process_is_killed(bench, tmp_path):
+    robot = bench.ur()
+    engaged_process(bench, robot, tmp_path).kill()
+    assert [event.values for event in until(lambda: robot.events("program_stopped"))] == ["watchdog"]
+
+
+def test_a_silent_link_is_an_error_and_moves_nothing(bench, tmp_path):
+    robot = bench.ur()
+    flange, process = robot.flange(), engaged_process(bench, robot, tmp_path)
+    robot.go_silent()
+    assert f"robot at {robot.host}" in process.communicate(timeout=40)[0]
+    until(lambda: not robot.program_running())
     assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
+
+
+def test_a_dropped_link_moves_nothing_and_leaves_no_script_running(bench, tmp_path):
+    robot = bench.ur()
+    flange, process = robot.flange(), engaged_process(bench, robot, tmp_path)
+    robot.drop_link()
+    output = process.communicate(timeout=40)[0]
+    assert process.returncode < 0 or f"robot at {robot.host}" in output  # ur-rtde may crash or hang first
+    opened_in_daemon(bench, robot, tmp_path, started_ns=1)
+    until(lambda: not robot.program_running())
+    assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
+
+
+def test_the_emulator_outlives_a_client_that_sends_out_of_turn(bench):
+    robot = bench.ur()
+    for frame in (b"\0\4U\1", b"\0\0U", b"\0\3O"):  # data before its recipe; too short twice
+        with socket.create_connection((robot.host, 30004), 20) as link:
+            link.sendall(frame)
+            assert link.recv(1) == b""
+    assert len(robot.events("bad_request")) == 3 and until(opened(bench, robot).read)
 
 
 @pytest.mark.parametrize(("version", "message"), [((3, 15, 0, 0), "rate_hz = 125"), ((5, 3, 0, 0), "5.4")])

@@ -54,7 +54,7 @@ class UREmulator:
 
         servoL (pose, speed, acceleration, time, lookahead, gain), servoStop, setTcp, setPayload,
         setWatchdog, watchdog (it tripped), script (an upload), program_stopped (why), dashboard (the
-        line), connect (the port) and gripper (the registers set).
+        line), connect and bad_request (the port), and gripper (the registers set).
         """
         return self._call("events", names, since_ns)
 

@@ -153,12 +153,21 @@ class Server:
             data = client.link.recv(1 << 16)
         except OSError:
             data = b""
+        client.unread += data
+        try:
+            self._answer(client)
+        except (LookupError, ValueError, ZeroDivisionError, struct.error):
+            # Two of ur-rtde's threads can reconnect at once, and then send out of turn.
+            self.robot.log("bad_request", client.port)
+            data = b""
         if not data:
             self.clients.pop(client.link).link.close()
-            return
-        client.unread += data
+
+    def _answer(self, client: Client) -> None:
         if client.port == RTDE:
             while len(client.unread) >= max(3, length := int.from_bytes(client.unread[:2], "big")):
+                if length < 3:
+                    raise ValueError("a frame is shorter than its header")
                 frame, client.unread = client.unread[:length], client.unread[length:]
                 self._rtde(client, frame[2:3], frame[3:])
             return
