@@ -35,7 +35,7 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
             capture_ns, fallback = clock.map(frame.device_ns, arrival_ns, frame.clock_domain)
             rgb = framing.apply(frame.rgb)
             image = encode_image(rgb, settings.codec, settings.jpeg_quality)
-            dark = _is_dark(rgb)
+            dark = is_dark(rgb)
             lifeline.publisher.add(
                 Frame(
                     stream=lifeline.name,
@@ -58,7 +58,7 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
         lifeline.publisher.flush()
 
 
-def _is_dark(rgb: Any) -> bool:
+def is_dark(rgb: Any) -> bool:
     grid = rgb[len(rgb) // 16 :: 32, ::32]
     return grid.item(0) < _DARK_LEVEL and bool(grid.max() < _DARK_LEVEL)  # one pixel usually settles it
 

@@ -16,6 +16,7 @@ from recorder.device.arm_report import ArmReport
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.gripper_thread import GripperThread
 from recorder.device.lifeline import Lifeline, describe, on_daemon_death, say_last_words
+from recorder.device.priority import run_in_real_time
 from recorder.device.settings import ArmSettings, Launch
 from recorder.motion.gate import Gate, Measured, headroom
 from recorder.motion.pilot import Pilot
@@ -31,8 +32,7 @@ _GRIPPER_DOUBT_NS = 30_000_000
 def run_arm(arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline) -> None:
     loop = ServoLoop(arm, settings, launch, lifeline)
     sys.setswitchinterval(0.0002)
-    with contextlib.suppress(OSError):  # needs an rtprio limit; `status` shows whether it took
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(40))
+    run_in_real_time()
     period_ns = round(1e9 / arm.options.rate_hz)
     due_ns = time.monotonic_ns() // period_ns * period_ns  # so that the raw log shows how late each tick was
     try:

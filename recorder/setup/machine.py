@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from recorder.device.driver import Finding
+from recorder.device.priority import SERVO_PRIORITY
 
-_SERVO_PRIORITY = 40
 _CPU_FAIL, _CPU_WARN = 0.85, 0.6  # shares of the cores; the rest is for the servo loop, daemon and console
 _CPU_FIX = "Lower the cameras' size or fps, turn off depth, use the jpeg codec, or use a faster computer."
 
@@ -34,7 +34,7 @@ def may_run_in_real_time() -> bool:
 
     def attempt() -> None:  # the policy is the thread's own, and ends with it
         with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_SERVO_PRIORITY))
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(SERVO_PRIORITY))
             granted.append(True)
 
     thread = threading.Thread(target=attempt)
@@ -47,7 +47,7 @@ def judge_realtime(granted: bool) -> Finding:
     if granted:
         return Finding("realtime", "ok", "the servo loop gets real-time priority")
     fix = (
-        f"Use `recorder install-service`, or put `USER - rtprio {_SERVO_PRIORITY}`, with your user name, "
+        f"Use `recorder install-service`, or put `USER - rtprio {SERVO_PRIORITY}`, with your user name, "
         "in /etc/security/limits.d/recorder.conf and log in again."
     )
     return Finding("realtime", "warn", "no real-time priority, so load can delay the servo loop", fix)

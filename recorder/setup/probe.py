@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recorder.device.driver import Arm, ArmState, Camera, Driver, Finding, Teleop
+from recorder.device.priority import run_in_real_time
 from recorder.setup.children import Report
 
 WINDOW_S = 2.0
@@ -45,6 +46,7 @@ def _camera(camera: Camera, settings: dict[str, Any], report: Report) -> None:
     import msgspec
     import numpy as np
 
+    from recorder.device.camera_loop import is_dark
     from recorder.device.encoding import encode_image
     from recorder.device.framing import Framing
     from recorder.device.settings import CameraSettings
@@ -63,9 +65,10 @@ def _camera(camera: Camera, settings: dict[str, Any], report: Report) -> None:
             continue
         arrivals_s.append(time.monotonic())
         number, previous = frame.number, image
-        image = encode_image(framing.apply(frame.rgb), settings["codec"], settings["jpeg_quality"])
+        rgb = framing.apply(frame.rgb)
+        image = encode_image(rgb, settings["codec"], settings["jpeg_quality"])
         depth = encode_image(framing.apply(frame.depth), "lossless") if options.depth else b""
-        repeats, dark = repeats + (image == previous), bool(frame.rgb[::8, ::8].max() < 16)
+        repeats, dark = repeats + (image == previous), is_dark(rgb)
     count = len(arrivals_s)
     # Over the whole window if the frames stopped part-way.
     span_s = max(arrivals_s[-1] - arrivals_s[0], window_s - 2 / options.fps) if count else window_s
@@ -92,6 +95,7 @@ def _arm(arm: Arm, settings: dict[str, Any], report: Report) -> None:
         time.sleep(0.5 / rate_hz)
         return arm.read()
 
+    run_in_real_time()  # as under the daemon
     _await_go(arm, tick)
     end_s, cpu_s, states = time.monotonic() + WINDOW_S, time.process_time(), []
     while time.monotonic() < end_s:

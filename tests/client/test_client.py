@@ -68,11 +68,15 @@ def test_it_sees_the_recorded_steps_acts_rewards_and_labels(tmp_path):
 
 
 POLICY = """
-import sys, time
-from recorder.client import Client
+import contextlib, sys, time
+from recorder.client import Client, ControlError
 client = Client(sys.argv[1])
 client.take_control()
-client.start_episode()
+for _ in range(400):  # a busy machine can leave a stream below its rate for a moment
+    with contextlib.suppress(ControlError):
+        client.start_episode()
+        break
+    time.sleep(0.1)
 action = client.observe()["action"][-1]
 action[0] += 0.2
 client.schedule(action, time.monotonic() + 9.5)

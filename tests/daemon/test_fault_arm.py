@@ -8,8 +8,8 @@ from tests.daemon.faults import NEEDS, run_cases
 from tests.rig import wait_for
 
 pytestmark = NEEDS
-# Whichever of ur-rtde's threads notices first decides whether it reports the loss, crashes or hangs.
-LINK_LOST = "^robot (went silent|(latched|is down): (Lost the (control )?link|.*ended by signal))"
+# Whichever of ur-rtde's threads notices first decides whether it reports it, crashes, hangs or reconnects.
+LINK_LOST = "^robot (went silent|.*(Lost the (control )?link|ended by signal|control program stopped))"
 
 
 def killed(rig):

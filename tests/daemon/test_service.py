@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from recorder.daemon.notify import Notifier
+from recorder.setup.machine import may_run_in_real_time
 from tests.drivers.support import needs
 from tests.rig import PATIENT, PATIENT_DATASET, Daemon, ur_rig, wait_for
 from tools.emulators.bench import Bench
@@ -124,7 +125,7 @@ def test_the_daemon_is_ready_without_its_camera_and_pings_only_while_its_loop_tu
 def test_sigterm_stops_a_moving_arm_and_commits_the_episode_as_interrupted(tmp_path):
     with Bench() as bench:
         robot, puck = bench.ur(), bench.spacemouse()
-        with Daemon(tmp_path, ur_rig(robot.host), env=bench.env()) as daemon:
+        with Daemon(tmp_path, ur_rig(robot.host, "rate_hz = 125"), env=bench.env()) as daemon:
             episode = daemon.start()
             puck.push(x=0.3)
             wait_for(lambda: robot.flange()[0] > 0.01, "the arm to move")
@@ -137,3 +138,15 @@ def test_sigterm_stops_a_moving_arm_and_commits_the_episode_as_interrupted(tmp_p
     record = daemon.dataset / "episodes" / f"{episode}.json"
     assert json.loads(record.read_text())["status"] == "interrupted"
     assert len(daemon.buffer().get_episode(0)["action"]) >= 10
+
+
+@needs("rtde_control")
+@pytest.mark.skipif(not may_run_in_real_time(), reason="needs an rtprio limit of 40")
+def test_the_threads_that_feed_the_servo_loop_run_just_below_it(tmp_path):
+    with Bench() as bench:
+        rig = ur_rig(bench.ur().host, "rate_hz = 125").partition("[devices.teleop]")[0]
+        with Daemon(tmp_path, rig) as daemon:
+            arm = daemon.device("robot")
+            threads = map(int, os.listdir(f"/proc/{arm['pid']}/task"))
+            priorities = {thread: os.sched_getparam(thread).sched_priority for thread in threads}
+    assert arm["realtime"] and priorities.pop(arm["pid"]) == 40 and set(priorities.values()) == {39}

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import random
 import select
 import socket
@@ -218,6 +219,8 @@ class Server:
 
 if __name__ == "__main__":
     gc.disable()  # the logs hold no cycles, and scanning them would stall the stream
+    with contextlib.suppress(OSError):  # a real controller does not wait for this machine's load
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(30))
     pipe = Connection(int(sys.argv[1]))
     with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):  # the owner has gone
         server = Server(**pipe.recv())
