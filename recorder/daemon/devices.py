@@ -1,5 +1,6 @@
 """The daemon's view of the running rig: processes, streams, and what is wrong with them."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from recorder.daemon.monitor import Monitor
 from recorder.daemon.rig import Device, Rig
 from recorder.daemon.supervisor import DriverProcess, stop_all
 
-_H264_SHRINKS = 40  # a cautious guess, since its frames travel raw
+# Cautious guesses, for a camera that is down, and for h264, whose frames travel raw.
+_BYTES_A_PIXEL = {"jpeg": 0.25, "lossless": 3, "h264": 0.04}
 
 
 class Devices:
@@ -100,12 +102,14 @@ class Devices:
 
     def bytes_per_step(self) -> int:
         """An estimate, from the latest frames and an allowance for numbers and the raw log."""
-        frames = [m.recent[-1] for m in self.monitors.values() if m.stream.kind == "camera" and m.recent]
-        raw = {
-            name for name, p in self.processes.items() if getattr(p.device.settings, "codec", "") == "h264"
-        }
-        images = (len(frame.image) // (_H264_SHRINKS if frame.stream in raw else 1) for frame in frames)
-        return sum(images) + sum(len(frame.depth) for frame in frames) + 5000
+        cameras = [process.device for process in self.processes.values() if process.device.kind == "camera"]
+        return round(sum(map(self._frame_bytes, cameras))) + 5000
+
+    def _frame_bytes(self, camera: Device) -> float:
+        recent, codec = self.monitors[camera.name].recent, camera.settings.codec
+        pixels = math.prod(camera.stored_size)
+        image = len(recent[-1].image) if recent and codec != "h264" else pixels * _BYTES_A_PIXEL[codec]
+        return image + (len(recent[-1].depth) if recent else pixels * camera.options.depth)
 
     def close(self) -> None:
         stop_all(self.processes.values())

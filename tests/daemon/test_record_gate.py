@@ -2,11 +2,14 @@
 
 import os
 import signal
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from recorder.bus.control import ControlError
+from recorder.daemon.devices import Devices
+from recorder.daemon.rig import load_rig
 from recorder.store.quality import ABSENT, DARK, HELD
 from recorder.store.verify import verify_dataset
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA, Daemon, wait_for
@@ -72,6 +75,12 @@ def test_the_verdict_names_holds_drops_black_images_and_absent_devices(tmp_path)
     assert main[-1] & DARK and (spare[0] & ABSENT, spare[-1]) == (0, ABSENT)
     assert [episode.absent for episode in buffer.episodes] == [["spare"], ["spare"]]
     assert not buffer["spare"][-1].any() and verify_dataset(daemon.dataset).problems == []
+
+
+def test_the_room_left_allows_for_a_camera_that_is_down(tmp_path):
+    (tmp_path / "rig.toml").write_text('[devices.camera_0]\ndriver = "sim-camera"\nwidth = 640\nheight = 480')
+    with closing(Devices(load_rig(tmp_path / "rig.toml", tmp_path / "data"), tmp_path)) as devices:
+        assert 60_000 < devices.bytes_per_step() < 100_000  # about what such a JPEG takes
 
 
 def test_a_forgotten_episode_ends_by_itself(tmp_path):
