@@ -42,7 +42,7 @@ class EvdevButtons(Teleop):
             self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except PermissionError as error:
             raise DeviceError(
-                f"No permission to read {path}. Add a udev rule; see docs/hardware.md."
+                f"No permission to read {path}. Add a udev rule (docs/service.md, Device access)."
             ) from error
         except OSError as error:
             raise DeviceError(

@@ -79,7 +79,7 @@ def _has_twins(found: dict[str, Any]) -> bool:
 def _denied(hid: Any) -> str:
     return (
         f"Cannot open the SpaceMouse at {hid.path}. This user needs read and write access: "
-        "install the udev rule in docs/hardware.md, then replug it."
+        "install the udev rules and join the plugdev group (docs/service.md, Device access), then replug it."
     )
 
 
