@@ -33,6 +33,7 @@ from .ur_queries import check_registers, check_remote_control, controller_versio
 from .ur_tool import Tool
 
 SILENT_LINK_S = 1.0  # well before ur-rtde starts to reconnect by itself, at 2.5 s
+CAUSE_WAIT_S = 0.1
 SAME_POSE_M, SAME_POSE_RAD = 0.001, 0.005
 ROBOT_RUNNING, PROGRAM_STOPPED, PROGRAM_PLAYING = 7, 1, 2
 VARIABLES = [
@@ -82,7 +83,8 @@ class URArm(Arm):
         self._control: Control | None = None
         self._released: Control | None = None  # kept, since destroying it holds the GIL for 0.5 s
         self._tool: Tool | None = None  # known from the first enable on
-        self._engaged = self._program_lost = False
+        self._engaged = False
+        self._program_lost_s: float | None = None  # on the controller's clock
         self._lost: str | None = None
         self._stamp_s, self._heard_s = 0.0, 0.0
         self._modes: dict[str, int] = {}
@@ -198,10 +200,14 @@ class URArm(Arm):
             return SAFETY_STOPS.get(safety_mode, f"safety fault (mode {safety_mode}): see the pendant")
         if robot_mode != ROBOT_RUNNING:
             return f"the robot is not running (mode {robot_mode}): power it on and release the brakes"
-        if self._engaged and (self._program_lost or runtime_state != PROGRAM_PLAYING):
-            self._program_lost = True
-            return "the robot's control program stopped (its watchdog, or the pendant): reset and enable"
-        return None
+        if self._engaged and runtime_state != PROGRAM_PLAYING:
+            self._program_lost_s = -math.inf
+        if not self._engaged or (lost_s := self._program_lost_s) is None:
+            return None
+        # The control link can learn of a safety stop before this stream, which alone can name it.
+        if abs(self._stamp_s - lost_s) < CAUSE_WAIT_S:
+            return None
+        return "the robot's control program stopped (its watchdog, or the pendant): reset and enable"
 
     def _next_state(self) -> ArmState:
         while (state := self.read()) is None:  # which raises if the link stays silent
@@ -233,7 +239,7 @@ class URArm(Arm):
         except DeviceError:
             self.release()
             raise
-        self._engaged, self._program_lost = True, False
+        self._engaged, self._program_lost_s = True, None
         self._stamp_s = math.nan  # so that the next read gives a state, even if no packet came since
 
     def _wait_for_tool_frame(self, control: Control) -> None:
@@ -262,9 +268,10 @@ class URArm(Arm):
             raise DeviceError(self._lost or "The arm was sent a target while not enabled.")
         if len(pose) != 6 or not all(map(math.isfinite, pose)):  # ur-rtde would send it
             raise DeviceError(f"Refused the target {list(pose)}: a pose is six finite numbers.")
-        if not self._program_lost:
+        if self._program_lost_s is None:
             pose = self._tool.target(pose) if self._tool else pose
-            self._program_lost = not self._control.servo(pose, self.options.lookahead_s, self.options.gain)
+            if not self._control.servo(pose, self.options.lookahead_s, self.options.gain):
+                self._program_lost_s = self._stamp_s
 
     def release(self) -> None:
         control, self._control, self._engaged = self._control, None, False

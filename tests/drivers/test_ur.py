@@ -124,9 +124,11 @@ def test_after_a_protective_stop_the_old_target_is_forgotten(bench, program):
     arm = opened(bench, robot)
     arm.engage()
     pose = arm.read().pose
-    servo_until(arm, pose, lambda _: robot.events("servoL"))
+    robot.delay_stream(0.04)  # so that the control link knows first
+    servo_until(arm, pose, lambda _: len(robot.events("servoL")) > 20)
     robot.protective_stop(program)
     assert "protective stop" in servo_until(arm, pose, lambda state: state.stop).stop
+    robot.restore_link()
     arm.release()
     until(lambda: robot.events("program_stopped"))
     with pytest.raises(DeviceError, match="protective stop"):
@@ -140,6 +142,20 @@ def test_after_a_protective_stop_the_old_target_is_forgotten(bench, program):
     assert robot.flange() == moved
     assert len(robot.events("script")) == len(robot.events("setWatchdog")) == 2
     assert not [event for event in robot.events("dashboard") if "unlock" in event.values]
+
+
+def test_a_script_that_refused_a_target_is_sent_no_more_even_if_it_plays_on(bench):
+    robot = bench.ur()
+    arm = opened(bench, robot)
+    arm.engage()
+    pose = arm.read().pose
+    robot.protective_stop("paused")
+    until(lambda: arm.servo(pose) or arm._program_lost_s is not None)
+    robot.clear_stop()
+    robot.run_program()
+    since_ns = time.monotonic_ns()
+    servo_until(arm, pose, lambda state: "program stopped" in (state.stop or ""))
+    assert not robot.events("servoL", since_ns=since_ns)
 
 
 def test_a_refused_enable_says_what_to_do(bench):
