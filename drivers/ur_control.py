@@ -62,6 +62,7 @@ class Control:
     def arm_watchdog(self, watchdog_hz: float) -> None:
         """Arm it, and feed it until the first servo, for a short while only."""
         self.call("setWatchdog", watchdog_hz)
+        self.call("kickWatchdog")  # waits until the script is ready, which the first servoL would spin for
         self._feeding = True
         threading.Thread(target=self._feed, args=(0.2 / watchdog_hz,), daemon=True).start()
 

@@ -16,7 +16,7 @@ from recorder.device.arm_report import ArmReport
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.gripper_thread import GripperThread
 from recorder.device.lifeline import Lifeline, describe, on_daemon_death, say_last_words
-from recorder.device.priority import run_in_real_time
+from recorder.device.priority import at_normal_priority, run_in_real_time
 from recorder.device.settings import ArmSettings, Launch
 from recorder.motion.gate import Gate, Measured, headroom
 from recorder.motion.pilot import Pilot
@@ -214,7 +214,8 @@ class ServoLoop:
             self._lifeline.announce(self._detail(), busy=True)
             self._out.flush()
             try:
-                self._arm.engage()
+                with at_normal_priority():
+                    self._arm.engage()
             except DeviceError as error:
                 self._end_enabling(str(error))
             # Even after a failure, so that whatever was half done gets released.
@@ -310,5 +311,5 @@ class ServoLoop:
             "control": self._pilot.source,
             "taken_over": self._pilot.lease.taken_over,
             "slow": self._pilot.slow,
-            "realtime": os.sched_getscheduler(0) != os.SCHED_OTHER,
+            "realtime": os.sched_getparam(0).sched_priority > 0,
         }

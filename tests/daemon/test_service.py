@@ -8,6 +8,7 @@ import socket
 import stat
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -150,3 +151,23 @@ def test_the_threads_that_feed_the_servo_loop_run_just_below_it(tmp_path):
             threads = map(int, os.listdir(f"/proc/{arm['pid']}/task"))
             priorities = {thread: os.sched_getparam(thread).sched_priority for thread in threads}
     assert arm["realtime"] and priorities.pop(arm["pid"]) == 40 and set(priorities.values()) == {39}
+
+
+@needs("rtde_control")
+@pytest.mark.skipif(not may_run_in_real_time(), reason="needs an rtprio limit of 40")
+def test_the_servo_loop_gives_up_its_priority_only_while_it_engages(tmp_path):
+    with Bench() as bench, ThreadPoolExecutor() as pool:
+        rig = ur_rig(bench.ur().host, "rate_hz = 125").partition("[devices.teleop]")[0]
+        with Daemon(tmp_path, rig) as daemon:
+            pid = daemon.device("robot")["pid"]
+
+            def stepped_down():
+                daemon.call("disable")
+                enabling, priorities = pool.submit(daemon.insist, "enable"), set()
+                while not wait([enabling], 0.002).done:
+                    priorities.add(os.sched_getparam(pid).sched_priority)
+                return 0 in priorities
+
+            wait_for(stepped_down, "a look at the loop while it engages")
+            assert daemon.device("robot")["gate"] == "enabled"
+            assert os.sched_getparam(pid).sched_priority == 40
