@@ -41,7 +41,7 @@ def test_calibration_recovers_the_delays_and_the_box_and_keeps_the_files_comment
         assert daemon.rig_file.read_text() == RIG
         daemon.insist("enable")
         start = daemon.device("robot")["pose"]
-        assert calibrate(daemon, "latency", "--seconds", "9", "--write") == 0
+        assert calibrate(daemon, "latency", "--write") == 0
         assert calibrate(daemon, "workspace", "--seconds", "3", "--write") == 0
     devices = load_rig(daemon.rig_file, tmp_path).devices
     assert {name: devices[name].settings.latency_s for name in DELAYS_S} == pytest.approx(DELAYS_S, abs=0.005)
