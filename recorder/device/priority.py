@@ -15,20 +15,23 @@ def run_in_real_time() -> None:
     ur-rtde's receiver delivers under half of the robot's states.
     """
     for thread in map(int, os.listdir("/proc/self/task")):
-        priority = SERVO_PRIORITY if thread == threading.get_native_id() else SERVO_PRIORITY - 1
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(thread, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
+        if thread != threading.get_native_id():
+            # Without the flag below: libzmq aborts if one of its threads starts with it.
+            _schedule(thread, os.SCHED_FIFO, SERVO_PRIORITY - 1)
+    _schedule(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, SERVO_PRIORITY)
 
 
 @contextlib.contextmanager
 def at_normal_priority() -> Iterator[None]:
     """For a call that may spin on a thread of its own, which a real-time caller would keep from running."""
-    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
-    sticky = policy & os.SCHED_RESET_ON_FORK  # only a privileged thread may clear it
-    with contextlib.suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_OTHER | sticky, os.sched_param(0))
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0).sched_priority
+    _schedule(0, os.SCHED_OTHER | policy & os.SCHED_RESET_ON_FORK, 0)  # only root may clear that flag
     try:
         yield
     finally:
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, policy, priority)
+        _schedule(0, policy, priority)
+
+
+def _schedule(thread: int, policy: int, priority: int) -> None:
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(thread, policy, os.sched_param(priority))
