@@ -185,9 +185,14 @@ def test_driving_with_nothing_recording_brings_a_warning_and_silent_keys_stop_th
             daemon.call("jog", axes=[0.05 if time.monotonic() % 4 < 2 else -0.05, 0, 0, 0, 0, 0])
             return daemon.status()["unrecorded_driving"]
 
+        def stopped(status):
+            # `driven` alone may be from a moment between two jogs.
+            lost = any(n["number"] > seen and "keyboard went silent" in n["text"] for n in status["notices"])
+            return lost and not status["devices"]["robot"]["driven"]
+
         assert not daemon.status()["unrecorded_driving"]
-        daemon.wait_status(drive, 90)
-        daemon.wait_status(lambda status: not status["devices"]["robot"]["driven"])
+        seen = daemon.wait_status(drive, 90)["notices"][-1]["number"]
+        daemon.wait_status(stopped)
         daemon.start()
         daemon.wait_steps(15)
         assert not daemon.status()["unrecorded_driving"]
