@@ -1,31 +1,30 @@
-"""A simulated UR5e that pushes a block. It has no thread: time advances when it is read or commanded."""
+"""A simulated arm that pushes a block. It has no thread: time advances when it is read or commanded."""
 
 import math
 import random
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from recorder.device import Arm, ArmOptions, ArmState, Context, DeviceError, Extra, Gripper, Kinematics
-from recorder.pose import Quat, multiply, to_quat, to_rotvec
+from recorder.pose import Quat, displacement, multiply, to_quat, to_rotvec
 
-from ..ur.kinematics import UR5E
+from .bodies import BODIES
 from .clock import DeviceClock
 from .faults import Faults
+from .gripper import SimGripper
 from .options import SimOptions
 from .scene import SceneReader, SceneWriter, Snapshot
-from .task import START_M, TOOL_LENGTH_M, Task
+from .task import Task
 
 _LAG_S = 0.05
-_ELBOW_UP = (1.2, -1.4, 2.0, -2.2, -math.pi / 2, 2.8)
 _RESTING_SCENE_NS = 10_000_000
 _STILL = (0.0,) * 6
 _TABLE_N_PER_M = 10_000.0
 _FAULT_FORCE_N = 200.0
-_GRIPPER_STROKE_S = 0.5
 _STOPPED = "protective stop (a simulated fault); it clears when the fault ends"
 
 
@@ -38,33 +37,9 @@ class ArmSimOptions(SimOptions, kw_only=True, frozen=True):
 
 
 class SimArmOptions(ArmOptions, kw_only=True, frozen=True):
+    model: Literal["ur5e", "fr3", "so101"] = "ur5e"
     gripper: bool = False
     sim: ArmSimOptions = ArmSimOptions()
-
-
-class SimGripper(Gripper):
-    def __init__(self) -> None:
-        self._stroke = (0.0, 0.0, 0.0)  # from, to, since: one value, because two threads use it
-
-    def open(self) -> None:
-        """Always connected."""
-
-    def activate(self) -> None:
-        """Needs no calibration."""
-
-    def read(self) -> float:
-        start, end, since_s = self._stroke
-        travel = (time.monotonic() - since_s) / _GRIPPER_STROKE_S
-        return end if travel >= abs(end - start) else start + math.copysign(travel, end - start)
-
-    def move(self, position: float) -> None:
-        self._stroke = (self.read(), min(max(position, 0.0), 1.0), time.monotonic())
-
-    def close(self) -> None:
-        self.rest_at(self.read())
-
-    def rest_at(self, position: float) -> None:
-        self._stroke = (position, position, 0.0)
 
 
 class SimArm(Arm):
@@ -74,22 +49,25 @@ class SimArm(Arm):
 
     def __init__(self, options: SimArmOptions, context: Context) -> None:
         super().__init__(options, context)
+        self._body = body = BODIES[options.model]
+        self.joint_limits_rad, self.has_wrench = body.kinematics.joint_limits_rad, body.has_wrench
+        self.action_spaces = ("pose", "joint") if len(self.joint_limits_rad) >= 6 else ("joint",)
         self._gripper = SimGripper() if options.gripper else None
         self._task = Task(f"task {context.name} {options.sim.seed}")
         self._faults = Faults(options.sim.faults, context)
         self._scene: SceneWriter | None = None
         self._engaged_ns = 0
         self._target: tuple[float, ...] | None = None
+        self._target_is_joints = False
 
     def open(self) -> dict[str, Any]:
         self._faults.poll(time.monotonic_ns())
         reader = SceneReader(self.context, self.context.name)
         last = reader.latest()
         reader.close()
-        joint = last.joint if last else UR5E.inverse((*START_M, math.pi, 0, 0), _ELBOW_UP, TOOL_LENGTH_M)
-        assert joint is not None
-        self._joint = joint
-        pose = UR5E.forward(joint, TOOL_LENGTH_M)
+        body = self._body
+        self._joint = last.joint if last else body.first_joints()
+        pose = body.tool_pose(self._joint)
         self._tool = pose[:3]
         if last:
             task = self._task
@@ -107,7 +85,8 @@ class SimArm(Arm):
         self._in_flight: deque[tuple[int, ArmState]] = deque(maxlen=4096)
         self._sent: ArmState | None = None
         self._scene = SceneWriter(self.context)
-        return {"model": "simulated UR5e", "tool_length_m": TOOL_LENGTH_M, "wrench_at": "the tool's tip"}
+        facts = {"model": f"simulated {body.kinematics.model}", "tool_length_m": body.tool_m}
+        return facts | {"wrench_at": "the tool's tip"} if self.has_wrench else facts
 
     def close(self) -> None:
         self.release()
@@ -132,7 +111,13 @@ class SimArm(Arm):
         return self._gripper
 
     def kinematic_model(self) -> Kinematics:
-        return UR5E
+        return self._body.kinematics
+
+    def safety_defaults(self) -> Mapping[str, Any]:
+        return self._body.safety
+
+    def controller_settings(self) -> dict[str, Any]:
+        return {"model": self._body.kinematics.model}
 
     def read(self) -> ArmState | None:
         self._faults.poll(time.monotonic_ns())
@@ -147,13 +132,19 @@ class SimArm(Arm):
         if "protective_stop" in self._faults.active:
             raise DeviceError(_STOPPED)
         self._target = None
-        self._task.place(self._tool)
+        self._task.place(self._body.to_task(self._tool))
         self._engaged_ns = time.monotonic_ns()
 
     def servo(self, pose: Sequence[float]) -> None:
+        self._aim(pose, is_joints=False)
+
+    def servo_joint(self, joint: Sequence[float]) -> None:
+        self._aim(joint, is_joints=True)
+
+    def _aim(self, target: Sequence[float], *, is_joints: bool) -> None:
         self._advance(time.monotonic_ns())  # a command must not act on ticks that came before it
         if self._engaged_ns:
-            self._target = tuple(pose)
+            self._target, self._target_is_joints = tuple(target), is_joints
 
     def release(self) -> None:
         self._engaged_ns = 0
@@ -171,20 +162,19 @@ class SimArm(Arm):
             self.release()
         start, velocities = self._tool, None
         if target and not stop and "blocked" not in faults:
-            velocities = self._follow(target, dt_s)
-        pose_vel, joint_vel = velocities or (_STILL, _STILL)
-        fx, fy = task.push(start, self._tool) if velocities else (0.0, 0.0)
+            velocities = (self._follow_joints if self._target_is_joints else self._follow)(target, dt_s)
+        pose_vel, joint_vel = velocities or (_STILL, (0.0,) * len(self._joint))
+        body, tool = self._body, self._body.to_task(self._tool)
+        fx, fy = task.push(body.to_task(start), tool) if velocities else (0.0, 0.0)
         fz = _FAULT_FORCE_N if "force" in faults else 0.0
-        if target and target[2] < 0 and self._tool[2] < 1e-4:
-            fz -= target[2] * _TABLE_N_PER_M
-        task.judge(self._tool, time_ns)
+        if target and self._tool[2] < 1e-4:
+            fz -= min((body.tool_pose(target) if self._target_is_joints else target)[2], 0.0) * _TABLE_N_PER_M
+        task.judge(tool, time_ns)
         if velocities or time_ns >= self._scene_due_ns:
             self._scene_due_ns = 0 if velocities else time_ns + _RESTING_SCENE_NS
             grip = self._gripper.read() if self._gripper else -1.0
-            progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
-            self._scene.write(
-                Snapshot(time_ns, self._joint, self._tool, task.block, task.goal, grip, *progress)
-            )
+            progress = (self._engaged_ns, task.placed, task.solved, task.at_goal, self.options.model)
+            self._scene.write(Snapshot(time_ns, self._joint, tool, task.block, task.goal, grip, *progress))
         if faults and self._faults.loses(tick):
             return
 
@@ -192,7 +182,7 @@ class SimArm(Arm):
         if self.options.sim.truth:
             extras["true_time"] = (time_ns / 1e9,)
         if self.options.sim.scene:
-            extras["block_xy"], extras["goal_xy"] = task.block, task.goal
+            extras["block_xy"], extras["goal_xy"] = body.to_base(task.block)[:2], body.to_base(task.goal)[:2]
         device_ns = self._clock.device_ns(time_ns) + self._faults.jump_ns
         if "freeze" in faults and self._sent:
             self._sent = replace(self._sent, device_ns=device_ns)
@@ -200,7 +190,9 @@ class SimArm(Arm):
             noise = self._noise
             pose = self._tool + self._noisy_rotvecs[next(noise) > 0]
             wrench = (fx + 0.1 * next(noise), fy + 0.1 * next(noise), fz + 0.1 * next(noise), 0.0, 0.0, 0.0)
-            self._sent = ArmState(pose, pose_vel, self._joint, joint_vel, wrench, device_ns, stop, extras)
+            self._sent = ArmState(
+                pose, pose_vel, self._joint, joint_vel, wrench * self.has_wrench, device_ns, stop, extras
+            )
         self._in_flight.append((self._clock.arrival_ns(time_ns), self._sent))
 
     def _set_rotation(self, quat: Quat) -> None:
@@ -228,9 +220,7 @@ class SimArm(Arm):
             quat = multiply(to_quat((rx * share, ry * share, rz * share)), self._quat)
         else:
             rx = ry = rz = 0.0
-        joint = UR5E.inverse(
-            tool + (to_rotvec(quat) if turning else self._rotvec), self._joint, TOOL_LENGTH_M
-        )
+        joint = self._body.joints_for(tool + (to_rotvec(quat) if turning else self._rotvec), self._joint)
         if joint is None:  # at full stretch
             return None
         joint_vel = [(new - old) / dt_s for new, old in zip(joint, self._joint, strict=True)]
@@ -239,3 +229,20 @@ class SimArm(Arm):
             self._set_rotation(quat)
         rate = share / dt_s
         return (dx * rate, dy * rate, dz * rate, rx * rate, ry * rate, rz * rate), joint_vel
+
+    def _follow_joints(
+        self, target: Sequence[float], dt_s: float
+    ) -> tuple[Sequence[float], Sequence[float]] | None:
+        """As `_follow`, but each joint lags by itself, and the table stops them all."""
+        way = [end - angle for end, angle in zip(target, self._joint, strict=True)]
+        if max(map(abs, way)) < 1e-7:
+            return None
+        share = 1 - math.exp(-dt_s / _LAG_S)
+        joint = tuple(angle + rad * share for angle, rad in zip(self._joint, way, strict=True))
+        pose = self._body.tool_pose(joint)
+        if pose[2] < self._tool[2] < 1e-4:
+            return None
+        moved = displacement(self._tool + self._rotvec, pose)
+        self._tool, self._joint, self._faced = pose[:3], joint, None
+        self._set_rotation(to_quat(pose[3:]))
+        return [value / dt_s for value in moved], [rad * share / dt_s for rad in way]

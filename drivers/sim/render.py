@@ -3,13 +3,18 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import cv2
 import numpy as np
 
-from ..ur.kinematics import UR5E
+from recorder.pose import rotated, to_rotvec
+from recorder.pose.chain import Chain
+from recorder.pose.ur import UR5E
+
 from . import task
+from .bodies import BODIES, Body
 from .scene import Snapshot
 from .view import ARM_SPACING_M, SUBPIXEL_BITS, TABLE_RGB, View
 
@@ -53,13 +58,7 @@ class Renderer:
         cylinders: list[Cylinder] = []
         for place, scene in enumerate(scenes):
             if scene is not None:
-                base = np.array([(place - (len(scenes) - 1) / 2) * ARM_SPACING_M, 0, 0])
-                points = np.array(UR5E.link_points(scene.joint, task.TOOL_LENGTH_M)) + base
-                block, goal = base + np.array([(*scene.block, 0), (*scene.goal, 0)])
-                self._draw_marks(points, block, goal, scene.at_goal)
-                top = block + np.array([0, 0, task.BLOCK_HEIGHT_M])
-                cylinders.append((block, top, task.BLOCK_RADIUS_M, _BLOCK, _BLOCK_TOP))
-                cylinders += _arm_cylinders(base, points, scene.gripper)
+                cylinders += self._draw_place((place - (len(scenes) - 1) / 2) * ARM_SPACING_M, scene)
         if cylinders:
             self._draw_cylinders(cylinders)
         return self._rgb, self._depth
@@ -87,12 +86,23 @@ class Renderer:
     def _fill(self, outline: Any, colour: Colour) -> None:
         cv2.fillConvexPoly(self._rgb, outline, colour, cv2.LINE_AA, SUBPIXEL_BITS)
 
-    def _draw_marks(self, points: Any, block: Any, goal: Any, at_goal: bool) -> None:
+    def _draw_place(self, x_m: float, scene: Snapshot) -> list[Cylinder]:
+        """Draw what lies flat round one arm, and return what stands up."""
+        body = BODIES[scene.model]
+        base = np.array([x_m, task.LANE_Y_M * (1 - body.scale), 0])  # every arm's lane is on one line
+        block, goal = base + body.scale * np.array([(*scene.block, 0), (*scene.goal, 0)])
+        arm, shadow = _chain(body, base, scene) if isinstance(body.kinematics, Chain) else _ur5e(base, scene)
+        self._draw_marks(shadow, block, goal, scene.at_goal, body.scale)
+        top = block + np.array([0, 0, task.BLOCK_HEIGHT_M * body.scale])
+        return [(block, top, task.BLOCK_RADIUS_M * body.scale, _BLOCK, _BLOCK_TOP), *arm]
+
+    def _draw_marks(self, shadow: Any, block: Any, goal: Any, at_goal: bool, scale: float) -> None:
         """What lies flat on the table: shadows and the goal."""
-        shoulder, elbow, wrist, _, hand, _, tip = points * (1, 1, 0)
+        shoulder, elbow, wrist, hand, tip = shadow * (1, 1, 0)
         ring_m = task.BLOCK_RADIUS_M + task.GOAL_TOLERANCE_M
         centres = np.array([shoulder, elbow, wrist, hand, block, goal, goal, tip])
         radii = np.array([0.09, 0.05, 0.04, 0.04, task.BLOCK_RADIUS_M + 0.005, ring_m, ring_m - 0.008, 0.013])
+        radii *= scale
         discs = self.view.project(centres[:, None] + radii[:, None, None] * _DISC)[0]
         for first in range(3):
             outline = cv2.convexHull(discs[first : first + 2].reshape(-1, 2))
@@ -126,7 +136,9 @@ class Renderer:
                 cv2.fillConvexPoly(self._depth, cv2.convexHull(pixels[i]), millimetres, shift=SUBPIXEL_BITS)
 
 
-def _arm_cylinders(base: Any, points: Any, gripper: float) -> list[Cylinder]:
+def _ur5e(base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:
+    """Its parts, and the five points that cast its shadow."""
+    points = np.array(UR5E.link_points(scene.joint, task.TOOL_LENGTH_M)) + base
     shoulder, elbow, wrist_1, wrist_2, wrist_3, flange, tip = points
     up = np.array([0, 0, 1.0])
     d4, d5, d6 = UR5E.lengths_m[3:]
@@ -148,11 +160,38 @@ def _arm_cylinders(base: Any, points: Any, gripper: float) -> list[Cylinder]:
         (flange - 0.025 * out, flange + 0.015 * out, 0.032, _METAL, _METAL),
         (flange + 0.015 * out, tip, task.TOOL_RADIUS_M, _DARK, _DARK),
     ]
-    if gripper >= 0:
-        reach = (0.045 - 0.028 * gripper) * drop
-        for root in (flange + reach, flange - reach):
-            cylinders.append((root + 0.015 * out, root + 0.085 * out, 0.007, _JOINT, _DARK))
-    return cylinders
+    return cylinders + _fingers(flange, out, drop, scene.gripper, 1.0), points[[0, 1, 2, 4, 6]]
+
+
+def _chain(body: Body, base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:
+    """As `_ur5e`, for any chain: a housing on each joint's axis, and a tube from each joint to the next."""
+    assert isinstance(body.kinematics, Chain)
+    yaw, size = (0, 0, -body.task_yaw_rad), body.scale
+    frames = body.kinematics.frames(scene.joint)
+    points = base + np.array([rotated(yaw, position) for position, _ in frames])
+    axes = [
+        np.reshape(rotated(yaw, rotated(to_rotvec(turn), (1, 0, 0, 0, 0, 1))), (2, 3)) for _, turn in frames
+    ]
+    (across, out), foot = axes[-1], points[0] * (1, 1, 0)
+    tip = points[-1] + body.tool_m * out
+    flange = tip - task.TOOL_LENGTH_M * size * out
+    cylinders: list[Cylinder] = [(foot, foot + np.array([0, 0, 0.03 * size]), 0.1 * size, _DARK, _JOINT)]
+    for index, (start, end) in enumerate(pairwise([foot, *points[:-1], flange])):
+        radius_m = (0.058 - 0.004 * index) * size
+        if np.linalg.norm(end - start) > radius_m:
+            cylinders.append((start, end, radius_m, _METAL, _METAL))
+        if index < len(scene.joint):
+            half = axes[index][1] * radius_m * 1.3
+            cylinders.append((end - half, end + half, radius_m * 1.05, _JOINT, _CAP))
+    cylinders.append((flange, tip, task.TOOL_RADIUS_M * size, _DARK, _DARK))
+    shadow = np.array([points[0], points[body.kinematics.straight_elbow[0]], points[-3], flange, tip])
+    return cylinders + _fingers(flange, out, across, scene.gripper, size), shadow
+
+
+def _fingers(flange: Any, out: Any, across: Any, gripper: float, size: float) -> list[Cylinder]:
+    reach = (0.045 - 0.028 * gripper) * size * across
+    roots = (flange + reach, flange - reach) if gripper >= 0 else ()
+    return [(at + 0.015 * size * out, at + 0.085 * size * out, 0.007 * size, _JOINT, _DARK) for at in roots]
 
 
 def _unit(vectors: Any) -> Any:

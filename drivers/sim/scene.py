@@ -14,7 +14,8 @@ from typing import NamedTuple
 from recorder.device import Context
 
 _COUNT = struct.Struct("<Q")
-_RECORD = struct.Struct("<Qq14dqqq?")
+_RECORD = struct.Struct("<QqB15dqqq?8p")
+_MOST_JOINTS = 7
 _SLOT_BYTES = _RECORD.size + 4
 _SLOTS = 2048
 _FILE_BYTES = _COUNT.size + _SLOTS * _SLOT_BYTES
@@ -24,7 +25,7 @@ _LOOK_AHEAD_NS = 10_000_000
 class Snapshot(NamedTuple):
     time_ns: int
     joint: tuple[float, ...]
-    tool: tuple[float, ...]  # x, y, z
+    tool: tuple[float, ...]  # x, y, z; like the block and the goal, in the task's coordinates
     block: tuple[float, ...]  # x, y
     goal: tuple[float, ...]
     gripper: float  # negative with no gripper
@@ -32,6 +33,7 @@ class Snapshot(NamedTuple):
     placed: int  # how many times the block has been placed
     solved: int
     at_goal: bool
+    model: str = "ur5e"
 
 
 def _path(context: Context, arm: str) -> Path:
@@ -54,7 +56,8 @@ class SceneWriter:
         (self._count,) = _COUNT.unpack_from(self._map)
 
     def write(self, s: Snapshot) -> None:
-        record = _RECORD.pack(self._count, s.time_ns, *s.joint, *s.tool, *s.block, *s.goal, *s[5:])
+        places = *s.joint, *(0.0,) * (_MOST_JOINTS - len(s.joint)), *s.tool, *s.block, *s.goal
+        record = _RECORD.pack(self._count, s.time_ns, len(s.joint), *places, *s[5:-1], s.model.encode())
         start = _offset(self._count)
         self._map[start : start + _SLOT_BYTES] = record + zlib.crc32(record).to_bytes(4, "little")
         self._count += 1
@@ -117,7 +120,9 @@ class SceneReader:
         v = _RECORD.unpack_from(slot)
         if v[0] != number or zlib.crc32(slot[:-4]) != int.from_bytes(slot[-4:], "little"):
             return None
-        return Snapshot(v[1], v[2:8], v[8:11], v[11:13], v[13:15], *v[15:])
+        return Snapshot._make(
+            (v[1], v[3 : 3 + v[2]], v[10:13], v[13:15], v[15:17], *v[17:-1], v[-1].decode())
+        )
 
 
 def _blend(before: Snapshot, after: Snapshot, time_ns: int) -> Snapshot:

@@ -1,4 +1,4 @@
-"""The task: push a round block across the table to a goal. Metres, in the arm's base frame."""
+"""The task: push a round block across the table to a goal. Metres, as they are for a UR5e."""
 
 import math
 import random

@@ -8,6 +8,7 @@ from typing import Any
 
 from recorder.device import Context, Options, Teleop, TeleopReport
 
+from .bodies import BODIES
 from .clock import DeviceClock, sleep_until
 from .faults import Faults
 from .options import SimOptions
@@ -32,12 +33,27 @@ class SimTeleopOptions(Options, kw_only=True, frozen=True):
     sim: TeleopSimOptions = TeleopSimOptions()
 
 
-class Operator:
-    """Turns what the operator sees into puck axes. No I/O."""
+class Hand:
+    """The expert's motion, with a person's wobble."""
 
     def __init__(self, seed: str) -> None:
         draw = random.Random(seed)
         self._wobbles = [(draw.uniform(2, 4), draw.uniform(0, math.tau)) for _ in range(2)]
+
+    def velocity(self, scene: Snapshot, now_ns: int) -> tuple[float, float, float]:
+        """Of the tool, in the arm's base frame."""
+        velocity = expert_velocity(scene.tool, scene.block, scene.goal)
+        elapsed_s = (now_ns - scene.engaged_ns) / 1e9
+        for axis, (rad_s, phase) in enumerate(self._wobbles):
+            velocity[axis] += _WOBBLE_M_S * math.sin(rad_s * elapsed_s + phase)
+        return BODIES[scene.model].to_base(velocity)
+
+
+class Operator:
+    """Turns what the operator sees into puck axes. No I/O."""
+
+    def __init__(self, seed: str) -> None:
+        self._hand = Hand(seed)
         self._progress: Snapshot | None = None  # when the tool was last seen to move
         self._resume_ns = 0
 
@@ -57,11 +73,7 @@ class Operator:
             # After lost input, the motion gate ignores the puck until it has been at rest.
             self._resume_ns = now_ns + _LET_GO_NS
             return _REST
-        velocity = expert_velocity(scene.tool, scene.block, scene.goal)
-        elapsed_s = (now_ns - scene.engaged_ns) / 1e9
-        for axis, (rad_s, phase) in enumerate(self._wobbles):
-            velocity[axis] += _WOBBLE_M_S * math.sin(rad_s * elapsed_s + phase)
-        return (*map(_deflection, velocity), 0.0, 0.0, 0.0)
+        return (*map(_deflection, self._hand.velocity(scene, now_ns)), 0.0, 0.0, 0.0)
 
 
 def _deflection(speed_m_s: float) -> float:

@@ -7,13 +7,10 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from msgspec import Meta
+from typing import Any
 
 from recorder.device import (
     Arm,
-    ArmOptions,
     ArmState,
     Context,
     DeviceError,
@@ -25,8 +22,9 @@ from recorder.device import (
     import_library,
 )
 from recorder.pose import compose, invert, turn_between
+from recorder.pose.ur import UR5E, identify
 from recorder_drivers.ur.control import NO_REALTIME, Control
-from recorder_drivers.ur.kinematics import UR5E, identify
+from recorder_drivers.ur.options import UROptions
 from recorder_drivers.ur.payload import LostReading
 from recorder_drivers.ur.queries import (
     check_registers,
@@ -63,34 +61,10 @@ def _rounded(values: Sequence[float]) -> list[float]:
     return [round(value, 4) + 0.0 for value in values]  # adding zero turns -0.0 into 0.0
 
 
-class UROptions(ArmOptions, kw_only=True, frozen=True):
-    host: Annotated[str, Meta(min_length=1)]
-    tcp_offset: tuple[float, float, float, float, float, float] | None = None  # None keeps the pendant's
-    payload_kg: Annotated[float, Meta(ge=0, le=35)] | None = None
-    payload_cog_m: tuple[float, float, float] | None = None
-    gripper: Literal["robotiq"] | None = None
-    gripper_speed: Annotated[float, Meta(ge=0, le=1)] = 1.0
-    gripper_force: Annotated[float, Meta(ge=0, le=1)] = 0.2
-    lookahead_s: Annotated[float, Meta(ge=0.03, le=0.2)] = 0.1
-    gain: Annotated[float, Meta(ge=100, le=2000)] = 300.0
-    watchdog_hz: Annotated[float, Meta(ge=1, le=50)] = 10.0
-
-    def __post_init__(self) -> None:
-        if self.rate_hz not in (125, 500):
-            raise ValueError("rate_hz must be 125 or 500 for a UR (125 on a CB3)")
-        if (self.payload_kg is None) != (self.payload_cog_m is None):
-            raise ValueError("give payload_kg and payload_cog_m together, or neither to keep the pendant's")
-        for key in ("tcp_offset", "payload_cog_m"):
-            values = getattr(self, key) or ()
-            if not all(map(math.isfinite, values)) or math.hypot(*values[:3]) > 2:
-                raise ValueError(f"{key} must be finite, and within 2 m of the flange (it is in metres)")
-            if math.hypot(*values[3:]) > math.tau:
-                raise ValueError(f"{key} must end with a rotation vector in radians")
-
-
 class URArm(Arm):
     options_type = UROptions
     options: UROptions
+    action_spaces = ("pose", "joint")
 
     def __init__(self, options: UROptions, context: Context) -> None:
         super().__init__(options, context)
@@ -323,14 +297,25 @@ class URArm(Arm):
         )
 
     def servo(self, pose: Sequence[float]) -> None:
+        self._check_target(pose)
+        self._send("servoL", self._tool.target(pose) if self._tool else pose)
+
+    def servo_joint(self, joint: Sequence[float]) -> None:
+        self._check_target(joint)
+        self._send("servoJ", joint)
+
+    def _check_target(self, target: Sequence[float]) -> None:
+        if len(target) != 6 or not all(map(math.isfinite, target)):  # ur-rtde would send it
+            raise DeviceError(f"Refused the target {list(target)}: it must be six finite numbers.")
+
+    def _send(self, method: str, target: Sequence[float]) -> None:
         if self._control is None or self._lost:
             raise DeviceError(self._lost or "The arm was sent a target while not enabled.")
-        if len(pose) != 6 or not all(map(math.isfinite, pose)):  # ur-rtde would send it
-            raise DeviceError(f"Refused the target {list(pose)}: a pose is six finite numbers.")
-        if self._program_lost_s is None:
-            pose = self._tool.target(pose) if self._tool else pose
-            if not self._control.servo(pose, self.options.lookahead_s, self.options.gain):
-                self._program_lost_s = self._stamp_s
+        options = self.options
+        if self._program_lost_s is None and not self._control.servo(
+            method, target, options.lookahead_s, options.gain
+        ):
+            self._program_lost_s = self._stamp_s
 
     def release(self) -> None:
         control, self._control, self._engaged = self._control, None, False

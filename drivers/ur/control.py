@@ -47,7 +47,7 @@ class Control:
         self._lock = threading.Lock()
         self._feeding = False
         self._stop_s = MAX_STOP_S
-        self._last: tuple[list[float], float, float] | None = None  # the last target, lookahead and gain
+        self._last: tuple[str, list[float], float, float] | None = None  # the arguments of the last `servo`
         self._stopped = threading.Event()
         self._stopper: threading.Thread | None = None
         try:
@@ -67,7 +67,7 @@ class Control:
     def arm_watchdog(self, watchdog_hz: float) -> None:
         """Arm it, and feed it until the first servo, for a short while only."""
         self.call("setWatchdog", watchdog_hz)
-        self.call("kickWatchdog")  # waits until the script is ready, which the first servoL would spin for
+        self.call("kickWatchdog")  # waits until the script is ready, which the first servo would spin for
         self._feeding, self._stop_s = True, min(MAX_STOP_S, STOP_WATCHDOG_SHARE / watchdog_hz)
         threading.Thread(target=self._feed, args=(0.2 / watchdog_hz,), daemon=True).start()
 
@@ -84,19 +84,19 @@ class Control:
         with self._lock:  # a kick after another command would erase it
             self._feeding = False
 
-    def servo(self, pose: Sequence[float], lookahead_s: float, gain: float) -> bool:
-        """False if the script that we set up may no longer be the one running."""
+    def servo(self, method: str, target: Sequence[float], lookahead_s: float, gain: float) -> bool:
+        """`method` is servoL or servoJ. False if the script that we set up may no longer be running."""
         self._stop_feeding()
         if not self._rtde.isConnected():
             raise DeviceError(f"Lost the control link to the robot at {self._host}.")
         started = time.monotonic()
         try:
-            sent = self._rtde.servoL(list(pose), 0.0, 0.0, self._period_s, lookahead_s, gain)
+            sent = getattr(self._rtde, method)(list(target), 0.0, 0.0, self._period_s, lookahead_s, gain)
         except RuntimeError as error:
             raise DeviceError(f"Lost the control link to the robot at {self._host} ({error}).") from error
         # The only sign that ur-rtde reconnected by itself, to a script without our payload or watchdog.
         ours = sent and time.monotonic() - started < RECONNECT_S
-        self._last = (list(pose), lookahead_s, gain) if ours else None
+        self._last = (method, list(target), lookahead_s, gain) if ours else None
         return ours
 
     def stop(self, speed: Callable[[], float] | None) -> None:
@@ -128,7 +128,7 @@ class Control:
         self._stop_feeding()
         # Nothing feeds the watchdog while servoStop brakes, and its trip is a protective stop. So the arm
         # first slows down until that would be quick.
-        settle_s = SETTLE_LOOKAHEADS * self._last[1] if self._last else 0.0
+        settle_s = SETTLE_LOOKAHEADS * self._last[2] if self._last else 0.0
         self._hold(lambda: speed is None or speed() > STOP_DECELERATION * self._stop_s, settle_s)
         if speed is None:  # with no state, servoStop would wait in vain for its answer
             asking = threading.Thread(target=stop_program, args=(self._host,), daemon=True)

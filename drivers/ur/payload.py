@@ -10,7 +10,7 @@ import msgspec
 
 from recorder.device import Context
 from recorder.pose import rotated
-from recorder_drivers.ur.kinematics import UR5E
+from recorder.pose.ur import UR5E
 
 
 def _flange_rotation(joint: Sequence[float]) -> Sequence[float]:

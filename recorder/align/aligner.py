@@ -5,7 +5,7 @@ from typing import Any
 
 from recorder.align.steps import AlignedStep
 from recorder.align.tracks import TRACKS, Track
-from recorder.schema.actions import ROTATION, ArmSpace
+from recorder.schema.actions import ROTATION, AnySpace, on_branch
 from recorder.schema.arrays import ACTION
 from recorder.schema.flags import ABSENT
 from recorder.schema.problems import Problem
@@ -121,11 +121,11 @@ class Aligner:
             step.values[ACTION] = action
         return step
 
-    def _share_branch(self, step: AlignedStep, space: ArmSpace, target: Sequence[float]) -> Sequence[float]:
+    def _share_branch(self, step: AlignedStep, space: AnySpace, target: Sequence[float]) -> Sequence[float]:
         """Keep the pose's rotation vector continuous, and return the target on the same branch."""
         key = self._pose_keys[space.arm]
         pose = step.values[key]
-        step.values[key] = pose = space.on_branch(pose, self._rotations.get(space.arm, pose[ROTATION]))
+        step.values[key] = pose = on_branch(pose, self._rotations.get(space.arm, pose[ROTATION]))
         self._rotations[space.arm] = rotation = pose[ROTATION]
         self.first_rotations.setdefault(space.arm, list(rotation))
         return space.on_branch(target, rotation)

@@ -45,7 +45,7 @@ class Sample(Message, tag="sample", kw_only=True):
 class Command(Message, tag="command", kw_only=True):
     """The target in force, after the motion gate."""
 
-    target: Sequence[float]  # a pose, then the gripper if there is one
+    target: Sequence[float]  # a pose or the joints, then the gripper if there is one
     asked: Sequence[float] = ()  # the velocity wanted, before the gate
     source: str = "none"
     clamps: Sequence[str] = ()
@@ -54,14 +54,25 @@ class Command(Message, tag="command", kw_only=True):
 class Input(Message, tag="input", kw_only=True):
     """An input device's state, sent on every report and on a steady clock between them."""
 
-    axes: Sequence[float]
+    axes: Sequence[float]  # none for a leader arm
     report_ns: int  # when the device itself last spoke
     actions: Sequence[str] = ()  # what the held buttons are mapped to
+    joint: Sequence[float] = ()  # a leader arm's own angles; none in its last message
+    gripper: float | None = None
+    device_ns: int | None = None
 
 
 class Event(Message, tag="event", kw_only=True):
     kind: str
     text: str = ""
+
+
+class LeaderStatus(msgspec.Struct):
+    """How an arm stands to its leader."""
+
+    hold: str  # released, waiting, closing or tracking
+    gap_rad: Sequence[float]  # the leader's angles less the arm's; empty while the leader is silent
+    text: str
 
 
 class ArmStatus(msgspec.Struct, kw_only=True):
@@ -73,6 +84,8 @@ class ArmStatus(msgspec.Struct, kw_only=True):
     robot_stop: str | None = None
     gripper_problem: str | None = None
     pose: Sequence[float] | None = None
+    joint: Sequence[float] | None = None
+    leader: LeaderStatus | None = None
     limited_by: str | None = None
     controller: dict[str, Any] = {}
     wrench_offset: tuple[float, ...] = (0.0,) * 6

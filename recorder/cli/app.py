@@ -29,6 +29,7 @@ _PANELS: dict[str, list[Any]] = {
         control.disable,
         control.reset,
         control.home,
+        control.clutch,
         control.zero,
         control.shutdown,
     ],

@@ -1,4 +1,4 @@
-"""`recorder calibrate`: measure a running rig while the operator moves the arm. It moves nothing itself."""
+"""`recorder calibrate`: measure a rig while the operator moves it. It moves nothing itself."""
 
 import select
 import sys
@@ -10,11 +10,15 @@ import typer
 from recorder.bus.control import ControlError, call
 from recorder.bus.runtime import runtime_dir
 
-app = typer.Typer(no_args_is_help=True, help="Measure camera latency or the workspace, on a running rig.")
+app = typer.Typer(
+    no_args_is_help=True, help="Measure camera latency, the workspace, or how an arm's servos sit."
+)
 Seconds = Annotated[float, typer.Option(min=1, max=600, help="How long to watch. Enter ends it sooner.")]
 Arm = Annotated[str | None, typer.Option(help="The arm that is moved. Needed with two arms.")]
 Write = Annotated[bool, typer.Option("--write", help="Put the result into the rig file.")]
 Config = Annotated[Path | None, typer.Option(metavar="RIG", help="The file to write. Default: the daemon's.")]
+RigFile = Annotated[Path, typer.Option("--config", metavar="RIG", help="The rig file.")]
+Named = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the rig has two.")]
 
 
 @app.command()
@@ -61,10 +65,36 @@ def workspace(seconds: Seconds = 60, arm: Arm = None, write: Write = False, conf
     values, widened = calibration.workspace(poses) if len(poses) else ({}, list("xyz"))
     if len(widened) == 3:
         raise ControlError("There was too little motion to make a box. Move the tool while this runs.")
+    if call("describe")["arms"][arm]["action"] == "joint":
+        values["home_joint_rad"] = [round(angle, 4) for angle in call("status")["devices"][arm]["joint"]]
     print(f"[devices.{arm}.safety]", *(f"{key} = {value}" for key, value in values.items()), sep="\n")
     if widened:
         print(f"The tool hardly moved in {' and '.join(widened)}, so the box is 2 cm across there.")
     _write(file, {("devices", arm, "safety", key): value for key, value in values.items()})
+
+
+@app.command()
+def leader(config: RigFile = Path("rig.toml"), device: Named = None, write: Write = False) -> None:
+    """Find a leader arm's offsets, signs and ranges, step by step. Stop the daemon first."""
+    _guide("leader", config, device, write)
+
+
+@app.command()
+def follower(config: RigFile = Path("rig.toml"), device: Named = None, write: Write = False) -> None:
+    """The same for a follower made of servos, which is moved by hand while it is limp."""
+    _guide("arm", config, device, write)
+
+
+def _guide(kind: str, file: Path, name: str | None, write: bool) -> None:
+    import tomlkit
+
+    from recorder.rig.file import load_rig
+    from recorder.setup import guided
+
+    device = guided.choose_device(load_rig(file, Path()), kind, name)
+    values = guided.calibrate(device)
+    print(f"[devices.{device.name}]\n{tomlkit.dumps(values)}", end="")
+    _write(file if write else None, {("devices", device.name, key): value for key, value in values.items()})
 
 
 def _names(status: dict[str, Any], kind: str) -> list[str]:

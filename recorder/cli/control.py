@@ -34,6 +34,19 @@ def enable() -> None:
     for warning in call("status").get("warnings", ()):
         print(f"WARNING: {warning}", file=sys.stderr)
     _tell_arms("enable", "enabled")
+    _show_leaders()
+
+
+def _show_leaders() -> None:
+    for name, device in call("status")["devices"].items():
+        if leader := device.get("leader"):
+            print(f"{name}: {leader['text']}")
+
+
+def clutch() -> None:
+    """Let go of the leader arms, or take hold again. Taking hold also takes over from a policy."""
+    call("clutch")
+    _show_leaders()
 
 
 def disable() -> None:
@@ -47,7 +60,7 @@ def reset() -> None:
 
 
 def home() -> None:
-    """Move slowly to the home pose. Touch the puck, or press Ctrl-C, to interrupt."""
+    """Move slowly to the rig's home. Touch the puck, or press Ctrl-C, to interrupt."""
     try:
         _tell_arms("home", "at home", timeout_s=70)
     except KeyboardInterrupt:

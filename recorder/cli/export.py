@@ -48,6 +48,15 @@ def export(
         bool, typer.Option("--trim-idle", help="Cut the idle start and end.", rich_help_panel=_CHANGE)
     ] = False,
     rotation: Annotated[str | None, typer.Option(help="rotvec, quat or 6d.", rich_help_panel=_CHANGE)] = None,
+    action: Annotated[
+        str | None, typer.Option(help="pose or joint: convert the actions to that.", rich_help_panel=_CHANGE)
+    ] = None,
+    action_shift: Annotated[
+        int,
+        typer.Option(
+            metavar="N", help="Give each step the action of N steps later.", rich_help_panel=_CHANGE
+        ),
+    ] = 0,
     latency: Annotated[
         list[str] | None,
         typer.Option(
@@ -76,6 +85,8 @@ def export(
             rate_hz=rate_hz,
             trim_idle=trim_idle,
             rotation=rotation and rotation.lower(),
+            action=action and action.lower(),
+            action_shift=action_shift,
             latency_s=parse_latencies(latency or ()),
             source_rate_hz=source_rate_hz,
             roles=parse_roles(role),

@@ -26,6 +26,7 @@ _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {
     "e": ("enable", "enable", {}),
     "r": ("reset", "reset", {}),
     "b": ("hand back", "hand_back", {}),
+    "t": ("clutch", "clutch", {}),
     _ESCAPE: ("STOP MOTION", "disable", {}),
 }
 _REPEAT_S = 0.7  # longer than a terminal's delay before a held key repeats
@@ -113,6 +114,7 @@ def _screen(status: dict[str, Any] | None, refusal: str) -> Any:
         gate = ": ".join(
             filter(None, (device.get("gate"), device.get("gate_reason") or device.get("limited_by")))
         )
+        gate += f"; {device['leader']['text']}" if device.get("leader") else ""
         state = plain(device["problem"] or gate or "ok", "green" if device["healthy"] else "red")
         devices.add_row(name, f"{device['rate_hz']:.0f} Hz", age, state)
     names = {" ": "Space", _ESCAPE: "Esc"}

@@ -27,7 +27,7 @@ def init(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Find the connected cameras and puck, and write a commented rig file."""
+    """Find the connected cameras, puck and servo buses, and write a commented rig file."""
     import re
     import shlex
 
@@ -39,7 +39,7 @@ def init(
     has_arm = write_rig(out, robot, force=force, say=print, warn=_say)
     print(f"Wrote {out}. Next: recorder doctor --config {shlex.quote(str(out))}")
     if has_arm:
-        print("The arm's box is small on purpose. Set the real one with `recorder calibrate workspace`.")
+        print("The arm's box is only a start. Set the real one with `recorder calibrate workspace`.")
     elif robot:
         _say(f"error: no robot answered at {robot}, so the arm's table is left as comments.")
         raise typer.Exit(1)

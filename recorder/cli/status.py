@@ -36,5 +36,7 @@ def _lines(state: dict[str, Any]) -> list[str]:
         lines.append(
             f"  {name:<{width}}  {device['rate_hz']:6.1f} Hz  {device['problem'] or 'ok'}{gate}{why}"
         )
+        if leader := device.get("leader"):
+            lines.append(f"  {'':<{width}}  {leader['text']}")
     lines += [f"WARNING: {warning}" for warning in state.get("warnings", ())]
     return lines + ([f"console: {state['console_url']}"] if state["console_url"] else [])

@@ -13,10 +13,10 @@ from recorder.bus.control import ControlError
 from recorder.client.client import ActionRefused, Client
 from recorder.client.observations import Observation
 from recorder.pose import MAX_ROTATION_RAD, interpolate_pose
+from recorder.schema.actions import homing_s, pose_distance
 from recorder.schema.arrays import ACTION
 
 _LEAD_S, _AHEAD_S, _SETTLE_S = 0.3, 1.5, 0.5
-_MAX_START_ERROR_M = 0.01
 
 
 @dataclass(frozen=True)
@@ -40,30 +40,31 @@ def play(
         why = "; ".join(f"{each} [{each.device}]" for each in refusal.problems)
         raise ControlError(f"Nothing was moved, since the arm could not follow the path: {why}") from refusal
     _run(client, approach_s, approach)
-    there = _poses(client, client.observe(after_s=time.monotonic() + _SETTLE_S))
+    there = client.observe(after_s=time.monotonic() + _SETTLE_S)
     for space, part in client._space:
-        if (error_m := space.distance(there[space.arm], actions[0, part])[0]) > _MAX_START_ERROR_M:
+        if short := space.shortfall(_measured(client, there, space.role)[space.arm], actions[0, part]):
             raise ControlError(
-                f"{space.arm} stopped {error_m:.3f} m short of the episode's start. Is that in its box?"
+                f"{space.arm} stopped {short} short of the episode's start. Is that in its box?"
             )
     seen, tracking = _run(client, times_s, actions), {}
     for space in client._space.arms:
         errors = [
-            space.distance(_pose_at(times_s, poses[space.arm], at_s), now[space.arm]) for at_s, now in seen
+            pose_distance(_pose_at(times_s, poses[space.arm], at_s), now[space.arm]) for at_s, now in seen
         ]
         tracking[space.arm] = Tracking(*np.transpose(errors))
     return tracking
 
 
-def _poses(client: Client, observation: Observation) -> dict[str, Any]:
+def _measured(client: Client, observation: Observation, role: str) -> dict[str, Any]:
+    """By arm, the newest step of its array with this role."""
     arrays = (each for stream in client._link.live.streams for each in stream.arrays)
-    return {each.device: observation[each.key][-1] for each in arrays if each.role == "pose"}
+    return {each.device: observation[each.key][-1] for each in arrays if each.role == role}
 
 
 def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> None:
     """Refuse now what the gate would refuse half-way, or would follow too slowly to keep to the path."""
     if not (np.abs(actions) <= MAX_ROTATION_RAD).all():
-        raise ControlError("Nothing was moved: the episode has actions that are not finite poses.")
+        raise ControlError("Nothing was moved: the episode has actions that are not finite targets.")
     if not (np.isfinite(times_s).all() and (np.diff(times_s) >= 0.001).all()):
         raise ControlError("Nothing was moved: the episode's timestamps do not rise from step to step.")
     for (space, part), stride in itertools.product(client._space, (1, math.ceil(client.rate_hz))):
@@ -71,15 +72,15 @@ def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any])
         for step, (a, b) in enumerate(zip(targets, targets[stride:], strict=False)):
             if space.too_far(a, b, times_s[step + stride] - times_s[step], client._limits[space.arm]):
                 raise ControlError(
-                    f"Nothing was moved: from step {step}, the episode is faster than the max_speed_m_s "
-                    f"or max_turn_rad_s of {space.arm}. Replay it with the rig that recorded it."
+                    f"Nothing was moved: from step {step}, the episode is faster than the "
+                    f"{space.speed_keys} of {space.arm}. Replay it with the rig that recorded it."
                 )
 
 
 def _approach(client: Client, here: Any, there: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """A straight line at homing speed. The gripper moves only on arrival."""
     legs = [(space, here[part], there[part]) for space, part in client._space]
-    duration_s = max(0.1, *(space.homing_s(a, b, client._limits[space.arm]) for space, a, b in legs))
+    duration_s = max(0.1, *(homing_s(space, a, b, client._limits[space.arm]) for space, a, b in legs))
     fractions = np.linspace(0, 1, math.ceil(duration_s * 10) + 1)
     rows = np.hstack([[space.between(a, b, fraction) for fraction in fractions] for space, a, b in legs])
     rows[-1] = there
@@ -98,7 +99,7 @@ def _run(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> list[t
         last_s = observation.time_s[-1]
         if set(observation.control.values()) != {"replay"}:
             raise ControlError("The replay was interrupted: the arm was taken over or stopped.")
-        seen.append((last_s - start_s, _poses(client, observation)))
+        seen.append((last_s - start_s, _measured(client, observation, "pose")))
     return seen
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from recorder.bus.control import ControlError, call
 
 STATUS_PERIOD_S = 0.1
-MOTION = ("enable", "home", "hand_back")
+MOTION = ("enable", "home", "hand_back", "clutch")
 REST: dict[str, Any] = {"axes": [0.0] * 6, "actions": []}
 _JOG_LIFE_S = 0.2
 _MAX_STOPS = 16

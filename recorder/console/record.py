@@ -29,7 +29,7 @@ _Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 
 class _Order(msgspec.Struct, forbid_unknown_fields=True):
     command: Literal[
-        "enable", "disable", "reset", "home", "hand_back",
+        "enable", "disable", "reset", "home", "hand_back", "clutch",
         "start", "stop", "mark", "discard", "undo", "set", "jog"
     ]  # fmt: skip
     id: int = 0

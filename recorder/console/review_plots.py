@@ -37,7 +37,7 @@ def clock(timestamps: NDArray[Any]) -> dict[str, list[Any]]:
 def plots(declared: Declarations, read: Callable[[str], NDArray[Any]]) -> list[dict[str, Any]]:
     """Each column of the action beside the arm's state that measures it, and then each sensor."""
     states: dict[str, NDArray[Any]] = {}
-    for each in (declared[key] for key in declared.keys_of("pose", "gripper")):
+    for each in (declared[key] for key in declared.keys_of("pose", "joints", "gripper")):
         states |= zip(
             (f"{each.device}_{name}" for name in each.columns), overview(read(each.key), each).T, strict=False
         )

@@ -12,7 +12,11 @@ from recorder.schema.limits import Limits
 
 # For an arm whose limits were not recorded: faster than any that is used to collect demonstrations.
 _ANY_ARM = Limits(
-    workspace_min_m=(-10, -10, -10), workspace_max_m=(10, 10, 10), max_speed_m_s=4, max_turn_rad_s=7
+    workspace_min_m=(-10, -10, -10),
+    workspace_max_m=(10, 10, 10),
+    max_speed_m_s=4,
+    max_turn_rad_s=7,
+    max_joint_speed_rad_s=7,
 )
 _TIMES_USUAL, _OF_RANGE = 25, 0.5  # a jump in a column of unknown units passes both
 

@@ -143,13 +143,13 @@ class Daemon:
             self._arms.tell("latch", f"{arm} latched")
             self._notices.post("fault", text)
             self._last_moments.latch(event.capture_ns)
-        elif event.kind in ("input_lost", "client_lost", "limited"):
+        elif event.kind in ("input_lost", "client_lost", "limited", "left_behind"):
             self._notices.post("warning", f"{arm} stopped: {event.text}")
         elif event.kind == "force_at_rest":
             self._notices.post("warning", f"{arm}: {event.text}")
         elif event.kind in ("enabled", "disabled"):
             self._notices.post("info", f"{arm} is {event.kind}")
-        elif event.kind in ("claimed", "taken_over", "handed_back"):
+        elif event.kind in ("claimed", "taken_over", "handed_back", "leader"):
             self._notices.post("info", f"{arm}: {event.text}")
         if event.kind == "taken_over":
             self._arms.tell("take_over", arm)
@@ -262,6 +262,8 @@ class Daemon:
                 reply.send({})
             case Request(command="enable" | "home" | "hand_back"):
                 self._arms.ask(command, reply)
+            case Request(command="clutch"):
+                self._arms.clutch(reply)
             case Request(command="describe"):
                 reply.send(
                     arrays.description(self._rig, self._layout) | {"rotations": session.disk.rotations}

@@ -13,6 +13,8 @@ from recorder.device.driver import (
     Finding,
     Found,
     Gripper,
+    Leader,
+    LeaderReport,
     Options,
     Sensor,
     SensorOptions,
@@ -26,6 +28,6 @@ from recorder.pose.kinematics import Kinematics
 
 __all__ = [
     "Arm", "ArmOptions", "ArmState", "Camera", "CameraFrame", "CameraOptions", "Context", "DeviceError",
-    "Extra", "Finding", "Found", "Gripper", "Kinematics", "Options", "Sensor", "SensorOptions",
-    "SensorSample", "SetupError", "Teleop", "TeleopReport", "import_library",
+    "Extra", "Finding", "Found", "Gripper", "Kinematics", "Leader", "LeaderReport", "Options", "Sensor",
+    "SensorOptions", "SensorSample", "SetupError", "Teleop", "TeleopReport", "import_library",
 ]  # fmt: skip

@@ -9,15 +9,16 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from recorder.device.driver import Arm, Camera, CameraFrame, Driver, Sensor, Teleop, TeleopReport
+from recorder.device.driver import Arm, Camera, CameraFrame, Driver, Leader, Sensor, Teleop, TeleopReport
 from recorder.device.process.values import pack
 from recorder.pose import turn_between
 
-__all__ = ["ArmContract", "CameraContract", "SensorContract", "TeleopContract"]
+__all__ = ["ArmContract", "CameraContract", "LeaderContract", "SensorContract", "TeleopContract"]
 
 T = TypeVar("T")
 
@@ -139,14 +140,18 @@ class ArmContract(_DriverContract):
         with _opened(driver):
             for _ in range(10):
                 state = self._wait(driver.read)
-                for name in ("pose", "pose_vel", "joint", "joint_vel", "wrench"):
+                joints = len(driver.joint_limits_rad)
+                sizes = {"pose": 6, "pose_vel": 6, "joint": joints, "joint_vel": joints}
+                for name, size in (sizes | {"wrench": 6} if driver.has_wrench else sizes).items():
                     values = getattr(state, name)
-                    assert len(values) == 6 and np.isfinite(values).all(), f"{name} must be 6 finite numbers"
+                    assert len(values) == size and np.isfinite(values).all(), (
+                        f"{name} must be {size} finite numbers"
+                    )
                 for angle, (low, high) in zip(state.joint, driver.joint_limits_rad, strict=True):
                     assert low <= angle <= high, f"a joint at {angle} is outside {low} to {high}"
                 assert driver.singularity_margin(state.joint) >= 0, "singularity_margin must be 0 or more"
                 if model := driver.kinematic_model():
-                    assert len(model.joint_names) == 6, "joint_names must name each joint"
+                    assert len(model.joint_names) == joints, "joint_names must name each joint"
                     assert min(model.singularities(state.joint).values(), default=0) >= 0, (
                         "angles are 0 or more"
                     )
@@ -160,15 +165,18 @@ class ArmContract(_DriverContract):
 
     def test_taking_and_giving_up_control_never_moves_it(self, driver: Arm) -> None:
         with _opened(driver):
-            pose = tuple(self._wait(driver.read).pose)
+            first = self._wait(driver.read)
+            pose, joint = tuple(first.pose), tuple(first.holding or first.joint)
+            holds = {"pose": partial(driver.servo, pose), "joint": partial(driver.servo_joint, joint)}
+            assert "joint" not in driver.action_spaces or driver.kinematic_model(), "joints need kinematics"
             driver.release()
-            for _ in range(2):
+            for hold in [holds[action] for action in driver.action_spaces] * 2:
                 try:
                     driver.engage()
-                    _check_returns_at_once(lambda: driver.servo(pose), "servo()")
+                    _check_returns_at_once(hold, f"{hold.func.__name__}()")
                     until = time.monotonic() + 0.1
                     while time.monotonic() < until:
-                        driver.servo(pose)
+                        hold()
                         if state := driver.read():
                             self._check_still(pose, state.pose)
                         time.sleep(1 / driver.options.rate_hz)
@@ -213,6 +221,33 @@ class SensorContract(_DriverContract):
             _check_returns_at_once(lambda: driver.read(0), "read(0)")
             drained = any(driver.read(0) is None for _ in range(100_000))
             assert drained, "read(0) never ran out of samples: is the last one being repeated?"
+
+
+class LeaderContract(_DriverContract):
+    """The checks that every `Leader` must pass."""
+
+    def test_reports_keep_coming_and_are_well_formed(self, driver: Leader) -> None:
+        with _opened(driver):
+            reports = [self._wait(lambda: driver.read(0.1)) for _ in range(10)]
+        assert len({(len(each.joint), each.gripper is None) for each in reports}) == 1, (
+            "reports differ in form"
+        )
+        for report in reports:
+            assert len(report.joint) and np.isfinite(report.joint).all(), "joint must be finite numbers"
+            assert np.abs(report.joint).max() <= 4 * math.tau, f"joint is in radians, not {report.joint}"
+            assert report.gripper is None or 0 <= report.gripper <= 1, "a gripper runs from 0 to 1"
+            assert isinstance(report.buttons, frozenset), "buttons must be a frozenset"
+            assert all(name == name.lower() for name in report.buttons), "button names are lower case"
+        _check_clock([report.device_ns for report in reports])
+
+    def test_read_keeps_to_its_timeout_and_never_repeats(self, driver: Leader) -> None:
+        with _opened(driver):
+            self._wait(lambda: driver.read(0.1))
+            start, count = time.monotonic(), 0
+            while count < 2000 and time.monotonic() - start < 0.2:
+                count += driver.read(0) is not None
+            assert count < 2000, "read(0) gives over 10,000 reports a second: is the last one being repeated?"
+            assert time.monotonic() - start < 2.0, "read() must return after its timeout"
 
 
 class TeleopContract(_DriverContract):

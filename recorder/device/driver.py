@@ -4,7 +4,7 @@ import importlib
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -63,7 +63,7 @@ class Context:
     name: str
     runtime_dir: Path  # private to this daemon; files in it outlast a driver's restart
     started_ns: int = 0  # when the daemon started, on the monotonic clock; the same after a restart
-    arm: str | None = None  # the arm that a teleop device drives
+    arm: str | None = None  # the arm that a teleop device or a leader drives
     arms: tuple[str, ...] = ()  # every arm, in the rig's order
     index: int = 0  # position among the rig's devices of the same kind
 
@@ -110,10 +110,13 @@ class ArmState:
     pose_vel: Sequence[float]
     joint: Sequence[float]
     joint_vel: Sequence[float]
-    wrench: Sequence[float]
+    wrench: Sequence[float] = ()  # the force and torque on the tool; none if `has_wrench` is False
     device_ns: int | None = None
     stop: str | None = None  # why the robot cannot move, and what the operator does about it
     extras: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    # A joint target that the arm still holds from before. The next `enable` goes on from there, since an
+    # arm that sags would drop a little if it were given the joints that it has sagged to.
+    holding: Sequence[float] = ()
 
 
 @dataclass(slots=True)
@@ -131,6 +134,16 @@ class TeleopReport:
     # x away from the operator, y to their left, z up, then right-handed turns about those; each -1 to 1
     axes: Sequence[float] = (0.0,) * 6
     buttons: frozenset[str] = frozenset()  # lower-case names of those held
+
+
+@dataclass(frozen=True, slots=True)
+class LeaderReport:
+    """One good reading of every joint of a leader arm."""
+
+    joint: Sequence[float]  # absolute angles in radians, as the follower counts them; whole turns may differ
+    gripper: float | None = None  # the trigger, from 0 (open) to 1 (closed)
+    buttons: frozenset[str] = frozenset()  # lower-case names of those held
+    device_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -196,6 +209,14 @@ class Driver(ABC):
         """Checks that only this driver knows. Called while open and never engaged. Change nothing."""
         return ()
 
+    def calibrate(self, ask: Callable[[str, Callable[[], object]], None]) -> dict[str, Any]:
+        """Guide the operator through this device's calibration, and return the rig keys that it found.
+
+        It is called in place of `open`, and `close` follows. `ask(text, poll)` shows an instruction, and
+        calls `poll` over and over until the operator has carried it out.
+        """
+        raise SetupError(f"{self.context.name} has nothing to calibrate.")
+
 
 class Camera(Driver):
     """A device that gives colour frames, and perhaps depth."""
@@ -213,6 +234,8 @@ class Camera(Driver):
 
 class Gripper(ABC):
     """Positions run from 0 (open) to 1 (closed). Called from a thread of its own, so it may block."""
+
+    rate_hz: float = 50  # lower it if `read` cannot be called this often
 
     @abstractmethod
     def open(self) -> None:
@@ -236,10 +259,18 @@ class Gripper(ABC):
 
 
 class Arm(Driver):
-    """A six-joint arm that reports its state and follows a tool pose."""
+    """An arm that reports its state, and follows tool poses, joint angles or both.
+
+    The attributes are known from the options alone, though the values of the limits may change at `engage`.
+    """
 
     options_type: ClassVar[type[Options]] = ArmOptions
-    joint_limits_rad: Sequence[tuple[float, float]] = ((-2 * math.pi, 2 * math.pi),) * 6
+    joint_limits_rad: Sequence[tuple[float, float]] = ((-2 * math.pi, 2 * math.pi),) * 6  # one for each joint
+    action_spaces: Sequence[str] = (
+        "pose",
+    )  # "pose" needs `servo`; "joint" needs `servo_joint` and kinematics
+    has_wrench: bool = True
+    sag_rad: float = 0.0  # how far from its target a joint may rest under an ordinary load
 
     @abstractmethod
     def read(self) -> ArmState | None:
@@ -252,9 +283,13 @@ class Arm(Driver):
         A DeviceError here refuses the `enable` and leaves the process running.
         """
 
-    @abstractmethod
     def servo(self, pose: Sequence[float]) -> None:
         """Follow this tool pose. Called once a period while engaged, moving or not. Must not block."""
+        raise SetupError('its driver has no `servo`, though its action_spaces list "pose".')
+
+    def servo_joint(self, joint: Sequence[float]) -> None:
+        """Follow these joint angles. Called in place of `servo` if the rig's action is "joint"."""
+        raise SetupError('its driver has no `servo_joint`, though its action_spaces list "joint".')
 
     @abstractmethod
     def release(self) -> None:
@@ -266,6 +301,10 @@ class Arm(Driver):
         It may change at `engage`. With None, it only slows down, as `singularity_margin` says.
         """
         return None
+
+    def safety_defaults(self) -> Mapping[str, Any]:
+        """Keys of the `safety` table whose usual defaults do not suit this arm. The rig's own keys win."""
+        return {}
 
     def controller_settings(self) -> dict[str, Any]:
         """Present JSON settings that change what an action does, such as the tool. Must not block.
@@ -310,4 +349,16 @@ class Teleop(Driver):
         """The oldest unread report, or None after the timeout (which may be 0).
 
         A deflected device must keep reporting: silence then counts as lost input. Never repeat a report.
+        """
+
+
+class Leader(Driver):
+    """A small copy of an arm, which the operator moves by hand."""
+
+    @abstractmethod
+    def read(self, timeout_s: float) -> LeaderReport | None:
+        """A new reading as soon as there is one. None if the read failed, or after the timeout.
+
+        Report at a steady rate, moving or not: silence counts as lost input. Never repeat old angles, and
+        never fill in for a joint that did not answer.
         """

@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from recorder.device.driver import Context, Driver
+from recorder.device.driver import Arm, Context, Driver
+from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
+from recorder.schema.actions import AnySpace, JointSpace, PoseSpace
 from recorder.schema.limits import Limits, Pose, Positive
 
 ENTRY_POINT_GROUP = "recorder.drivers"
@@ -47,6 +49,7 @@ class CameraSettings(Settings, kw_only=True, frozen=True):
 
 class ArmSettings(Settings, kw_only=True, frozen=True):
     safety: Limits
+    action: Literal["pose", "joint"] = "pose"
 
 
 class TeleopSettings(Settings, kw_only=True, frozen=True):
@@ -67,6 +70,7 @@ class Launch(msgspec.Struct, kw_only=True):
     arms: tuple[str, ...]
     scripted: tuple[str, ...]  # the simulated ones among `inputs`
     inputs: dict[str, TeleopMap]  # an arm's input devices, or an input device itself
+    leaders: dict[str, LeaderMap] = {}  # an arm's leader, or a leader itself
     wrench_offset: tuple[float, ...] = (0.0,) * 6  # from `recorder zero`, kept across a restart
 
     def driver(self) -> Driver:
@@ -74,6 +78,13 @@ class Launch(msgspec.Struct, kw_only=True):
         kind = load_driver(self.settings["driver"])
         context = Context(self.name, Path(self.runtime_dir), self.started_ns, self.arm, self.arms, self.index)
         return kind(msgspec.convert(self.options, kind.options_type), context)
+
+
+def action_space(arm: Arm, settings: ArmSettings) -> AnySpace:
+    name, has_gripper = arm.context.name, arm.gripper() is not None
+    if settings.action == "joint":
+        return JointSpace(name, has_gripper, len(arm.joint_limits_rad))
+    return PoseSpace(name, has_gripper)
 
 
 def driver_names() -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from recorder.store import DatasetError
 
 MAX_IMAGE_SIDE = 4096
+MAX_ACTION_SHIFT = 1000
 
 
 class ExportError(DatasetError):
@@ -32,6 +33,8 @@ class ExportOptions:
     rate_hz: float | None = None
     trim_idle: bool = False
     rotation: str | None = None
+    action: str | None = None  # "pose" or "joint"
+    action_shift: int = 0
     latency_s: Mapping[str, float] = field(default_factory=dict)  # by camera
     source_rate_hz: float | None = None
     roles: Mapping[str, str] = field(default_factory=dict)  # by key
@@ -42,6 +45,12 @@ class ExportOptions:
             raise OptionError(f"--outcome is success, failure or none, not {self.outcome!r}.")
         if self.rotation not in (None, "rotvec", "quat", "6d"):
             raise OptionError(f"--rotation is rotvec, quat or 6d, not {self.rotation!r}.")
+        if self.action not in (None, "pose", "joint"):
+            raise OptionError(f"--action is pose or joint, not {self.action!r}.")
+        if not 0 <= self.action_shift <= MAX_ACTION_SHIFT:
+            raise OptionError(
+                f"--action-shift is from 0 to {MAX_ACTION_SHIFT} steps, not {self.action_shift}."
+            )
         if self.episodes is not None and self.all:
             raise OptionError("Give --episodes or --all, not both.")
         for name, names in (("--episodes", self.episodes), ("--keys", self.keys)):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.actions import Conversion
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.source import Source
 from recorder.media.resizing import resize
@@ -84,6 +85,7 @@ class Plan:
     stated_rate_hz: float | None
     left_out: dict[str, str] = field(default_factory=dict)  # by source id: why
     notes: list[str] = field(default_factory=list)  # append what the user should be told
+    conversion: Conversion | None = field(default=None, kw_only=True)  # with --action
 
     @property
     def rate_hz(self) -> float:
@@ -125,14 +127,14 @@ class Plan:
         key, steps = self.key(name), clip.steps[start:stop]
         if not steps:
             return np.empty((0, *key.shape), key.dtype)
-        if key.rotations:  # continuity needs the episode from its start
-            values = self.source.read(clip.episode, clip.span, name, range(steps[-1] + 1))
-            values = convert_rotations(values, key.rotations, self.options.rotation or "rotvec", key.branch)
-            values = values[steps.start :: steps.step]
+        if key.role == "action" and (shift := self.options.action_shift):
+            # A target stays in force until there is another, so the last one stands for those after the end.
+            later = np.minimum(np.asarray(steps) + shift * steps.step, clip.steps.stop - 1)
+            values = self._rows(clip, name, range(later[0], later[-1] + 1))[later - later[0]]
         elif key.role == "reward" and steps.step > 1:
             values = self._rewards(clip, name)[start:stop]
         else:
-            values = self.source.read(clip.episode, clip.span, name, steps)
+            values = self._rows(clip, name, steps)
         if key.role == "image":
             values = self.source.to_rgb(name, values)
         if key.role in PICTURES and values.shape[1:] != key.shape:
@@ -143,6 +145,21 @@ class Plan:
                 "Leave it out with --keys or --episodes."
             )
         return np.ascontiguousarray(values, key.dtype)
+
+    def _rows(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:
+        """Some of the source episode's steps, in the output's action space and form of rotation."""
+        key = self.key(name)
+        wanted = (
+            range(steps[-1] + 1) if key.rotations else steps
+        )  # continuity needs the episode from its start
+        if self.conversion and key.role == "action":
+            values = self.conversion.read(clip.episode, clip.span, wanted)
+        else:
+            values = self.source.read(clip.episode, clip.span, name, wanted)
+        if not key.rotations:
+            return values
+        values = convert_rotations(values, key.rotations, self.options.rotation or "rotvec", key.branch)
+        return values[steps.start :: steps.step]
 
     def blocks(self, clip: Clip, name: str) -> Iterator[NDArray[Any]]:
         """The whole clip in order, a few megabytes at a time."""

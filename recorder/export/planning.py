@@ -8,6 +8,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
+from recorder.export.actions import Conversion, converted_space, declared_as
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip, Key, Plan
 from recorder.export.source import Source
@@ -15,7 +16,7 @@ from recorder.export.work import Progress, parallel_map, workers_needing
 from recorder.media.images import image_size
 from recorder.pose.forms import converted_attrs
 from recorder.schema.actions import ROTATION
-from recorder.schema.arrays import PICTURES, Declarations
+from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.episodes import Episode
 from recorder.schema.flags import CONTROL_POLICY, CONTROL_TELEOP, HELD
 from recorder.schema.guess import becomes_rgb_whole, sample_of, what_was_guessed
@@ -81,6 +82,17 @@ def make_plan(
     notes = [f"Left out: {_tally(left_out)}."] if left_out else []
     notes += [*named(damage), *(note for name in keys for note in source.array(name).notes)]
     plan = Plan(source, options, tuple(clips), keys, quality, rate_hz and rate_hz / stride, left_out, notes)
+    if options.action:
+        conversion = Conversion.of(source, options.action, [(clip.episode, clip.span) for clip in clips])
+        plan = replace(plan, conversion=conversion)
+        notes += [
+            f"The actions of {arm} were derived with a {model.model}'s kinematics; the manifest says how."
+            for arm, model in conversion.models.items()
+        ]
+    if options.action_shift:
+        notes.append(
+            f"Each action is that of {options.action_shift} steps later; an episode's last one is repeated."
+        )
     notes += what_was_guessed(Declarations({source.names[name]: key.declared for name, key in keys.items()}))
     if options.latency_s:
         notes += _holds(plan)
@@ -151,6 +163,11 @@ def _check_needs(source: Source, options: ExportOptions, rate_hz: float | None) 
         raise source.no_rate()
     if options.corrections and "control" not in buffer.quality:
         raise ExportError(f"--corrections needs quality/control, which {source.path} does not have.")
+    attrs = source.array(ACTION).attrs if source.declarations.key_of("action") else {}
+    if options.latency_s and (attrs.get("derived") or attrs.get("shift_steps")):
+        raise ExportError(
+            "The actions are no longer those of the raw log. Use --latency on the original dataset."
+        )
     if options.latency_s and not (
         source.header and source.declarations.time_key and "flags" in buffer.quality
     ):
@@ -214,6 +231,10 @@ def _keys(source: Source, options: ExportOptions) -> dict[str, Key]:
         )
     wanted = {source.declarations.time_key, *(names[key] for key in options.keys or names)}
     keys = {name: _key(source, name, options) for name in source.names if name in wanted}
+    if (options.action or options.action_shift) and not any(key.role == "action" for key in keys.values()):
+        raise ExportError(
+            "--action and --action-shift change the actions, and none are exported. Leave them out."
+        )
     if options.image_size and not any(key.role in PICTURES for key in keys.values()):
         raise ExportError("--image-size was given, and no exported key is an image. Leave it out.")
     if options.rotation and not any(key.rotations for key in keys.values()):
@@ -230,6 +251,9 @@ def _key(source: Source, name: str, options: ExportOptions) -> Key:
             declared, role="numbers"
         )  # nothing is converted with loss on a guess
     key, size = Key.of(name, array, declared), options.image_size and options.image_size[::-1]
+    if key.role == "action":
+        key = _changed_action(source, key, options)
+        declared = key.declared
     if key.role == "depth":
         return replace(key, shape=(*(size or key.shape[:2]), *key.shape[2:]))
     if key.role == "image":
@@ -246,3 +270,27 @@ def _key(source: Source, name: str, options: ExportOptions) -> Key:
         branch = tuple(first[ROTATION].tolist())
     attrs = converted_attrs({**key.attrs, "columns": declared.columns}, starts, options.rotation)
     return replace(key, shape=(len(attrs["columns"]),), attrs=attrs, rotations=starts, branch=branch)
+
+
+def _changed_action(source: Source, key: Key, options: ExportOptions) -> Key:
+    """Its attributes say what was done, so that it is never taken for the action that was recorded."""
+    if (
+        options.action
+        and (space := converted_space(source, options.action)) != source.declarations.action_space
+    ):
+        if key.attrs.get("shift_steps"):
+            raise ExportError(
+                "Shifted actions cannot be converted. Export from the dataset that was recorded."
+            )
+        declared = declared_as(space, key.declared)
+        key = replace(
+            key,
+            shape=declared.shape,
+            attrs=key.attrs | declared.attrs() | {"derived": True},
+            declared=declared,
+        )
+    if options.action_shift:
+        key = replace(
+            key, attrs=key.attrs | {"shift_steps": key.attrs.get("shift_steps", 0) + options.action_shift}
+        )
+    return key

@@ -107,6 +107,11 @@ def _load(format_name: str) -> ModuleType:
         ) from error
 
 
+def _as_recorded(plan: Plan) -> dict[str, Any]:
+    arms = plan.declarations.action_space.arms
+    return {space.arm: {"from": space.action, "to": space.action, "method": "as recorded"} for space in arms}
+
+
 def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
     header = plan.source.header
     return {
@@ -121,6 +126,10 @@ def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
         "keys": {
             name: {"shape": key.shape, "dtype": key.dtype.name, "role": key.role}
             for name, key in plan.keys.items()
+        },
+        "action": {
+            "arms": plan.conversion.derivation if plan.conversion else _as_recorded(plan),
+            "shift_steps": plan.options.action_shift,
         },
         "episodes": [
             {

@@ -3,14 +3,32 @@
 from collections.abc import Mapping
 from typing import Literal
 
+import msgspec
+
 ARM_ACTIONS = frozenset({"gripper", "slow", "hold_to_move"})  # for the arm's process; the rest, the daemon's
 ButtonAction = Literal[
     "gripper", "slow", "hold_to_move",
     "record", "start", "stop", "success", "failure", "mark", "discard", "undo",
-    "enable", "disable", "reset", "home", "hand_back", "none",
+    "enable", "disable", "reset", "home", "hand_back", "clutch", "none",
 ]  # fmt: skip
 LONG = "_long"
 _LONG_PRESS_NS = 800_000_000
+
+
+class ButtonMap(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """The rig key that every input device has: what each of its buttons does."""
+
+    buttons: dict[str, ButtonAction] = {}
+
+    def __post_init__(self) -> None:
+        # Drivers name their buttons in lower case.
+        for name in [name for name in self.buttons if name != name.lower()]:
+            if name.lower() in self.buttons:
+                raise ValueError(f"the button {name} is given twice; remove one")
+            self.buttons[name.lower()] = self.buttons.pop(name)
+        for name, action in self.buttons.items():
+            if action in ("hold_to_move", "disable") and (name.endswith(LONG) or name + LONG in self.buttons):
+                raise ValueError(f"`{action}` must act at once; give it a button with no long press")
 
 
 class Buttons:

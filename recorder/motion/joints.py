@@ -1,4 +1,4 @@
-"""The gate's knowledge of the joints: how fast a motion would turn them, and where it must stop short."""
+"""A pose gate's knowledge of the joints: how fast a motion would turn them, and where it must stop short."""
 
 import math
 from collections.abc import Sequence
@@ -32,6 +32,10 @@ class Boundary(NamedTuple):
     part: str
     stop_rad: float
 
+    @classmethod
+    def singular(cls, part: str) -> "Boundary":
+        return cls("reach" if part == "reach" else "singularity", part, SINGULARITY_STOP_RAD)
+
     def __str__(self) -> str:
         if self.kind == "reach":
             return "the arm is at the edge of its reach"
@@ -61,10 +65,7 @@ class JointGuard:
         self._boundaries = [
             Boundary("joint_limit", name, JOINT_LIMIT_STOP_RAD) for name in kinematics.joint_names
         ]
-        self._boundaries += [
-            Boundary("reach" if part == "reach" else "singularity", part, SINGULARITY_STOP_RAD)
-            for part in kinematics.singularities([0.0] * len(joint_limits_rad))
-        ]
+        self._boundaries += map(Boundary.singular, kinematics.singularities([0.0] * len(joint_limits_rad)))
         self.obstacle: Boundary | None = None  # the one that has stopped the arm, until it has backed away
         self.blocked = False  # whether it stopped the last step
         self._measured: Sequence[float] = ()

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from recorder.motion.gate import Gate
 from recorder.motion.trajectory import Trajectory, Waypoint
-from recorder.schema.actions import POSITION, ArmSpace
+from recorder.schema.actions import AnySpace
 from recorder.schema.problems import Problem
 
 MAX_ACTIONS, _HORIZON_S = 256, 10
-_OUTSIDE_M = 0.002  # a recorded path that slid along a wall may lie this far beyond it
 _COMMIT_GRACE_NS = 100_000_000
 _MIN_STEP_NS = 1_000_000
 _TAKEN_OVER = Problem("taken over", "the operator has the arm until it is handed back")
@@ -17,14 +16,14 @@ _TAKEN_OVER = Problem("taken over", "the operator has the arm until it is handed
 class Lease:
     """Lets one client at a time plan an arm's motion. A refusal's code is the `kind` that the client sees."""
 
-    def __init__(self, gate: Gate, space: ArmSpace) -> None:
+    def __init__(self, gate: Gate, space: AnySpace) -> None:
         self.holder: str | None = None
         self.source = "policy"
         self.taken_over = False
-        self.trajectory = Trajectory(space, gate.limits)
+        self.trajectory = Trajectory(space, gate)
         self._gate, self._space = gate, space
         self._offer: list[Waypoint] = []  # a chunk that was found good, until the other arms have agreed
-        self._rehearsed: tuple[Sequence[float], Sequence[float]] | None = None  # the last pose and joints
+        self._rehearsing = False
         self._heard_ns = 0
         self._since_ns = 0  # actions sent before this were planned for another state of the world
         self._ended = ("", "")  # the last holder, and why it lost control
@@ -122,22 +121,14 @@ class Lease:
         gate, arm = self._gate, self._gate.measured
         if (refusal := self._cannot_act(client)) or arm is None:
             return refusal
-        if not targets or self._rehearsed is None:
-            self._rehearsed = arm.pose, arm.joint
-        if gate.joints:
-            gate.joints.locate(arm.joint, arm.pose, gate.target)
+        if not targets or not self._rehearsing:
+            self._rehearsing = True
+            gate.begin_rehearsal(arm)
         for target in targets[:MAX_ACTIONS]:
             if fault := self._space.fault(target):
                 return Problem("malformed", fault)
-            before, joint = self._rehearsed
-            # An arm that stands outside the box may come in.
-            if gate.limits.outside_m(target) > max(_OUTSIDE_M, gate.limits.outside_m(before)):
-                fault = "it is outside the workspace box"
-            elif gate.joints:
-                joint, fault = gate.joints.rehearse(self._space.pose(target), joint)
-            if fault:
-                return Problem("far", f"at {[round(value, 3) for value in target[POSITION]]}, {fault}")
-            self._rehearsed = target, joint
+            if fault := gate.rehearse(self._space.place(target)):
+                return Problem("far", fault)
         return None
 
     def _fault(self, before: Waypoint, point: Waypoint, now_ns: int) -> Problem | None:

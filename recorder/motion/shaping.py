@@ -45,3 +45,17 @@ def towards(
         *capped(scaled(difference(goal, pose), gain_per_s), speed_m_s),
         *capped(scaled(turn_between(pose[3:], goal[3:]), gain_per_s), turn_rad_s),
     )
+
+
+def peak(values: Sequence[float]) -> float:
+    """The size of a motion of the joints, which is that of the joint that moves most."""
+    return max(map(abs, values))
+
+
+def stepped(start: Sequence[float], velocity: Sequence[float], span_s: float) -> tuple[float, ...]:
+    return tuple(at + rate * span_s for at, rate in zip(start, velocity, strict=True))
+
+
+def peaked(values: Sequence[float], limit: float) -> Sequence[float]:
+    """Slowed as a whole, so that it keeps its direction, until no joint's part is over the limit."""
+    return values if (most := peak(values)) <= limit else [value * limit / most for value in values]

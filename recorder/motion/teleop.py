@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from recorder.motion.buttons import LONG, ButtonAction
+from recorder.motion.buttons import ButtonAction, ButtonMap
 from recorder.motion.shaping import STILL
 from recorder.schema.limits import Positive
 
@@ -15,7 +15,7 @@ Axis = Literal["x", "y", "z", "rx", "ry", "rz"]
 KEYBOARD = "daemon/keyboard"  # the stream of the console's keys, which only a simulated arm obeys
 
 
-class TeleopMap(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+class TeleopMap(ButtonMap, kw_only=True, frozen=True):
     """An input device's keys in the rig file: how its axes become a velocity, and what its buttons do."""
 
     speed_m_s: Positive = 0.15
@@ -29,17 +29,6 @@ class TeleopMap(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen
     buttons: dict[str, ButtonAction] = msgspec.field(
         default_factory=lambda: {"left": "gripper", "right": "slow"}
     )
-
-    def __post_init__(self) -> None:
-        for name in [
-            name for name in self.buttons if name != name.lower()
-        ]:  # drivers name them in lower case
-            if name.lower() in self.buttons:
-                raise ValueError(f"the button {name} is given twice; remove one")
-            self.buttons[name.lower()] = self.buttons.pop(name)
-        for name, action in self.buttons.items():
-            if action in ("hold_to_move", "disable") and (name.endswith(LONG) or name + LONG in self.buttons):
-                raise ValueError(f"`{action}` must act at once; give it a button with no long press")
 
     def deflected(self, axes: Sequence[float]) -> bool:
         return not all(abs(value) <= self.dead_zone for value in axes)

@@ -1,24 +1,19 @@
 """Timed waypoints, and the velocity that follows them."""
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recorder.motion.shaping import STILL, capped, difference, scaled
-from recorder.pose import Vec3, turn_between
-from recorder.schema.actions import ROTATION, ArmSpace
-from recorder.schema.limits import Limits
+from recorder.motion.gate import Gate
+from recorder.schema.actions import AnySpace
 
-_GAIN_PER_S = 40.0
-_BRAKE_SHARE = 0.7
 _SAME_STEP_NS = (900_000, 10_000_000)  # the least is under the 1 ms by which times must rise
 _SETTLE_NS = 300_000_000  # past the last waypoint's time, the arm holds wherever it has got to
 
 
 class Waypoint(NamedTuple):
     time_ns: int
-    target: Sequence[float]  # a pose, then the gripper if there is one
+    target: Sequence[float]  # a place, then the gripper if there is one
 
 
 def _replaces_from_ns(points: Sequence[Waypoint]) -> int:
@@ -30,8 +25,8 @@ def _replaces_from_ns(points: Sequence[Waypoint]) -> int:
 class Trajectory:
     """The waypoints that a client has planned for one arm, and the velocity that keeps to them."""
 
-    def __init__(self, space: ArmSpace, limits: Limits) -> None:
-        self._space, self._limits = space, limits
+    def __init__(self, space: AnySpace, gate: Gate) -> None:
+        self._space, self._gate = space, gate
         self._ahead: deque[Waypoint] = deque()
         self._behind: Waypoint | None = None
 
@@ -63,35 +58,16 @@ class Trajectory:
             passed = self._behind = self._ahead.popleft()
         return passed
 
-    def twist(self, now_ns: int, target: Sequence[float]) -> Sequence[float]:
-        start, space, limits = self._behind, self._space, self._limits
+    def velocity(self, now_ns: int) -> Sequence[float]:
+        start, space, gate = self._behind, self._space, self._gate
         if start is None:
-            return STILL
+            return gate.still
         end, span_s = (
             (self._ahead[0], (self._ahead[0].time_ns - start.time_ns) / 1e9) if self._ahead else (start, 1)
         )
-        if end is start and (
-            now_ns - end.time_ns > _SETTLE_NS or max(space.distance(target, end.target)) < 1e-7
-        ):
+        a, b = space.place(start.target), space.place(end.target)
+        if end is start and (now_ns - end.time_ns > _SETTLE_NS or max(space.distance(gate.target, b)) < 1e-7):
             self._behind = None
-            return STILL
-        a, b = start.target, end.target
+            return gate.still
         due = space.between(a, b, min((now_ns - start.time_ns) / 1e9 / span_s, 1))
-        left_m, left_rad = space.distance(target, b) if len(self._ahead) <= 1 else (math.inf, math.inf)
-        return (
-            *_follow(difference(b, a), span_s, difference(due, target), left_m, limits.max_accel_m_s2),
-            *_follow(
-                turn_between(a[ROTATION], b[ROTATION]),
-                span_s,
-                turn_between(target[ROTATION], due[ROTATION]),
-                left_rad,
-                limits.max_turn_accel_rad_s2,
-            ),
-        )
-
-
-def _follow(leg: Vec3, span_s: float, error: Vec3, left: float, accel: float) -> Vec3:
-    """The leg's own velocity plus a correction, neither so fast that it could not be braked in time."""
-    brake = 2 * accel * _BRAKE_SHARE
-    x, y, z = capped(scaled(error, _GAIN_PER_S), math.sqrt(brake * math.hypot(*error)))
-    return capped((leg[0] / span_s + x, leg[1] / span_s + y, leg[2] / span_s + z), math.sqrt(brake * left))
+        return gate.follow(a, b, span_s, due, stops=len(self._ahead) <= 1)

@@ -46,6 +46,11 @@ def turn_between(start: Sequence[float], end: Sequence[float]) -> Vec3:
     return to_rotvec(multiply(to_quat(end), (-x, -y, -z, w)))
 
 
+def displacement(start: Sequence[float], end: Sequence[float]) -> tuple[float, ...]:
+    """The shift and then the turn, in the base frame, that take one pose to another."""
+    return (end[0] - start[0], end[1] - start[1], end[2] - start[2], *turn_between(start[3:], end[3:]))
+
+
 def turned(rotvec: Sequence[float], turn: Sequence[float]) -> Vec3:
     """Apply a base-frame turn, staying on the branch of `rotvec`."""
     return nearest_branch(to_rotvec(multiply(to_quat(turn), to_quat(rotvec))), rotvec)

@@ -1,32 +1,35 @@
 """What a rig publishes and what it stores. Each stream and each array is declared here, once."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from recorder.device import SetupError
-from recorder.device.process import gripper_thread, input_loop
+from recorder.device.process import input_loop
+from recorder.device.process.values import state_sizes
 from recorder.media.codecs import encode_frame, frame_codec
 from recorder.rig.file import Device, Rig
 from recorder.rig.text import RigError, nearest, spelt_as
-from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, ActionSpace, ArmSpace
+from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, ActionSpace, joint_columns
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
 from recorder.schema.streams import Stream
 from recorder.store import ArraySpec, Layout
 
 MAX_SAMPLE_BYTES, MAX_SENSOR_BYTES_S = 1 << 20, 16_000_000
-_JOINTS = tuple(f"joint_{index}" for index in range(6))
 _DEPTH_UNITS = "the episode's depth_scale_m; 0 is no reading"
-# By name: the role, the columns, their units, and the frame with {} for the arm's name.
+# By name: the role, the columns, their units, and the frame with {} for the arm's name. With no columns,
+# there is one for each joint.
 _ARM_STATE: dict[str, tuple[Role, tuple[str, ...], tuple[str, ...], str]] = {
     "eef_pose": ("pose", POSE_COLUMNS, POSE_UNITS, "{} base"),
     "eef_pose_vel": ("numbers", POSE_COLUMNS, ("m/s",) * 3 + ("rad/s",) * 3, "{} base"),
-    "joint": ("joints", _JOINTS, ("rad",) * 6, "joint"),
-    "joint_vel": ("numbers", _JOINTS, ("rad/s",) * 6, "joint"),
+    "joint": ("joints", (), ("rad",), "joint"),
+    "joint_vel": ("numbers", (), ("rad/s",), "joint"),
     "wrench": ("wrench", ("fx", "fy", "fz", "tx", "ty", "tz"), ("N",) * 3 + ("N m",) * 3, "{} base"),
     "gripper": ("gripper", ("gripper",), (GRIPPER_UNITS,), ""),
 }
@@ -44,7 +47,7 @@ def streams(rig: Rig) -> list[Stream]:
 def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
     name, settings, options = device.name, device.settings, device.options
     try:
-        extras = _extras(device) if device.kind != "teleop" else {}
+        extras = _extras(device) if device.mapping is None else {}
     except (SetupError, TypeError, ValueError) as error:
         raise RigError(f"{rig.file}: devices.{name}: its driver's extras cannot be used: {error}") from error
 
@@ -61,19 +64,21 @@ def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
         yield main("camera", options.fps, values=extras, image=image, depth=depth if options.depth else None)
     elif device.kind == "sensor":
         yield main("state", options.rate_hz, values=extras)
-    elif device.kind == "teleop":
+    elif device.kind in ("teleop", "leader"):
         yield stream(name, "input", 1 / input_loop.PERIOD_S)
     else:
-        state = {key: _arm_array(name, key) for key in _ARM_STATE}
-        gripper = {"gripper": state.pop("gripper")}
+        state = {key: _arm_array(name, key, size) for key, size in state_sizes(device.driver).items()}
         yield main("state", options.rate_hz, values=state | extras)
-        yield stream(f"{name}/command", "command", options.rate_hz, action=ArmSpace(name, device.has_gripper))
-        if device.has_gripper:
-            yield stream(f"{name}/gripper", "state", gripper_thread.RATE_HZ, values=gripper)
+        yield stream(f"{name}/command", "command", options.rate_hz, action=device.action_space)
+        if gripper := device.driver.gripper():
+            values = {"gripper": _arm_array(name, "gripper", 1)}
+            yield stream(f"{name}/gripper", "state", gripper.rate_hz, values=values)
 
 
-def _arm_array(arm: str, name: str) -> Declaration:
+def _arm_array(arm: str, name: str, size: int) -> Declaration:
     role, columns, units, frame = _ARM_STATE[name]
+    if not columns:
+        columns, units = joint_columns(size), units * size
     key, frame, shape = f"{arm}_{name}", frame.format(arm), (len(columns),)
     how: Interpolation = "pose" if role == "pose" else "linear"
     return Declaration(key, shape, "float64", role, arm, columns, units, frame, how)
@@ -121,8 +126,9 @@ def layout(rig: Rig) -> Layout:
     arrays.append(ArraySpec("offset_s", width, "float32", attrs=columns | {"units": "s"}, group="quality"))
     arrays.append(ArraySpec("flags", width, "uint8", attrs=columns, group="quality"))
     if arms := tuple(stream.action for stream in every if stream.action):
-        names, units = ActionSpace(arms).columns, tuple(unit for arm in arms for unit in arm.units)
-        action = Declaration(ACTION, (len(names),), "float64", "action", "", names, units, "each arm's base")
+        whole = ActionSpace(arms)
+        names = whole.columns
+        action = Declaration(ACTION, (len(names),), "float64", "action", "", names, whole.units, whole.frame)
         control = {"columns": [space.arm for space in arms]}
         arrays += [
             _spec(action, rig),
@@ -152,7 +158,6 @@ def blanks(rig: Rig) -> dict[str, Any]:
 def description(rig: Rig, stored: Layout) -> dict[str, Any]:
     """What a client needs to make the same steps as the daemon."""
     own = {each.key for each in _OF_THE_EPISODE}
-    arms = [(stream.action, rig.devices[stream.device]) for stream in streams(rig) if stream.action]
     return {
         "rate_hz": rig.dataset.rate_hz,
         "reference": rig.dataset.reference,
@@ -162,8 +167,14 @@ def description(rig: Rig, stored: Layout) -> dict[str, Any]:
             for a in stored.arrays
             if a.group == "data" and a.key not in own
         },
-        "arms": {
-            arm.name: {"width": space.width, "rate_hz": arm.options.rate_hz, "safety": arm.settings.safety}
-            for space, arm in arms
-        },
+        "arms": {arm.name: _described(arm) for arm in rig.of_kind("arm")},
     }
+
+
+def _described(arm: Device) -> dict[str, Any]:
+    """Its limits include the ranges of its own joints, which an environment needs for its bounds."""
+    space, limits = arm.action_space, arm.settings.safety
+    ranges = np.clip(limits.joint_ranges(arm.driver.joint_limits_rad), -2 * math.tau, 2 * math.tau)
+    lows, highs = map(tuple, ranges.T.tolist())
+    limits = msgspec.structs.replace(limits, joint_min_rad=lows, joint_max_rad=highs)
+    return {"action": space.action, "width": space.width, "rate_hz": arm.options.rate_hz, "safety": limits}

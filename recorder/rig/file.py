@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from recorder.device.driver import Arm, Camera, Context, Driver, Sensor, Teleop
+from recorder.device.driver import Arm, Camera, Context, Driver, Leader, Sensor, Teleop
 from recorder.device.framing import Framing
 from recorder.device.settings import (
     ArmSettings,
@@ -16,22 +16,27 @@ from recorder.device.settings import (
     Launch,
     Settings,
     TeleopSettings,
+    action_space,
     driver_names,
     load_driver,
 )
 from recorder.motion.buttons import ARM_ACTIONS
+from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
 from recorder.rig import text
+from recorder.rig.arms import arm_settings
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest, spelt_as
-from recorder.schema.limits import Limits, Positive
+from recorder.schema.actions import AnySpace
+from recorder.schema.limits import Positive
 
-_SIMULATED_WORKSPACE = {"workspace_min_m": [-0.4, -0.8, 0.02], "workspace_max_m": [0.4, -0.25, 0.5]}
 _KINDS: dict[str, tuple[type, type[Settings]]] = {
     "camera": (Camera, CameraSettings),
     "arm": (Arm, ArmSettings),
     "sensor": (Sensor, Settings),
     "teleop": (Teleop, TeleopSettings),
+    "leader": (Leader, TeleopSettings),
 }
+_MAPPINGS = {"teleop": TeleopMap, "leader": LeaderMap}
 _MAX_DEVICES = 64
 
 
@@ -63,10 +68,10 @@ class Device:
     """One `[devices.NAME]` table, checked."""
 
     name: str
-    kind: str  # camera, arm, sensor or teleop
+    kind: str  # camera, arm, sensor, teleop or leader
     settings: Any
     driver: Any  # constructed but never opened: it tells us its extras and its gripper
-    mapping: TeleopMap | None = None
+    mapping: Any = None  # an input device's TeleopMap or LeaderMap
     arm: str | None = None
 
     @property
@@ -79,10 +84,18 @@ class Device:
         return Framing.of(self.settings, self.options).size
 
     @property
+    def steers(self) -> bool:
+        return self.kind == "leader" or (self.kind == "teleop" and self.driver.has_axes)
+
+    @property
+    def action_space(self) -> AnySpace:
+        return action_space(self.driver, self.settings)
+
+    @property
     def commands_arm(self) -> bool:
         """Whether an input device can move or stop an arm. A pedal that only starts episodes cannot."""
         actions = set(self.mapping.buttons.values()) if self.mapping else set()
-        return self.driver.has_axes or bool(actions & (ARM_ACTIONS | {"disable"}))
+        return self.steers or bool(actions & (ARM_ACTIONS | {"disable"}))
 
     @property
     def has_gripper(self) -> bool:
@@ -103,9 +116,10 @@ class Rig:
 
     def launch(self, device: Device, folder: Path, started_ns: int) -> Launch:
         """What a process needs to run this device's driver."""
-        inputs = [
-            d for d in self.of_kind("teleop") if d is device or (d.arm == device.name and d.commands_arm)
-        ]
+        inputs, leaders = (
+            [d for d in self.of_kind(kind) if d is device or (d.arm == device.name and d.commands_arm)]
+            for kind in ("teleop", "leader")
+        )
         return Launch(
             name=device.name,
             settings=msgspec.to_builtins(device.settings),
@@ -117,7 +131,8 @@ class Rig:
             arm=device.arm,
             arms=tuple(arm.name for arm in self.of_kind("arm")),
             scripted=tuple(d.name for d in inputs if d.driver.simulated),
-            inputs={d.name: d.mapping for d in inputs if d.mapping},
+            inputs={d.name: d.mapping for d in inputs},
+            leaders={d.name: d.mapping for d in leaders},
         )
 
     def resolved(self) -> dict[str, Any]:
@@ -153,16 +168,20 @@ def _devices(tables: Any) -> dict[str, Device]:
     arms = [device.name for device in devices.values() if device.kind == "arm"]
     steered: dict[str, str] = {}
     for name, device in devices.items():
-        if device.kind != "teleop":
+        if device.kind not in _MAPPINGS:
             continue
         arm = device.settings.arm or (arms[0] if len(arms) == 1 else None)
         arm_buttons = device.mapping and ARM_ACTIONS.intersection(device.mapping.buttons.values())
-        if arm is None and arms and (device.driver.has_axes or arm_buttons):
+        if arm is None and arms and (device.steers or arm_buttons):
             raise RigError(f"devices.{name}.arm: needed with several arms. {nearest('', arms)}")
         if arm is not None and arm not in arms:
             raise RigError(f"devices.{name}.arm: the rig has no arm `{arm}`. {nearest(arm, arms)}")
-        if arm and device.driver.has_axes and steered.setdefault(arm, name) != name:
+        if arm and device.steers and steered.setdefault(arm, name) != name:
             raise RigError(f"devices.{name}.arm: {steered[arm]} already drives {arm}. Remove one of the two.")
+        if arm and device.kind == "leader" and devices[arm].driver.kinematic_model() is None:
+            raise RigError(
+                f"devices.{name}: {arm} cannot follow a leader, as its driver has no kinematic_model."
+            )
         devices[name] = replace(device, arm=arm)
     return devices
 
@@ -173,27 +192,21 @@ def _device(name: str, table: Any) -> Device:
         raise RigError(f"{where}: a name is a letter, then up to 39 letters, digits, _ or -. Rename it.")
     driver, driver_type = _driver(as_table(table, where), where)
     kind = next(kind for kind, (base, _) in _KINDS.items() if issubclass(driver_type, base))
-    structs: list[Any] = [_KINDS[kind][1], driver_type.options_type] + [TeleopMap] * (kind == "teleop")
+    structs: list[Any] = [_KINDS[kind][1], driver_type.options_type, *filter(None, [_MAPPINGS.get(kind)])]
     known = [key for struct in structs for key in struct.__struct_encode_fields__]
     table = known_keys(table, where, known) | {"driver": driver}
-    if kind == "arm":
-        safety = known_keys(table.get("safety", {}), f"{where}.safety", keys_of(Limits))
-        if not safety and not driver_type.simulated:
-            raise RigError(
-                f"{where}.safety: a real arm needs a workspace box. Add [{where}.safety] with "
-                "workspace_min_m = [x, y, z] and workspace_max_m = [x, y, z], in the arm's base frame."
-            )
-        table["safety"] = {**_SIMULATED_WORKSPACE, **safety} if driver_type.simulated else safety
-    settings, options, *mapping = (
-        convert({key: value for key, value in table.items() if key in keys_of(struct)}, struct, where)
-        for struct in structs
+    own, *others = ({key: value for key, value in table.items() if key in keys_of(each)} for each in structs)
+    options, *mapping = (convert(part, each, where) for part, each in zip(others, structs[1:], strict=True))
+    instance = driver_type(options, Context(name, Path()))
+    settings: Any = (
+        arm_settings(own, instance, where) if isinstance(instance, Arm) else convert(own, structs[0], where)
     )
     if kind == "camera":
         try:
             Framing.of(settings, options)
         except ValueError as error:
             raise RigError(f"{where}.{error}") from None
-    return Device(name, kind, settings, driver_type(options, Context(name, Path())), *mapping)
+    return Device(name, kind, settings, instance, *mapping)
 
 
 def _driver(table: dict[str, Any], where: str) -> tuple[str, type[Driver]]:
@@ -210,9 +223,11 @@ def _driver(table: dict[str, Any], where: str) -> tuple[str, type[Driver]]:
         raise RigError(
             f"{where}.driver: `{name}` cannot be loaded ({error}). Reinstall its package."
         ) from error
-    if not (isinstance(driver_type, type) and issubclass(driver_type, (Camera, Arm, Sensor, Teleop))):
+    if not (
+        isinstance(driver_type, type) and issubclass(driver_type, tuple(base for base, _ in _KINDS.values()))
+    ):
         raise RigError(
-            f"{where}.driver: `{name}` must be a Camera, Arm, Sensor or Teleop of recorder.device."
+            f"{where}.driver: `{name}` must be a Camera, Arm, Sensor, Teleop or Leader of recorder.device."
         )
     return names[name], driver_type
 

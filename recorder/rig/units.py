@@ -26,6 +26,7 @@ _BELIEVABLE = {
     "turn_rad_s": (7, *_RADIANS),
     "max_joint_speed_rad_s": (7, *_RADIANS),
     "max_turn_accel_rad_s2": (80, *_RADIANS),
+    "max_joint_accel_rad_s2": (80, *_RADIANS),
     "joint_margin_rad": (math.pi, *_RADIANS),
     "state_timeout_s": (10, *_SECONDS),
     "input_timeout_s": (10, *_SECONDS),

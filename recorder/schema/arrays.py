@@ -96,11 +96,13 @@ class Declarations(dict[str, Declaration]):
         return ActionSpace.of_columns(self[key].columns, self[key].device) if key else ActionSpace()
 
     def observation_keys(self, *, images: bool = True) -> list[str]:
-        """What a policy sees by default: cameras, tool poses, grippers and sensors.
+        """What a policy sees by default: cameras, the arms as `arm_states` has them, grippers and sensors.
 
         In a store with no poses or grippers, every signal stands in for them.
         """
-        signals = self.keys_of("pose", "gripper") or self.keys_of(*SIGNALS)
+        states = self.arm_states()
+        wanted = {*self.keys_of("pose", "gripper")} - {*self.arms().values()} | {*states.values()}
+        signals = [key for key in self if key in wanted] or self.keys_of(*SIGNALS)
         return list(dict.fromkeys([*self.keys_of("image") * images, *signals, *self.keys_of("sensor")]))
 
     def arms(self) -> Mapping[str, str]:
@@ -108,6 +110,12 @@ class Declarations(dict[str, Declaration]):
         poses = {self[key].device: key for key in self.keys_of("pose")}
         in_order = [space.arm for space in self.action_space.arms if space.arm in poses]
         return {arm: poses[arm] for arm in (*in_order, *poses)}
+
+    def arm_states(self) -> Mapping[str, str]:
+        """By arm, the key that measures it in the numbers of its action: its joints, or else its pose."""
+        states = {space.arm: self.key_of(space.role, space.arm) for space in self.action_space.arms}
+        states |= {arm: states.get(arm) or key for arm, key in self.arms().items()}
+        return {arm: key for arm, key in states.items() if key}
 
     def devices_behind(self, keys: Iterable[str]) -> set[str]:
         """The devices without which these arrays hold only zeros."""

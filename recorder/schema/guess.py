@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from recorder.schema.actions import POSE_COLUMNS, ArmSpace
+from recorder.schema.actions import POSE_COLUMNS, PoseSpace
 from recorder.schema.arrays import ACTION, REWARD, ROLES, STAGE, TIME, Declaration, Declarations, Role
 from recorder.schema.errors import DatasetError
 from recorder.schema.streams import Stream
@@ -222,6 +222,6 @@ def streams_of_old_log(text: str, declarations: Declarations) -> list[Stream]:
             )
         keys = (device, f"{device}_depth") if stream.kind == "camera" else ("", "")
         image, depth = (declarations.get(key) for key in keys)
-        action = ArmSpace(device, sizes["target"] > 6) if stream.kind == "command" else None
+        action = PoseSpace(device, sizes["target"] > 6) if stream.kind == "command" else None
         streams.append(replace(stream, values=values, image=image, depth=depth, action=action))
     return streams

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from recorder.schema.actions import POSE_COLUMNS
+from recorder.schema.actions import POSE_COLUMNS, is_joint_column
 
 POSITION_M = 0.001
 ROTATION_RAD = 0.01
+JOINT_RAD = 0.005  # three counts of a leader's encoder
 GRIPPER = 0.02
 OTHER_OF_RANGE = 0.005  # for a column of unknown units
 MARGIN_S = 0.25
@@ -40,5 +41,6 @@ def _away(values: NDArray[Any], rest: NDArray[Any], columns: Sequence[str] | Non
     tolerance = OTHER_OF_RANGE * np.ptp(values, axis=0)
     if columns is not None and len(columns) == len(tolerance):
         for at, column in enumerate(columns):
-            tolerance[at] = _TOLERANCES.get(column.rpartition("_")[2], tolerance[at])
+            known = JOINT_RAD if is_joint_column(column) else _TOLERANCES.get(column.rpartition("_")[2])
+            tolerance[at] = known or tolerance[at]
     return np.asarray((np.abs(values - rest) > tolerance).any(axis=1))

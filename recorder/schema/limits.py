@@ -10,6 +10,8 @@ from recorder.pose import MAX_ROTATION_RAD, Vec3
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Pose = tuple[float, float, float, float, float, float]
+Joints = tuple[float, ...]
+JOINT_KEYS = ("joint_min_rad", "joint_max_rad", "home_joint_rad")
 
 
 class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -22,6 +24,9 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
     max_joint_speed_rad_s: Positive = 1.5
     max_accel_m_s2: Positive = 2.0
     max_turn_accel_rad_s2: Positive = 8.0
+    max_joint_accel_rad_s2: Positive = 10.0
+    joint_min_rad: Joints | None = None
+    joint_max_rad: Joints | None = None
     max_lead_m: Positive = 0.05
     max_lead_rad: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.3
     max_force_n: Positive = 100.0
@@ -32,6 +37,7 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
     daemon_timeout_s: Positive = 0.5
     client_timeout_s: Positive = 0.3
     home_pose: Pose | None = None
+    home_joint_rad: Joints | None = None
     home_speed_m_s: Positive = 0.08
     home_turn_rad_s: Positive = 0.3
 
@@ -51,6 +57,15 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
             raise ValueError("home_pose lies outside the workspace; move it inside")
         if self.home_pose and math.hypot(*self.home_pose[3:]) > MAX_ROTATION_RAD:
             raise ValueError("home_pose must end with a rotation vector in radians")
+        for key in JOINT_KEYS:
+            if not all(abs(angle) <= 2 * math.tau for angle in getattr(self, key) or ()):
+                raise ValueError(f"{key} is in radians, and within two turns of zero")
+
+    def joint_ranges(self, own: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+        """An arm's own range for each joint, narrowed to the rig's."""
+        lows = self.joint_min_rad or [-math.inf] * len(own)
+        highs = self.joint_max_rad or [math.inf] * len(own)
+        return [(max(a, low), min(b, high)) for (a, b), low, high in zip(own, lows, highs, strict=True)]
 
     def outside_m(self, pose: Sequence[float]) -> float:
         """How far a position is from the workspace box, or 0 inside it."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from recorder.schema.actions import ArmSpace
+from recorder.schema.actions import AnySpace
 from recorder.schema.arrays import Declaration
 
 # One array in a message: its numbers, flattened. A large one is their little-endian bytes instead.
@@ -25,7 +25,7 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     values: dict[str, Declaration] = {}  # by the name that each array has in a message
     image: Declaration | None = None
     depth: Declaration | None = None
-    action: ArmSpace | None = None  # only for a command
+    action: AnySpace | None = None  # only for a command
 
     @property
     def device(self) -> str:

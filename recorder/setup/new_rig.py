@@ -3,12 +3,13 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
-from recorder.device.driver import Arm, Camera, Found, Teleop
+from recorder.device.driver import Arm, Camera, Found, Leader, Teleop
 from recorder.device.settings import load_driver
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
@@ -32,6 +33,7 @@ path = "~/data/first-task" # one folder for each task
 """
 _CAMERA = {"width": 640, "height": 480, "fps": 30}
 _CAMERA_NOTES = "# latency_s = 0.0 # `recorder calibrate latency` measures it\n"
+_LEADER_NOTES = "# `recorder calibrate leader --write` adds its offsets, signs and ranges.\n"
 _PUCK_NOTES = """\
 # facing_deg = 0 # where the operator looks, from the arm's base +x
 # buttons = { left = "gripper", right = "record", right_long = "discard" }
@@ -51,18 +53,20 @@ def write_rig(
         if report.error:
             warn(f"Could not look for {driver} devices: {report.error}")
     for driver, found in entries:
-        say(f"Found {' '.join([found.description, *map(str, found.options.values())])} ({driver})")
+        values = [str(value) for value in found.options.values() if not isinstance(value, dict)]
+        say(f"Found {' '.join([found.description, *values])} ({driver})")
         if found.problem:
             warn(f"{found.problem} {found.fix}".strip())
-    cameras, arms, inputs = (
+    cameras, arms, inputs, leaders = (
         [entry for entry in entries if issubclass(load_driver(entry[0]), kind)]
-        for kind in (Camera, Arm, Teleop)
+        for kind in (Camera, Arm, Teleop, Leader)
     )
-    arms = [entry for entry in arms if entry[1].position_m]
+    arms = [(driver, found) for driver, found in arms if found.position_m or "safety" in found.options]
+    inputs = leaders + inputs
     if not (cameras or arms or inputs):
         raise RigError(
-            "No device was found, so nothing was written. Plug in a camera or puck, or name the arm with "
-            "--robot HOST. To try the recorder without hardware: recorder run --sim"
+            "No device was found, so nothing was written. Plug in a camera, puck or leader, or name "
+            "the arm with --robot HOST. To try it without hardware: recorder run --sim"
         )
     with replacing(out.resolve()) as draft:  # resolved, so that a link keeps pointing at the rig
         draft.write_text(compose(cameras, arms, inputs, host), "utf-8")
@@ -92,17 +96,31 @@ def compose(
         example = Found("No camera was found. For a RealSense:", {"serial": "012345678901"})
         parts.append(_commented(_table("camera_0", "realsense", example, _CAMERA)))
     if arms:
-        parts.append(_arm(*arms[0], "A small box round where the tool stood. Check that it is clear"))
+        driver, found = arms[0]
+        if any(issubclass(load_driver(name), Leader) for name, _ in inputs):
+            found = replace(found, options=found.options | {"action": "joint"})
+        box = (
+            "A small box round where the tool stood"
+            if found.position_m
+            else "A box round all that it reaches"
+        )
+        parts.append(_arm(driver, found, f"{box}. Check that it is clear"))
+        parts += [_commented(_arm(*entry, "Its box", f"robot_{n}")) for n, entry in enumerate(arms[1:], 1)]
     else:
         description = "No arm is set up. Fill this in, or run `recorder init --robot HOST --force`."
         example = Found(description, {"host": host or "192.0.2.10"}, position_m=(0.0, -0.5, 0.25))
         parts.append(_commented(_arm("ur", example, "These numbers are only an example")))
-    has_puck = False
+    is_steered = False
     for index, (driver, found) in enumerate(inputs):
-        is_puck = getattr(load_driver(driver), "has_axes", False)
-        table = _table(f"teleop_{index}" if index else "teleop", driver, found) + _PUCK_NOTES * is_puck
-        parts.append(_commented(table) if is_puck and has_puck else table)  # one puck drives an arm
-        has_puck |= is_puck
+        is_puck, is_leader = (
+            getattr(load_driver(driver), "has_axes", False),
+            issubclass(load_driver(driver), Leader),
+        )
+        name = ("leader" if is_leader else "teleop") + f"_{index}" * bool(index)
+        table = _table(name, driver, found) + _PUCK_NOTES * is_puck + _LEADER_NOTES * is_leader
+        steers = is_puck or is_leader
+        parts.append(_commented(table) if steers and is_steered else table)  # one device steers an arm
+        is_steered |= steers
     if not inputs:
         parts.append(_commented(_table("teleop", "spacemouse", Found("No puck was found.")) + _PUCK_NOTES))
     return "\n".join(parts)
@@ -115,17 +133,23 @@ def _table(name: str, driver: str, found: Found, defaults: dict[str, Any] | None
     return f"# {description}\n[devices.{name}]\n{tomlkit.dumps(keys)}"
 
 
-def _arm(driver: str, found: Found, about_box: str) -> str:
-    position = found.position_m or ()
-    box = {
-        "workspace_min_m": [round(value - room, 3) for value, room in zip(position, _BELOW_M, strict=True)],
-        "workspace_max_m": [round(value + room, 3) for value, room in zip(position, _ABOVE_M, strict=True)],
-    }
+def _arm(driver: str, found: Found, about_box: str, name: str = "robot") -> str:
+    options = dict(found.options)
+    box = options.pop("safety", {})
+    if position := found.position_m:
+        box = {
+            "workspace_min_m": [
+                round(value - room, 3) for value, room in zip(position, _BELOW_M, strict=True)
+            ],
+            "workspace_max_m": [
+                round(value + room, 3) for value, room in zip(position, _ABOVE_M, strict=True)
+            ],
+        }
     return (
-        _table("robot", driver, found)
+        _table(name, driver, replace(found, options=options))
         + '# gripper = "robotiq"\n' * (driver == "ur")
         + f"\n# {about_box}. `recorder calibrate workspace` sets the real one.\n"
-        + f"[devices.robot.safety] # in the arm's base frame\n{tomlkit.dumps(box)}"
+        + f"[devices.{name}.safety] # in the arm's base frame\n{tomlkit.dumps(box)}"
     )
 
 

@@ -150,8 +150,9 @@ def test_the_udev_rules_open_our_devices_and_no_others():
         )
 
     assert all(map(opened, ["usb 8086 0b07", "usb 8086 0b5b", "hidraw 256f c635", "hidraw 046d c626"]))
-    assert not any(map(opened, ["usb 8086 0189", "hidraw 046d c52b", "input 256f c635"]))
-    assert all('MODE="0660"' in line for line in lines)
+    assert all(map(opened, ["tty 0403 6014", "tty 2f5d 2202", "tty 1a86 55d3"]))
+    assert not any(map(opened, ["usb 8086 0189", "hidraw 046d c52b", "input 256f c635", "tty 0403 6001"]))
+    assert all('MODE="0660"' in line or 'ATTR{latency_timer}="1"' in line for line in lines)
 
 
 @needs_systemd

@@ -1,18 +1,18 @@
 """Seeded property tests of the motion gate, and proof that they notice the loss of any one check."""
 
-import inspect
 import math
 import random
-import sys
-import types
 from collections import Counter
 
 import pytest
 
 from recorder import pose
-from recorder.motion import gate as real
+from recorder.motion import gate, pose_gate
 from recorder.schema.limits import Limits
+from tests.motion.mutants import mutated, together
 
+MODULES = (gate, pose_gate)
+REAL = together(MODULES)
 PERIOD_S, MS, EPSILON = 0.008, 10**6, 1e-7
 LOW, HIGH = (-0.1, -0.1, 0.0), (0.1, 0.1, 0.2)
 STILL = (0.0,) * 6
@@ -23,7 +23,7 @@ class Rig:
 
     def __init__(self, module, start=(0, 0, 0.1, 3.1, 0, 0), enabled=True, **limits):
         self.module, self.limits = module, Limits(workspace_min_m=LOW, workspace_max_m=HIGH, **limits)
-        self.gate = module.Gate(self.limits, PERIOD_S)
+        self.gate = module.PoseGate(self.limits, PERIOD_S)
         self.pose, self.velocity, self.now_ns, self.follow, self.headroom = (
             tuple(start),
             STILL,
@@ -228,7 +228,7 @@ BEHAVIOURS = [
 
 @pytest.mark.parametrize("behaviour", BEHAVIOURS, ids=lambda behaviour: behaviour.__name__)
 def test_gate(behaviour):
-    behaviour(real)
+    behaviour(REAL)
 
 
 REMOVALS = {
@@ -240,16 +240,19 @@ REMOVALS = {
     "force": ("> limits.max_force_n", "> 1e9"),
     "torque": ("> limits.max_torque_nm", "> 1e9"),
     "daemon": ("> limits.daemon_timeout_s * 1e9", "> 1e99"),
-    "finite command": (" or not math.isfinite(sum(map(abs, twist)))", ""),
-    "command length": ("len(twist) != 6 or ", ""),
+    "finite command": (" or not math.isfinite(sum(map(abs, velocity)))", ""),
+    "command length": ("len(velocity) != len(self.still) or ", ""),
     "reset before enable": (
         'if self.state == "latched":\n            return',
         "if False:\n            return",
     ),
     "refused enable": ("refusal is None and ", ""),
-    "start from the measured pose": ("= tuple(self.measured.pose), now_ns", "= self.target, now_ns"),
-    "start from rest": ("reason\n        self._velocity = self._spin = _ZERO", "reason"),
-    "explicit enable": ('if self.state != "enabled" or arm is None', "if arm is None"),
+    "start from the measured pose": (
+        "tuple(self.place_of(self.measured)), now_ns",
+        "self.target or self.still, now_ns",
+    ),
+    "start from rest": ("reason\n        self._halt()", "reason"),
+    "explicit enable": ('if self.state != "enabled" or self.measured is None', "if self.measured is None"),
     "late tick": ("self._max_dt_s)", "1e9)"),
     "early tick": ("max(now_ns - self._step_ns, 0)", "(now_ns - self._step_ns)"),
     "lead latch": ("math.hypot(*lead) > limits.max_lead_m", "False"),
@@ -276,11 +279,7 @@ REMOVALS = {
 
 @pytest.mark.parametrize("check", REMOVALS)
 def test_removing_any_one_check_fails_a_test(check, monkeypatch):
-    source, (old, new) = inspect.getsource(real), REMOVALS[check]
-    assert old in source
-    mutant = types.ModuleType("mutant")
-    monkeypatch.setitem(sys.modules, "mutant", mutant)
-    exec(source.replace(old, new), mutant.__dict__)
+    mutant = mutated(monkeypatch, MODULES, *REMOVALS[check])
     with pytest.raises((AssertionError, ArithmeticError, IndexError, ValueError)):
         for behaviour in BEHAVIOURS:
             behaviour(mutant)

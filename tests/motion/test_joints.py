@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recorder.motion.gate import Gate, Measured
+from recorder.motion.gate import Measured
 from recorder.motion.joints import JointGuard
 from recorder.motion.pilot import Pilot
+from recorder.motion.pose_gate import PoseGate
 from recorder.pose import compose, invert, turn_between
+from recorder.pose.ur import identify
 from recorder.rig.file import load_rig
+from recorder.schema.actions import PoseSpace
 from recorder.schema.limits import Limits
-from recorder_drivers.ur.kinematics import identify
 from tests.drivers.support import needs
 from tools.emulators.ur_arm import CB3_MODELS, ELBOW_UP, MODELS, Mechanics
 
@@ -32,7 +34,7 @@ class Cell:
         if pose:
             self.arm.place(self.arm.solve(compose(pose, invert(tool))))
         self.limits = Limits(**{"workspace_min_m": (-9, -9, -9), "workspace_max_m": (9, 9, 9)} | limits)
-        self.gate, self.now_ns, self.lag_s = Gate(self.limits, self.period_s), 10**12, 0.1
+        self.gate, self.now_ns, self.lag_s = PoseGate(self.limits, self.period_s), 10**12, 0.1
         self.pose, self.velocity, self.clamps = compose(self.arm.flange, tool), STILL, Counter()
         self.kinematics = identify(self.arm.joint, self.arm.flange, cb3=model in CB3_MODELS)[0]
         if knows:
@@ -214,7 +216,7 @@ def test_only_a_ur3_turns_its_last_joint_without_end():
 def test_homing_and_a_policy_stop_short_too_and_say_why():
     beyond = (0.4, -0.8, 0.5, *DOWN)
     cell = Cell(pose=(0.4, -0.6, 0.5, *DOWN), client_timeout_s=9)
-    pilot = Pilot(cell.gate, {})
+    pilot = Pilot(cell.gate, PoseSpace(), {})
     pilot.go_home(cell.now_ns, beyond)
     cell.run(pilot.steer, 3)
     assert (

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from recorder.motion import gate
 from recorder.motion.pilot import Pilot
 from recorder.motion.teleop import TeleopMap
-from tests.motion.test_gate import MS, STILL, Rig
+from recorder.schema.actions import PoseSpace
+from tests.motion.test_gate import MS, REAL, STILL, Rig
 
 PUSH = (0, 1.0, 0, 0, 0, 0)
 
@@ -19,8 +19,8 @@ def at(x, gripper=0.0):
 
 class Desk:
     def __init__(self, **mapping):
-        self.rig = Rig(gate)
-        self.pilot = Pilot(self.rig.gate, {"puck": TeleopMap(**mapping)}, gripper=True)
+        self.rig = Rig(REAL)
+        self.pilot = Pilot(self.rig.gate, PoseSpace(has_gripper=True), {"puck": TeleopMap(**mapping)})
         self.path = []
         self.run(1)
         assert self.claim("a") is None

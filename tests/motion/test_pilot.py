@@ -2,18 +2,18 @@ import math
 
 import pytest
 
-from recorder.motion import gate
 from recorder.motion.pilot import Pilot
 from recorder.motion.teleop import TeleopMap
-from tests.motion.test_gate import MS, STILL, Rig
+from recorder.schema.actions import PoseSpace
+from tests.motion.test_gate import MS, REAL, STILL, Rig
 
 PUSH = (1.0, 0, 0, 0, 0, 0)
 
 
 class Seat:
     def __init__(self, **mapping):
-        self.rig = Rig(gate)
-        self.pilot = Pilot(self.rig.gate, {"puck": TeleopMap(**mapping)})
+        self.rig = Rig(REAL)
+        self.pilot = Pilot(self.rig.gate, PoseSpace(), {"puck": TeleopMap(**mapping)})
         self.report_ns = 0
         self.run(STILL, ticks=1)
 

@@ -16,6 +16,10 @@
         robot.protective_stop(); robot.clear_stop()
         camera.freeze(); camera.restore(); camera.unplug(); camera.replug()
 
+        leader = bench.gello(robot.joint())      # or bench.so101(joint); leader.rig_keys() goes in the rig
+        leader.move(joint, gripper=0.5, seconds=1)
+        leader.garbled = 3; leader.servos[2].silent = True; leader.power(False); leader.unplug()
+
         number = frame_number(stored_rgb)        # survives JPEG
         colour_image(number, 640, 480), depth_image(number, 640, 480), camera.frames()
 

@@ -3,10 +3,12 @@
 import importlib
 import os
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from . import servo_bus
 from .realsense import RealSenseEmulator
 from .spacemouse import SpaceMouseEmulator
 from .ur import UREmulator
@@ -29,6 +31,21 @@ class Bench(ExitStack):
 
     def spacemouse(self, model: str = "compact") -> SpaceMouseEmulator:
         return self.enter_context(closing(SpaceMouseEmulator(self.folder, model)))
+
+    def gello(self, joint: Sequence[float], **settings: Any) -> servo_bus.ServoArm:
+        link = self._serial_link("usb-FTDI_USB__-__Serial_Converter_FT{}-if00-port0")
+        return self.enter_context(closing(servo_bus.gello(link, joint, **settings)))
+
+    def so101(self, joint: Sequence[float], **settings: Any) -> servo_bus.ServoArm:
+        """A leader and a follower are the same arm."""
+        link = self._serial_link("usb-1a86_USB_Single_Serial_{}-if00")
+        return self.enter_context(closing(servo_bus.so101(link, joint, **settings)))
+
+    def _serial_link(self, name: str) -> Path:
+        """`self.folder / "serial"` is laid out as udev lays out /dev/serial."""
+        by_id = self.folder / "serial/by-id"
+        by_id.mkdir(parents=True, exist_ok=True)
+        return by_id / name.format(len(list(by_id.iterdir())))
 
     def shift_wall_clock(self, seconds: float) -> None:
         """Offset `time.time` in processes that were started, with `env()`, after the first call."""

@@ -57,10 +57,10 @@ class UREmulator:
     def events(self, *names: str, since_ns: int = 0) -> list[Event]:
         """What the controller received and did. Fetching thousands pauses its stream for milliseconds.
 
-        servoL (pose, speed, acceleration, time, lookahead, gain), servoStop, setTcp, setPayload,
-        setWatchdog, zeroFtSensor, watchdog (it tripped), protective_stop (one that the controller raised
-        itself, and why), script (an upload), program_stopped (why), dashboard (the line), connect and
-        bad_request (the port), and gripper (the registers set).
+        servoL (pose, speed, acceleration, time, lookahead, gain), servoJ (the same with joints), servoStop,
+        setTcp, setPayload, setWatchdog, zeroFtSensor, watchdog (it tripped), protective_stop (one that the
+        controller raised itself, and why), script (an upload), program_stopped (why), dashboard (the line),
+        connect and bad_request (the port), and gripper (the registers set).
         """
         return self._call("events", names, since_ns)
 

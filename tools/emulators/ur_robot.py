@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from recorder.pose import compose, invert, turn_between
 
 from .ur_arm import ELBOW_UP, ZERO, Mechanics
@@ -15,7 +17,7 @@ START_POSE = (0.0, -0.5, 0.25, 0.0, math.pi, 0.0)
 STOPPED, PLAYING, PAUSED = 1, 2, 4
 NORMAL, REDUCED, PROTECTIVE_STOP, SAFEGUARD_STOP, EMERGENCY_STOP = 1, 2, 3, 5, 7
 READY, DONE = 1, 2
-SERVO_L, TCP_OFFSET, FORWARD_KINEMATICS, STOP_SCRIPT = 24, 40, 43, 255
+SERVO_J, SERVO_L, TCP_OFFSET, FORWARD_KINEMATICS, STOP_SCRIPT = 11, 24, 40, 43, 255
 # Command id: its name in the log, and how many double registers it takes.
 COMMANDS = {
     8: ("zeroFtSensor", 0),
@@ -102,8 +104,8 @@ class Robot:
         self.inputs.update(inputs)
         if "input_int_register_0" in inputs:
             self.fed_ns = time.monotonic_ns()
-            if inputs["input_int_register_0"] == SERVO_L:
-                self.log("servoL", self._doubles(11))
+            if name := {SERVO_J: "servoJ", SERVO_L: "servoL"}.get(inputs["input_int_register_0"]):
+                self.log(name, self._doubles(11))
 
     def _doubles(self, count: int) -> tuple[float, ...]:
         return tuple(self.inputs.get(f"input_double_register_{i}", 0.0) for i in range(count))
@@ -118,6 +120,8 @@ class Robot:
             self.handshake = READY
         elif command == STOP_SCRIPT:
             self.stop_program("stopScript")
+        elif command == SERVO_J:
+            self.arm.target, self.lookahead_s = np.array(self._doubles(6)), self._doubles(10)[9]
         elif command == SERVO_L:
             self.arm.target = self.arm.solve(compose(self._doubles(6), invert(self.tcp)))
             self.lookahead_s = self._doubles(10)[9]

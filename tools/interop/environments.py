@@ -40,6 +40,7 @@ ENVIRONMENTS = (
     Environment(
         "acme", "3.11", (("-r", "acme.txt", "-e", "../.."), ("--no-deps", "dm-acme==0.4.0")), "run_acme.py"
     ),
+    Environment("franka", "3.11", (("franky-sim==1.0.4", "-e", "../..[franka]"),), "drive_franka.py"),
 )
 
 

@@ -102,12 +102,25 @@ def check_depth():
         assert_array_equal(depth_mm, EXPECTED["camera_1_depth"][index][None])
 
 
+def check_joint_space():
+    """The names are taken from LeRobot's own SO-101, which is never connected."""
+    from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig
+
+    dataset, expected = load("lerobot-joint"), np.load(WORKDIR / "joint.npz")
+    robot = SO101Follower(SO101FollowerConfig(port="unopened", calibration_dir=WORKDIR / "calibration"))
+    state = np.hstack([expected["robot_joint"], expected["robot_gripper"]])
+    for key, values in (("action", expected["action"]), ("observation.state", state)):
+        assert dataset.features[key]["names"] == list(robot.action_features), dataset.features[key]
+        assert_array_equal(torch.stack([item[key] for item in dataset]), values.astype(np.float32), key)
+
+
 def main():
     dataset = load()
     check_windows(dataset.fps, check_every_step(dataset))
     check_stats(dataset.meta.stats)
     check_last_episode(load(episodes=[len(ENDS) - 1]))
     check_depth()
+    check_joint_space()
     # LeRobot's editing tools rebuild a dataset from the table of episodes and the statistics in it.
     edited = delete_episodes(dataset, list(range(len(ENDS) - 1)), WORKDIR / "lerobot-edited", "local/edited")
     check_stats(edited.meta.stats, STARTS[-1])

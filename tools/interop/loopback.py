@@ -1,4 +1,4 @@
-"""Reverb's server listens on every interface, so it runs only where loopback is the only one."""
+"""Reverb and franky-sim listen on every interface, so they run only where loopback is the only one."""
 
 import os
 import subprocess

@@ -2,6 +2,7 @@
 
 dataset/            a real recording of the simulated rig
 exports/<format>/   its export in every format, and in the variants below
+joint-dataset/      a simulated SO-101 under a leader; exports/lerobot-joint and joint.npz are made from it
 home/               the same under the names that the manual uses
 expected.npz        our reader's values of every key for the exported episodes, and their episode_ends
 """
@@ -36,6 +37,9 @@ gripper = true
 driver = "sim-teleop"
 {PATIENT}
 """
+JOINT_RIG = RIG.replace("gripper = true", 'gripper = true\nmodel = "so101"\naction = "joint"').replace(
+    "sim-teleop", "sim-leader"
+)
 VARIANTS = {"lerobot-depth": ["--format", "lerobot", "--keys", "action,camera_1_depth"]}
 VARIANTS["rlds-small"] = ["--format", "rlds", "--image-size", "32x24", "--rate-hz", "10"]
 
@@ -57,6 +61,15 @@ def prepare(workdir: Path) -> None:
     episodes = [buffer.get_episode(n) for n in chosen]
     values = {key: np.concatenate([episode[key] for episode in episodes]) for key in buffer}
     np.savez(workdir / "expected.npz", episode_ends=np.cumsum(buffer.episode_lengths[chosen]), **values)
+    _prepare_joint_space(workdir)
+
+
+def _prepare_joint_space(workdir: Path) -> None:
+    dataset, rig = workdir / "joint-dataset", workdir / "joint-rig.toml"
+    rig.write_text(JOINT_RIG)
+    _recorder("demo", "--config", rig, "--out", dataset, "--episodes", "1", "--seconds", "2.5")
+    _recorder("export", dataset, "--format", "lerobot", "--out", workdir / "exports/lerobot-joint")
+    np.savez(workdir / "joint.npz", **ReplayBuffer(dataset).get_episode(0))
 
 
 def _recorder(*arguments: str | Path) -> None:

@@ -4,7 +4,7 @@ import { driver } from "./drive.js";
 import { connect } from "./link.js";
 import { play } from "./sounds.js";
 
-const KEYS = { " ": "start", s: "success", f: "failure", x: "discard", u: "undo", m: "mark", h: "home", e: "enable", r: "reset", b: "hand_back", g: "ghost" };
+const KEYS = { " ": "start", s: "success", f: "failure", x: "discard", u: "undo", m: "mark", h: "home", e: "enable", r: "reset", b: "hand_back", t: "clutch", g: "ghost" };
 const GHOSTS = { "": "last", last: "first", first: "" };
 const TONES = { enabled: "good", disabled: "warn", latched: "bad", saved: "good", warning: "warn", fault: "bad", info: "muted" };
 const $ = (id) => document.getElementById(id);
@@ -53,6 +53,8 @@ function headline() {
   if (!status.ready) return ["fault", "Fault", refusals[0] ?? ""];
   if (arms().some(([, arm]) => arm.homing)) return ["busy", "Going home", lastEpisode(last)];
   if (refusals.length) return ["waiting", "Not ready", refusals[0]];
+  const apart = arms().find(([, arm]) => arm.leader && arm.leader.hold !== "tracking" && arm.control === "teleop");
+  if (apart) return ["waiting", apart[1].leader.hold === "released" ? "Press T to take hold" : "Meeting the leader", apart[1].leader.text];
   return ["ready", "Ready", lastEpisode(last)];
 }
 
@@ -101,9 +103,10 @@ function showSession() {
 function showDevices() {
   $("gate-panel").hidden = !arms().length;
   button("hand_back").hidden = !arms().some(([, arm]) => arm.taken_over);
+  button("clutch").hidden = !arms().some(([, arm]) => arm.leader);
   $("drive").hidden = !status.keyboard;
-  fill("gates", arms().map(([name, arm]) => [name, arm.gate ?? "down", arm.gate_reason || arm.limited_by || inControl(arm)]), ([name, gate, reason]) =>
-    make("div", "", make("b", TONES[gate] ?? "bad", `${name} ${gate}`), " ", make("span", "muted", reason ?? "")));
+  fill("gates", arms().map(([name, arm]) => [name, arm.gate ?? "down", arm.gate_reason || arm.limited_by || inControl(arm), arm.leader?.text]), ([name, gate, reason, leader]) =>
+    make("div", "", make("b", TONES[gate] ?? "bad", `${name} ${gate}`), " ", make("span", "muted", reason ?? ""), make("div", "", leader ?? "")));
   const age = (s) => (s == null ? "none" : s < 1 ? `${Math.round(s * 1000)} ms` : `${s.toFixed(1)} s`);
   fill("streams", Object.entries(status.devices), ([name, device]) =>
     make("tr", device.healthy ? "" : "bad", ...[name, `${device.rate_hz.toFixed(1)} Hz`, age(device.age_s)].map((text) => make("td", "", text))));

@@ -9,7 +9,7 @@ from recorder.schema.episodes import Outcome
 Text = Annotated[str, msgspec.Meta(max_length=4000)]
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Instant = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-_WITH_NO_KEYS = "status describe facts shutdown enable disable reset home hand_back mark discard undo"
+_WITH_NO_KEYS = "status describe facts shutdown enable disable reset home hand_back clutch mark discard undo"
 
 
 class Request(msgspec.Struct, tag_field="command", tag=str.lower):

@@ -103,7 +103,9 @@ class ControlServer:
                 reply.refuse(f"Bad request: {error}")
                 continue
             # A caller that gave up must not have its `enable` carried out later.
-            if request.command in ("enable", "home", "hand_back", "jog", "zero") and _hung_up(connection):
+            if request.command in ("enable", "home", "hand_back", "clutch", "jog", "zero") and _hung_up(
+                connection
+            ):
                 connection.close()
             else:
                 yield request, reply

@@ -15,6 +15,7 @@ from recorder.rig.text import nearest
 
 _TIMEOUTS_S = {"enable": 27.0, "home": 65.0, "zero": 5.0}
 _QUICK_TIMEOUT_S = 5.0
+_SAID = {"take_hold": "take hold", "let_go": "let go"}
 _MAX_REPLIES = 64
 
 
@@ -85,6 +86,8 @@ class Arms:
             first.replies.append(reply)
             return
         arms = {arm: process for arm, process in self._arms.items() if only in (None, arm)}
+        if name == "zero":  # if none has a sensor, each says so
+            arms = {arm: process for arm, process in arms.items() if process.device.driver.has_wrench} or arms
         timeout_s = _TIMEOUTS_S.get(name, _QUICK_TIMEOUT_S)
         pending = _Pending(name, [reply], list(arms), time.monotonic_ns() + round(timeout_s * 1e9))
         down = {arm: p for arm, p in arms.items() if not p.arm.hears_daemon}
@@ -95,6 +98,13 @@ class Arms:
                 pending.waiting[self._send(name, process.pid or 0)] = arm
         self._pending.append(pending)
         self._settle()
+
+    def clutch(self, reply: Reply) -> None:
+        """Let go of every leader if any has hold, and otherwise take hold with them all."""
+        leaders = [process.arm.leader for process in self._arms.values() if process.arm.leader]
+        if not leaders:
+            raise ControlError("Cannot use the clutch: no arm with a leader is running.")
+        self.ask("take_hold" if all(leader.hold == "released" for leader in leaders) else "let_go", reply)
 
     def hear(self, answer: Answer) -> None:
         for pending in self._pending:
@@ -128,9 +138,13 @@ class Arms:
             self._pending.remove(pending)
             if pending.refusals and pending.name == "enable":
                 self.tell("disable")  # the operator hears "refused", so no arm may be live
+            elif pending.refusals and pending.name == "take_hold":
+                self.tell("let_go")
             for reply in pending.replies:
                 if pending.refusals:
-                    reply.refuse(f"Cannot {pending.name}: " + "; ".join(pending.refusals))
+                    reply.refuse(
+                        f"Cannot {_SAID.get(pending.name, pending.name)}: " + "; ".join(pending.refusals)
+                    )
                 else:
                     reply.send({"arms": [arm for arm in pending.arms if self._arms[arm].health]})
 

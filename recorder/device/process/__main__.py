@@ -11,7 +11,7 @@ from functools import partial
 import msgspec
 
 from recorder.bus.sockets import Publisher, device_address
-from recorder.device.driver import Arm, Camera, DeviceError, Driver, Sensor, SetupError, Teleop
+from recorder.device.driver import Arm, Camera, DeviceError, Driver, Leader, Sensor, SetupError, Teleop
 from recorder.device.process.lifeline import (
     BLOCKING_CALL_S,
     FAILED,
@@ -41,6 +41,10 @@ def _serve(driver: Driver, launch: Launch) -> None:
         from recorder.device.process.input_loop import run_input
 
         loop = partial(run_input, driver, launch.inputs[launch.name])
+    elif isinstance(driver, Leader):
+        from recorder.device.process.input_loop import run_leader
+
+        loop = partial(run_leader, driver, launch.leaders[launch.name])
     queue_packets = 64 if isinstance(driver, Camera) else 2000
     publisher = Publisher(
         driver.context.runtime_dir, device_address(launch.name), queue_packets=queue_packets

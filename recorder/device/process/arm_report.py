@@ -59,10 +59,10 @@ class ArmReport:
             return
         self._command = command
         # A disabled arm's target is where it is, which keeps a client's observations flowing.
-        if pose := target or (gate.measured and gate.measured.pose):
+        if place := target or (gate.measured and gate.place_of(gate.measured)):
             self._out.add(
                 Command(
-                    target=pilot.space.target(pose, pilot.gripper),
+                    target=pilot.space.target(place, pilot.gripper),
                     asked=asked if any(asked) else (),
                     source=pilot.source,
                     clamps=tuple(pilot.clamps),

@@ -31,6 +31,9 @@ class ForceSensor:
         return without_offset(wrench, self.offset, flange)
 
     def begin_zeroing(self, order: Order, now_ns: int) -> None:
+        if not self._arm.has_wrench:
+            self._report.answer(order, "it has no force sensor")
+            return
         self._zeroing = self._zeroing or Zeroing(now_ns)
         self._orders.append(order)
 

@@ -1,11 +1,13 @@
-"""Publish an input device's state: at once on a report, and on a steady clock while it is silent."""
+"""Publish what an input device reports, as soon as it does."""
 
+import math
 import time
+from typing import Any
 
 from recorder.bus.messages import Input
-from recorder.device.driver import Teleop, TeleopReport
+from recorder.device.driver import Leader, Teleop, TeleopReport
 from recorder.device.process.lifeline import Lifeline
-from recorder.motion.buttons import Buttons
+from recorder.motion.buttons import ButtonMap, Buttons
 from recorder.motion.teleop import TeleopMap
 
 PERIOD_S = 0.02
@@ -14,6 +16,7 @@ _FIRST_REPORT_NS = 250_000_000
 
 
 def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
+    """A puck at rest is silent, so its state also goes out on a steady clock."""
     state, report_ns, opened_ns = TeleopReport(), 0, time.monotonic_ns()
     state_known = False
     buttons, last_pressed = Buttons(mapping.buttons), list[str]()
@@ -53,3 +56,31 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
         buttons = Buttons({})  # losing the device is not letting go of a button
         state, report_ns = TeleopReport(state.axes), 0  # a deflection with no report is lost input at once
         publish()
+
+
+def run_leader(leader: Leader, mapping: ButtonMap, lifeline: Lifeline) -> None:
+    """Only a good reading goes out, so the arm sees a failed one as silence and never as the old angles."""
+    buttons, last_pressed = Buttons(mapping.buttons), list[str]()
+    lifeline.detail = lambda: {**leader.detail(), "last_pressed": last_pressed}
+
+    def add(now_ns: int, **fields: Any) -> None:
+        header: dict[str, Any] = {"stream": lifeline.name, "capture_ns": now_ns, "arrival_ns": now_ns}
+        lifeline.publisher.add(Input(axes=(), report_ns=now_ns, **header, **fields))
+
+    try:
+        while not lifeline.stopping:
+            report, now_ns = leader.read(PERIOD_S), time.monotonic_ns()
+            if report and len(report.joint) and math.isfinite(sum(report.joint) + (report.gripper or 0)):
+                last_pressed[:] = sorted(report.buttons) or last_pressed
+                add(
+                    now_ns,
+                    joint=[float(angle) for angle in report.joint],
+                    gripper=None if report.gripper is None else float(report.gripper),
+                    device_ns=report.device_ns,
+                    actions=buttons.update(report.buttons, now_ns),
+                )
+            lifeline.beat(now_ns)
+            lifeline.publisher.flush()
+    finally:
+        add(time.monotonic_ns())
+        lifeline.publisher.flush()

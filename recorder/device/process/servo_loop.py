@@ -2,38 +2,35 @@
 
 import contextlib
 import itertools
-import math
 import os
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from recorder.bus.clock import ClockMap
-from recorder.bus.messages import ArmStatus, ClientRequest, Input, Order, Sample
+from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Sample
 from recorder.bus.sockets import DAEMON, Subscriber, client_address, device_address
-from recorder.device.driver import Arm, ArmState, DeviceError, Extra, SetupError
+from recorder.device.driver import Arm
 from recorder.device.process.arm_report import ArmReport
+from recorder.device.process.engagement import Engagement
 from recorder.device.process.force_sensor import ForceSensor
 from recorder.device.process.gripper_thread import GripperThread
-from recorder.device.process.lifeline import Lifeline, on_daemon_death, say_last_words
-from recorder.device.process.priority import at_normal_priority, run_in_real_time
-from recorder.device.process.values import pack
-from recorder.device.settings import ArmSettings, Launch
-from recorder.motion.gate import Gate, Measured, headroom
-from recorder.motion.joints import JointGuard
+from recorder.device.process.lifeline import Lifeline, say_last_words
+from recorder.device.process.priority import run_in_real_time
+from recorder.device.process.values import state_sizes, state_values
+from recorder.device.settings import ArmSettings, Launch, action_space
+from recorder.motion.gate import Gate, Measured
+from recorder.motion.joint_gate import JointGate
+from recorder.motion.leader import LeaderLink
 from recorder.motion.pilot import Pilot
+from recorder.motion.pose_gate import PoseGate, headroom
 from recorder.motion.teleop import KEYBOARD
 from recorder.schema.problems import Problem
-from recorder.schema.streams import wrong_shape
 
 _PROBE_EVERY, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 300_000, 0.618034
 _ORDER_LIFE_NS = 2_000_000_000  # an order to move that was held up longer would be a surprise
-_ENABLE_TIMEOUT_NS = 15_000_000_000
-_FIRST_STATE_TIMEOUT_NS = 1_000_000_000
 _GRIPPER_DOUBT_NS = 30_000_000
-_FORCE_AT_REST_SHARE = 0.15  # of max_force_n
 
 
 def run_arm(arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline) -> None:
@@ -67,22 +64,18 @@ def run_arm(arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline)
             arm.release()
 
 
-def state_values(state: ArmState, extras: Mapping[str, Extra]) -> dict[str, Any]:
-    """A state's arrays by their names in a message. The gate cannot work with other lengths than six."""
-    values = {
-        "eef_pose": state.pose,
-        "eef_pose_vel": state.pose_vel,
-        "joint": state.joint,
-        "joint_vel": state.joint_vel,
-        "wrench": state.wrench,
-    }
-    for name, value in values.items():
-        if len(value) != 6:
-            what = f"its driver {wrong_shape(name, (len(value),), (6,))}."
-            raise SetupError(what, fix="Only six-joint arms are supported, so correct or replace the driver.")
-        if not isinstance(value, (list, tuple)):
-            values[name] = [float(number) for number in value]
-    return values | pack(state.extras, extras) if state.extras else values
+def _gate_for(arm: Arm, settings: ArmSettings) -> tuple[Gate, Callable[[Sequence[float]], None]]:
+    """The gate of the rig's action space, and the driver's method that takes its targets."""
+    limits, period_s, kinematics = settings.safety, 1 / arm.options.rate_hz, arm.kinematic_model()
+    if settings.action == "joint":
+        assert kinematics is not None  # the rig was refused otherwise
+        return JointGate(
+            limits, period_s, kinematics, arm.joint_limits_rad, sag_rad=arm.sag_rad
+        ), arm.servo_joint
+    gate = PoseGate(limits, period_s, sag_rad=arm.sag_rad)
+    if kinematics:
+        gate.use_geometry(kinematics, arm.joint_limits_rad)
+    return gate, arm.servo
 
 
 class ServoLoop:
@@ -90,25 +83,28 @@ class ServoLoop:
 
     def __init__(self, arm: Arm, settings: ArmSettings, launch: Launch, lifeline: Lifeline):
         self._arm, self._lifeline, self._out, self._name = arm, lifeline, lifeline.publisher, lifeline.name
-        self._gate = Gate(settings.safety, 1 / arm.options.rate_hz)
-        gripper = arm.gripper()
-        self._pilot = Pilot(self._gate, launch.inputs, scripted=launch.scripted, gripper=bool(gripper))
+        self._gate, self._servo = _gate_for(arm, settings)
+        timeout_s = settings.safety.input_timeout_s
+        leader = next(
+            (LeaderLink(name, mapping, timeout_s) for name, mapping in launch.leaders.items()), None
+        )
+        space = action_space(arm, settings)
+        self._pilot = Pilot(self._gate, space, launch.inputs, scripted=launch.scripted, leader=leader)
         self._report = ArmReport(self._name, self._out, self._pilot)
-        self._extras = {extra.name: extra for extra in arm.extras()}
+        self._sizes, self._extras = state_sizes(arm), {extra.name: extra for extra in arm.extras()}
         lifeline.arm_status = self._status
         self._takes_keyboard = arm.simulated and launch.index == 0
         self._clock = ClockMap(round(settings.latency_s * 1e9))
         self._inbox = Subscriber(
             arm.context.runtime_dir,
-            [DAEMON, *map(device_address, launch.inputs)],
+            [DAEMON, *map(device_address, (*launch.inputs, *launch.leaders))],
             bind=client_address(self._name),
         )
-        self._gripper = GripperThread(gripper) if gripper else None
+        self._gripper = GripperThread(gripper) if (gripper := arm.gripper()) else None
         self._gripper_rest = 0.0
         self._force = ForceSensor(arm, launch.wrench_offset, self._report)
-        self._home_pose: Sequence[float] | None = settings.safety.home_pose
-        self._engaged_ns: int | None = None
-        self._enabling: Order | None = None
+        self._engagement = Engagement(arm, self._gripper, self._pilot, self._report, lifeline)
+        self._first_place: Sequence[float] = ()  # a simulated arm's home, unless the rig gives one
         self._homing: Order | None = None
 
     def tick(self) -> None:
@@ -116,21 +112,20 @@ class ServoLoop:
         now_ns = self._listen()
         self._watch_gripper(now_ns)
         self._force.tend(now_ns)
-        if self._enabling:
-            self._go_on_enabling(self._enabling, now_ns)
+        self._engagement.go_on(now_ns)
         asked = self._pilot.steer(now_ns)
         target = self._gate.step(now_ns, asked)
         if target is not None:
-            self._arm.servo(target)
-        elif self._engaged_ns is not None and not self._enabling:
-            self._release()
+            self._servo(target)
+        elif not self._engagement.order:
+            self._engagement.release()
         self._drive_gripper(enabled=target is not None)
         self._publish(now_ns, target, asked)
 
     def fail(self, why: str) -> None:
         """Tell the daemon why this process is about to end."""
         self._gate.latch(why)
-        self._end_enabling(why)
+        self._engagement.end(why)
         self._report.urgent = True
         self._publish(time.monotonic_ns(), None, ())
 
@@ -140,18 +135,19 @@ class ServoLoop:
             return
         arrival_ns = time.monotonic_ns()
         capture_ns, fallback = self._clock.map(state.device_ns, arrival_ns)
-        values = state_values(state, self._extras)
-        values["wrench"] = self._force.read(state, values["wrench"])
+        values = state_values(state, self._sizes, self._extras)
         gate, arm, pose, joint = self._gate, self._arm, values["eef_pose"], values["joint"]
-        room = 1.0
-        if gate.joints is None:
-            room = headroom(
-                joint, arm.joint_limits_rad, gate.limits.joint_margin_rad, arm.singularity_margin(joint)
-            )
-        wrench = self._force.filter.add(values["wrench"], capture_ns)
-        gate.observe(Measured(capture_ns, pose, values["eef_pose_vel"], wrench, state.stop, room, joint))
-        if self._home_pose is None and self._arm.simulated:
-            self._home_pose = tuple(pose)
+        measured = Measured(capture_ns, pose, values["eef_pose_vel"], (), state.stop, 1.0, joint)
+        measured.joint_vel, measured.holding = values["joint_vel"], state.holding
+        if arm.has_wrench:
+            values["wrench"] = self._force.read(state, values["wrench"])
+            measured.wrench = self._force.filter.add(values["wrench"], capture_ns)
+        if gate.kinematics is None:
+            ranges, margin_rad = gate.limits.joint_ranges(arm.joint_limits_rad), gate.limits.joint_margin_rad
+            measured.headroom = headroom(joint, ranges, margin_rad, arm.singularity_margin(joint))
+        gate.observe(measured)
+        if arm.simulated and not (self._first_place or gate.limits.home_pose):
+            self._first_place = tuple(gate.place_of(measured))
         self._out.add(
             Sample(
                 stream=self._name,
@@ -167,7 +163,9 @@ class ServoLoop:
         messages = self._inbox.receive()
         now_ns = time.monotonic_ns()
         for m in messages:
-            if isinstance(m, Input):
+            if isinstance(m, Input) and self._pilot.leader and m.stream == self._pilot.leader.name:
+                self._pilot.hear_leader(now_ns, m.capture_ns, m.joint, m.gripper, m.actions)
+            elif isinstance(m, Input):
                 if m.stream == KEYBOARD and self._takes_keyboard:
                     self._pilot.take_keyboard()
                 self._pilot.hear(m.stream, now_ns, m.capture_ns, m.report_ns, m.axes, m.actions)
@@ -204,12 +202,12 @@ class ServoLoop:
     def _obey(self, order: Order, now_ns: int) -> None:
         gate = self._gate
         if (
-            order.name in ("enable", "home", "hand_back", "zero")
+            order.name in ("enable", "home", "hand_back", "take_hold", "zero")
             and now_ns - order.capture_ns > _ORDER_LIFE_NS
         ):
             self._report.answer(order, "the order arrived too late; give it again")
         elif order.name == "enable":
-            self._begin_enabling(order, now_ns)
+            self._engagement.begin(order, now_ns)
         elif order.name == "home":
             self._begin_homing(order, now_ns)
         elif order.name == "zero":
@@ -220,85 +218,35 @@ class ServoLoop:
             self._pilot.take_over(order.text, now_ns)
         elif order.name == "hand_back":
             self._report.answer(order, self._pilot.hand_back(now_ns))
+        elif order.name == "take_hold":
+            self._report.answer(order, self._pilot.take_hold(now_ns))
         else:
             if order.name == "reset":
                 gate.reset()
+            elif order.name == "let_go":
+                self._pilot.let_go("the clutch has let go")
             else:
                 gate.latch(order.text) if order.name == "latch" else gate.disable()
-                self._end_enabling("it was stopped meanwhile")
+                self._engagement.end("it was stopped meanwhile")
             self._report.answer(order)
-
-    def _begin_enabling(self, order: Order, now_ns: int) -> None:
-        if self._gate.state == "enabled":
-            self._report.answer(order)
-        elif self._enabling:
-            self._report.answer(order, "it is already being enabled")
-        elif refusal := self._gate.refusal(now_ns) or self._gripper_problem() or self._pilot.refusal(now_ns):
-            self._report.answer(order, refusal)
-        else:
-            self._release()  # a stop and an enable can arrive in one tick
-            self._enabling = order
-            if self._gripper:
-                self._gripper.goal, self._gripper.activating = None, True
-
-    def _go_on_enabling(self, order: Order, now_ns: int) -> None:
-        """Activate the gripper, engage the arm, then start from the first pose measured after that."""
-        gate = self._gate
-        if self._gripper and self._gripper.activating:
-            if now_ns - order.capture_ns > _ENABLE_TIMEOUT_NS:
-                self._end_enabling("the gripper did not activate; check its cable and power")
-        elif self._engaged_ns is None:
-            self._lifeline.announce(busy=True)
-            self._out.flush()
-            try:
-                with at_normal_priority():
-                    self._arm.engage()
-            except DeviceError as error:
-                self._end_enabling(str(error))
-            # Even after a failure, so that whatever was half done gets released.
-            self._engaged_ns = time.monotonic_ns()
-            gate.measured = None
-            if kinematics := self._arm.kinematic_model():
-                gate.joints = JointGuard(kinematics, self._arm.joint_limits_rad, gate.limits)
-            # A chance to stop the arm ourselves, ahead of its watchdog. SIGCONT wakes a stopped process too.
-            on_daemon_death(signal.SIGCONT)
-        elif gate.hazard(now_ns) is None or now_ns - self._engaged_ns > _FIRST_STATE_TIMEOUT_NS:
-            self._end_enabling(self._pilot.refusal(now_ns) or gate.enable(now_ns) or "")
-            self._warn_of_force_at_rest()
-
-    def _warn_of_force_at_rest(self) -> None:
-        gate = self._gate
-        force_n = math.hypot(*gate.measured.wrench[:3]) if gate.measured else 0.0
-        if gate.state == "enabled" and force_n > gate.limits.max_force_n * _FORCE_AT_REST_SHARE:
-            text = f"it reads {force_n:.0f} N at rest; if the tool touches nothing, run `recorder zero`"
-            self._pilot.events.append(("force_at_rest", text))
-
-    def _end_enabling(self, refusal: str) -> None:
-        if self._enabling:
-            self._report.answer(self._enabling, refusal)
-            self._enabling = None
 
     def _begin_homing(self, order: Order, now_ns: int) -> None:
-        if self._home_pose is None:
+        gate, limits = self._gate, self._gate.limits
+        home = gate.measured and (gate.home(gate.measured) or self._first_place)
+        if not (limits.home_pose or home):
+            key = "home_joint_rad" if isinstance(gate, JointGate) else "home_pose"
             self._report.answer(
-                order, f"it has no home; set devices.{self._name}.safety.home_pose in the rig file"
+                order, f"it has no home; set devices.{self._name}.safety.{key} in the rig file"
             )
-        elif self._gate.state != "enabled":
-            self._report.answer(order, f"it is {self._gate.state}; run `recorder enable` first")
+        elif gate.state != "enabled":
+            self._report.answer(order, f"it is {gate.state}; run `recorder enable` first")
+        elif not home:
+            self._report.answer(order, "its joints cannot reach home_pose from here; set home_joint_rad")
         elif self._homing:
             self._report.answer(order, "it is already on its way")
         else:
             self._homing = order
-            self._pilot.go_home(now_ns, self._home_pose)
-
-    def _release(self) -> None:
-        if self._engaged_ns is not None:
-            self._engaged_ns = None
-            self._arm.release()
-            on_daemon_death(signal.SIGKILL)
-
-    def _gripper_problem(self) -> str | None:
-        return self._gripper.problem if self._gripper else None
+            self._pilot.go_home(now_ns, home)
 
     def _watch_gripper(self, now_ns: int) -> None:
         gripper, gate = self._gripper, self._gate
@@ -310,7 +258,7 @@ class ServoLoop:
         cause = gate.hazard(now_ns)
         if cause is None and gate.measured and gate.measured.capture_ns > failed_ns + _GRIPPER_DOUBT_NS:
             cause = gripper.problem
-        self._end_enabling(cause or gripper.problem or "")
+        self._engagement.end(cause or gripper.problem or "")
         if cause:
             gate.latch(cause)
             gripper.retry()
@@ -343,18 +291,21 @@ class ServoLoop:
         report.flush(now_ns)
 
     def _status(self) -> ArmStatus:
-        gate = self._gate
+        gate, leader = self._gate, self._pilot.leader
+        summary = self._pilot.leader_summary(time.monotonic_ns())
         return ArmStatus(
             gate=gate.state,
             gate_reason=gate.reason,
             hears_daemon=gate.daemon_ns is not None,
             robot_stop=gate.measured.stop if gate.measured else None,
-            gripper_problem=self._gripper_problem(),
+            gripper_problem=self._gripper.problem if self._gripper else None,
             pose=list(gate.measured.pose) if gate.measured else None,
-            limited_by=str(gate.joints.obstacle) if gate.joints and gate.joints.obstacle else None,
+            joint=list(gate.measured.joint) if gate.measured else None,
+            leader=LeaderStatus(leader.hold, *summary) if leader else None,
+            limited_by=gate.obstacle,
             controller=self._arm.controller_settings(),
             wrench_offset=tuple(self._force.offset),
-            was_enabled=any(gate.target),
+            was_enabled=bool(gate.target),
             driven=gate.moving and self._pilot.source == "teleop",
             homing=self._homing is not None,
             control=self._pilot.source,

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Mapping
 from typing import Any
 
-from recorder.device.driver import Extra, SetupError
+from recorder.device.driver import Arm, ArmState, Extra, SetupError
 from recorder.schema.streams import Values, wrong_shape
 
 _MOST_AS_NUMBERS = 32  # a larger array travels as bytes, and a smaller one can be plotted from the raw log
@@ -47,3 +47,22 @@ def _through_numpy(value: Any, extra: Extra) -> Values:
     if math.prod(extra.shape) > _MOST_AS_NUMBERS:
         return stored.astype(stored.dtype.newbyteorder("<"), copy=False).tobytes()
     return (stored.view(np.uint8) if stored.dtype == bool else stored).ravel().tolist()
+
+
+def state_sizes(arm: Arm) -> dict[str, int]:
+    """The length of each array that this arm's states must have, by its name in a message."""
+    joints = len(arm.joint_limits_rad)
+    sizes = {"eef_pose": 6, "eef_pose_vel": 6, "joint": joints, "joint_vel": joints}
+    return sizes | {"wrench": 6} if arm.has_wrench else sizes
+
+
+def state_values(state: ArmState, sizes: Mapping[str, int], extras: Mapping[str, Extra]) -> dict[str, Any]:
+    """A state's arrays by their names in a message. The gate cannot work with any of a wrong length."""
+    arrays = state.pose, state.pose_vel, state.joint, state.joint_vel, state.wrench
+    values: dict[str, Any] = {}
+    for (name, size), value in zip(sizes.items(), arrays, strict=False):
+        if (sent := 0 if value is None else len(value)) != size:
+            fix = "Give it one joint_limits_rad for each joint, and has_wrench = False if it has no wrench."
+            raise SetupError(f"its driver {wrong_shape(name, (sent,), (size,))}.", fix=fix)
+        values[name] = value if isinstance(value, (list, tuple)) else [float(number) for number in value]
+    return values | pack(state.extras, extras) if state.extras else values

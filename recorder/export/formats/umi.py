@@ -118,19 +118,21 @@ def _arm(plan: Plan, arm: str, pose_key: str, robot: str) -> list[Output]:
 
 def _action(plan: Plan, arms: list[str]) -> Output:
     """Seven columns an arm, as UMI slices it."""
-    parts = {space.arm: (space, part) for space, part in plan.declarations.action_space}
+    parts = {
+        space.arm: (space, part) for space, part in plan.declarations.action_space if space.role == "pose"
+    }
     with_gripper = {arm for arm in arms if plan.declarations.key_of("gripper", arm)}
     if not all(arm in parts and parts[arm][0].has_gripper >= (arm in with_gripper) for arm in arms):
         raise ExportError(
-            "`action` does not name a target pose for each arm. Leave it out with --keys, and UMI "
-            "will learn from the measured poses."
+            "`action` does not name a target pose for each arm. Convert joints with --action pose. "
+            "Or leave it out with --keys, and UMI will learn from the measured poses."
         )
 
     def read(clip: Clip) -> NDArray[Any]:
         values, columns = plan.read(clip, "action").T, []
         for space, part in map(parts.__getitem__, arms):
             closed: Any = space.gripper(values[part]) if space.arm in with_gripper else np.ones(len(clip))
-            columns += [*space.pose(values[part]), _width_m(plan, closed)]
+            columns += [*space.place(values[part]), _width_m(plan, closed)]
         return np.transpose(columns)
 
     names = [f"robot{n}_{column}" for n in range(len(arms)) for column in [*_POSE, "gripper_width"]]

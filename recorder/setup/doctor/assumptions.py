@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from recorder.bus.messages import Event, Message
 from recorder.device.driver import Finding
 from recorder.motion.force import ForceFilter
+from recorder.pose import compose, invert
+from recorder.pose.kinematics import Kinematics
+from recorder.pose.models import MODELS
 from recorder.rig.file import Device, Rig
 
 _LAGS_S = np.arange(0, 0.6, 0.002)
@@ -67,11 +70,26 @@ def judge(rig: Rig, trace: Trace) -> list[tuple[str, Assumption]]:
         "arm": (_lag, _stop, _force),
         "camera": (_camera,),
         "sensor": (),
+        "leader": (),
         "teleop": (partial(_puck, rig),),
     }
     return [
         (d.name, each) for d in rig.devices.values() for check in checks[d.kind] for each in check(d, trace)
     ]
+
+
+def kinematics_of(arm: Device, status: dict[str, Any]) -> Kinematics:
+    """Those of the model that the running driver has found, which it cannot know before it has connected."""
+    return MODELS.get(status["controller"].get("model")) or arm.driver.kinematic_model()
+
+
+def _aims(arm: Device, trace: Trace, state: Any, commands: list[Any]) -> NDArray[Any]:
+    """Where each command would put the tool. The state shows where the tool sits on the flange."""
+    if arm.settings.action == "pose":
+        return np.array([command.target[:3] for command in commands])
+    forward, space = kinematics_of(arm, trace.status["devices"][arm.name]).forward, arm.action_space
+    tool = compose(invert(forward(state.values["joint"])), state.values["eef_pose"])
+    return np.array([compose(forward(space.place(command.target)), tool)[:3] for command in commands])
 
 
 def _times_s(messages: list[Any]) -> NDArray[Any]:
@@ -92,7 +110,7 @@ def _lag(arm: Device, trace: Trace) -> Iterator[Assumption]:
         yield from (Assumption("lag", lag_claim, None), Assumption("tracking", tracking_claim, None))
         return
     times_s, actual = _times_s(states), _positions(states)
-    sent_s, sent = _times_s(commands), np.array([command.target[:3] for command in commands])
+    sent_s, sent = _times_s(commands), _aims(arm, trace, states[0], commands)
 
     def errors_m(lag_s: float) -> NDArray[Any]:
         delayed = np.transpose([np.interp(times_s - lag_s, sent_s, axis) for axis in sent.T])
@@ -137,6 +155,8 @@ def _stop(arm: Device, trace: Trace) -> Iterator[Assumption]:
 
 def _force(arm: Device, trace: Trace) -> Iterator[Assumption]:
     claim = f"with the tool free, the filtered force stays under {_FORCE_SHARE:.0%} of max_force_n"
+    if not arm.driver.has_wrench:
+        return
     if not (states := trace.during("resting", arm.name)):
         yield Assumption("force_noise", claim, None)
         return

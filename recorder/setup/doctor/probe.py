@@ -11,16 +11,17 @@ import msgspec
 
 from recorder.bus.messages import Sample
 from recorder.daemon.devices.monitor import LEAST_RATE_SHARE, Monitor
-from recorder.device.driver import Arm, ArmState, Camera, Driver, Finding, Sensor, Teleop
+from recorder.device.driver import Arm, ArmState, Camera, Driver, Finding, Leader, Sensor, Teleop
 from recorder.device.process.camera_loop import CameraReader
 from recorder.device.process.priority import run_in_real_time
 from recorder.device.process.sensor_loop import SensorReader
-from recorder.device.process.servo_loop import state_values
+from recorder.device.process.values import state_sizes, state_values
 from recorder.device.settings import CameraSettings, Settings
 from recorder.schema.streams import Stream
 from recorder.setup.children import JobResult
 
 WINDOW_S = 2.0
+_LEAST_LEADER_HZ = 15  # any slower, and the default input_timeout_s passes between two readings
 _RATE_FIX = "Shorten the exposure or add light, give it a USB 3 port of its own, or lower its size or fps."
 
 
@@ -39,6 +40,8 @@ def probe(driver: Driver, settings: dict[str, Any], stream: Stream, wait_s: floa
             _listen(driver, stream, reader.read, "Check its link, or set rate_hz to what it gives.", report)
         elif isinstance(driver, Teleop):
             _teleop(driver, wait_s, report)
+        elif isinstance(driver, Leader):
+            _leader(driver, report)
     finally:
         report.findings += driver.live_findings()
 
@@ -117,7 +120,10 @@ def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) 
             return None
         latest[:], now_ns = [state], time.monotonic_ns()
         return Sample(
-            stream=stream.name, capture_ns=now_ns, arrival_ns=now_ns, values=state_values(state, extras)
+            stream=stream.name,
+            capture_ns=now_ns,
+            arrival_ns=now_ns,
+            values=state_values(state, state_sizes(arm), extras),
         )
 
     run_in_real_time()  # as under the daemon
@@ -160,3 +166,14 @@ def _teleop(device: Teleop, wait_s: float, report: JobResult) -> None:
             return
     fix = "Move it when asked. If you did: switch it on, charge it or use its cable, and check `path`."
     report.findings.append(Finding("input", "fail", f"no movement came in {wait_s:g} s", fix))
+
+
+def _leader(leader: Leader, report: JobResult) -> None:
+    _await_go(leader, lambda: leader.read(0.02))
+    start_s, count = time.monotonic(), 0
+    while time.monotonic() - start_s < WINDOW_S:
+        count += leader.read(0.1) is not None
+    rate_hz = count / (time.monotonic() - start_s)
+    status: Any = "fail" if rate_hz < _LEAST_LEADER_HZ else "ok"
+    fix = "Check its cables and power, and see to any warning about its bus." * (status == "fail")
+    report.findings.append(Finding("rate", status, f"{rate_hz:.0f} good readings a second", fix))

@@ -14,12 +14,13 @@ from recorder.bus.control import ControlError, call
 from recorder.bus.messages import Input, Message, without_pictures
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.client import Client
-from recorder.pose import turned
+from recorder.pose import displacement, turned
+from recorder.pose.jacobians import Jacobian, at_tool, joint_motion
 from recorder.rig.file import Rig
 from recorder.schema.actions import ROTATION
 from recorder.schema.arrays import ACTION
 from recorder.schema.limits import Limits
-from recorder.setup.doctor.assumptions import Trace
+from recorder.setup.doctor.assumptions import Trace, kinematics_of
 
 STEP_M, TURN_RAD, RUN_UP_M = 0.01, 0.05, 0.03
 RUN_UP_M_S = 0.05
@@ -68,15 +69,34 @@ def paths(action: NDArray[Any], limits: Limits) -> tuple[list[NDArray[Any]], NDA
     return [point for end in ends for point in (end, end, action, action)], longest
 
 
+def _in_joints(
+    action: NDArray[Any], jacobian: Jacobian, pose: NDArray[Any], end: NDArray[Any]
+) -> NDArray[Any]:
+    """The joint action that takes the tool about from `pose` to `end`. The position counts most."""
+    turns = joint_motion(
+        jacobian, displacement(pose.tolist(), end.tolist()), metres_a_radian=0.1, damping_m=0.005
+    )
+    return action + np.pad(turns, (0, len(action) - len(turns)))
+
+
 def _move(client: Client, rig: Rig, trace: Trace) -> None:
     client.enable()
     client.take_control()
     here = client.observe(after_s=time.monotonic() + _PAUSE_S)[ACTION][-1]
-    planned = []
-    for name, part in ((space.arm, here[columns]) for space, columns in client._space):
-        if (limits := rig.devices[name].settings.safety).outside_m(part) > 0.001:
+    planned, status = [], client.status()["devices"]
+    for space, columns in client._space:
+        name, part, arm = space.arm, here[columns], rig.devices[space.arm]
+        pose, limits = np.array(status[name]["pose"]) if space.role == "joints" else part, arm.settings.safety
+        if limits.outside_m(pose) > 0.001:
             raise ControlError(f"{name} is outside its workspace box. Jog it inside, or correct the box.")
-        planned.append(paths(part, limits))
+        planned.append(paths(pose, limits))
+        if space.role == "joints":
+            kinematics, joint = kinematics_of(arm, status[name]), space.place(part).tolist()
+            jacobian = at_tool(kinematics.jacobian(joint), kinematics.forward(joint), pose.tolist())
+            *joint_legs, joint_end = (
+                _in_joints(part, jacobian, pose, end) for end in (*planned[-1][0], planned[-1][1])
+            )
+            planned[-1] = joint_legs, joint_end
     legs, run_up = np.hstack([legs for legs, _ in planned]), np.hstack([end for _, end in planned])
     client._rehearse(np.vstack([legs, run_up]))
     with trace.phase("moving"):

@@ -13,7 +13,7 @@ from recorder.store.format.header import ENDS, ArraySpec, Header, StoredArray, r
 from recorder.store.format.paths import DatasetPaths, neighbouring_format
 
 DEFAULT_CHUNK_BYTES = 32 * 1024  # small, as each array's last chunk is rewritten at every checkpoint
-_MEANING = ("columns", "units", "frame", "absolute")
+_MEANING = ("columns", "units", "frame", "absolute", "shift_steps")
 
 
 @dataclass(frozen=True)

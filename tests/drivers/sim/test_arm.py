@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from recorder.pose import turn_between
+from recorder.pose.ur import UR5E
 from recorder_drivers.sim.arm import SimArm
 from recorder_drivers.sim.task import CONTACT_M, TOOL_LENGTH_M
 from recorder_drivers.sim.teleop import SimTeleop
-from recorder_drivers.ur.kinematics import UR5E
 
 
 def run(arm, now, seconds, target=None):

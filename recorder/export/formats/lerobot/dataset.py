@@ -24,6 +24,7 @@ from recorder.export.formats.lerobot.features import (
     fps,
     frame_rate,
     read_feature,
+    usual_names,
 )
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.options import ExportError
@@ -228,6 +229,11 @@ def _info(plan: Plan) -> dict[str, Any]:
 def _notes(plan: Plan, features: dict[str, LeRobotFeature]) -> Iterator[str]:
     if STATE in features:
         yield f"{STATE} holds {', '.join(features[STATE].keys)}."
+    if usual_names(plan):
+        yield (
+            "The joints have LeRobot's names, but are in radians, and a gripper runs from 0 (open) to 1. "
+            "LeRobot's own robot classes mostly use degrees and 0 (closed) to 100, so convert for those."
+        )
     if sensors := [f"observation.{name}" for name in plan.declarations.keys_of("sensor")]:
         yield f"The sensors are in {', '.join(sensors)}. LeRobot's own policies read only {STATE} and images."
     for name in plan.declarations.keys_of("depth"):

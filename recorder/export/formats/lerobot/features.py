@@ -1,15 +1,17 @@
 """Which LeRobot feature each key becomes, and its values."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.actions import stated_model
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Plan
+from recorder.schema.actions import JointSpace, joint_columns
 from recorder.schema.arrays import SIGNALS
 
 STATE, CAPTURE_TIME = "observation.state", "capture_time_ns"
@@ -63,6 +65,9 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
             dtype = {"action": "float32", "sensor": np.promote_types(key.dtype, "float32").name}.get(key.role)
             feature = _vector(plan, [name], dtype if key.dtype.kind == "f" or key.role == "action" else None)
             features[key.role if key.role in _UNCHANGED else f"observation.{name}"] = feature
+    if usual := usual_names(plan):
+        for name in features.keys() & {STATE, "action"}:
+            features[name] = _renamed(plan, features[name], usual)
     features |= {f"quality.{name}": _vector(plan, [f"quality/{name}"]) for name in plan.quality}
     return (
         features
@@ -91,16 +96,41 @@ def read_feature(plan: Plan, clip: Clip, name: str, feature: LeRobotFeature, ste
 
 
 def _state_keys(plan: Plan) -> list[str]:
-    """Each arm's pose and gripper, in the action's order. With no arm, it is every signal but the sensors."""
+    """Each arm and its gripper, as the action has them. With no arm, it is every signal but the sensors."""
     declared = plan.declarations
     rows = [name for name in declared.keys_of(*SIGNALS) if declared[name].role != "sensor"]
     if "state" in rows:
         return ["state"]
     return [
         key
-        for arm, pose in declared.arms().items()
-        for key in (pose, *declared.keys_of("gripper", device=arm))
+        for arm, state in declared.arm_states().items()
+        for key in (state, *declared.keys_of("gripper", device=arm))
     ] or rows
+
+
+def usual_names(plan: Plan) -> dict[str, str]:
+    """By column, LeRobot's name for each joint and gripper of an arm in joint space, such as `elbow.pos`."""
+    arms, names = plan.declarations.action_space.arms, dict[str, str]()
+    for space in (space for space in arms if isinstance(space, JointSpace)):
+        converted = plan.conversion and plan.conversion.models.get(space.arm)
+        model = converted or stated_model(space.arm, [clip.episode for clip in plan.clips])
+        joints = (
+            model.usual_names
+            if model and len(model.usual_names) == space.joints
+            else joint_columns(space.joints)
+        )
+        prefix = f"{space.arm}_" * (len(arms) > 1)
+        names |= {
+            ours: f"{prefix}{name}.pos"
+            for ours, name in zip(space.columns, (*joints, "gripper"), strict=False)
+        }
+    return names
+
+
+def _renamed(plan: Plan, feature: LeRobotFeature, usual: dict[str, str]) -> LeRobotFeature:
+    device = plan.key(feature.keys[0]).declared.device  # the columns of a single key do not start with it
+    names = [usual.get(name) or usual.get(f"{device}_{name}", name) for name in feature.names or ()]
+    return replace(feature, names=names or None)
 
 
 def _columns(key: Key) -> list[str]:
@@ -115,7 +145,7 @@ def _vector(plan: Plan, names: list[str], dtype: str | None = None) -> LeRobotFe
         if not (own := _columns(key)):
             raise ExportError(f"{key.name} has no columns. Name the other keys with --keys.")
         if len(names) > 1:  # robot_x and robot_gripper, as in `action`
-            prefix = key.declared.device if key.role == "pose" else key.name
+            prefix = key.declared.device if key.role in ("pose", "joints") else key.name
             own = [key.name] if len(own) == 1 else [f"{prefix}_{column}" for column in own]
         columns += own
     stored = plan.key(names[0]).dtype

@@ -6,8 +6,8 @@ These are UR's published Denavit-Hartenberg lengths. A real arm's calibration di
 import math
 from collections.abc import Sequence
 
-from recorder.device import Kinematics
 from recorder.pose import Vec3, to_quat, to_rotvec
+from recorder.pose.kinematics import Model
 
 CB3_LENGTHS_M = {  # d1, a2, a3, d4, d5, d6
     "UR3": (0.1519, -0.24365, -0.21325, 0.11235, 0.08535, 0.0819),
@@ -27,7 +27,10 @@ LENGTHS_M = CB3_LENGTHS_M | {
 }
 
 
-class URKinematics(Kinematics):
+class URKinematics(Model):
+    """One UR model, by its name."""
+
+    usual_names = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
     joint_names = ("the base", "the shoulder", "the elbow", "wrist 1", "wrist 2", "wrist 3")
 
     def __init__(self, model: str) -> None:

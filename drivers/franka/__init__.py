@@ -1,0 +1,1 @@
+"""A Franka FR3 and its hand, through franky."""

@@ -1,0 +1,126 @@
+"""A scripted operator who watches the simulated arm and does the task through a leader arm."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta
+
+from recorder.device import Context, Leader, LeaderReport, Options
+from recorder.pose import displacement
+
+from .bodies import BODIES
+from .clock import DeviceClock, sleep_until
+from .faults import Faults
+from .options import SimOptions
+from .scene import SceneReader, Snapshot
+from .teleop import Hand
+
+_REPORT_HZ = 200
+_MATCHING_NS = 1_000_000_000  # the operator holds still while the follower closes the gap
+_GIVE_UP_RAD = 0.2  # ahead of a follower that does not come, the operator goes back to it
+_MATCHING_PER_S, _UPRIGHT_PER_S, _SQUEEZE_PER_S = 10.0, 2.0, 1.5
+_WILD_EVERY, _WILD_RAD = 20, 0.5
+
+
+class LeaderSimOptions(SimOptions, kw_only=True, frozen=True):
+    fault_kinds: ClassVar[tuple[str, ...]] = (*SimOptions.fault_kinds, "wild", "lost_turn")
+
+    script: bool = True
+    gap_rad: Annotated[float, Meta(ge=-3, le=3)] = 0.02
+
+
+class SimLeaderOptions(Options, kw_only=True, frozen=True):
+    sim: LeaderSimOptions = LeaderSimOptions()
+
+
+class LeaderOperator:
+    """Moves the leader's joints and trigger by what the operator sees. No I/O."""
+
+    def __init__(self, seed: str, options: LeaderSimOptions) -> None:
+        self._hand, self._options = Hand(seed), options
+        self.joint: Sequence[float] = ()
+        self.trigger = 0.0
+        self._resume_ns = 0
+
+    def move(self, scene: Snapshot, now_ns: int, dt_s: float) -> None:
+        if not self.joint or not scene.engaged_ns:
+            self.joint = (scene.joint[0] + self._options.gap_rad, *scene.joint[1:])
+            self.trigger, self._resume_ns = max(scene.gripper, 0.0), 0
+        if not scene.engaged_ns or not self._options.script or now_ns < scene.engaged_ns + _MATCHING_NS:
+            return
+        way = [follower - angle for follower, angle in zip(scene.joint, self.joint, strict=True)]
+        if max(map(abs, way)) > _GIVE_UP_RAD:
+            self._resume_ns = now_ns + _MATCHING_NS
+        if now_ns < self._resume_ns:
+            velocity = [rad * _MATCHING_PER_S for rad in way]
+        elif scene.at_goal:
+            velocity = [0.0] * len(way)
+        else:
+            body = BODIES[scene.model]
+            tilt = displacement(body.tool_pose(self.joint), (0, 0, 0, *body.down))[3:]
+            twist = (*self._hand.velocity(scene, now_ns), *(rad * _UPRIGHT_PER_S for rad in tilt))
+            velocity = body.joint_velocity(self.joint, twist)
+        self.joint = [angle + rad_s * dt_s for angle, rad_s in zip(self.joint, velocity, strict=True)]
+        # The task needs no gripper, so the operator squeezes the trigger while pushing, and lets go after.
+        squeeze = -1 if scene.at_goal else 1
+        self.trigger = min(max(self.trigger + squeeze * _SQUEEZE_PER_S * dt_s, 0.0), 1.0)
+
+
+class SimLeader(Leader):
+    options_type = SimLeaderOptions
+    simulated = True
+    options: SimLeaderOptions
+
+    def __init__(self, options: SimLeaderOptions, context: Context) -> None:
+        super().__init__(options, context)
+        arm = context.arm or next(iter(context.arms), None)
+        self._scene = SceneReader(context, arm) if arm else None
+        self._faults = Faults(options.sim.faults, context)
+
+    def open(self) -> dict[str, Any]:
+        self._faults.poll(time.monotonic_ns())
+        self._operator = LeaderOperator(
+            f"operator {self.context.name} {self.options.sim.seed}", self.options.sim
+        )
+        if self._scene is None:
+            self._operator.joint = BODIES["ur5e"].first_joints()
+        self._clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
+        self._tick = -1
+        self._in_flight: deque[tuple[int, LeaderReport]] = deque(maxlen=1024)
+        return {"model": "scripted operator with a leader arm"}
+
+    def close(self) -> None:
+        if self._scene is not None:
+            self._scene.close()
+
+    def read(self, timeout_s: float) -> LeaderReport | None:
+        deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
+        while True:
+            self._faults.poll(time.monotonic_ns())
+            now_ns = time.monotonic_ns()
+            if (tick := self._clock.last_tick(now_ns)) > self._tick:
+                ticks, self._tick = min(tick - self._tick, 4), tick
+                self._report(now_ns, ticks / _REPORT_HZ)
+            wake_ns = self._clock.tick_ns(self._tick + 1)
+            if self._in_flight:
+                if self._in_flight[0][0] <= now_ns:
+                    return self._in_flight.popleft()[1]
+                wake_ns = min(wake_ns, self._in_flight[0][0])
+            if now_ns >= deadline_ns:
+                return None
+            sleep_until(min(wake_ns, deadline_ns))
+
+    def _report(self, now_ns: int, dt_s: float) -> None:
+        operator, faults = self._operator, self._faults.active
+        if self._scene and (scene := self._scene.latest()) and "freeze" not in faults:
+            operator.move(scene, now_ns, dt_s)
+        if not operator.joint or self._faults.loses(self._tick):
+            return
+        error_rad = math.tau * ("lost_turn" in faults)
+        error_rad += _WILD_RAD * ("wild" in faults and self._tick % _WILD_EVERY == 0)
+        joint = [angle + error_rad for angle in operator.joint]
+        report = LeaderReport(joint, operator.trigger, device_ns=self._clock.device_ns(now_ns))
+        self._in_flight.append((self._clock.arrival_ns(now_ns), report))

@@ -1,0 +1,42 @@
+"""Runs a driver's own calibration in a terminal, with no daemon. The operator moves the device by hand."""
+
+import os
+import select
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from recorder.rig.file import Device, Rig
+from recorder.rig.text import RigError, nearest
+from recorder.schema.errors import UserError
+
+
+def choose_device(rig: Rig, kind: str, name: str | None) -> Device:
+    devices = {device.name: device for device in rig.of_kind(kind)}
+    if not devices:
+        raise RigError(f"{rig.file} has no {kind}. Add one, or let `recorder init` find it.")
+    if name is None and len(devices) == 1:
+        return next(iter(devices.values()))
+    if name not in devices:
+        raise RigError(f"Say which {kind} with --device. {nearest(name or '', devices)}")
+    return devices[name]
+
+
+def _ask(text: str, poll: Callable[[], object]) -> None:
+    print(f"{text} Then press Enter.", flush=True)
+    # A byte at a time, so that no buffer hides a line from `select`.
+    while True:
+        if not select.select([sys.stdin], [], [], 0.002)[0]:
+            poll()
+        elif (typed := os.read(sys.stdin.fileno(), 1)) == b"\n":
+            return
+        elif not typed:
+            raise UserError("The input ended, so nothing was calibrated.", fix="Run this in a terminal.")
+
+
+def calibrate(device: Device) -> dict[str, Any]:
+    """The rig keys that the device's driver found."""
+    try:
+        return device.driver.calibrate(_ask)
+    finally:
+        device.driver.close()

@@ -1,0 +1,273 @@
+"""The servo drivers and their makers' SDKs, against emulated buses on pseudo-terminals."""
+
+import math
+import time
+
+import msgspec
+import numpy as np
+import pytest
+
+from recorder.device import DeviceError, SetupError
+from recorder.device.contract import ArmContract, LeaderContract
+from recorder_drivers.servos.gello import Gello
+from recorder_drivers.servos.so101_follower import SO101Follower
+from recorder_drivers.servos.so101_leader import SO101Leader
+from tests.drivers.support import make, needs, until
+from tools.emulators.bench import Bench
+from tools.emulators.servo_bus import TICKS_A_RAD
+from tools.emulators.servo_wire import DynamixelWire
+
+pytestmark = [needs("dynamixel_sdk"), needs("scservo_sdk")]
+UR, SO101 = (0.3, -1.5, 2.0, -2.1, -1.57, 0.4), (0.2, -0.5, 0.6, 0.9, -0.3)
+TICK_RAD = 1 / TICKS_A_RAD
+
+
+@pytest.fixture
+def bench():
+    with Bench() as bench:
+        yield bench
+
+
+def driver_for(kind, arm, **options):
+    return make(kind, **msgspec.toml.decode(arm.rig_keys(calibrated=kind is Gello)) | options)
+
+
+@pytest.fixture
+def opened(bench):
+    def opened(kind, arm, **options):
+        driver = driver_for(kind, arm, **options)
+        bench.callback(driver.close)
+        driver.open()
+        return driver
+
+    return opened
+
+
+@pytest.fixture(params=["gello", "so101-leader"])
+def leader(request, bench):
+    """Its driver's class, the emulated arm, and the arm's joints."""
+    if request.param == "gello":
+        return Gello, bench.gello(UR, baud=1_000_000), UR
+    return SO101Leader, bench.so101(SO101), SO101
+
+
+def report(driver):
+    return until(lambda: driver.read(0.1))
+
+
+def state_where(driver, test=lambda state: True):
+    return until(lambda: (state := driver.read()) and test(state) and state)
+
+
+class TestLeaders(LeaderContract):
+    @pytest.fixture
+    def driver(self, leader):
+        return driver_for(*leader[:2])
+
+
+class TestFollower(ArmContract):
+    @pytest.fixture
+    def driver(self, bench):
+        return driver_for(SO101Follower, bench.so101(SO101))
+
+
+def test_the_emulator_has_the_checksum_of_robotis_own_example():
+    assert DynamixelWire().crc(bytes.fromhex("FFFFFD0001030001")) == bytes.fromhex("194E")
+
+
+def test_a_leader_gives_its_joints_and_trigger_and_is_never_written_to(leader, opened):
+    kind, arm, joint = leader
+    driver = opened(kind, arm)
+    assert report(driver).joint == pytest.approx(joint, abs=TICK_RAD)
+    for squeeze, expected in ((0.37, 0.37), (1.2, 1), (-0.2, 0)):
+        arm.place(np.negative(joint), squeeze)
+        assert report(driver).gripper == pytest.approx(expected, abs=0.003)
+    assert report(driver).joint == pytest.approx(np.negative(joint), abs=TICK_RAD)
+    driver.diagnose(), driver.close()
+    assert not arm.writes
+
+
+def test_gellos_joints_are_the_same_after_its_turn_count_is_lost(bench, opened):
+    arm = bench.gello(UR, baud=1_000_000)
+    driver = opened(Gello, arm)
+    wound = np.add(UR, [-0.5, 0, 0, 0, 2 * math.tau, -3 * math.tau])  # below zero, and whole turns either way
+    arm.place(wound)
+    before = report(driver).joint
+    arm.power(True)
+    assert before == pytest.approx([-0.2, *UR[1:]], abs=TICK_RAD)
+    assert report(driver).joint == pytest.approx(before)
+
+
+@pytest.mark.parametrize("fault", ["lost", "garbled", "first silent", "middle silent", "last silent"])
+def test_a_failed_read_gives_neither_zeros_nor_the_old_angles(leader, opened, fault):
+    kind, arm, joint = leader
+    driver = opened(kind, arm)
+    report(driver)
+    arm.place(np.add(joint, 0.1))
+    servo = arm.servos[{"first": 0, "middle": 2}.get(fault.split()[0], -1)]
+    setattr(*((servo, "silent", True) if "silent" in fault else (arm, fault, 1)))
+    failed = driver.detail()["failed_reads"]
+    assert driver.read(1) is None and driver.detail()["failed_reads"] == failed + 1
+    servo.silent = False
+    assert report(driver).joint == pytest.approx(np.add(joint, 0.1), abs=TICK_RAD)
+
+
+def test_a_servo_that_disowns_its_angle_is_a_failed_read_and_one_that_is_overloaded_a_warning(leader, opened):
+    kind, arm, _ = leader
+    driver = opened(kind, arm)
+    arm.servos[1].error = 0x80 if kind is Gello else 32
+    assert report(driver) and "servo 2" in driver.live_findings()[0].text
+    arm.servos[1].error = 2
+    assert driver.read(1) is None
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda arm: arm.unplug(), "was unplugged"),
+        (lambda arm: arm.power(False), "No servo answers"),
+        (lambda arm: setattr(arm.servos[3], "silent", True), "Servo 4 does not answer"),
+    ],
+)
+def test_a_bus_that_stays_silent_says_why(leader, opened, fault, message):
+    driver = opened(*leader[:2])
+    fault(leader[1])
+    with pytest.raises(DeviceError, match=message) as raised:
+        until(lambda: driver.read(0.1))
+    assert not isinstance(raised.value, SetupError)
+
+
+def test_a_wrong_baud_rate_port_or_calibration_is_named_with_its_fix(bench, opened, tmp_path):
+    arm = bench.gello(UR)
+    with pytest.raises(SetupError, match="Set baud = 57600"):
+        opened(Gello, arm, baud=1_000_000)
+    with pytest.raises(DeviceError, match="There is no port"):
+        opened(Gello, arm, port=str(tmp_path / "absent"))
+    (tmp_path / "file").touch()
+    with pytest.raises(SetupError, match="Correct `port`"):
+        opened(Gello, arm, port=str(tmp_path / "file"))
+    for kind in (SO101Leader, SO101Follower):
+        with pytest.raises(SetupError, match="recorder calibrate"):
+            opened(kind, bench.so101(SO101, lerobot_calibrated=False))
+    with pytest.raises(msgspec.ValidationError, match="each of 6 joints"):
+        driver_for(Gello, arm, signs=[1, 1])
+    other = bench.so101(SO101)
+    opened(SO101Leader, other)
+    with pytest.raises(DeviceError, match="in use"):
+        opened(SO101Follower, other)
+
+
+def test_the_doctor_is_told_of_a_slow_wire_and_a_slow_adapter(bench, opened):
+    slow, quick = bench.gello(UR), bench.gello(UR, baud=1_000_000)
+    slow.adapter_s = 0.016
+    found = [(each.check, each.status) for each in opened(Gello, slow).diagnose()]
+    assert found == [("baud", "warn"), ("adapter_latency", "warn")]
+    driver = opened(Gello, quick)
+    until(lambda: [each.status for each in driver.diagnose()] == ["ok", "ok"])
+
+
+def hold(driver, joint, until_true):
+    def step():
+        driver.servo_joint(joint)
+        time.sleep(0.005)
+        return until_true()
+
+    until(step)
+
+
+def settled(arm):
+    def is_still():
+        before = arm.joint()
+        time.sleep(0.05)
+        return np.abs(np.subtract(arm.joint(), before)).max() < 1e-5
+
+    until(is_still)
+    return arm.joint()
+
+
+def test_the_follower_neither_lurches_nor_drops_however_often_it_is_enabled_and_released(bench, opened):
+    arm = bench.so101(SO101)  # its servos' goals are 0, as after a power-on
+    driver = opened(SO101Follower, arm)
+    assert not arm.writes
+    driver.engage()
+    assert settled(arm) == pytest.approx(SO101, abs=TICK_RAD)
+    arm.servos[1].weight_ticks = 40  # it picks something up
+    loaded = settled(arm)
+    for _ in range(4):
+        driver.release()
+        driver.engage()
+        sent = len(arm.writes)
+        hold(driver, state_where(driver).holding, lambda sent=sent: len(arm.writes) > sent + 20)
+    driver.close()
+    assert settled(arm) == pytest.approx(loaded, abs=TICK_RAD) and all(servo.stiff for servo in arm.servos)
+    assert min(write.address for write in arm.writes) >= arm.servos[0].eeprom_bytes
+
+
+def test_the_follower_goes_to_its_targets_and_reports_the_pose_of_its_jaw(bench, opened):
+    arm = bench.so101(SO101)
+    driver = opened(SO101Follower, arm)
+    driver.engage()
+    driver.gripper().move(0.75)
+    hold(driver, [0.0] * 5, lambda: abs(arm.gripper() - 0.75) < 0.002 and max(map(abs, arm.joint())) < 0.001)
+    state = state_where(driver, lambda state: max(map(abs, state.joint)) < 0.002)
+    assert state.pose[:3] == pytest.approx((0.391, 0, 0.226), abs=0.002)
+    assert driver.gripper().read() == pytest.approx(0.75, abs=0.003)
+    assert arm.servos[5].memory[48:50] == (500).to_bytes(2, "little")
+
+
+def test_a_release_ends_the_push_on_an_obstacle_but_not_the_grip(bench, opened):
+    arm = bench.so101(SO101)
+    driver = opened(SO101Follower, arm)
+    driver.engage()
+    elbow, jaw = arm.servos[2], arm.servos[5]
+    elbow.blocked = jaw.blocked = True
+    driver.gripper().move(1.0)
+    hold(
+        driver, np.add(SO101, [0, 0, 0.45, 0, 0]), lambda: elbow.goal - elbow.ticks > 290 and jaw.goal < 1400
+    )
+    driver.release()
+    until(lambda: elbow.goal - elbow.ticks < 0.101 * TICKS_A_RAD)
+    driver.engage()
+    assert jaw.goal < 1400
+
+
+def test_an_overload_or_a_loss_of_power_stops_the_follower_but_a_firm_grip_does_not(bench, opened):
+    arm = bench.so101(SO101)
+    driver = opened(SO101Follower, arm)
+    driver.engage()
+    arm.servos[5].error = 32
+    assert until(driver.live_findings)[0].check == "gripper" and state_where(driver).stop is None
+    arm.servos[1].error = 32
+    assert "shoulder_lift is overloaded" in state_where(driver, lambda state: state.stop).stop
+    arm.servos[1].error = 0
+    arm.power(True)
+    state_where(driver, lambda state: "lost its torque" in (state.stop or ""))
+    written = len(arm.writes)
+    driver.release()
+    state_where(driver, lambda state: not state.stop)
+    assert len(arm.writes) == written and not any(servo.stiff for servo in arm.servos)
+
+
+@pytest.mark.parametrize("fault", ["beyond its limits", "across its wrap", "wheel mode"])
+def test_a_servo_that_would_lurch_is_not_switched_on(bench, opened, fault):
+    arm = bench.so101(SO101, lerobot_calibrated=fault != "across its wrap")
+    options = {}
+    if fault == "beyond its limits":
+        arm.servos[0].limits = (2500, 3000)
+    elif fault == "wheel mode":
+        arm.servos[0].memory[33] = 1
+    else:
+        arm.offsets_rad[0] = 4000 / TICKS_A_RAD
+        arm.place(SO101)
+        options = msgspec.toml.decode(arm.rig_keys())
+    driver = opened(SO101Follower, arm, **options)
+    with pytest.raises(DeviceError, match="Servo 1"):
+        driver.engage()
+    assert not arm.writes
+
+
+def test_the_rigs_calibration_outlasts_a_change_of_the_servos_homing(bench, opened):
+    arm = bench.so101(SO101)
+    arm.servos[1].homing -= 300
+    driver = opened(SO101Leader, arm, **msgspec.toml.decode(arm.rig_keys()))
+    assert report(driver).joint == pytest.approx(SO101, abs=TICK_RAD)
