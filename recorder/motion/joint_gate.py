@@ -136,7 +136,7 @@ class JointGate(Gate):
         correction = peaked([rad * self._gain_per_s for rad in error], math.sqrt(brake * peak(error)))
         velocity = stepped(correction, stepped(end, start, -1.0), 1 / span_s)
         left_rad = peak(stepped(end, self.target, -1.0)) if stops else math.inf
-        return peaked(velocity, math.sqrt(brake * left_rad))
+        return peaked(velocity, min(math.sqrt(brake * left_rad), left_rad / self._max_dt_s))
 
     def begin_rehearsal(self, arm: Measured) -> None:
         self._rehearsed = self.target

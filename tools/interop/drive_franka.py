@@ -107,7 +107,7 @@ def is_listening(port):
 def main():
     check_kinematics()
     loopback.require()
-    command = [sys.executable, "-m", "franky_sim.run_server", "--simulator", "mujoco", "--hostname", HOST]
+    command = [Path(sys.executable).with_name("franky-sim"), "--simulator", "mujoco", "--hostname", HOST]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as simulator:
         try:
             wait_for(lambda: is_listening(1337) and is_listening(1338), "the simulator", 120)
