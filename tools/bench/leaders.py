@@ -32,6 +32,8 @@ def _latencies_ms(rig):
         nudges_ns.append(time.monotonic_ns())
         rig.leader.place(rig.start + np.eye(len(rig.start))[0] * 0.015 * (count % 2 == 0))
     time.sleep(0.1)
+    print(f"  episode {rig.daemon.call('stop')['status']}")
+    rig.daemon.call("disable")  # An emulator pauses while it hands over its log, which would latch the arm.
     times_ns, targets = rig.received()
     samples = list(rig.leader.samples.copy())
     read_ns, encoders = np.array([s.time_ns for s in samples]), np.array([s.encoders[0] for s in samples])
@@ -44,6 +46,7 @@ def _latencies_ms(rig):
 
 def _braking_ms(rig):
     """From the last good reading of a leader in motion to the first command that asks for nothing."""
+    rig.daemon.insist("enable")
     episode, lost_ns = rig.daemon.insist("start")["id"], []
     for _ in range(LOSSES):
         rig.wait_hold("tracking")
@@ -75,7 +78,7 @@ def leaders(folder, report):
             rig.wait_hold("tracking")
             rig.daemon.insist("start")
             latencies_ms = list(_latencies_ms(rig))
-            print(f"  median {np.median(latencies_ms):.1f} ms; episode {rig.daemon.call('stop')['status']}")
+            print(f"  median {np.median(latencies_ms):.1f} ms")
             report(f"{name}: report to follower in ms, p99 of 300", np.percentile(latencies_ms, 99), most=10)
             report(
                 f"{name}: last reading to braking in ms, worst of {LOSSES}", max(_braking_ms(rig)), most=100
