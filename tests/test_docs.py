@@ -16,10 +16,10 @@ from recorder.cli.app import app
 from recorder.daemon.control.requests import REQUESTS
 from recorder.device import settings
 from recorder.motion.buttons import ButtonAction
+from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
 from recorder.rig.file import ConsoleSettings, DatasetSettings
 from recorder.schema.limits import Limits
-from recorder.motion.leader import LeaderMap
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -91,7 +91,9 @@ def test_every_rig_key_is_documented():
     structs += [settings.CameraSettings, settings.ArmSettings, settings.TeleopSettings]
     structs += [driver.load().options_type for driver in DRIVERS]
     keys = {field.encode_name for struct in structs for field in msgspec.structs.fields(struct)}
-    pages = "\n".join(PAGES[ROOT / f"docs/{name}.md"] for name in ("rig", "safety", "hardware", "leaders", "simulation"))
+    pages = "\n".join(
+        PAGES[ROOT / f"docs/{name}.md"] for name in ("rig", "safety", "hardware", "leaders", "simulation")
+    )
     assert {*keys, *get_args(ButtonAction)} - set(re.findall(r"[`.](\w+)\]?(?=`)", pages)) == set()
 
 

@@ -3,11 +3,13 @@
 python -m tools.bench.faults [ROUNDS]
 """
 
+import functools
 import importlib
 import sys
 import tempfile
 import traceback
 
+from tests.daemon import test_leaders
 from tests.daemon.faults import run_case
 from tests.rig import Daemon, wait_for
 from tools.emulators.bench import Bench
@@ -24,19 +26,28 @@ safety = { workspace_min_m = [-0.4, -0.8, 0.02], workspace_max_m = [0.4, -0.25, 
 """
 
 
+def cases():
+    for part in ("arm", "stops", "camera", "teleop", "daemon"):
+        for case in importlib.import_module(f"tests.daemon.test_fault_{part}").CASES:
+            yield f"{part} {case.__name__}", functools.partial(run_case, case=case, limits=None)
+    for kind in ("ur", "so101"):
+        for case in test_leaders.CASES:
+            run = functools.partial(test_leaders.run_case, kind=kind, case=case, patient=False)
+            yield f"leader of {kind} {case.__name__}", run
+
+
 def matrix(rounds):
     failures = total = 0
-    for part in ("arm", "stops", "camera", "teleop", "daemon"):
-        for case in importlib.import_module(f"tests.daemon.test_fault_{part}").CASES * rounds:
-            with tempfile.TemporaryDirectory() as folder:
-                try:
-                    run_case(folder, case, None)
-                    result = "ok    "
-                except Exception:
-                    result, failures = "FAILED", failures + 1
-                    print(traceback.format_exc()[:3000], file=sys.stderr)
-            total += 1
-            print(result, part, case.__name__, flush=True)
+    for name, run in list(cases()) * rounds:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                run(folder)
+                result = "ok    "
+            except Exception:
+                result, failures = "FAILED", failures + 1
+                print(traceback.format_exc()[:3000], file=sys.stderr)
+        total += 1
+        print(result, name, flush=True)
     print(f"{total - failures} of {total} cases passed")
     return not failures
 

@@ -33,7 +33,8 @@ def _latencies_ms(rig):
         rig.leader.place(rig.start + np.eye(len(rig.start))[0] * 0.015 * (count % 2 == 0))
     time.sleep(0.1)
     print(f"  episode {rig.daemon.call('stop')['status']}")
-    rig.daemon.call("disable")  # An emulator pauses while it hands over its log, which would latch the arm.
+    rig.daemon.call("disable")
+    time.sleep(2)  # The UR emulator pauses while it hands over its log, so the arm's script must have ended.
     times_ns, targets = rig.received()
     samples = list(rig.leader.samples.copy())
     read_ns, encoders = np.array([s.time_ns for s in samples]), np.array([s.encoders[0] for s in samples])

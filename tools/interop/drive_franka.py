@@ -99,6 +99,22 @@ def check_stops(daemon, client, target, *, by_kill):
     assert_allclose(daemon.device("robot")["joint"], before["joint"], atol=0.05)
 
 
+def check_a_lost_link(simulator):
+    """The robot vanishes in mid-episode. The episode keeps its steps, and the cause is named."""
+    with Daemon(WORKDIR / "franka-lost", RIG.replace("ACTION", "joint")) as daemon:
+        daemon.insist("enable")
+        daemon.insist("start")
+        daemon.wait_steps(10)
+        simulator.kill()
+        wait_for(
+            lambda: f"No link to the robot at {HOST}" in str(daemon.device("robot")),
+            lambda: daemon.device("robot"),
+        )
+        assert not daemon.call("status")["ready"]
+    [episode] = daemon.buffer().episodes
+    assert episode.status == "faulted" and episode.steps >= 10
+
+
 def is_listening(port):
     table = Path("/proc/self/net/tcp").read_text()
     return f"{int.from_bytes(socket.inet_aton(HOST), 'little'):08X}:{port:04X} 00000000:0000 0A" in table
@@ -113,6 +129,7 @@ def main():
             wait_for(lambda: is_listening(1337) and is_listening(1338), "the simulator", 120)
             record("joint", "robot_joint", [0.3, 0.1, -0.1, -0.2, 0.2, 0.2, 0.4], 0.03)
             record("pose", "robot_eef_pose", [-0.05, 0.1, -0.08, 0, 0, 0], 0.03)
+            check_a_lost_link(simulator)
         finally:
             simulator.kill()
 
