@@ -89,7 +89,12 @@ def under_way(rig):
 
 
 def faulted(rig, reason):
-    assert reason in rig.daemon.wait_status(lambda status: not status["episode"])["last_episode"]["reason"]
+    """At the default timeouts the silence ends the episode first, and the device then gives its cause."""
+    last = rig.daemon.wait_status(lambda status: not status["episode"])["last_episode"]
+    assert last["status"] == "faulted"
+    if reason not in last["reason"]:
+        assert last["reason"].startswith("leader ")
+        wait_for(lambda: reason in str(rig.daemon.device("leader")["problem"]), reason)
 
 
 def leader_unplugged(rig):

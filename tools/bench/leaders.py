@@ -22,9 +22,11 @@ def _swing(rig):
 
 
 def _latencies_ms(rig):
-    """From the last byte of a reading that shows a nudge, to the first changed target at the follower.
+    """From the last byte of a reading that shows a nudge, to the target that answers it at the follower.
 
-    The follower is at rest before each nudge, so that nothing else can have changed its target.
+    The follower is at rest before each nudge, so that nothing else can have changed its target. A servo's
+    goal is in whole counts, and the first small step from rest may round to none. So the second figure is
+    the time until the follower gets a goal that differs.
     """
     nudges_ns, rng = [], np.random.default_rng(0)
     for count in range(300):
@@ -32,17 +34,20 @@ def _latencies_ms(rig):
         nudges_ns.append(time.monotonic_ns())
         rig.leader.place(rig.start + np.eye(len(rig.start))[0] * 0.015 * (count % 2 == 0))
     time.sleep(0.1)
-    print(f"  episode {rig.daemon.call('stop')['status']}")
+    log = read_log(rig.daemon.dataset, rig.daemon.call("stop")["id"])
     rig.daemon.call("disable")
     time.sleep(2)  # The UR emulator pauses while it hands over its log, so the arm's script must have ended.
     times_ns, targets = rig.received()
+    ticks_ns, sent = np.transpose([(m["capture_ns"], m["target"][0]) for t, m in log if t == "robot/command"])
     samples = list(rig.leader.samples.copy())
     read_ns, encoders = np.array([s.time_ns for s in samples]), np.array([s.encoders[0] for s in samples])
     for nudge_ns in nudges_ns:
         before = encoders[read_ns < nudge_ns][-1]
         report_ns = read_ns[(read_ns > nudge_ns) & (encoders != before)][0]
         rest = targets[times_ns < report_ns][-1, 0]
-        yield (times_ns[(times_ns > report_ns) & (np.abs(targets[:, 0] - rest) > 1e-5)][0] - report_ns) / 1e6
+        differs_ns = times_ns[(times_ns > report_ns) & (np.abs(targets[:, 0] - rest) > 1e-5)][0]
+        tick_ns = ticks_ns[(ticks_ns > report_ns) & (np.abs(sent - sent[ticks_ns < report_ns][-1]) > 1e-5)][0]
+        yield (times_ns[times_ns > tick_ns][0] - report_ns) / 1e6, (differs_ns - report_ns) / 1e6
 
 
 def _braking_ms(rig):
@@ -78,8 +83,9 @@ def leaders(folder, report):
             rig.daemon.insist("enable")
             rig.wait_hold("tracking")
             rig.daemon.insist("start")
-            latencies_ms = list(_latencies_ms(rig))
+            latencies_ms, differs_ms = np.transpose(list(_latencies_ms(rig)))
             print(f"  median {np.median(latencies_ms):.1f} ms")
+            print(f"  until the goal differs, p99: {np.percentile(differs_ms, 99):.1f} ms")
             report(f"{name}: report to follower in ms, p99 of 300", np.percentile(latencies_ms, 99), most=10)
             report(
                 f"{name}: last reading to braking in ms, worst of {LOSSES}", max(_braking_ms(rig)), most=100
