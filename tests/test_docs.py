@@ -76,11 +76,11 @@ def test_every_command_and_option_is_documented():
     assert set(top.commands) == {name for row in table("Commands") for name in quoted(row[0])}
     commands = [*top.commands.values(), *top.commands["calibrate"].commands.values()]
     options = {name for c in commands for param in c.params for name in param.opts if name.startswith("--")}
-    assert options - set(re.findall(r"--[a-z-]+", MANUAL)) == set()
+    assert options - set(re.findall(r"--[a-z0-9-]+", MANUAL)) == set()
 
 
 def test_requests_and_drivers_are_as_listed():
-    for_our_client_and_console = {"describe", "facts", "jog", "reward", "label"}
+    for_our_client_and_console = {"describe", "facts", "jog", "reward", "label", "prune"}
     assert OTHER["Control requests"] == set(REQUESTS) - for_our_client_and_console
     assert OTHER["Entry-point group"] == {settings.ENTRY_POINT_GROUP}
     assert OTHER["Drivers"] == DRIVERS.names

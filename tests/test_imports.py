@@ -22,7 +22,7 @@ ALLOWED = {
     "recorder/rig": ["device", "media", "motion", "schema", "store"],
     "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "__version__"],
     "recorder/export": READERS,
-    "recorder/curate": [*READERS, "export"],
+    "recorder/curate": [*READERS, "export", "bus.control"],
     "recorder/train": ["media", "pose", "schema", "store"],
     "recorder/client": ["align", "bus", "media", "pose", "schema"],
     "recorder/console": ["bus", "curate", "media", "schema", "store"],

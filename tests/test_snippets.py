@@ -24,7 +24,7 @@ RUN_BELOW = ["docs/policies.md", "docs/drivers.md", "docs/sensors.md"]
 NOT_RUN = {
     r"sudo |pip install|python3 -m venv": "it installs software or changes the machine",
     r"make (demo|test|example|interop|bench)": "it builds an environment; `make test` would run itself",
-    r"recorder (init|doctor|run|status)": "it needs a robot, or the service that was just installed",
+    r"recorder (init|doctor|run|status|open)": "it needs a robot, or the service that was just installed",
     r"PYTHONPATH=.* train\.py": "it needs Diffusion Policy's checkout",
     r"recorder inspect PATH": "it is a synopsis",
 }

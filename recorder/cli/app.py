@@ -37,11 +37,12 @@ _PANELS: dict[str, list[Any]] = {
     "Policies": [control.hand_back, replay.replay],
     "Set-up": [setup.init, setup.doctor, service.install_service],
     "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view, export.export],
-    "Curating": [curate.label, curate.exclude, curate.restore, curate.merge, curate.report],
+    "Curating": [curate.label, curate.exclude, curate.restore, curate.prune, curate.merge, curate.report],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.command("open", rich_help_panel="Episodes")(control.open_dataset)
 app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set-up")
 
 

@@ -12,6 +12,9 @@ import typer
 
 from recorder.bus.control import call
 from recorder.cli.status import show_status
+from recorder.cli.text import count, printable
+
+_Named = Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this episode.")]
 
 
 class Outcome(str, Enum):
@@ -98,7 +101,12 @@ def start(
     operator: Annotated[str | None, typer.Option(help="Who is doing it. Kept for later episodes.")] = None,
 ) -> None:
     """Start an episode."""
-    print(f"Recording episode {call('start', task=task, operator=operator)['id']}")
+    started = call("start", task=task, operator=operator)
+    print(f"Recording episode {started['id']}")
+    if not started["task"].strip():
+        print(
+            "WARNING: it has no task. Give one with --task, or later with `recorder label`.", file=sys.stderr
+        )
 
 
 def stop(
@@ -127,9 +135,9 @@ def mark() -> None:
     print(f"Stage {call('mark')['stage']}")
 
 
-def discard() -> None:
+def discard(episode: _Named = None) -> None:
     """Move the most recently started episode, finished or not, to the trash. Repeating it does nothing."""
-    episode_id = call("discard", timeout_s=120)["id"]
+    episode_id = call("discard", timeout_s=120, episode=episode)["id"]
     print(
         f"Discarded episode {episode_id}; `recorder undo` brings it back."
         if episode_id
@@ -137,6 +145,18 @@ def discard() -> None:
     )
 
 
-def undo() -> None:
+def undo(episode: _Named = None) -> None:
     """Bring back the most recently discarded episode."""
-    print(f"Brought back episode {call('undo', timeout_s=600)['id']}")
+    print(f"Brought back episode {call('undo', timeout_s=600, episode=episode)['id']}")
+
+
+def open_dataset(
+    path: Annotated[str, typer.Argument(help="The dataset's folder. It is made if it is new.")],
+    task: Annotated[str | None, typer.Option(help="Default: the task last set in that dataset.")] = None,
+) -> None:
+    """Have the running daemon record into another dataset. The arm is not affected."""
+    opened = call("open", timeout_s=600, path=os.path.abspath(os.path.expanduser(path)), task=task)
+    doing = f"the task is: {opened['task']}" if opened["task"] else "it has no task yet"
+    print(
+        printable(f"Recording into {opened['dataset']} ({count(opened['n_episodes'], 'episode')}); {doing}")
+    )

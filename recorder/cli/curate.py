@@ -10,17 +10,48 @@ from recorder.cli.text import announce, count, printable
 
 _Dataset = Annotated[str, typer.Argument(help="The dataset's folder.")]
 _Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Episode ids, as `inspect` lists them.")]
+_SomeIds = Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="As `inspect` lists them.")]
 
 
 def label(
-    path: _Dataset, ids: _Ids, outcome: Annotated[str, typer.Option(help="success, failure or none.")]
+    path: _Dataset,
+    ids: _SomeIds = None,
+    outcome: Annotated[str | None, typer.Option(help="success, failure or none.")] = None,
+    task: Annotated[str | None, typer.Option(help="Correct the task.")] = None,
+    operator: Annotated[str | None, typer.Option(help="Correct the operator.")] = None,
+    stage: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Name the stages: repeat it for each, in order.")
+    ] = None,
+    marks: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STEP,STEP", help="Where the second and later stages begin; or none, or recorded."
+        ),
+    ] = None,
+    of_task: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Every episode with this task, in place of ids.")
+    ] = None,
 ) -> None:
-    """Set the outcome of episodes. Safe while recording."""
-    from recorder.curate.labels import relabel
+    """Set the outcome of episodes, or correct their task, operator or stages. Safe while recording."""
+    from recorder.curate.labels import ids_of_task, parse_marks, relabel
 
-    if (word := outcome.lower()) not in ("success", "failure", "none"):
+    given = {
+        "outcome": outcome and outcome.lower(),
+        "task": task,
+        "operator": operator,
+        "stages": stage or None,
+    }
+    given = {name: value for name, value in (given | {"marks": marks}).items() if value is not None}
+    if given.get("outcome", "none") not in ("success", "failure", "none"):
         raise typer.BadParameter(f"--outcome is success, failure or none, not {outcome!r}.")
-    _say(relabel(path, ids, outcome=None if word == "none" else word), f"outcome {word}")
+    if not given:
+        raise typer.BadParameter("give --outcome, --task, --operator, --stage or --marks")
+    if bool(ids) == (of_task is not None):
+        raise typer.BadParameter("give either the episodes' ids or --of-task")
+    changes: dict[str, object] = given | ({"outcome": None} if given.get("outcome") == "none" else {})
+    changes |= {} if marks is None else {"marks": parse_marks(marks)}
+    changed = relabel(path, ids or ids_of_task(path, of_task or ""), **changes)
+    _say(changed, printable(", ".join(f"{name} {value}" for name, value in given.items())))
 
 
 def exclude(path: _Dataset, ids: _Ids) -> None:
@@ -37,6 +68,40 @@ def restore(path: _Dataset, ids: _Ids) -> None:
     _say(relabel(path, ids, excluded=False), "not excluded")
 
 
+def prune(
+    path: _Dataset,
+    ids: _SomeIds = None,
+    excluded: Annotated[bool, typer.Option("--excluded", help="Every excluded episode.")] = False,
+    trash: Annotated[bool, typer.Option("--trash", help="Every discarded episode.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete without asking first.")] = False,
+) -> None:
+    """Delete episodes for good, and free their space. It first says what will go."""
+    from recorder.curate.pruning import carry_out, choose, space_of
+
+    if not (ids or excluded or trash):
+        raise typer.BadParameter("give the episodes' ids, --excluded or --trash")
+    chosen = choose(path, ids or [], excluded=excluded, trash=trash)
+    if not (total := len(chosen.episodes) + len(chosen.trashed)):
+        return typer.echo("Nothing to delete.")
+    for place, episodes in (("", chosen.episodes), ("in the trash", chosen.trashed)):
+        for each in episodes:
+            state = each.status if each.status != "complete" else each.outcome
+            facts = (count(each.steps, "step"), state, each.excluded and "excluded", place, each.task)
+            typer.echo(printable(f"  {each.id}: {', '.join(str(fact) for fact in facts if fact)}"))
+    own_bytes, shared_bytes = space_of(chosen)
+    typer.echo(
+        f"Deleting {count(total, 'episode')} frees {own_bytes / 1e6:,.1f} MB, and leaves {chosen.n_kept}."
+    )
+    if shared_bytes:
+        typer.echo(
+            f"Another {shared_bytes / 1e6:,.1f} MB stay in use while an export or a copy links to them."
+        )
+    if not yes and not typer.confirm("Delete them for good? This cannot be undone.", err=True):
+        raise typer.Abort
+    carry_out(chosen)
+    typer.echo(f"Deleted {count(total, 'episode')}.")
+
+
 def merge(
     sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Datasets or any ReplayBuffers.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
@@ -47,13 +112,26 @@ def merge(
     ignore_serials: Annotated[
         bool, typer.Option("--ignore-serials", help="Merge even if a camera has changed its name.")
     ] = False,
+    keys: Annotated[
+        list[str] | None, typer.Option(metavar="KEY,KEY", help="Just these arrays, which every source has.")
+    ] = None,
+    union: Annotated[
+        bool, typer.Option("--union", help="Every array. One that a source lacks is zeros, flagged absent.")
+    ] = False,
     role: RoleOption = None,
 ) -> None:
     """Join datasets into a new one, with their ids, labels and raw logs."""
     from recorder.curate.merge import merge_datasets
+    from recorder.export.options import parse_list
 
     manifest = merge_datasets(
-        sources, out, source_rate_hz=source_rate_hz, roles=parse_roles(role), ignore_serials=ignore_serials
+        sources,
+        out,
+        source_rate_hz=source_rate_hz,
+        roles=parse_roles(role),
+        ignore_serials=ignore_serials,
+        keys=parse_list(keys),
+        union=union,
     )
     announce(out, manifest)
 

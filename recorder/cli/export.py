@@ -12,7 +12,7 @@ _CHOOSE, _CHANGE = "Which episodes", "What to change"
 
 
 def export(
-    path: Annotated[str, typer.Argument(help="The dataset, or any ReplayBuffer.")],
+    sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Datasets, or any ReplayBuffers.")],
     format_name: Annotated[
         str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi, lerobot or rlds.")
     ],
@@ -29,11 +29,33 @@ def export(
         str | None, typer.Option(help="Only success, failure or none.", rich_help_panel=_CHOOSE)
     ] = None,
     task: Annotated[str | None, typer.Option(help="Only this task.", rich_help_panel=_CHOOSE)] = None,
+    operator: Annotated[str | None, typer.Option(help="Only this operator.", rich_help_panel=_CHOOSE)] = None,
+    driven_by: Annotated[
+        str | None,
+        typer.Option(help="Only teleop (demonstrations) or policy (rollouts).", rich_help_panel=_CHOOSE),
+    ] = None,
     corrections: Annotated[
         bool,
         typer.Option(
-            "--corrections", help="Only where teleop took over from a policy.", rich_help_panel=_CHOOSE
+            "--corrections",
+            help="Where teleop took over from a policy. With --driven-by teleop, beside the demonstrations.",
+            rich_help_panel=_CHOOSE,
         ),
+    ] = False,
+    history_s: Annotated[
+        float | None,
+        typer.Option(help="What a correction keeps from before the takeover.", rich_help_panel=_CHOOSE),
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="Give a key another name.", rich_help_panel=_CHANGE),
+    ] = None,
+    max_pause_s: Annotated[
+        float | None, typer.Option(help="Shorten every longer pause to this.", rich_help_panel=_CHANGE)
+    ] = None,
+    keep_h264: Annotated[
+        bool,
+        typer.Option("--keep-h264", help="For zarr and zip: keep videos as videos.", rich_help_panel=_CHANGE),
     ] = False,
     keys: Annotated[
         list[str] | None, typer.Option(metavar="KEY,KEY", help="Just these arrays.", rich_help_panel=_CHANGE)
@@ -69,8 +91,15 @@ def export(
     gripper_width_m: Annotated[float, typer.Option(help="For umi: the open gripper's width.")] = 0.085,
     role: RoleOption = None,
 ) -> None:
-    """Write a dataset's good episodes to a new folder, in a trainer's format."""
-    from recorder.export.options import ExportOptions, OptionError, parse_latencies, parse_list, parse_size
+    """Write the good episodes of one dataset or several to a new folder, in a trainer's format."""
+    from recorder.export.options import (
+        ExportOptions,
+        OptionError,
+        parse_latencies,
+        parse_list,
+        parse_renames,
+        parse_size,
+    )
     from recorder.export.run import export_dataset
 
     try:
@@ -79,7 +108,13 @@ def export(
             all=everything,
             outcome=outcome and outcome.lower(),
             task=task,
+            operator=operator,
+            driven_by=driven_by and driven_by.lower(),
             corrections=corrections,
+            history_s=history_s,
+            rename=parse_renames(rename or ()),
+            max_pause_s=max_pause_s,
+            keep_h264=keep_h264,
             keys=parse_list(keys),
             image_size=None if image_size is None else parse_size(image_size),
             rate_hz=rate_hz,
@@ -92,7 +127,7 @@ def export(
             roles=parse_roles(role),
             gripper_width_m=gripper_width_m,
         )
-        manifest = export_dataset(path, format_name.lower(), out, options)
+        manifest = export_dataset(sources, format_name.lower(), out, options)
     except OptionError as error:
         raise typer.BadParameter(str(error)) from error
     announce(out, manifest)

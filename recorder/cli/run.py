@@ -25,6 +25,7 @@ def run(
         raise typer.BadParameter("give either --config RIG or --sim")
     import logging
     import os
+    import shlex
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from recorder.bus.runtime import runtime_dir
@@ -32,6 +33,7 @@ def run(
     from recorder.daemon.daemon import Daemon
     from recorder.daemon.logs import start_logging
     from recorder.rig.file import load_rig
+    from recorder.store import LayoutMismatch
 
     start_logging()
     try:
@@ -45,5 +47,11 @@ def run(
             )
             logging.getLogger("recorder").info("The console is at %s", launch.url(listener, None))
         daemon.run()
+    except LayoutMismatch as error:
+        raise error.advise(
+            shlex.join(
+                ["recorder", "run", *(["--config", str(config)] if config else ["--sim"]), "--dataset"]
+            )
+        ) from None
     finally:
         logging.shutdown()  # so that an error is the last thing printed

@@ -30,6 +30,7 @@ _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {
     _ESCAPE: ("STOP MOTION", "disable", {}),
 }
 _REPEAT_S = 0.7  # longer than a terminal's delay before a held key repeats
+_UNDO_PAUSE_S = 2.0  # a second undo reaches an older episode, so it must be no slip of the hand
 _COLOURS = {"fault": "bold red", "warning": "yellow", "saved": "green"}
 
 
@@ -58,7 +59,8 @@ def session() -> None:
                 key = _ESCAPE if set(typed) == {_ESCAPE} else typed
                 if key in ("q", ""):
                     return
-                repeated = key == last_key and time.monotonic() - last_key_s < _REPEAT_S
+                pause_s = _UNDO_PAUSE_S if key == "u" else _REPEAT_S
+                repeated = key == last_key and time.monotonic() - last_key_s < pause_s
                 last_key, last_key_s = key, time.monotonic()
                 if key in _KEYS and (key == _ESCAPE or not repeated):
                     # Each on its own thread, so that stopping motion never waits behind `home`.
@@ -121,7 +123,11 @@ def _screen(status: dict[str, Any] | None, refusal: str) -> Any:
     legend = [f"{names.get(key, key.upper())}\u00a0{label}" for key, (label, _, _) in _KEYS.items()]
     return Group(
         Panel(Text(headline, justify="center"), style=f"bold {style}"),
-        plain(f"{progress(status)}\ntask: {status['task'] or '-'}" if "task" in status else "starting"),
+        plain(
+            f"{progress(status)}\n{status['dataset']}\ntask: {status['task'] or 'NONE'}"
+            if "task" in status
+            else "starting"
+        ),
         Text("  ".join([*legend, "Q\u00a0quit"]), "dim"),
         devices,
         *(plain(f"WARNING: {warning}", "bold yellow") for warning in status["warnings"]),

@@ -56,9 +56,10 @@ def _transcoded(frame: Frame) -> bytes:
     return encode_frame(decode_frame(frame.image, frame.codec, np.empty((*frame.size, 3), np.uint8)), "jpeg")
 
 
-def first_frame(dataset: Path, camera: str, *, oldest: bool) -> bytes | None:
-    """How the oldest or the newest episode began, if there is one."""
+def first_frame(dataset: Path, camera: str, episode: str) -> bytes | None:
+    """How an episode began, if it is there. `episode` is its id, or "first" or "last"."""
     buffer = ReplayBuffer(dataset)
-    if camera not in buffer.declarations.keys_of("image"):
+    index = ({"first": 0, "last": -1} | {each: at for at, each in enumerate(buffer.episode_ids)}).get(episode)
+    if index is None or camera not in buffer.declarations.keys_of("image"):
         return None
-    return encode_frame(buffer[camera][buffer.get_episode_slice(0 if oldest else -1).start], "jpeg")
+    return encode_frame(buffer[camera][buffer.get_episode_slice(index).start], "jpeg")

@@ -20,8 +20,8 @@ _MAX_STOPS = 16
 class DaemonCalls:
     """Passes the pages' orders to the daemon. An order to stop never waits behind another."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, dataset: Path = Path()) -> None:
+        self._folder, self._dataset = folder, dataset
         self._lanes: dict[str, ThreadPoolExecutor] = {}
         self._busy: set[str] = set()
         self._stops = 0
@@ -45,6 +45,12 @@ class DaemonCalls:
             self._status, self._status_s = asyncio.create_task(self._call("status", 2.0)), now_s
         return await asyncio.shield(self._status)
 
+    async def dataset(self) -> Path:
+        """The one that the daemon has open, or had when it last answered."""
+        with contextlib.suppress(ControlError):
+            self._dataset = Path((await self.status())["dataset"])
+        return self._dataset
+
     async def stop_motion(self) -> Any:
         self._stops += 1
         self._jog = None
@@ -53,23 +59,23 @@ class DaemonCalls:
     async def request(self, command: str, **arguments: Any) -> Any:
         if command == "disable":
             return await self.stop_motion()
-        if command in self._busy:
+        if command in self._busy and command != "set":  # those go in order, and the last one counts
             raise ControlError(f"The last `{command}` is still under way. Wait for it.")
         self._busy.add(command)
         try:
             if command in MOTION:
-                return await self._move(command)
+                return await self._move(command, arguments)
             return await self._call(command, 90.0, **arguments)
         finally:
             self._busy.discard(command)
 
-    async def _move(self, command: str) -> Any:
+    async def _move(self, command: str, arguments: dict[str, Any]) -> Any:
         stops = self._stops
         if command == "enable" and (await self.status()).get("keyboard"):
             # A first jog retires the scripted operator, who would otherwise move the arm at once.
             await self._call("jog", 2.0, **REST)
         if stops == self._stops:
-            result = await self._call(command, 90.0)
+            result = await self._call(command, 90.0, **arguments)
             if stops == self._stops:
                 return result
             await self._call("disable", 10.0)  # the stop may have overtaken this request

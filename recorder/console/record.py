@@ -18,10 +18,11 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from recorder.bus.control import ControlError
 from recorder.console.feeds import Feed, first_frame
+from recorder.console.folders import beside, neighbours
 from recorder.console.link import MOTION, REST, STATUS_PERIOD_S, DaemonCalls
 from recorder.store import DatasetError
 
-_MAX_JOG_AGE_S, _MAX_MOTION_AGE_S = 0.5, 3.0
+_MAX_JOG_AGE_S, _ORDER_LIFE_S = 0.5, 3.0
 _MAX_PENDING = 32
 _GONE = (WebSocketDisconnect, RuntimeError, OSError)
 _Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
@@ -30,10 +31,12 @@ _Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 class _Order(msgspec.Struct, forbid_unknown_fields=True):
     command: Literal[
         "enable", "disable", "reset", "home", "hand_back", "clutch",
-        "start", "stop", "mark", "discard", "undo", "set", "jog"
+        "start", "stop", "mark", "discard", "undo", "set", "open", "jog"
     ]  # fmt: skip
     id: int = 0
     seen_s: float = 0.0  # the `clock_s` of the last status that the page had seen: it dates the order
+    episode: str | None = None  # the one that the page showed when the order was given
+    dataset: str | None = None  # to open: the name of a folder beside the present one
     task: str | None = None
     operator: str | None = None
     outcome: str | None = None
@@ -48,6 +51,7 @@ class _Page:
         self._socket, self._link = socket, link
         self._pending: set[asyncio.Task[None]] = set()
         self._driving = False
+        self._heard = 0  # the last order's id, by which the page sees that its orders still arrive
 
     async def run(self) -> None:
         await self._socket.accept()
@@ -73,34 +77,41 @@ class _Page:
                 body = {"status": await self._link.status()}
             except ControlError as error:
                 body = {"status": {"state": "lost", "problem": str(error)}}
-            await self._send({**body, "clock_s": time.monotonic()})
+            await self._send({**body, "clock_s": time.monotonic(), "heard": self._heard})
             await asyncio.sleep(STATUS_PERIOD_S)
 
     def _obey(self, order: _Order) -> None:
-        age_s = time.monotonic() - order.seen_s
+        self._heard = max(self._heard, order.id)
         if order.command == "jog":
-            fresh = order.axes and age_s < _MAX_JOG_AGE_S
+            fresh = order.axes and time.monotonic() - order.seen_s < _MAX_JOG_AGE_S
             jog = {"axes": order.axes, "actions": order.actions} if fresh else REST
             self._driving = jog != REST
             self._link.jog(jog)
         elif len(self._pending) < _MAX_PENDING * (2 if order.command == "disable" else 1):
-            task = asyncio.create_task(self._answer(order, age_s))
+            task = asyncio.create_task(self._answer(order))
             self._pending.add(task)
             task.add_done_callback(self._pending.discard)
 
-    async def _answer(self, order: _Order, age_s: float) -> None:
-        given = {k: v for k in ("task", "operator", "outcome") if (v := getattr(order, k)) is not None}
+    async def _answer(self, order: _Order) -> None:
+        names = ("task", "operator", "outcome", "episode")
+        given = {name: value for name in names if (value := getattr(order, name)) is not None}
         try:
-            if order.command in MOTION and age_s > _MAX_MOTION_AGE_S:
-                raise ControlError(f"Cannot {order.command}: the request came late. Check the connection.")
+            # A script may leave its orders undated, unless they move the arm. A stop never expires.
+            if order.command != "disable" and (order.seen_s or order.command in MOTION):
+                if time.monotonic() > (expires_s := order.seen_s + _ORDER_LIFE_S):
+                    raise ControlError(
+                        f"Cannot {order.command}: the request came late. Check the connection."
+                    )
+                given["expires_ns"] = round(min(expires_s, time.monotonic() + _ORDER_LIFE_S) * 1e9)
+            if order.command == "open":
+                given["path"] = str(beside(await self._link.dataset(), order.dataset or ""))
             answer = {"result": await self._link.request(order.command, **given)}
         except ControlError as error:
             answer = {"refusal": str(error), "problems": error.problems}
         await self._send({"id": order.id, **answer})
 
 
-def routes(dataset: Path, runtime_dir: Path, *, page: Path) -> list[BaseRoute]:
-    link = DaemonCalls(runtime_dir)
+def routes(link: DaemonCalls, runtime_dir: Path, *, page: Path) -> list[BaseRoute]:
     feeds: dict[str, Feed] = {}
 
     async def live(socket: WebSocket) -> None:
@@ -126,10 +137,15 @@ def routes(dataset: Path, runtime_dir: Path, *, page: Path) -> list[BaseRoute]:
         except ControlError as error:
             return JSONResponse({"refusal": str(error)}, 503)
 
-    def ghost(request: Request) -> Response:
-        query = request.query_params
+    async def datasets(_: Request) -> Response:
+        return JSONResponse({"names": await asyncio.to_thread(neighbours, await link.dataset())})
+
+    async def ghost(request: Request) -> Response:
+        query, dataset = request.query_params, await link.dataset()
         try:
-            jpeg = first_frame(dataset, query.get("camera", ""), oldest=query.get("episode") == "first")
+            jpeg = await asyncio.to_thread(
+                first_frame, dataset, query.get("camera", ""), query.get("episode", "last")
+            )
         except DatasetError as error:
             return PlainTextResponse(str(error), 409)
         return Response(jpeg, media_type="image/jpeg") if jpeg else PlainTextResponse("No such frame.", 404)
@@ -139,5 +155,6 @@ def routes(dataset: Path, runtime_dir: Path, *, page: Path) -> list[BaseRoute]:
         WebSocketRoute("/api/live", live),
         WebSocketRoute("/api/camera", camera),
         Route("/api/stop-motion", stop_motion, methods=["POST"]),
+        Route("/api/datasets", datasets),
         Route("/api/ghost", ghost),
     ]

@@ -1,8 +1,9 @@
 """The Review page and its API. Disk work runs in threads, off the server's loop."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -12,66 +13,109 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from recorder.console.review_data import NotFound, Reviewed
-from recorder.schema.episodes import Outcome
-from recorder.store import DatasetError, update_label
+from recorder.schema.episodes import Marks, Outcome, StageNames, Text
+from recorder.store import DatasetError
 
 _PAGE = Path(__file__).parent / "static" / "review.html"
-_MAX_LABEL_BYTES = 1024
+_MAX_LABEL_BYTES, _MAX_LABELS_BYTES = 1024, 1 << 20
+_T = TypeVar("_T")
 
 
 class _LabelChange(msgspec.Struct, forbid_unknown_fields=True):
     outcome: Outcome | UnsetType | None = UNSET
     excluded: bool | UnsetType = UNSET
+    task: Text | UnsetType = UNSET
+    operator: Text | UnsetType = UNSET
+    stages: StageNames | UnsetType = UNSET
+    marks: Marks | UnsetType = UNSET
+
+
+class _Labels(msgspec.Struct, forbid_unknown_fields=True):
+    dataset: str  # as the table named it, since a merged dataset has the same ids
+    ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=1000)]
+    change: _LabelChange
+
+
+class _BadRequest(Exception):
+    def __init__(self, text: str, status: int = 400) -> None:
+        super().__init__(text)
+        self.status = status
 
 
 def _json(value: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, {"Cache-Control": "no-store"}, "application/json")
 
 
-async def _answer(make: Callable[[], Response]) -> Response:
+async def _body(request: Request, kind: type[_T], max_bytes: int) -> _T:
+    body = b""
     try:
-        return await run_in_threadpool(make)
-    except DatasetError as error:
-        return _json({"error": str(error)}, 404 if isinstance(error, NotFound) else 409)
+        async for part in request.stream():
+            if len(body := body + part) > max_bytes:
+                raise _BadRequest(f"This request takes at most {max_bytes} bytes.", 413)
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, ValueError, ClientDisconnect) as error:
+        raise _BadRequest(f"Send JSON with the fields of a label, such as `outcome`: {error}.") from error
 
 
-def routes(dataset: Path) -> list[Route]:
-    """`dataset` need not exist yet."""
-    reviewed = Reviewed(dataset)
+def _steps(request: Request) -> slice:
+    try:
+        return slice(
+            *(int(text) if (text := request.query_params.get(end)) else None for end in ("from", "to"))
+        )
+    except ValueError as error:
+        raise _BadRequest("`from` and `to` are steps.") from error
 
-    async def page(_: Request) -> Response:
-        return FileResponse(_PAGE)
 
-    async def table(_: Request) -> Response:
-        return await _answer(lambda: _json(reviewed.table()))
+def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list[Route]:
+    """`dataset` gives the one to show now, which need not exist yet."""
+    opened = functools.lru_cache(1)(lambda path: Reviewed(path, **reading))
 
-    async def episode(request: Request) -> Response:
-        return await _answer(lambda: _json(reviewed.episode(request.path_params["episode_id"])))
+    def route(
+        path: str, ask: Callable[[Reviewed, Request, Any], Any], kind: Any = None, max_bytes: int = 0
+    ) -> Route:
+        async def answer(request: Request) -> Response:
+            try:
+                body = await _body(request, kind, max_bytes) if kind else None
+                found = await run_in_threadpool(ask, opened(await dataset()), request, body)
+            except _BadRequest as error:
+                return _json({"error": str(error)}, error.status)
+            except DatasetError as error:
+                return _json({"error": str(error)}, 404 if isinstance(error, NotFound) else 409)
+            return found if isinstance(found, Response) else _json(found)
 
-    async def frame(request: Request) -> Response:
-        def make() -> Response:
-            picture, media_type = reviewed.frame(**request.path_params)
-            return Response(picture, headers={"Cache-Control": "private, max-age=600"}, media_type=media_type)
+        return Route(f"/api/review/{path}", answer, methods=["POST" if kind else "GET"])
 
-        return await _answer(make)
+    def table(reviewed: Reviewed, request: Request, _: None) -> Any:
+        return reviewed.table(quick="quick" in request.query_params)
 
-    async def label(request: Request) -> Response:
-        body = b""
-        try:
-            async for part in request.stream():
-                if len(body := body + part) > _MAX_LABEL_BYTES:
-                    return _json({"error": f"A label takes at most {_MAX_LABEL_BYTES} bytes."}, 413)
-            change = msgspec.json.decode(body, type=_LabelChange)
-        except (msgspec.DecodeError, ValueError, ClientDisconnect) as error:
-            return _json({"error": f"Send JSON with `outcome` or `excluded`: {error}."}, 400)
-        episode_id, given = request.path_params["episode_id"], msgspec.to_builtins(change)
-        return await _answer(lambda: _json(update_label(dataset, episode_id, **given)))
+    def episode(reviewed: Reviewed, request: Request, _: None) -> Any:
+        return reviewed.episode(
+            request.path_params["episode_id"], request.query_params.get("array"), _steps(request)
+        )
 
-    one = "/api/review/episodes/{episode_id}"
+    def values(reviewed: Reviewed, request: Request, _: None) -> Any:
+        return reviewed.values(**request.path_params, array=request.query_params.get("array"))
+
+    def frame(reviewed: Reviewed, request: Request, _: None) -> Response:
+        picture, media_type = reviewed.frame(**request.path_params)
+        return Response(picture, headers={"Cache-Control": "private, max-age=600"}, media_type=media_type)
+
+    def label(reviewed: Reviewed, request: Request, change: _LabelChange) -> Any:
+        episode_id = request.path_params["episode_id"]
+        return reviewed.label([episode_id], msgspec.to_builtins(change))[episode_id]
+
+    def labels(reviewed: Reviewed, _: Request, body: _Labels) -> Any:
+        if body.dataset != reviewed.location:
+            raise DatasetError(f"The recorder has moved to another dataset. Open {body.dataset} again.")
+        return reviewed.label(body.ids, msgspec.to_builtins(body.change))
+
+    one = "episodes/{episode_id}"
     return [
-        Route("/review", page),
-        Route("/api/review/episodes", table),
-        Route(one, episode),
-        Route(one + "/frames/{camera}/{step:int}", frame),
-        Route(one + "/label", label, methods=["POST"]),
+        Route("/review", lambda _: FileResponse(_PAGE)),
+        route("episodes", table),
+        route(one, episode),
+        route(one + "/values/{step:int}", values),
+        route(one + "/frames/{camera:path}/{step:int}", frame),
+        route(one + "/label", label, _LabelChange, _MAX_LABEL_BYTES),
+        route("labels", labels, _Labels, _MAX_LABELS_BYTES),
     ]

@@ -1,33 +1,37 @@
-"""Read a dataset for review by episode id, while it is created, grows or loses an episode."""
+"""Read any ReplayBuffer for review by episode id, while it is created, grows or loses an episode."""
 
-import dataclasses
 import os
+import time
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 from imagecodecs import png_encode
 from numpy.typing import NDArray
 
 from recorder.console import review_plots
-from recorder.curate.ranking import Concern, worth_a_look
-from recorder.curate.survey import Facts, Survey, episode_facts
+from recorder.console.review_table import Findings
+from recorder.curate.survey import ASSUMED_RATE_HZ
 from recorder.media.codecs import encode_frame
+from recorder.media.images import as_rgb, image_scale, image_size
 from recorder.schema.arrays import PICTURES
+from recorder.schema.episodes import Episode, Label
+from recorder.schema.stages import marks_of
 from recorder.store import (
     DatasetError,
     DatasetPaths,
-    GenerationGuard,
     ReplayBuffer,
-    StoredArray,
-    encode_step,
-    read_episode,
-    read_header,
+    brief_episode,
+    episode_or_damage,
+    update_labels,
 )
 
 _T = TypeVar("_T")
 _ATTEMPTS = 3
+_SETTLED_S = 2  # a folder that changed longer ago than this has a stamp that any new change will move
 
 
 class NotFound(DatasetError):
@@ -37,38 +41,83 @@ class NotFound(DatasetError):
 class _Snapshot:
     """The dataset's index at one moment. It never changes, so threads can share it."""
 
-    def __init__(self, path: Path) -> None:
-        self.paths = DatasetPaths(path)
-        if not os.path.lexists(self.paths.store):
-            raise NotFound(f"Nothing has been recorded in {self.paths.root} yet.")
-        header = read_header(self.paths)
-        self.guard = GenerationGuard(self.paths, header.generation)
-        self.buffer = ReplayBuffer(path)
-        ends = self.buffer.episode_ends.tolist()
-        self.spans = dict(zip(self.buffer.episode_ids, map(slice, [0, *ends], ends), strict=True))
-        arrays = {array.spec.key: array for array in header.layout if array.is_frames}
-        self.cameras = {
-            key: arrays[key] for key in self.buffer.declarations.keys_of(*PICTURES) if key in arrays
-        }
+    def __init__(self, location: str, reading: dict[str, Any]) -> None:
+        if "://" not in location and not (
+            os.path.isfile(location) or DatasetPaths(location).children(location)
+        ):
+            raise NotFound(f"Nothing has been recorded in {location} yet.")
+        self.buffer = buffer = ReplayBuffer(location, **reading)
+        self.paths = DatasetPaths(location) if buffer.is_native else None
+        self.places = {episode_id: at for at, episode_id in enumerate(buffer.episode_ids)}
+        self.cameras = buffer.declarations.keys_of(*PICTURES) if buffer.n_episodes else []
+        self._white: dict[str, int] = {}
 
-    def span(self, episode_id: str) -> slice:
-        if episode_id not in self.spans:
+    def span(self, episode_id: str, step: int = 0) -> range:
+        if episode_id not in self.places:
             raise NotFound(f"The dataset has no episode {episode_id}. It may have been discarded.")
-        return self.spans[episode_id]
+        span = range(self.buffer.n_steps)[self.buffer.get_episode_slice(self.places[episode_id])]
+        if not 0 <= step < len(span):
+            raise NotFound(f"Episode {episode_id} has no step {step}.")
+        return span
+
+    def episode(self, episode_id: str) -> Episode:
+        if self.paths is None:
+            return self.buffer.episodes[self.places[episode_id]]
+        return msgspec.structs.replace(
+            episode_or_damage(self.paths, episode_id), steps=len(self.span(episode_id))
+        )
+
+    @cached_property
+    def briefs(self) -> list[Episode]:
+        if self.paths is None:
+            return self.buffer.episodes
+        pairs = zip(self.places, self.buffer.episode_lengths.tolist(), strict=True)
+        return [msgspec.structs.replace(brief_episode(self.paths, i), steps=steps) for i, steps in pairs]
 
     def flags(self, span: slice) -> tuple[NDArray[Any], list[str]]:
         if (array := self.buffer.quality.get("flags")) is None:
             return np.zeros((span.stop - span.start, 0), np.uint8), []
         return array[span], array.attrs.get("columns", [])
 
+    def times_s(self, span: slice) -> NDArray[Any]:
+        """Another program's clock may be in any unit, so it counts only if it agrees with the rate."""
+        buffer, clock = self.buffer, self.buffer.declarations.time_key
+        even_s = np.arange(span.stop - span.start) / (buffer.rate_hz or ASSUMED_RATE_HZ)
+        times_s = buffer[clock][span].ravel().astype(np.float64) if clock else even_s
+        steps_s = np.diff(times_s)
+        fits = len(steps_s) and (steps_s > 0).all() and 0.1 < np.median(steps_s) / even_s[1] < 10
+        return times_s if fits else even_s
+
+    def picture(self, camera: str, step: int) -> tuple[bytes, str]:
+        array = self.buffer[camera]
+        if array.codec == "jpeg" and self.paths:
+            return array.encoded(step), "image/jpeg"
+        if self.buffer.declarations[camera].role == "depth":
+            pixels = _shaded(array[step].reshape(array.shape[1:3]))
+        else:
+            if camera not in self._white:
+                self._white[camera] = image_scale(array)
+            pixels = as_rgb(array[step : step + 1], scale=self._white[camera])[0]
+            if array.codec != "lossless" and pixels.size > 1 << 16:  # PNG is too slow to play
+                return encode_frame(pixels, "jpeg"), "image/jpeg"
+        return bytes(png_encode(np.ascontiguousarray(pixels), level=1)), "image/png"
+
+
+def _shaded(depth: NDArray[Any]) -> NDArray[Any]:
+    """Near is bright, and no reading is black."""
+    depth = np.nan_to_num(depth.astype(np.float32), nan=0, posinf=0, neginf=0)
+    far = np.percentile(depth[depth > 0], 99) if (depth > 0).any() else 1
+    return np.asarray((depth > 0) * (255 - 215 * np.clip(depth / far, 0, 1)), np.uint8)
+
 
 class Reviewed:
     """Answers the Review page's questions about one dataset."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path | str, **reading: Any) -> None:
+        self.location, self._reading = str(path), reading
         self._snapshot: _Snapshot | None = None
-        self._facts: dict[tuple[str, int, str], Facts] = {}  # by id, length and status, which fix the steps
+        self._findings = Findings()
+        self._table: tuple[object, dict[str, Any]] = None, {}
 
     def _read(self, read: Callable[[_Snapshot], _T], *, fresh: bool = True) -> _T:
         """A failure may only mean that the writer has moved on, so try again from a new index."""
@@ -76,96 +125,111 @@ class Reviewed:
         while True:
             try:
                 snapshot = self._snapshot
-                if fresh or attempt or snapshot is None:
-                    snapshot = self._snapshot = _Snapshot(self._path)
-                with snapshot.guard.reading():
-                    return read(snapshot)
+                if snapshot is None or attempt or (fresh and snapshot.paths):  # only ours change under us
+                    snapshot = self._snapshot = _Snapshot(self.location, self._reading)
+                found = read(snapshot)
+                if fresh and snapshot.paths:
+                    _ = snapshot.buffer.episode_ids  # which raises if an episode has moved meanwhile
+                return found
             except DatasetError:
                 if (attempt := attempt + 1) == _ATTEMPTS:
                     raise
 
-    def table(self) -> dict[str, Any]:
-        try:
-            rate_hz, rows = self._read(lambda snapshot: (snapshot.buffer.rate_hz, self._rows(snapshot)))
-        except NotFound:
-            rate_hz, rows = None, []
-        return {"name": Path(DatasetPaths(self._path).root).name, "rate_hz": rate_hz, "episodes": rows}
-
-    def _rows(self, snapshot: _Snapshot) -> list[dict[str, Any]]:
-        """In the ranking's order, and then the clean ones from the newest."""
-        survey, known = Survey(snapshot.buffer), self._facts
-        for index, episode in enumerate(snapshot.buffer.episodes):
-            facts = known.get((episode.id, episode.steps, episode.status))
-            facts = facts or episode_facts(survey, index, episode, deep=False)
-            survey.facts.append(dataclasses.replace(facts, index=index, episode=episode))
-        self._facts = {
-            (f.episode.id, f.episode.steps, f.episode.status): f for f in survey.facts if not f.damage
+    def table(self, *, quick: bool = False) -> dict[str, Any]:
+        name = os.path.basename(self.location.rstrip("/"))
+        table: dict[str, Any] = {
+            "name": name,
+            "dataset": self.location,
+            "rate_hz": None,
+            "read_only": False,
+            "episodes": [],
         }
-        found = worth_a_look(survey)
-        order = dict.fromkeys([*found, *reversed(range(len(survey.facts)))])
-        return [_row(survey.facts[index], found.get(index, [])) for index in order]
+        try:
+            return table | self._read(lambda snapshot: self._listed(snapshot, quick))
+        except NotFound:
+            return table
 
-    def episode(self, episode_id: str) -> dict[str, Any]:
-        return self._read(lambda snapshot: _episode(snapshot, episode_id))
+    def _listed(self, snapshot: _Snapshot, quick: bool) -> dict[str, Any]:
+        """Pages ask every few seconds, so a table is made again only if its files have changed."""
+        buffer, paths, stamp = snapshot.buffer, snapshot.paths, _stamp(snapshot)
+        if stamp is None or stamp != self._table[0]:
+            rows = self._findings.rows(
+                buffer, snapshot.briefs, lambda each: snapshot.episode(each.id), quick=quick
+            )
+            is_final = all(row["checked"] and row["status"] != "unreadable" for row in rows)
+            listed = {"rate_hz": buffer.rate_hz, "read_only": paths is None, "episodes": rows}
+            self._table = stamp if is_final else None, listed
+        return self._table[1]
+
+    def episode(
+        self, episode_id: str, array: str | None = None, steps: slice = slice(None)
+    ) -> dict[str, Any]:
+        """The plots are of `array`, or else of the action and the sensors, and only of `steps`."""
+        return self._read(lambda snapshot: _episode(snapshot, episode_id, array, steps))
+
+    def values(self, episode_id: str, step: int, array: str | None = None) -> list[dict[str, Any]]:
+        """For each plot, its exact values at one step."""
+
+        def read(snapshot: _Snapshot) -> list[dict[str, Any]]:
+            at, buffer = snapshot.span(episode_id, step)[step], snapshot.buffer
+            found = review_plots.columns(buffer.declarations, lambda key: buffer[key][at : at + 1], array)
+            return [{name: values[0].item() for name, values in each.traces.items()} for each in found]
+
+        return self._read(read, fresh=False)
 
     def frame(self, episode_id: str, camera: str, step: int) -> tuple[bytes, str]:
         """A picture that a browser can show, and its media type. `step` counts from the episode's start."""
 
         def read(snapshot: _Snapshot) -> tuple[bytes, str]:
-            span = snapshot.span(episode_id)
+            span = snapshot.span(episode_id, step)
             if camera not in snapshot.cameras:
                 raise NotFound(f"The dataset has no camera {camera}.")
-            if not 0 <= step < span.stop - span.start:
-                raise NotFound(f"Episode {episode_id} has no step {step}.")
-            return _picture(snapshot, snapshot.cameras[camera], span.start + step)
+            return snapshot.picture(camera, span[step])
 
         return self._read(read, fresh=False)
 
+    def label(self, ids: list[str], change: dict[str, Any]) -> dict[str, Label]:
+        if self._read(lambda snapshot: snapshot.paths, fresh=False) is None:
+            raise DatasetError(f"{self.location} has nowhere to keep labels, so it is read-only.")
+        return {
+            episode_id: new for episode_id, (_, new) in update_labels(self.location, ids, **change).items()
+        }
 
-def _row(facts: Facts, concerns: list[Concern]) -> dict[str, Any]:
-    episode = facts.episode
-    return {name: getattr(episode, name) for name in ("id", "steps", "outcome", "excluded")} | {
-        "index": facts.index,
-        "status": "unreadable" if episode.damage or facts.damage else episode.status,
-        "task": episode.task or "",
-        "penalty": sum(concern.points for concern in concerns),
-        "why": [concern.text for concern in concerns],
+
+def _stamp(snapshot: _Snapshot) -> object:
+    """What differs whenever the table would. None if a change could still go unseen."""
+    if (paths := snapshot.paths) is None:
+        return snapshot
+    folders = filter(os.path.isdir, (paths.episodes, paths.labels))
+    stamps = [os.stat(folder).st_mtime for folder in folders]
+    is_settled = time.time() - max(stamps, default=0) > _SETTLED_S
+    return (stamps, snapshot.buffer.n_steps, list(snapshot.places)) if is_settled else None
+
+
+def _episode(snapshot: _Snapshot, episode_id: str, array: str | None, shown: slice) -> dict[str, Any]:
+    steps, buffer = snapshot.span(episode_id), snapshot.buffer
+    if (record := snapshot.episode(episode_id)).damage:
+        raise DatasetError(record.damage)
+    window = range(len(steps))[shown] or range(len(steps))
+    span, part = slice(steps.start, steps.stop), slice(steps[window[0]], steps[window[-1]] + 1)
+    declared, stage = buffer.declarations, buffer.declarations.key_of("stage")
+    stages = buffer[stage][span].reshape(len(steps), -1)[:, 0] if stage else np.zeros(len(steps), int)
+    sizes = {
+        key: image_size(buffer[key].shape[1:]) if declared[key].role == "image" else buffer[key].shape[1:3]
+        for key in snapshot.cameras
     }
-
-
-def _picture(snapshot: _Snapshot, array: StoredArray, step: int) -> tuple[bytes, str]:
-    if array.spec.codec == "jpeg":
-        # `encode_step` refuses a cut JPEG, which a browser would pad with grey.
-        return encode_step(array, snapshot.buffer[array.spec.key].encoded(step)), "image/jpeg"
-    pixels = snapshot.buffer[array.spec.key][step]
-    if array.is_video:  # lossy already, and PNG is too slow to play
-        return encode_frame(pixels, "jpeg"), "image/jpeg"
-    if (
-        snapshot.buffer.declarations[array.spec.key].role == "depth"
-    ):  # near is bright, and no reading is black
-        seen = pixels > 0
-        far = np.percentile(pixels[seen], 99) if seen.any() else 1
-        pixels = (seen * (255 - 215 * np.clip(pixels / far, 0, 1))).astype(np.uint8)
-    return bytes(png_encode(pixels, level=1)), "image/png"
-
-
-def _episode(snapshot: _Snapshot, episode_id: str) -> dict[str, Any]:
-    span, buffer = snapshot.span(episode_id), snapshot.buffer
-    record, steps = read_episode(snapshot.paths, episode_id), span.stop - span.start
-    declared = buffer.declarations
-    clock, stage = declared.time_key, declared.key_of("stage")
-    times_s = buffer[clock][span] if clock else np.arange(steps) / buffer.rate_hz
     return {
         "id": episode_id,
-        "steps": steps,
+        "steps": len(steps),
         "operator": record.operator or "",
         "started_unix_s": record.started_unix_s,
-        "clock": review_plots.clock(times_s),
-        "cameras": [
-            {"key": key, "height": array.spec.shape[0], "width": array.spec.shape[1]}
-            for key, array in snapshot.cameras.items()
-        ],
-        "plots": review_plots.plots(declared, lambda key: buffer[key][span]),
+        "clock": review_plots.clock(snapshot.times_s(span)),
+        "cameras": [{"key": key, "height": height, "width": width} for key, (height, width) in sizes.items()],
+        "window": [window.start, window.stop],
+        "arrays": review_plots.other_arrays(declared),
+        "plots": review_plots.plots(declared, lambda key: buffer[key][part], array, window.start),
         "flags": review_plots.flag_lanes(*snapshot.flags(span)),
-        "stages": review_plots.stage_marks(buffer[stage][span]) if stage else [],
+        "stages": review_plots.stage_marks(stages),
+        "stage_names": record.stages,
+        "marks": marks_of(np.nan_to_num(stages).astype(int)) if stage else None,
     }

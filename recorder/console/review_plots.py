@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recorder.curate.survey import overview, overview_names
-from recorder.schema.arrays import Declarations
+from recorder.schema.arrays import SIGNALS, Declarations
 from recorder.schema.flags import FLAG_NAMES
 
 MAX_BUCKETS = 400
@@ -19,14 +19,17 @@ def _edges(steps: int) -> NDArray[Any]:
     return np.linspace(0, steps, min(steps, MAX_BUCKETS) + 1).astype(int)
 
 
-def trace(values: NDArray[Any]) -> dict[str, list[Any]]:
+def trace(values: NDArray[Any], first_step: int = 0) -> dict[str, list[Any]]:
     """Keeps each bucket's lowest and highest point, so that a spike of one step still shows."""
     kept = {0, len(values) - 1}
     for start, stop in pairwise(_edges(len(values)).tolist()):
         part = values[start:stop]
         kept.update((start + int(part.argmin()), start + int(part.argmax())))
     steps = sorted(kept)
-    return {"steps": steps, "values": values[steps].astype(float).round(6).tolist()}
+    return {
+        "steps": [first_step + step for step in steps],
+        "values": values[steps].astype(float).round(6).tolist(),
+    }
 
 
 def clock(timestamps: NDArray[Any]) -> dict[str, list[Any]]:
@@ -34,24 +37,59 @@ def clock(timestamps: NDArray[Any]) -> dict[str, list[Any]]:
     return trace(timestamps - timestamps[0])
 
 
-def plots(declared: Declarations, read: Callable[[str], NDArray[Any]]) -> list[dict[str, Any]]:
-    """Each column of the action beside the arm's state that measures it, and then each sensor."""
+class Column(NamedTuple):
+    """What one plot shows: an "action", a "state", or both."""
+
+    name: str
+    units: str
+    traces: dict[str, NDArray[Any]]
+
+
+def other_arrays(declared: Declarations) -> list[str]:
+    """The keys that can be plotted in place of the action and the sensors."""
+    return [key for key in declared.keys_of(*SIGNALS, "reward") if declared[key].size]
+
+
+def columns(
+    declared: Declarations, read: Callable[[str], NDArray[Any]], array: str | None = None
+) -> list[Column]:
+    """Each column of the action beside the arm's state that measures it, and then each sensor.
+
+    Another program's `state` is paired with nothing, so it has plots of its own.
+    """
+    keys = (
+        [array]
+        if array in other_arrays(declared)
+        else declared.keys_of("action") + declared.keys_of("state", "sensor")
+    )
     states: dict[str, NDArray[Any]] = {}
-    for each in (declared[key] for key in declared.keys_of("pose", "joints", "gripper")):
+    for each in (declared[key] for key in declared.keys_of("pose", "joints", "gripper") if not array):
         states |= zip(
             (f"{each.device}_{name}" for name in each.columns), overview(read(each.key), each).T, strict=False
         )
     found = []
-    for each in map(declared.__getitem__, [*declared.keys_of("action"), *declared.keys_of("sensor")]):
-        columns = zip(overview_names(each), each.column_units, overview(read(each.key), each).T, strict=False)
-        for name, units, values in list(columns)[:MAX_PLOTS]:
-            if each.role == "action":
-                state = trace(states[name]) if name in states else None
-                found.append({"name": name, "units": units, "action": trace(values), "state": state})
-            else:
-                name = f"{each.key} {name}" if each.size > 1 else each.key
-                found.append({"name": name, "units": units, "action": None, "state": trace(values)})
+    for each in (declared[key] for key in keys or other_arrays(declared)[:1] if key and declared[key].size):
+        own = zip(overview_names(each), each.column_units, overview(read(each.key), each).T, strict=False)
+        for name, units, values in list(own)[:MAX_PLOTS]:
+            if each.role != "action":
+                found.append(
+                    Column(f"{each.key} {name}" if each.size > 1 else each.key, units, {"state": values})
+                )
+                continue
+            state = states.get(name, states.get(f"{each.device}_{name}"))
+            traces = {"action": values} | ({} if state is None else {"state": state})
+            found.append(Column(name if each.columns else f"{each.key} {name}", units, traces))
     return found
+
+
+def plots(
+    declared: Declarations, read: Callable[[str], NDArray[Any]], array: str | None = None, first_step: int = 0
+) -> list[dict[str, Any]]:
+    return [
+        {"name": each.name, "units": each.units, "action": None, "state": None}
+        | {name: trace(values, first_step) for name, values in each.traces.items()}
+        for each in columns(declared, read, array)
+    ]
 
 
 def flag_lanes(flags: NDArray[Any], streams: Sequence[str]) -> list[dict[str, Any]]:

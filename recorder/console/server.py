@@ -2,6 +2,7 @@
 
 import socket
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -11,19 +12,38 @@ from starlette.staticfiles import StaticFiles
 
 from recorder.console import review
 from recorder.console.guard import Guard
+from recorder.console.link import DaemonCalls
 
 _STATIC = Path(__file__).parent / "static"
 
 
-def serve(listener: socket.socket, *, token: str | None, dataset: Path, runtime_dir: Path | None) -> None:
-    """Serve until interrupted. With no `runtime_dir` there is no daemon, and only the Review page."""
-    routes: list[BaseRoute] = [*review.routes(dataset), Mount("/static", StaticFiles(directory=_STATIC))]
+def serve(
+    listener: socket.socket,
+    *,
+    token: str | None,
+    dataset: Path | str,
+    runtime_dir: Path | None,
+    **reading: Any,
+) -> None:
+    """Serve until interrupted. With no `runtime_dir` there is no daemon, and only the Review page.
+
+    `reading` is for ReplayBuffer.
+    """
+
+    async def fixed() -> Path | str:
+        return dataset
+
+    routes: list[BaseRoute] = [Mount("/static", StaticFiles(directory=_STATIC))]
     if runtime_dir is None:
-        routes.append(Route("/", lambda _: RedirectResponse("/review")))
+        routes += [Route("/", lambda _: RedirectResponse("/review")), *review.routes(fixed, **reading)]
     else:
         from recorder.console import record
 
-        routes += record.routes(dataset, runtime_dir, page=_STATIC / "record.html")
+        link = DaemonCalls(runtime_dir, Path(dataset))
+        routes += [
+            *record.routes(link, runtime_dir, page=_STATIC / "record.html"),
+            *review.routes(link.dataset),
+        ]
     address, port = listener.getsockname()[:2]
     # Accepted sockets inherit this. Without it, small replies wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

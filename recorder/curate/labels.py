@@ -5,6 +5,8 @@ import os
 import shlex
 from collections.abc import Iterable
 
+import msgspec
+
 from recorder.store import (
     MAX_ID_LENGTH,
     DatasetError,
@@ -18,17 +20,49 @@ _MAX_EXPLAINED = 5
 
 
 def relabel(path: str | os.PathLike[str], ids: Iterable[str], **changes: object) -> dict[str, bool]:
-    """Set `outcome` or `excluded`, durably. Returns, by id, whether its label changed."""
+    """Set fields of the labels, durably. Returns, by id, whether its label changed."""
+    buffer, paths = labelled_dataset(path)
+    ids = known_ids(buffer, ids, recorded_ids(paths))
+    return {
+        episode_id: old != new for episode_id, (old, new) in update_labels(path, ids, None, **changes).items()
+    }
+
+
+def ids_of_task(path: str | os.PathLike[str], task: str) -> list[str]:
+    episodes = [each for each in labelled_dataset(path)[0].episodes if not each.damage]
+    if not (ids := [each.id for each in episodes if (each.task or "") == task]):
+        near = difflib.get_close_matches(task, {each.task or "" for each in episodes}, n=1, cutoff=0)
+        raise DatasetError(
+            f"No episode has the task {task!r}.", fix=f"Did you mean {near[0]!r}?" if near else ""
+        )
+    return ids
+
+
+def parse_marks(text: str) -> list[int] | msgspec.UnsetType:
+    words = text.lower().replace(",", " ").split()
+    if words in (["none"], ["recorded"]):
+        return [] if words == ["none"] else msgspec.UNSET
+    if not words or not all(word.isdecimal() and len(word) < 12 for word in words):
+        raise DatasetError(f"--marks is steps such as 40,95, or none, or recorded; not {text!r}.")
+    return sorted(map(int, words))
+
+
+def labelled_dataset(path: str | os.PathLike[str]) -> tuple[ReplayBuffer, DatasetPaths]:
     buffer = ReplayBuffer(path)
     if not buffer.is_native:
         rate = "" if buffer.rate_hz else " --source-rate-hz HZ"
         raise DatasetError(
-            f"{buffer.path} is not a robot-recorder dataset's folder, so it has nowhere to keep labels. "
+            f"{buffer.path} is not a robot-recorder dataset's folder, so it has nowhere to keep labels, "
+            "and no episode can be changed. "
             f"Convert it first: recorder export {shlex.quote(str(buffer.path))} --format zarr --all{rate} "
             "--out NEW"
         )
-    paths, ids = DatasetPaths(path), list(dict.fromkeys(map(str.strip, ids)))  # a list from a CRLF file too
-    known = recorded_ids(paths)
+    return buffer, DatasetPaths(path)
+
+
+def known_ids(buffer: ReplayBuffer, given: Iterable[str], known: set[str]) -> list[str]:
+    """Each once. One that is wrong is refused, with the nearest that is right."""
+    paths, ids = DatasetPaths(buffer.path), list(dict.fromkeys(map(str.strip, given)))  # from a CRLF file too
     if unknown := [episode_id for episode_id in ids if episode_id not in known]:
         shown = unknown[:_MAX_EXPLAINED]
         lines = [f"  - {wrong[: 2 * MAX_ID_LENGTH]!r}{_hint(buffer, paths, wrong, known)}" for wrong in shown]
@@ -36,9 +70,7 @@ def relabel(path: str | os.PathLike[str], ids: Iterable[str], **changes: object)
             lines.append(f"  - and {more} more")
         advice = "Nothing was changed. `recorder inspect` lists its ids."
         raise DatasetError("\n".join([f"{paths.root} has no episode", *lines, advice]))
-    return {
-        episode_id: old != new for episode_id, (old, new) in update_labels(path, ids, None, **changes).items()
-    }
+    return ids
 
 
 def _hint(buffer: ReplayBuffer, paths: DatasetPaths, wrong: str, known: set[str]) -> str:

@@ -1,117 +1,102 @@
 """The sources of a merge, each as a plan that changes no value but the branch of a rotation."""
 
-import threading
-import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.curate.branches import continued_from, is_on_branch
+from recorder.export.actions import declared_as
+from recorder.export.keys import chosen_names
 from recorder.export.options import ExportOptions
-from recorder.export.plan import Clip, Key, Plan
+from recorder.export.plan import Clip, Key, Plan, with_columns
 from recorder.export.planning import find_damaged
 from recorder.export.source import Source
 from recorder.export.work import Progress
-from recorder.schema.actions import ROTATION
-from recorder.schema.flags import ABSENT
+from recorder.schema.actions import ActionSpace
+from recorder.schema.arrays import ACTION
+from recorder.schema.cameras import CAMERA_NUMBER, numbered
+from recorder.schema.flags import warnings_of
 from recorder.schema.guess import what_was_guessed
-from recorder.store import DatasetError, ReplayBuffer, is_locked, named, open_view, read_record
-
-
-class OneAtATime(Source):
-    """A thread keeps only its latest source open, so caches do not grow with the number of sources."""
-
-    def __init__(self, path: str, latest: threading.local, options: ExportOptions) -> None:
-        """The options' rate is only for a source that states none of its own."""
-        self._latest = latest
-        is_stated = options.source_rate_hz and open_view(path, {}, roles=options.roles).rate_is_stated
-        super().__init__(path, replace(options, source_rate_hz=None) if is_stated else options)
-
-    @property
-    def buffer(self) -> ReplayBuffer:
-        if getattr(self._latest, "path", None) != self.path:
-            self._latest.buffer, self._latest.path = (
-                ReplayBuffer(self.path, rate_hz=self.given_rate_hz, roles=self.roles),
-                self.path,
-            )
-        return self._latest.buffer
+from recorder.store import DatasetError, is_locked, named, read_record
 
 
 @dataclass(frozen=True)
 class Part(Plan):
-    """One source of a merge."""
-
-    keeps_videos = True
-
-    references: Mapping[str, Sequence[float]] = field(default_factory=dict)  # the result's, by arm
-
-    def _stored(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:
-        values = np.ascontiguousarray(
-            self.source.read(clip.episode, clip.span, name, steps), self.key(name).dtype
-        )
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise DatasetError(
-                f"{self.source.path}: {name} holds NaN or infinity in episode {clip.episode.id}. "
-                "Export the source without that key or episode, and merge the export."
-            )
-        return values
-
-    def turned_arms(self, clip: Clip) -> list[str]:
-        """The arms that begin this episode on another branch than the result's."""
-        return [
-            arm
-            for arm, key in self.declarations.arms().items()
-            if arm in self.references
-            and arm not in clip.episode.absent
-            and self.keys[key].shape == (6,)
-            and not is_on_branch(
-                self._stored(clip, key, range(1))[0, ROTATION].tolist(), self.references[arm]
-            )
-        ]
-
-    def may_turn(self, name: str) -> bool:
-        return bool(self.references) and self.key(name).role in ("action", "pose")
+    """One source of a merge. An array or a column that only other sources have reads as zeros."""
 
     def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
-        steps, declared = clip.steps[start:stop], self.declarations
-        values = self._stored(clip, name, steps)
-        if (columns := self.key(name).attrs.get("columns")) != (
-            own := self.source.array(name).attrs.get("columns")
-        ):
-            # A device that stores no array was in only some of the sources. The others show it as absent.
-            filler = np.full((len(values), 1), ABSENT if name == "quality/flags" else 0, values.dtype)
-            return np.hstack([values, filler])[:, [own.index(c) if c in own else -1 for c in columns or ()]]
-        for arm in self.turned_arms(clip) if self.may_turn(name) else ():
-            stored = self._stored(clip, declared.arms()[arm], range(steps.stop))[:, ROTATION]
-            rotations = continued_from(self.references[arm], stored)[steps.start :]
-            if name == declared.arms()[arm]:
-                values[:, ROTATION] = rotations
-            for space, part in declared.action_space if self.key(name).role == "action" else ():
-                if space.arm == arm:
-                    values[:, part] = list(map(space.on_branch, values[:, part].tolist(), rotations.tolist()))
-        return values
+        source, key, steps = self.source, self.key(name), clip.steps[start:stop]
+        if key.name not in (source.buffer.quality if name.startswith("quality/") else source.names):
+            return np.zeros((len(steps), *key.shape), key.dtype)
+        values = np.ascontiguousarray(source.read(clip.episode, clip.span, name, steps), key.dtype)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise DatasetError(
+                f"{source.path}: {name} holds NaN or infinity in episode {clip.episode.id}. "
+                "Leave that key out with --keys, or merge an export without that episode."
+            )
+        values = self.turned(clip, name, values, steps, source.declarations.action_space)
+        if key.role == "action":
+            return with_columns(values, source.declarations[name].columns, key.declared.columns)
+        return self.widened(name, values)
 
 
-def as_one_dataset(parts: Sequence[Part]) -> list[Part]:
-    """The parts with the result's branches of rotation, and with a quality column for every stream."""
-    references: dict[str, list[float]] = {}
-    for part in reversed(parts):  # the first source that has one decides
-        references |= part.source.header.reference_rotations if part.source.header else {}
-    quality = {}
-    for name, key in parts[0].quality.items():
-        columns = list(
-            dict.fromkeys(c for part in parts for c in part.quality[name].attrs.get("columns", ()))
+def with_every_array(parts: Sequence[Part], notes: list[str]) -> list[Part]:
+    """For --union. Each episode's record names what it lacks as absent."""
+    every: dict[str, Key] = {}
+    for part in parts:
+        # Times cannot be made up, so a source that lacks them stays different, and is refused.
+        every |= {
+            n: key for n, key in part.keys.items() if n not in every and n != part.declarations.time_key
+        }
+    spaces = [part.declarations.action_space for part in parts if ACTION in part.keys]
+    widened = {}
+    if (space := ActionSpace.union(spaces)) and any(each != space for each in spaces):
+        declared = declared_as(space, every[ACTION].declared)
+        widened[ACTION] = {"shape": declared.shape, "declared": declared}
+    return [_completed(part, every, widened, notes) for part in parts]
+
+
+def _completed(part: Part, every: dict[str, Key], widened: dict[str, Any], notes: list[str]) -> Part:
+    keys = part.keys | {name: key for name, key in every.items() if name not in part.keys}
+    for name, changes in widened.items():
+        keys[name] = replace(keys[name], **changes, attrs=keys[name].attrs | changes["declared"].attrs())
+    devices = {key.declared.device for key in part.keys.values()}
+    lacked = [k for n, k in every.items() if n not in part.keys and k.role not in ("reward", "stage")]
+    absent = sorted(
+        {key.name if key.declared.device in {"", *devices} else key.declared.device for key in lacked}
+    )
+    if absent:
+        notes.append(
+            f"{part.source.path} has no {', '.join(absent)}: its episodes hold zeros there, flagged absent."
         )
-        quality[name] = (
-            replace(key, shape=(len(columns),), attrs=key.attrs | {"columns": columns}) if columns else key
+
+    def flagged(clip: Clip) -> Clip:
+        episode, warnings = clip.episode, [*clip.episode.warnings, *warnings_of({}, absent)]
+        episode = msgspec.structs.replace(
+            episode, absent=sorted({*episode.absent, *absent}), warnings=warnings
         )
-    return [replace(part, references=references, quality=quality) for part in parts]
+        return replace(clip, episode=episode)
+
+    return replace(part, keys=keys, clips=tuple(map(flagged, part.clips)))
 
 
-def open_part(source: Source, rate_hz: float | None, progress: Progress | None = None) -> Part:
+def with_camera_numbers(parts: Sequence[Part]) -> list[Part]:
+    """The result states each camera's number, so that exports go on using those of the first source."""
+    claims = [claim for part in parts for claim in part.source.camera_numbers().items()]
+    numbers = numbered(list(dict.fromkeys(name for name, _ in claims)), claims)
+
+    def stated(key: Key) -> Key:
+        return (
+            replace(key, attrs=key.attrs | {CAMERA_NUMBER: numbers[key.name]}) if key.name in numbers else key
+        )
+
+    return [replace(part, keys={name: stated(key) for name, key in part.keys.items()}) for part in parts]
+
+
+def open_part(source: Source, options: ExportOptions, progress: Progress | None = None) -> Part:
     """Every finished, sound episode, whatever its label. The merge numbers the clips afterwards."""
     buffer, notes, left_out, clips = source.buffer, [], {}, []
     if source.header is None and buffer.quality:
@@ -119,10 +104,10 @@ def open_part(source: Source, rate_hz: float | None, progress: Progress | None =
             f"{source.path} is a packed or remote dataset, whose raw logs would be lost. "
             "Unpack or download it, and merge the folder."
         )
-    # Other programs' stores all count from 0, so their episodes need ids of their own.
-    numbered = source.header is None and buffer.episode_ids == list(map(str, range(buffer.n_episodes)))
-    prefix = f"{zlib.crc32(source.path.encode(errors='replace')):08x}-" if numbered else ""
-    keys = {name: Key.of(name, source.array(name), source.declarations[name]) for name in source.names}
+    # A rig always records the stage and the reward, so without them none could go on in the result.
+    given = options.keys and (*options.keys, *source.declarations.keys_of("stage", "reward"))
+    names = chosen_names(source, given) if buffer.n_episodes else []
+    prefix, keys = source.id_prefix, {name: Key.in_source(source, name) for name in names}
     ended = [index for index, episode in enumerate(buffer.episodes) if episode.status != "recording"]
     damage = find_damaged(source, ended, keys, progress) if keys else {}
     damage |= {
@@ -146,9 +131,16 @@ def open_part(source: Source, rate_hz: float | None, progress: Progress | None =
         notes.append(f"Left out meta/{', meta/'.join(extra)} of {source.path}.")
     notes += [f"{source.path}: {note}" for note in what_was_guessed(buffer.declarations)]
     notes += [f"{old} is now {new}." for new, old in source.names.items() if new != old]
-    quality = {name: Key.of(name, array) for name, array in buffer.quality.items()}
+    quality = {name: Key.in_source(source, f"quality/{name}") for name in buffer.quality}
     return Part(
-        source, ExportOptions(), tuple(clips), keys, quality, buffer.rate_hz or rate_hz, left_out, notes
+        source,
+        options,
+        tuple(clips),
+        keys,
+        quality,
+        buffer.rate_hz or options.source_rate_hz,
+        left_out,
+        notes,
     )
 
 

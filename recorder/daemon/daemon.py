@@ -13,10 +13,25 @@ import zmq
 from recorder.bus.control import ControlError
 from recorder.bus.messages import Answer, Event, Input
 from recorder.daemon.control.presses import Presses
-from recorder.daemon.control.requests import Jog, Relabel, Request, Reward, Set, Start, Stop, Zero
+from recorder.daemon.control.requests import (
+    Discard,
+    Jog,
+    Mark,
+    Open,
+    Prune,
+    Relabel,
+    Request,
+    Reward,
+    Set,
+    Start,
+    Stop,
+    Undo,
+    Zero,
+)
 from recorder.daemon.control.server import ControlServer, Reply, claim_runtime_dir
 from recorder.daemon.devices.arms import Arms
 from recorder.daemon.devices.cautions import Cautions
+from recorder.daemon.devices.driving import UnrecordedDriving
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.devices.last_moments import LastMoments
 from recorder.daemon.episode.recording import Ending, State
@@ -31,7 +46,6 @@ from recorder.store import DatasetPaths, check_layout
 
 log = logging.getLogger("recorder")
 _TEND_NS = 40_000_000
-_UNRECORDED_NS = 10_000_000_000  # of driving since the last episode; resetting a scene takes less
 _SETTLE_NS = 5_000_000_000
 _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 
@@ -59,7 +73,7 @@ class Daemon:
         self._cautions = Cautions(rig, self._devices, self._notices)
         self._last_moments = LastMoments(self._devices.streams)
         self._latch_log: Future[str] | None = None
-        self._unrecorded_ns = 0
+        self._driving = UnrecordedDriving()
         self._starting = True
         self._settled_by_ns: int | None = None
         self._stopping = False
@@ -129,13 +143,11 @@ class Daemon:
         for request in self._presses.requests(message, time.monotonic_ns(), recording=recording):
             self._serve(request, Reply(on_refusal=lambda why: self._notices.post("warning", why)))
 
-    def _watch_for_unrecorded_driving(self) -> None:
-        if self._session and self._session.episode:
-            self._unrecorded_ns = 0
-        elif any(process.arm.driven for process in self._devices.processes.values()):
-            self._unrecorded_ns += _TEND_NS
-            if 0 < self._unrecorded_ns - _UNRECORDED_NS <= _TEND_NS:
-                self._notices.post("warning", "The arm is being driven, but nothing is being recorded")
+    def _watch_for_unrecorded_driving(self, now_ns: int) -> None:
+        driven = any(process.arm.driven for process in self._devices.processes.values())
+        recording = bool(self._session and self._session.episode)
+        if self._driving.update(now_ns, _TEND_NS, driven=driven, recording=recording):
+            self._notices.post("warning", "The arm is being driven, but nothing is being recorded")
 
     def _gate_event(self, arm: str, event: Event) -> None:
         text = f"{arm} {event.kind}: {event.text}"
@@ -173,7 +185,7 @@ class Daemon:
             if self._session:
                 self._session.lose(name, f"{name} is down: {process.error}", now_ns)
         self._arms.tend(now_ns)
-        self._watch_for_unrecorded_driving()
+        self._watch_for_unrecorded_driving(now_ns)
         self._cautions.update(self._session.disk.tally.settings if self._session else {})
         if self._session:
             self._session.caution(now_ns, self._cautions.of_devices)
@@ -210,13 +222,15 @@ class Daemon:
             self._starting = False
             stay_in_memory()
             self._systemd.ready()
-            log.info("Recording into %s", self._rig.dataset.path)
+            log.info("Recording into %s", self._session.disk.path)
             for problem in problems.values():
                 log.warning("Not ready: %s", problem)
 
     def _serve(self, request: Request, reply: Reply) -> None:
         command, now_ns = request.command, time.monotonic_ns()
         try:
+            if command != "disable" and now_ns > (request.expires_ns or now_ns):
+                raise ControlError(f"Cannot {command}: the request came late, so nothing was done.")
             if command == "status":
                 reply.send(self._status(now_ns))
             elif command == "shutdown":
@@ -249,14 +263,14 @@ class Daemon:
                 raise ControlError("Cannot start: a force sensor is being zeroed; wait for it.")
             case Start():
                 reply.send(session.start(now_ns, request, reply.caller_pid))
-            case Set():
-                reply.send(session.set_defaults(request))
+            case Set() | Relabel() | Discard() | Undo() | Open() | Prune():
+                session.edit(now_ns, request, reply)
             case Stop():
                 session.stop(now_ns, request, reply)
             case Reward():
                 reply.send(session.reward(now_ns, request))
-            case Relabel():
-                session.label(request, reply)
+            case Mark():
+                reply.send(session.mark(now_ns, request))
             case Jog():
                 session.hear(self._arms.jog(request.axes, request.actions, now_ns))
                 reply.send({})
@@ -270,12 +284,6 @@ class Daemon:
                 )
             case Request(command="facts"):
                 reply.send({name: process.facts() for name, process in self._devices.processes.items()})
-            case Request(command="mark"):
-                reply.send(session.mark(now_ns))
-            case Request(command="discard"):
-                session.discard(now_ns, reply)
-            case Request(command="undo"):
-                session.undo(reply)
 
     def _status(self, now_ns: int) -> dict[str, Any]:
         devices = {name: self._devices.status(name, now_ns) for name in self._rig.devices}
@@ -288,7 +296,7 @@ class Daemon:
             "console_url": self._console_url,
             "rig_file": str(self._rig.file.absolute()),
             "keyboard": self._arms.keyboard,
-            "unrecorded_driving": self._unrecorded_ns > _UNRECORDED_NS,
+            "unrecorded_driving": self._driving.warning,
             "dataset": self._rig.dataset.path,
             "rate_hz": self._rig.dataset.rate_hz,
             "devices": devices,

@@ -27,7 +27,13 @@ class ExportOptions:
     all: bool = False
     outcome: str | None = None  # "none" takes the unlabelled
     task: str | None = None
+    operator: str | None = None
+    driven_by: str | None = None  # "teleop" or "policy"
     corrections: bool = False
+    history_s: float | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)  # by old key, the new
+    max_pause_s: float | None = None
+    keep_h264: bool = False
     keys: tuple[str, ...] | None = None
     image_size: tuple[int, int] | None = None  # width, height
     rate_hz: float | None = None
@@ -43,6 +49,20 @@ class ExportOptions:
     def __post_init__(self) -> None:
         if self.outcome not in (None, "success", "failure", "none"):
             raise OptionError(f"--outcome is success, failure or none, not {self.outcome!r}.")
+        if self.driven_by not in (None, "teleop", "policy"):
+            raise OptionError(f"--driven-by is teleop or policy, not {self.driven_by!r}.")
+        if self.history_s is not None and not (self.corrections and 0 <= self.history_s <= 60):
+            raise OptionError("--history-s goes with --corrections, and is from 0 to 60 seconds.")
+        if self.max_pause_s is not None and not 0.1 <= self.max_pause_s <= 3600:
+            raise OptionError(f"--max-pause-s is from 0.1 to 3600 seconds, not {self.max_pause_s:g}.")
+        for name in (
+            name
+            for name in self.rename.values()
+            if not re.fullmatch(r"[A-Za-z0-9_][\w.-]{0,127}", name, re.A)
+        ):
+            raise OptionError(
+                f"--rename cannot give the name {name!r}. Use letters, digits, '_', '.' and '-'."
+            )
         if self.rotation not in (None, "rotvec", "quat", "6d"):
             raise OptionError(f"--rotation is rotvec, quat or 6d, not {self.rotation!r}.")
         if self.action not in (None, "pose", "joint"):
@@ -66,6 +86,21 @@ class ExportOptions:
         for camera, latency_s in self.latency_s.items():
             if not math.isfinite(latency_s) or abs(latency_s) > 1:
                 raise OptionError(f"--latency of {camera} is in seconds, from -1 to 1, not {latency_s:g}.")
+
+    @property
+    def adds_corrections(self) -> bool:
+        """Whether corrections go beside the demonstrations, and not in their place."""
+        return self.corrections and self.driven_by == "teleop"
+
+
+def parse_renames(texts: Iterable[str]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for text in (part for given in texts for part in given.split(",")):
+        old, _, new = (part.strip() for part in text.partition("="))
+        if not old or not new or old in renames:
+            raise OptionError(f"--rename is OLD=NEW, once for each key, as in camera_1=wrist; not {text!r}.")
+        renames[old] = new
+    return renames
 
 
 def parse_list(texts: Iterable[str] | None) -> tuple[str, ...] | None:

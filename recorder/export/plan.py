@@ -1,25 +1,36 @@
 """What an export holds, whatever its format: clips, keys, and lazy access to their values."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import Conversion
+from recorder.export.branches import continued_from, is_on_branch
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.source import Source
 from recorder.media.resizing import resize
 from recorder.pose.forms import convert_rotations
+from recorder.schema.actions import ROTATION, ActionSpace
 from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
 from recorder.schema.episodes import Episode
-from recorder.store import CACHE_BYTES
+from recorder.schema.flags import ABSENT
+from recorder.store import CACHE_BYTES, StoredArray
 
 BLOCK_BYTES = 4 << 20
 _FRAME_BYTES = 16 << 10
 _SAID_OF_ALL = ("role", "device", "interpolation")
+
+
+def with_columns(values: NDArray[Any], own: Any, columns: Any, filler: int = 0) -> NDArray[Any]:
+    if own == columns:
+        return values
+    filled = np.hstack([values, np.full((len(values), 1), filler, values.dtype)])
+    return filled[:, [own.index(column) if column in own else -1 for column in columns]]
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,14 @@ class Key:
     declared: Declaration  # in the source. An image is uint8 RGB (H, W, 3) here, whatever it was there
     rotations: tuple[int, ...] = ()  # the source columns at which a rotation vector to convert starts
     branch: tuple[float, ...] | None = None  # the rotation vector that each episode starts nearest to
+    stored: StoredArray | None = None  # how the source holds it, if that is one of our datasets
+
+    @classmethod
+    def in_source(cls, source: Source, name: str, declared: Declaration | None = None) -> "Key":
+        key = cls.of(
+            name.removeprefix("quality/"), source.array(name), declared or source.declarations.get(name)
+        )
+        return replace(key, stored=source.stored(name))
 
     @classmethod
     def of(cls, name: str, array: Any, declared: Declaration | None = None) -> "Key":
@@ -63,8 +82,38 @@ class Clip:
     span: range  # the whole source episode, in the source's steps
     steps: range  # the steps kept, counted from the start of the episode (as aligned again, with --latency)
 
+    pauses: tuple[range, ...] = ()  # the steps among those that are dropped
+    driven_by: str | None = None  # "teleop", "policy", "replay" or "correction", where that is recorded
+    history: int = 0  # how many of a correction's steps come before the takeover
+
+    @cached_property
+    def kept(self) -> NDArray[np.int64]:
+        kept = np.arange(self.steps.start, self.steps.stop, self.steps.step)
+        for pause in self.pauses:
+            kept = kept[(kept < pause.start) | (kept >= pause.stop)]
+        return kept
+
+    @property
+    def texts(self) -> dict[str, Any]:
+        """What every export says of it in words."""
+        return {
+            "task": self.episode.task or "",
+            "operator": self.episode.operator or "",
+            "stages": self.episode.stages,
+        }
+
+    @property
+    def is_whole(self) -> bool:
+        return self.steps == range(len(self.span)) and not self.pauses
+
+    def runs(self, start: int, stop: int | None) -> list[range]:
+        """The source's steps for the clip's `start:stop`, between one pause and the next."""
+        kept, stride = self.kept[start:stop], self.steps.step
+        parts = np.split(kept, np.flatnonzero(np.diff(kept) != stride) + 1)
+        return [range(part[0], part[-1] + 1, stride) for part in parts if len(part)]
+
     def __len__(self) -> int:
-        return len(self.steps)
+        return len(self.kept if self.pauses else self.steps)
 
     @property
     def stop(self) -> int:
@@ -75,8 +124,6 @@ class Clip:
 class Plan:
     """All that one export will hold, which is at least one clip. It is safe to read from many threads."""
 
-    keeps_videos: ClassVar[bool] = False  # a merge does; a snapshot is for trainers, which read arrays
-
     source: Source
     options: ExportOptions
     clips: tuple[Clip, ...]
@@ -86,6 +133,17 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)  # by source id: why
     notes: list[str] = field(default_factory=list)  # append what the user should be told
     conversion: Conversion | None = field(default=None, kw_only=True)  # with --action
+    # With several sources: by arm, the rotation vector whose branch every episode is to start on.
+    references: Mapping[str, Sequence[float]] = field(default_factory=dict, kw_only=True)
+
+    def owner(self, clip: Clip) -> "Plan":
+        """The plan whose source holds this clip."""
+        return self
+
+    @property
+    def parts(self) -> Sequence["Plan"]:
+        """A plan for each source."""
+        return [self]
 
     @property
     def rate_hz(self) -> float:
@@ -113,7 +171,7 @@ class Plan:
     @property
     def worker_bytes(self) -> int:
         """Roughly what reading takes in one thread: copies of a block, and the source's cached chunks."""
-        arrays = map(self.source.array, self.keys)
+        arrays = map(self.source.array, self.keys.keys() & self.source.names)
         chunk_bytes = max(math.prod(array.chunks) * array.dtype.itemsize for array in arrays)
         header = self.source.header
         caches = len(header.videos) if header else sum(key.is_framed for key in self.keys.values())
@@ -124,17 +182,18 @@ class Plan:
 
     def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """Steps `start:stop` of a clip, with every option applied. Use `blocks` for images."""
-        key, steps = self.key(name), clip.steps[start:stop]
-        if not steps:
+        key, runs = self.key(name), clip.runs(start, stop)
+        if not runs:
             return np.empty((0, *key.shape), key.dtype)
         if key.role == "action" and (shift := self.options.action_shift):
             # A target stays in force until there is another, so the last one stands for those after the end.
-            later = np.minimum(np.asarray(steps) + shift * steps.step, clip.steps.stop - 1)
+            later = np.pad(clip.kept, (0, shift), constant_values=clip.steps.stop - 1)[shift:][start:stop]
             values = self._rows(clip, name, range(later[0], later[-1] + 1))[later - later[0]]
-        elif key.role == "reward" and steps.step > 1:
+        elif key.role == "reward" and (clip.steps.step > 1 or clip.pauses):
             values = self._rewards(clip, name)[start:stop]
         else:
-            values = self._rows(clip, name, steps)
+            parts = [self._rows(clip, name, run) for run in runs]
+            values = np.concatenate(parts) if len(parts) > 1 else parts[0]
         if key.role == "image":
             values = self.source.to_rgb(name, values)
         if key.role in PICTURES and values.shape[1:] != key.shape:
@@ -156,17 +215,57 @@ class Plan:
             values = self.conversion.read(clip.episode, clip.span, wanted)
         else:
             values = self.source.read(clip.episode, clip.span, name, wanted)
+        if self.may_turn(name):
+            values = self.turned(clip, name, values, wanted, self.declarations.action_space)
+        values = self.widened(name, values)
         if not key.rotations:
             return values
         values = convert_rotations(values, key.rotations, self.options.rotation or "rotvec", key.branch)
         return values[steps.start :: steps.step]
 
+    def turned_arms(self, clip: Clip) -> list[str]:
+        """The arms that begin this episode on another branch than the result's."""
+        return [
+            arm
+            for arm, key in self.source.declarations.arms().items()
+            if arm in self.references
+            and arm not in clip.episode.absent
+            and self.source.declarations[key].shape == (6,)
+            and not is_on_branch(self._rotations(clip, key, 1)[0].tolist(), self.references[arm])
+        ]
+
+    def _rotations(self, clip: Clip, name: str, steps: int) -> NDArray[Any]:
+        return self.source.read(clip.episode, clip.span, name, range(steps))[:, ROTATION]
+
+    def may_turn(self, name: str) -> bool:
+        return bool(self.references) and self.key(name).role in ("action", "pose")
+
+    def turned(
+        self, clip: Clip, name: str, values: NDArray[Any], steps: range, spaces: ActionSpace
+    ) -> NDArray[Any]:
+        """These steps' poses or targets, with their rotation vectors on the result's branch."""
+        for arm in self.turned_arms(clip) if self.may_turn(name) else ():
+            pose, values = self.source.declarations.arms()[arm], values.copy()
+            stored = self._rotations(clip, pose, steps[-1] + 1)
+            rotations = continued_from(self.references[arm], stored)[steps.start :: steps.step]
+            if name == pose:
+                values[:, ROTATION] = rotations
+            for space, part in spaces if self.key(name).role == "action" else ():
+                if space.arm == arm:
+                    values[:, part] = list(map(space.on_branch, values[:, part].tolist(), rotations.tolist()))
+        return values
+
+    def widened(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        """`quality/` has a column for each stream of every source. Those that this one lacks are absent."""
+        if not name.startswith("quality/"):
+            return values
+        own, columns = self.source.array(name).attrs.get("columns"), self.key(name).attrs.get("columns")
+        return with_columns(values, own, columns, ABSENT if name == "quality/flags" else 0)
+
     def blocks(self, clip: Clip, name: str) -> Iterator[NDArray[Any]]:
         """The whole clip in order, a few megabytes at a time."""
-        key, stored = self.key(name), self.source.array(name)
-        step_bytes = max(
-            math.prod(key.shape) * key.dtype.itemsize, math.prod(stored.shape[1:]) * stored.dtype.itemsize, 1
-        )
+        key = self.key(name)
+        step_bytes = max(math.prod(key.shape) * key.dtype.itemsize, key.declared.n_bytes, 1)
         size = max(1, BLOCK_BYTES // step_bytes)
         for start in range(0, len(clip), size):
             yield self.read(clip, name, start, start + size)
@@ -180,4 +279,45 @@ class Plan:
         """A kept step also gets the rewards of those skipped before it, and the last those after it."""
         steps = clip.steps
         rewards = self.source.read(clip.episode, clip.span, name, range(steps.start, steps.stop))
-        return np.add.reduceat(rewards, [0, *(step - steps.start + 1 for step in steps[:-1])])
+        return np.add.reduceat(rewards, [0, *(clip.kept[:-1] - steps.start + 1)])
+
+
+@dataclass(frozen=True)
+class Joined(Plan):
+    """The clips of several sources. Its own `source` is the first one's."""
+
+    owners: tuple[Plan, ...] = ()  # of each clip
+
+    @classmethod
+    def of(cls, owned: Sequence[tuple[Plan, Clip]], left_out: dict[str, str], notes: list[str]) -> "Joined":
+        first, clips = owned[0][0], list[Clip]()
+        for _, clip in owned:
+            clips.append(replace(clip, index=len(clips), start=clips[-1].stop if clips else 0))
+        return cls(
+            first.source,
+            first.options,
+            tuple(clips),
+            first.keys,
+            first.quality,
+            first.stated_rate_hz,
+            left_out,
+            notes,
+            tuple(plan for plan, _ in owned),
+            conversion=next(
+                (p.conversion for p, _ in owned if p.conversion and p.conversion.models), first.conversion
+            ),
+            references=first.references,
+        )
+
+    def owner(self, clip: Clip) -> Plan:
+        return self.owners[clip.index]
+
+    @property
+    def parts(self) -> Sequence[Plan]:
+        return list({id(plan): plan for plan in self.owners}.values())
+
+    def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        return self.owner(clip).read(clip, name, start, stop)
+
+    def blocks(self, clip: Clip, name: str) -> Iterator[NDArray[Any]]:
+        return self.owner(clip).blocks(clip, name)

@@ -2,49 +2,85 @@
 
 import math
 import os
+import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 
-from recorder.export.actions import Conversion, converted_space, declared_as
+from recorder.export.actions import Conversion
+from recorder.export.clips import ABSENT_DEVICE, Cutter, why_not
+from recorder.export.joining import join
+from recorder.export.keys import keys_of
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip, Key, Plan
-from recorder.export.source import Source
+from recorder.export.source import OneAtATime, Source
 from recorder.export.work import Progress, parallel_map, workers_needing
-from recorder.media.images import image_size
-from recorder.pose.forms import converted_attrs
-from recorder.schema.actions import ROTATION
-from recorder.schema.arrays import ACTION, PICTURES, Declarations
-from recorder.schema.episodes import Episode
-from recorder.schema.flags import CONTROL_POLICY, CONTROL_TELEOP, HELD
-from recorder.schema.guess import becomes_rgb_whole, sample_of, what_was_guessed
-from recorder.schema.idle import active_span
-from recorder.schema.selection import is_usable, without_its_end
+from recorder.schema.arrays import ACTION, Declarations
+from recorder.schema.flags import HELD
+from recorder.schema.guess import what_was_guessed
 from recorder.store import named
+
+Location = str | os.PathLike[str]
 
 
 def make_plan(
-    path: str | os.PathLike[str], options: ExportOptions | None = None, progress: Progress | None = None
+    path: Location | Sequence[Location],
+    options: ExportOptions | None = None,
+    progress: Progress | None = None,
 ) -> Plan:
-    """Writes nothing."""
-    options = options or ExportOptions()
-    source = Source(path, options)
-    buffer = source.buffer
-    if not buffer.n_episodes:
-        raise ExportError(f"{source.path} has no episodes. Record some first.")
-    rate_hz, stride = _rate(source, options)
-    keys = _keys(source, options)
-    _check_needs(source, options, rate_hz)
-    episodes, devices = buffer.episodes, source.declarations.devices_behind(keys)
-    if unknown := sorted(set(options.episodes or ()) - {episode.id for episode in episodes}):
-        raise ExportError(
-            f"{source.path} has no episode {', '.join(unknown)}. `recorder inspect` lists its ids."
+    """Of one source or several. Writes nothing."""
+    options, paths = options or ExportOptions(), [path] if isinstance(path, str | os.PathLike) else path
+    latest = threading.local()
+    sources = [
+        OneAtATime(os.fspath(each), latest, options) if len(paths) > 1 else Source(each, options)
+        for each in paths
+    ]
+    _check_names(sources, options)
+    plans, earlier = [], set[str]()
+    for source in (source for source in sources if source.buffer.n_episodes):
+        prefix = source.id_prefix if len(sources) > 1 else ""
+        plans.append(_plan_of(source, options, prefix, earlier, progress))
+        earlier |= {prefix + episode_id for episode_id in source.buffer.episode_ids}
+    plan = join(plans) if len(plans) > 1 else plans[0]
+    if not plan.clips:
+        advice = (
+            plan.notes[0] if "damaged" in plan.left_out.values() else "Loosen the selection, or see --all."
         )
-    clips: list[Clip] = []
-    left_out = {episode.id: why for episode in episodes if (why := _why_not(episode, options, devices))}
-    asked = [i for i, each in enumerate(episodes) if left_out.get(each.id, "damaged") == "damaged"]
+        raise ExportError(
+            " ".join([f"No episode is left to export: {_tally(plan.left_out)}.", advice, *_absent(plans)])
+        )
+    plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_absent(plans)] if plan.left_out else []
+    plan.notes.extend(_notes(plan))
+    return plan
+
+
+def _check_names(sources: Sequence[Source], options: ExportOptions) -> None:
+    """An id or a key to rename must be in some source."""
+    where, has = " and ".join(source.path for source in sources), "has" if len(sources) == 1 else "have"
+    if not any(source.buffer.n_episodes for source in sources):
+        raise ExportError(f"{where} {has} no episodes. Record some first.")
+    ids = {episode_id for source in sources for episode_id in source.buffer.episode_ids}
+    if unknown := sorted(set(options.episodes or ()) - ids):
+        raise ExportError(f"{where} {has} no episode {', '.join(unknown)}. `recorder inspect` lists its ids.")
+    keys = dict.fromkeys(key for source in sources for key in source.buffer)
+    if unknown := sorted(options.rename.keys() - keys.keys() - {key.replace("/", "_") for key in keys}):
+        raise ExportError(
+            f"{where} {has} no key {', '.join(unknown)} to rename. The keys: {', '.join(keys)}."
+        )
+
+
+def _plan_of(
+    source: Source, options: ExportOptions, prefix: str, earlier: set[str], progress: Progress | None
+) -> Plan:
+    """It may have no clips. An episode that an earlier source has is that source's to take or leave."""
+    buffer, (rate_hz, stride), keys = source.buffer, _rate(source, options), keys_of(source, options)
+    _check_needs(source, options, rate_hz)
+    episodes = {at: each for at, each in enumerate(buffer.episodes) if prefix + each.id not in earlier}
+    devices = source.declarations.devices_behind(keys)
+    left_out = {each.id: why for each in episodes.values() if (why := why_not(each, options, devices))}
+    asked = [at for at, each in episodes.items() if left_out.get(each.id, "damaged") == "damaged"]
     damage = find_damaged(source, asked, keys, progress)
     if damage and options.episodes:
         episode_id, why = next(iter(damage.items()))
@@ -52,51 +88,63 @@ def make_plan(
     left_out |= dict.fromkeys(damage, "damaged")
     if progress and options.latency_s:
         progress.start("Aligning")
-    for episode, end, length in zip(
-        episodes, buffer.episode_ends.tolist(), buffer.episode_lengths.tolist(), strict=True
-    ):
-        if episode.id in left_out or length < 1:
-            left_out.setdefault(episode.id, "empty")
+    cutter, clips = Cutter(source, options, rate_hz or 0.0, stride), list[Clip]()
+    for at, episode in episodes.items():
+        span = range(buffer.n_steps)[buffer.get_episode_slice(at)]
+        found = left_out.get(episode.id) or (cutter.clips(episode, span) if span else "empty")
+        if isinstance(found, str):
+            left_out[episode.id] = found
             continue
-        span, before = range(end - length, end), len(clips)
-        whole = range(source.length(episode, span))
-        runs = list(_corrections(source, episode, span, whole)) if options.corrections else [whole]
-        for number, run in enumerate(runs, 1):
-            steps = _active(source, episode, span, run, rate_hz or 0.0) if options.trim_idle else run
-            if steps:
-                clip = Clip(
-                    id=f"{episode.id}.c{number}" if options.corrections else episode.id,
-                    index=len(clips),
-                    start=clips[-1].stop if clips else 0,
-                    episode=episode if run.stop == whole.stop else without_its_end(episode),
-                    span=span,
-                    steps=steps[::stride],
-                )
-                clips.append(clip)
-        if len(clips) == before:
-            left_out[episode.id] = "idle throughout" if runs else "without corrections"
-    if not clips:
-        advice = next(iter(named(damage)), "Loosen the selection, or see --all.")
-        raise ExportError(f"No episode is left to export: {_tally(left_out)}. {advice}")
-    quality = {name: Key.of(name, array) for name, array in buffer.quality.items()}
-    notes = [f"Left out: {_tally(left_out)}."] if left_out else []
-    notes += [*named(damage), *(note for name in keys for note in source.array(name).notes)]
-    plan = Plan(source, options, tuple(clips), keys, quality, rate_hz and rate_hz / stride, left_out, notes)
-    if options.action:
+        for clip in found:
+            clips.append(
+                replace(clip, id=prefix + clip.id, index=len(clips), start=clips[-1].stop if clips else 0)
+            )
+    notes = [*named(damage), *(note for name in keys for note in source.array(name).notes)]
+    if twice := buffer.n_episodes - len(episodes):
+        notes.append(f"{source.path}: {twice} of its episodes are in an earlier source, whose copies count.")
+    conversion = None
+    if options.action and clips:
         conversion = Conversion.of(source, options.action, [(clip.episode, clip.span) for clip in clips])
-        plan = replace(plan, conversion=conversion)
         notes += [
             f"The actions of {arm} were derived with a {model.model}'s kinematics; the manifest says how."
             for arm, model in conversion.models.items()
         ]
-    if options.action_shift:
-        notes.append(
-            f"Each action is that of {options.action_shift} steps later; an episode's last one is repeated."
-        )
     notes += what_was_guessed(Declarations({source.names[name]: key.declared for name, key in keys.items()}))
-    if options.latency_s:
-        notes += _holds(plan)
-    return plan
+    quality = {name: Key.in_source(source, f"quality/{name}") for name in buffer.quality}
+    left_out = {prefix + episode_id: why for episode_id, why in left_out.items()}
+    rate_hz = rate_hz and rate_hz / stride
+    return Plan(source, options, tuple(clips), keys, quality, rate_hz, left_out, notes, conversion=conversion)
+
+
+def _absent(plans: Sequence[Plan]) -> Iterator[str]:
+    """How to get the episodes from before a device was added."""
+    for plan in plans:
+        declared = plan.source.declarations
+        episodes = [e for e in plan.source.buffer.episodes if plan.left_out.get(e.id) == ABSENT_DEVICE]
+        absent = {name for episode in episodes for name in episode.absent}
+        rest = [name for name in plan.keys if not absent & declared.devices_behind([name])]
+        if absent and ACTION in rest:
+            yield f"For those without {', '.join(sorted(absent))} too, give --keys {','.join(rest)}"
+
+
+def _notes(plan: Plan) -> Iterator[str]:
+    options, kinds = plan.options, Counter(clip.driven_by for clip in plan.clips)
+    if kinds["teleop"] and (machines := [f"{kinds[k]} by a {k}" for k in ("policy", "replay") if kinds[k]]):
+        yield (
+            f"This mixes demonstrations with rollouts: {kinds['teleop']} driven by teleop, "
+            f"{' and '.join(machines)}. --driven-by teleop takes the demonstrations alone, "
+            "and with --corrections the takeovers too."
+        )
+    if options.adds_corrections:
+        yield f"Demonstrations: {kinds['teleop']}. Corrections: {kinds['correction']}."
+    if history := sum(clip.history for clip in plan.clips):
+        yield f"In the corrections, {history} steps come before the takeover, and hold the policy's actions."
+    if options.max_pause_s:
+        dropped = sum(len(clip.steps) - len(clip) for clip in plan.clips)
+        yield f"{dropped} steps of pauses were dropped. The recorded times still show each gap."
+    if options.action_shift:
+        yield f"Each action is that of {options.action_shift} steps later; an episode's last one is repeated."
+    yield from _holds(plan) if options.latency_s else ()
 
 
 def find_damaged(
@@ -135,7 +183,7 @@ def _tally(left_out: dict[str, str]) -> str:
 
 def _rate(source: Source, options: ExportOptions) -> tuple[float | None, int]:
     """The source's rate, and how many of its steps make one of the output's."""
-    stated_hz, given_hz = source.buffer.rate_hz, options.source_rate_hz
+    stated_hz, given_hz = source.buffer.rate_hz, source.asked_rate_hz
     if source.header and given_hz and not math.isclose(given_hz, source.header.rate_hz):
         raise ExportError(
             f"{source.path} was recorded at {source.header.rate_hz:g} Hz. Leave out --source-rate-hz."
@@ -157,12 +205,14 @@ def _rate(source: Source, options: ExportOptions) -> tuple[float | None, int]:
 
 def _check_needs(source: Source, options: ExportOptions, rate_hz: float | None) -> None:
     buffer = source.buffer
-    if options.trim_idle and not source.declarations.key_of("action"):
-        raise ExportError(f"--trim-idle judges by `action`, which {source.path} does not have.")
-    if options.trim_idle and rate_hz is None:
-        raise source.no_rate()
-    if options.corrections and "control" not in buffer.quality:
-        raise ExportError(f"--corrections needs quality/control, which {source.path} does not have.")
+    for option, given in (("--trim-idle", options.trim_idle), ("--max-pause-s", options.max_pause_s)):
+        if given and not source.declarations.key_of("action"):
+            raise ExportError(f"{option} judges by `action`, which {source.path} does not have.")
+        if given and rate_hz is None:
+            raise source.no_rate()
+    for option, given in (("--corrections", options.corrections), ("--driven-by", bool(options.driven_by))):
+        if given and "control" not in buffer.quality:
+            raise ExportError(f"{option} needs quality/control, which {source.path} does not have.")
     attrs = source.array(ACTION).attrs if source.declarations.key_of("action") else {}
     if options.latency_s and (attrs.get("derived") or attrs.get("shift_steps")):
         raise ExportError(
@@ -172,125 +222,3 @@ def _check_needs(source: Source, options: ExportOptions, rate_hz: float | None) 
         source.header and source.declarations.time_key and "flags" in buffer.quality
     ):
         raise ExportError("--latency needs raw logs and timestamps: give the folder that was recorded.")
-
-
-def _why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str | None:
-    if options.episodes is not None and episode.id not in options.episodes:
-        return "not asked for"
-    if episode.damage:
-        return "damaged"
-    if episode.status == "recording":
-        if options.episodes is not None:
-            raise ExportError(
-                f"Episode {episode.id} is still being recorded. Stop it, or after a crash run "
-                "`recorder repair`."
-            )
-        return "still recording"
-    if options.task is not None and (episode.task or "") != options.task:
-        return "of another task"
-    if options.outcome is not None and (episode.outcome or "none") != options.outcome:
-        return "with another outcome"
-    if options.all or options.episodes or is_usable(episode, devices, keep_failures=bool(options.outcome)):
-        return None
-    if episode.status != "complete":
-        return episode.status
-    if episode.excluded:
-        return "excluded"
-    return "failed" if episode.outcome == "failure" and not options.outcome else "with an absent device"
-
-
-def _corrections(source: Source, episode: Episode, span: range, whole: range) -> Iterator[range]:
-    control = source.read(episode, span, "quality/control", whole)
-    if (control == CONTROL_POLICY).any():
-        teleop = (control == CONTROL_TELEOP).any(axis=1) & ~(control == CONTROL_POLICY).any(axis=1)
-        edges = np.flatnonzero(np.diff(teleop, prepend=False, append=False)).tolist()
-        yield from map(range, edges[::2], edges[1::2])
-
-
-def _active(source: Source, episode: Episode, span: range, run: range, rate_hz: float) -> range:
-    # The arm goes on moving after its target has been set, so what it does counts as well.
-    spans = [
-        active_span(source.read(episode, span, name, run), source.declarations[name].columns, rate_hz)
-        for name in source.declarations.keys_of("action", "pose", "gripper", "state")
-    ]
-    moving = [each for each in spans if each.stop] or [slice(0, 0)]
-    active = slice(min(each.start for each in moving), max(each.stop for each in moving))
-    # The reward for success often comes after the last motion.
-    if active.stop and (reward := source.declarations.key_of("reward")):
-        rewards = source.read(episode, span, reward, run).reshape(len(run), -1)
-        if (changes := np.flatnonzero((rewards[1:] != rewards[:-1]).any(axis=1))).size:
-            active = slice(active.start, max(active.stop, int(changes[-1]) + 2))
-    return run[active]
-
-
-def _keys(source: Source, options: ExportOptions) -> dict[str, Key]:
-    names = {**{key: name for name, key in source.names.items()}, **{name: name for name in source.names}}
-    if unknown := [key for key in options.keys or () if key not in names]:
-        raise ExportError(
-            f"{source.path} has no key {', '.join(unknown)}. Its keys: {', '.join(source.buffer)}."
-        )
-    wanted = {source.declarations.time_key, *(names[key] for key in options.keys or names)}
-    keys = {name: _key(source, name, options) for name in source.names if name in wanted}
-    if (options.action or options.action_shift) and not any(key.role == "action" for key in keys.values()):
-        raise ExportError(
-            "--action and --action-shift change the actions, and none are exported. Leave them out."
-        )
-    if options.image_size and not any(key.role in PICTURES for key in keys.values()):
-        raise ExportError("--image-size was given, and no exported key is an image. Leave it out.")
-    if options.rotation and not any(key.rotations for key in keys.values()):
-        raise ExportError("--rotation was given, and no exported key holds a rotation vector. Leave it out.")
-    return keys
-
-
-def _key(source: Source, name: str, options: ExportOptions) -> Key:
-    array, declared = source.array(name), source.declarations[name]
-    if array.dtype.kind not in "biuf":
-        raise ExportError(f"{name} holds {array.dtype}, not numbers. Name the other keys with --keys.")
-    if declared.role == "image" and declared.guessed and not becomes_rgb_whole(sample_of(array)):
-        declared = msgspec.structs.replace(
-            declared, role="numbers"
-        )  # nothing is converted with loss on a guess
-    key, size = Key.of(name, array, declared), options.image_size and options.image_size[::-1]
-    if key.role == "action":
-        key = _changed_action(source, key, options)
-        declared = key.declared
-    if key.role == "depth":
-        return replace(key, shape=(*(size or key.shape[:2]), *key.shape[2:]))
-    if key.role == "image":
-        is_rgb = (key.shape[2], key.dtype) == (3, np.uint8)  # otherwise its attributes describe another form
-        shape, attrs = (*(size or image_size(key.shape)), 3), key.attrs if is_rgb else {}
-        return replace(key, shape=shape, dtype=np.dtype(np.uint8), attrs=attrs)
-    if options.rotation is None or not (starts := declared.rotations):
-        return key
-    branch = None
-    if (
-        "columns" not in key.attrs
-    ):  # its writer kept no branch, so every episode is brought to the first one's
-        first = source.array(source.declarations.arms().get(declared.device, name))[0]
-        branch = tuple(first[ROTATION].tolist())
-    attrs = converted_attrs({**key.attrs, "columns": declared.columns}, starts, options.rotation)
-    return replace(key, shape=(len(attrs["columns"]),), attrs=attrs, rotations=starts, branch=branch)
-
-
-def _changed_action(source: Source, key: Key, options: ExportOptions) -> Key:
-    """Its attributes say what was done, so that it is never taken for the action that was recorded."""
-    if (
-        options.action
-        and (space := converted_space(source, options.action)) != source.declarations.action_space
-    ):
-        if key.attrs.get("shift_steps"):
-            raise ExportError(
-                "Shifted actions cannot be converted. Export from the dataset that was recorded."
-            )
-        declared = declared_as(space, key.declared)
-        key = replace(
-            key,
-            shape=declared.shape,
-            attrs=key.attrs | declared.attrs() | {"derived": True},
-            declared=declared,
-        )
-    if options.action_shift:
-        key = replace(
-            key, attrs=key.attrs | {"shift_steps": key.attrs.get("shift_steps", 0) + options.action_shift}
-        )
-    return key

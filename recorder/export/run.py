@@ -23,7 +23,7 @@ from typing import Any
 from recorder import __version__
 from recorder.export.options import ExportError, ExportOptions, OptionError
 from recorder.export.plan import Plan
-from recorder.export.planning import make_plan
+from recorder.export.planning import Location, make_plan
 from recorder.export.work import Progress, workers_needing
 from recorder.store import DatasetError, staged
 
@@ -39,7 +39,7 @@ MANIFEST = "manifest.json"
 
 
 def export_dataset(
-    path: str | os.PathLike[str],
+    path: Location | Sequence[Location],
     format_name: str,
     out: str | os.PathLike[str],
     options: ExportOptions | None = None,
@@ -50,14 +50,16 @@ def export_dataset(
     module = _load(format_name)
     target = Path(os.path.realpath(os.path.expanduser(out)))
     one_file = format_name == "zip" and target.suffix.lower() == ".zip"
+    if options and options.keep_h264 and format_name not in ("zarr", "zip"):
+        raise OptionError(f"--keep-h264 is for zarr and zip, since {format_name} has its own form of images.")
     check_out(target, is_file=one_file)
     with contextlib.closing(Progress(quiet=quiet)) as progress:
         plan = make_plan(path, options, progress)
-        if Path(plan.source.paths.store).resolve() in target.parents:
+        if any(Path(part.source.paths.store).resolve() in target.parents for part in plan.parts):
             raise ExportError(f"{target} is inside the store being exported. Choose another --out.")
         if hasattr(module, "validate"):
             module.validate(plan)
-        with writing([plan], target, progress, only=module.FILE_NAME if one_file else None) as folder:
+        with writing(plan.parts, target, progress, only=module.FILE_NAME if one_file else None) as folder:
             progress.start("Writing", plan.n_steps)
             module.write(plan, folder, progress)
             text = write_manifest(folder, manifest := _manifest(plan, format_name))
@@ -118,13 +120,19 @@ def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
         "format": format_name,
         "software_version": __version__,
         "source": plan.source.path,
+        "sources": [part.source.path for part in plan.parts],
         "source_generation": header.generation if header else None,
         "options": dataclasses.asdict(plan.options),
         "rate_hz": plan.stated_rate_hz,
         "n_episodes": len(plan.clips),
         "n_steps": plan.n_steps,
         "keys": {
-            name: {"shape": key.shape, "dtype": key.dtype.name, "role": key.role}
+            name: {
+                "shape": key.shape,
+                "dtype": key.dtype.name,
+                "role": key.role,
+                "source_key": key.declared.key,
+            }
             for name, key in plan.keys.items()
         },
         "action": {
@@ -137,6 +145,11 @@ def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
                 "source_id": clip.episode.id,
                 "steps": len(clip),
                 "source_steps": [clip.steps.start, clip.steps.stop, clip.steps.step],
+                "source": plan.owner(clip).source.path,
+                "dropped_steps": [[pause.start, pause.stop] for pause in clip.pauses],
+                "driven_by": clip.driven_by,
+                "history_steps": clip.history,
+                **clip.texts,
             }
             for clip in plan.clips
         ],

@@ -2,8 +2,10 @@
 
 import os
 import threading
+import zlib
 from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from numpy.typing import NDArray
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.realign import Realigned, realign
 from recorder.media.images import as_rgb, image_scale
-from recorder.schema.arrays import ACTION, Declarations
+from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declarations
+from recorder.schema.cameras import CAMERA_NUMBER, number_in, numbered
 from recorder.schema.episodes import Episode
 from recorder.schema.guess import becomes_rgb_whole
 from recorder.store import (
@@ -21,8 +24,10 @@ from recorder.store import (
     DatasetPaths,
     Header,
     ReplayBuffer,
+    StoredArray,
     damage_of,
     has_whole_log,
+    open_view,
     read_header,
     spare_bytes,
     video_file,
@@ -41,6 +46,7 @@ class Source:
             self.path = os.path.abspath(os.path.expanduser(self.path))
         self.paths = DatasetPaths(self.path)
         self.latency_s, self.roles = dict(options.latency_s), dict(options.roles)
+        self.asked_rate_hz = options.source_rate_hz
         self._white: dict[str, int] = {}
         self.header = self._header()  # first, so that any later discard shows
         self.given_rate_hz = (
@@ -50,9 +56,18 @@ class Source:
         self._ends = np.array(self.buffer.episode_ends)
         # By output name. Trainers refuse groups inside data/, so obs/state becomes obs_state.
         declared = self.buffer.declarations
-        self.names = {
-            ACTION if each.role == "action" else key.replace("/", "_"): key for key, each in declared.items()
+        flat = {
+            key: ACTION if each.role == "action" else key.replace("/", "_") for key, each in declared.items()
         }
+        renamed = {
+            key: new for key in flat if (new := options.rename.get(key) or options.rename.get(flat[key]))
+        }
+        for key in renamed:
+            if declared[key].role in ("action", "reward", "stage") or key == declared.time_key:
+                raise ExportError(f"{key} cannot be renamed, since each format has its own name for it.")
+            if renamed[key] in (ACTION, REWARD, STAGE, TIME):
+                raise ExportError(f"{key} cannot be called {renamed[key]}. To make it that, give it --role.")
+        self.names = {name: key for key, name in (flat | renamed).items()}
         self.declarations = Declarations({name: declared[key] for name, key in self.names.items()})
         if twice := sorted(set(self.buffer) - set(self.names.values())):
             raise ExportError(
@@ -87,6 +102,20 @@ class Source:
             return self.buffer.quality[name.removeprefix("quality/")]
         return self.buffer[self.names[name]]
 
+    def stored(self, name: str) -> StoredArray | None:
+        """How one of our datasets holds this array."""
+        path = name if name.startswith("quality/") else f"data/{self.names.get(name)}"
+        return (
+            next((array for array in self.header.layout if array.name == path), None) if self.header else None
+        )
+
+    def camera_numbers(self) -> dict[str, int]:
+        """Of every camera, so that --keys renumbers none. One that is renamed to camera_<n> gets n."""
+        cameras = self.declarations.keys_of("image")
+        asked = [(name, number_in(name)) for name in cameras if name != self.names[name]]
+        stated = [(name, self.array(name).attrs.get(CAMERA_NUMBER)) for name in cameras]
+        return numbered(sorted(cameras), [*asked, *stated])
+
     def no_rate(self) -> ExportError:
         return ExportError(f"{self.path} does not state its rate. Give it with --source-rate-hz.")
 
@@ -118,19 +147,31 @@ class Source:
     def length(self, episode: Episode, span: range) -> int:
         return self.realigned(episode, span).length if self.latency_s else len(span)
 
-    def stored_steps(self, episode: Episode, span: range, name: str, steps: range) -> NDArray[np.int64]:
+    def stored_steps(
+        self, episode: Episode, span: range, name: str, steps: range | NDArray[Any]
+    ) -> NDArray[np.int64]:
         """Which of the source's steps hold these frames."""
         if self.latency_s:
-            return span.start + self.realigned(episode, span).stored_steps(name)[np.asarray(steps)]
+            return (
+                span.start + self.realigned(episode, span).stored_steps(self.names[name])[np.asarray(steps)]
+            )
         return span.start + np.asarray(steps)
 
     def read(self, episode: Episode, span: range, name: str, steps: range) -> NDArray[Any]:
         """`steps` count from the start of the episode."""
         if not self.latency_s:
             return self.array(name)[span.start + steps.start : span.start + steps.stop : steps.step]
-        if name in (rows := self.realigned(episode, span).rows):
-            return rows[name][steps.start : steps.stop : steps.step]
+        rows, key = self.realigned(episode, span).rows, self.names.get(name, name)
+        if key in rows and not (key == STAGE and episode.marks is not None):  # the log has the old marks
+            return rows[key][steps.start : steps.stop : steps.step]
         return self.array(name)[self.stored_steps(episode, span, name, steps)]
+
+    @property
+    def id_prefix(self) -> str:
+        """Other programs' stores all count from 0, so beside other sources their ids need a prefix."""
+        buffer = self.buffer
+        counts = self.header is None and buffer.episode_ids == list(map(str, range(buffer.n_episodes)))
+        return f"{zlib.crc32(self.path.encode(errors='replace')):08x}-" if counts else ""
 
     def damage(self, index: int, names: Iterable[str]) -> str:
         """Why an episode cannot be exported, or "". New checksums must not come to vouch for damage."""
@@ -143,11 +184,11 @@ class Source:
 
     def whole_video(self, episode: Episode, span: range, name: str) -> str | None:
         """The file whose frames are exactly these steps of a camera, if there is one that will not change."""
-        if not self.header or name not in (array.spec.key for array in self.header.videos):
+        if not (stored := self.stored(name)) or not stored.is_video:
             return None
         if self.latency_s or episode.status == "recording":
             return None
-        path = f"{self.paths.root}/{video_file(episode.id, name)}"
+        path = f"{self.paths.root}/{video_file(episode.id, stored.spec.key)}"
         return path if spare_bytes(self.paths, path, len(span)) == 0 else None
 
     def check_unchanged(self) -> None:
@@ -159,5 +200,24 @@ class Source:
             same = np.array_equal(ReplayBuffer(self.path).episode_ends[: len(self._ends)], self._ends)
         if not same:
             raise ExportError(
-                f"An episode of {self.path} was discarded or brought back meanwhile. Run it again."
+                f"An episode of {self.path} was discarded, pruned or brought back meanwhile. Run it again."
             )
+
+
+class OneAtATime(Source):
+    """A thread keeps only its latest source open, so caches do not grow with the number of sources."""
+
+    def __init__(self, path: str, latest: threading.local, options: ExportOptions) -> None:
+        """The options' rate is only for a source that states none of its own."""
+        self._latest = latest
+        is_stated = options.source_rate_hz and open_view(path, {}, roles=options.roles).rate_is_stated
+        super().__init__(path, replace(options, source_rate_hz=None) if is_stated else options)
+
+    @property
+    def buffer(self) -> ReplayBuffer:
+        if getattr(self._latest, "path", None) != self.path:
+            self._latest.buffer, self._latest.path = (
+                ReplayBuffer(self.path, rate_hz=self.given_rate_hz, roles=self.roles),
+                self.path,
+            )
+        return self._latest.buffer

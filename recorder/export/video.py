@@ -1,6 +1,7 @@
 """H.264 files in which frame n is step n, and the checks that pictures read back."""
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import zip_longest
@@ -12,6 +13,9 @@ from numpy.typing import NDArray
 
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip
+from recorder.media import mp4
+from recorder.media.codecs import encode_frame
+from recorder.media.h264 import Encoder
 
 MAX_MEAN_ERROR = 12.0  # of 255, over 8x8 blocks: far above the codec's loss, and below swapped colours
 
@@ -53,6 +57,20 @@ def write_mp4(
     except av.FFmpegError as error:
         raise ExportError(f"Cannot write {path}: {error.strerror}. Check the disk's space.") from error
     return count
+
+
+def write_recorded_video(
+    path: str, frames: Iterable[NDArray[Any]], shape: tuple[int, ...], rate_hz: float
+) -> list[int]:
+    """A video as the recorder itself writes one. Returns each step's checksum."""
+    encoder, checksums = Encoder(shape, rate_hz), []
+    with open(path, "wb") as file:
+        for step, pixels in enumerate(frames):
+            file.write(
+                piece := mp4.piece(encoder.encode(encode_frame(pixels, "yuv420p")), step, shape, rate_hz)
+            )
+            checksums.append(zlib.crc32(piece))
+    return checksums
 
 
 def read_mp4(path: str | os.PathLike[str]) -> Iterator[NDArray[Any]]:

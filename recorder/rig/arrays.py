@@ -18,6 +18,7 @@ from recorder.rig.file import Device, Rig
 from recorder.rig.text import RigError, nearest, spelt_as
 from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, ActionSpace, joint_columns
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
+from recorder.schema.cameras import CAMERA_NUMBER, numbered
 from recorder.schema.streams import Stream
 from recorder.store import ArraySpec, Layout
 
@@ -110,7 +111,9 @@ def _spec(declared: Declaration, rig: Rig) -> ArraySpec:
     spec = ArraySpec(declared.key, declared.shape, declared.dtype, attrs=declared.attrs())
     if declared.role == "image":
         settings = rig.devices[declared.device].settings
-        return replace(spec, codec=settings.codec, jpeg_quality=settings.jpeg_quality)
+        number = numbered([camera.name for camera in rig.of_kind("camera")])[declared.device]
+        attrs = spec.attrs | {CAMERA_NUMBER: number}
+        return replace(spec, attrs=attrs, codec=settings.codec, jpeg_quality=settings.jpeg_quality)
     return replace(spec, codec="lossless") if declared.role == "depth" else spec
 
 

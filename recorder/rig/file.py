@@ -27,6 +27,7 @@ from recorder.rig import text
 from recorder.rig.arms import arm_settings
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest, spelt_as
 from recorder.schema.actions import AnySpace
+from recorder.schema.episodes import StageNames
 from recorder.schema.limits import Positive
 
 _KINDS: dict[str, tuple[type, type[Settings]]] = {
@@ -46,6 +47,7 @@ class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, 
     reference: str | None = None
     task: str = ""
     operator: str = ""
+    stages: StageNames = []
     goal: Annotated[int, msgspec.Meta(ge=1)] | None = None
     checkpoint_s: Annotated[float, msgspec.Meta(ge=0.05, le=60)] = 0.5
     reward_wait_s: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.4

@@ -229,6 +229,18 @@ class ActionSpace(msgspec.Struct, frozen=True):
         return ", or ".join(sorted(set(frames)))
 
     @classmethod
+    def union(cls, spaces: Sequence["ActionSpace"]) -> "ActionSpace | None":
+        """The space with every arm and gripper of these. None if one is empty, or they differ on an arm."""
+        arms: dict[str, AnySpace] = {}
+        # The widest comes first, since the rig that has grown is the one that goes on recording.
+        for arm in (arm for space in sorted(spaces, key=lambda s: -len(s.columns)) for arm in space.arms):
+            known = arms.setdefault(arm.arm, arm)
+            if known.place(known.columns) != arm.place(arm.columns):
+                return None
+            arms[arm.arm] = arm if arm.has_gripper else known
+        return cls(tuple(arms.values())) if spaces and all(space.arms for space in spaces) else None
+
+    @classmethod
     def of_columns(cls, columns: Sequence[str], only_arm: str = "") -> "ActionSpace":
         """The space that has exactly these columns, or an empty one. Bare names are those of `only_arm`."""
         named = tuple(c if "_" in c else f"{only_arm}_{c}" for c in columns)

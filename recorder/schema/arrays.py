@@ -118,7 +118,11 @@ class Declarations(dict[str, Declaration]):
         return {arm: key for arm, key in states.items() if key}
 
     def devices_behind(self, keys: Iterable[str]) -> set[str]:
-        """The devices without which these arrays hold only zeros."""
+        """What an episode's `absent` must not name, or these arrays hold only zeros in it.
+
+        It names a device, or an array that a device did not yet have, such as a camera's depth.
+        """
         chosen = [self[key] for key in keys if key in self]
         arms = self.action_space.arms if any(each.role == "action" for each in chosen) else ()
-        return {each.device for each in chosen} | {space.arm for space in arms}
+        chosen += [self[key] for space in arms for key in self.keys_of("gripper", device=space.arm)]
+        return {name for each in chosen for name in (each.device, each.key)} | {space.arm for space in arms}

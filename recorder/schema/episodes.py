@@ -1,11 +1,17 @@
 """What is known about an episode: the recorder's record, and the user's label."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import UNSET, Meta, UnsetType
 
 Status = Literal["recording", "complete", "faulted", "interrupted"]
 Outcome = Literal["success", "failure"]
+MAX_MARKS = 1000
+Text = Annotated[str, Meta(max_length=4000)]
+StageNames = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=100)]
+Marks = Annotated[list[Annotated[int, Meta(ge=0, le=2**40)]], Meta(max_length=MAX_MARKS)]
+CORRECTIONS = ("task", "operator", "stages", "marks")  # what a label may say in place of the recording
 
 
 class EpisodeRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -15,6 +21,7 @@ class EpisodeRecord(msgspec.Struct, frozen=True, kw_only=True):
     status: Status
     task: str | None = ""
     operator: str | None = ""
+    stages: list[str] = []  # the name of stage 0, of stage 1, and so on
     started_unix_s: float
     steps: int = 0
     reason: str = ""
@@ -41,6 +48,14 @@ class Label(msgspec.Struct, frozen=True):
 
     outcome: Outcome | None = None
     excluded: bool = False
+    task: Text | UnsetType = UNSET
+    operator: Text | UnsetType = UNSET
+    stages: StageNames | UnsetType = UNSET
+    marks: Marks | UnsetType = UNSET  # the steps at which stage 1, stage 2 and so on begin
+
+    def __post_init__(self) -> None:
+        if self.marks is not UNSET and list(self.marks) != sorted(self.marks):
+            raise ValueError("marks must be in rising order")
 
 
 class Episode(EpisodeRecord, frozen=True, kw_only=True):
@@ -48,4 +63,17 @@ class Episode(EpisodeRecord, frozen=True, kw_only=True):
 
     outcome: Outcome | None = None
     excluded: bool = False
+    marks: list[int] | None = None  # None unless they have been corrected
+    corrected: list[str] = []  # the fields in which the label overrules the recording
     damage: str = ""
+
+    def label(self) -> Label:
+        corrections = {name: getattr(self, name) for name in self.corrected}
+        return Label(self.outcome, self.excluded, **corrections)
+
+
+def joined(record: dict[str, Any], label: Label) -> Episode:
+    corrections = {name: value for name in CORRECTIONS if (value := getattr(label, name)) is not UNSET}
+    return Episode(
+        **record | corrections, outcome=label.outcome, excluded=label.excluded, corrected=list(corrections)
+    )

@@ -187,6 +187,10 @@ def camera_of(key: str) -> str:
     return key.removesuffix("_depth")
 
 
+def seems_on_the_wrist(camera: str) -> bool:
+    return bool(re.search(r"wrist|hand|gripper|eef|tool", camera, re.I))
+
+
 def row_axis(key: str, value: Any) -> int | None:
     """For a bare array in a training item: the axis of an image's rows, from the end, or else None."""
     if key.endswith("depth") and value.ndim >= 2:

@@ -1,4 +1,4 @@
-"""Find where an episode's motion starts and ends."""
+"""Find where an episode's motion starts, pauses and ends."""
 
 import math
 from collections.abc import Sequence
@@ -37,10 +37,27 @@ def active_span(actions: ArrayLike, columns: Sequence[str] | None, rate_hz: floa
     return slice(max(0, first - margin), min(len(values), last + 1 + margin))
 
 
+def pauses(values: NDArray[Any], columns: Sequence[str] | None, least_steps: int) -> list[range]:
+    """The runs of more than `least_steps` in which every column stays where it was at the run's start."""
+    tolerance, found, start = _tolerance(values, columns), [], 0
+    while start + least_steps < len(values):
+        stop = start + 1
+        if (np.abs(values[start + least_steps] - values[start]) <= tolerance).all():
+            moved = (np.abs(values[start:] - values[start]) > tolerance).any(axis=1)
+            if (still := int(moved.argmax()) or len(moved)) > least_steps:
+                found.append(range(start, stop := start + still))
+        start = stop
+    return found
+
+
 def _away(values: NDArray[Any], rest: NDArray[Any], columns: Sequence[str] | None) -> NDArray[np.bool_]:
+    return np.asarray((np.abs(values - rest) > _tolerance(values, columns)).any(axis=1))
+
+
+def _tolerance(values: NDArray[Any], columns: Sequence[str] | None) -> NDArray[Any]:
     tolerance = OTHER_OF_RANGE * np.ptp(values, axis=0)
     if columns is not None and len(columns) == len(tolerance):
         for at, column in enumerate(columns):
             known = JOINT_RAD if is_joint_column(column) else _TOLERANCES.get(column.rpartition("_")[2])
             tolerance[at] = known or tolerance[at]
-    return np.asarray((np.abs(values - rest) > tolerance).any(axis=1))
+    return np.asarray(tolerance)

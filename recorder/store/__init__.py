@@ -12,18 +12,18 @@ from recorder.store.check.repair import repair_dataset
 from recorder.store.check.summary import summarize
 from recorder.store.check.verify import verify_dataset
 from recorder.store.format.checksums import folded, row_checksums
-from recorder.store.format.chunks import encode_step, read_rows
+from recorder.store.format.chunks import read_rows
 from recorder.store.format.fs import FileSystem
-from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import ENDS, GROUPS, IDS, ArraySpec, Header, StoredArray, read_header
 from recorder.store.format.index import read_ends, read_ids
-from recorder.store.format.layout import Layout, check_layout, differences
+from recorder.store.format.layout import Layout, LayoutMismatch, check_layout, differences, joining_option
 from recorder.store.format.locks import is_locked
 from recorder.store.format.paths import (
     MAX_ID_LENGTH,
     STORE_NAME,
     DatasetPaths,
     check_id,
+    is_id,
     side_files,
     video_file,
 )
@@ -37,18 +37,22 @@ from recorder.store.format.rawlog import (
     seal_cut_log,
 )
 from recorder.store.format.records import (
+    brief_episode,
     episode_or_damage,
     new_episode_id,
-    read_episode,
     read_record,
     recorded_ids,
     update_label,
     update_labels,
 )
+from recorder.store.read.contents import EPISODE_TEXTS
 from recorder.store.read.local import CACHE_BYTES
 from recorder.store.read.views import open_view
 from recorder.store.write.bulk import ArrayWriter, Put, folder_put, put_groups, replacing, staged, zip_put
+from recorder.store.write.notes import recall, remember
+from recorder.store.write.pruning import episode_spans, prune_dataset
 from recorder.store.write.room import SPARE_FILES, Room
+from recorder.store.write.trash import newest_in_trash
 from recorder.store.write.video_files import spare_bytes
 from recorder.store.write.writer import DatasetWriter
 

@@ -26,8 +26,18 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A laptop-sized page. A script error or a breach of the content policy fails the test."""
-    context = browser.new_context(viewport={"width": 1366, "height": 768})
+    yield from watched(browser.new_context(viewport={"width": 1366, "height": 768}))
+
+
+@pytest.fixture
+def tablet(browser):
+    yield from watched(
+        browser.new_context(viewport={"width": 1180, "height": 820}, has_touch=True, is_mobile=True)
+    )
+
+
+def watched(context):
+    """A script error or a breach of the content policy fails the test."""
     page = context.new_page()
     page.set_default_timeout(40_000)
     errors = []

@@ -163,6 +163,8 @@ def test_episodes_are_played_and_labelled_from_the_keyboard(writer, page):
         expect(page.locator("#rows tr").last).to_contain_text("unplugged")
         writer.discard()
         expect(page.locator("#rows tr")).to_have_count(1)
+        expect(page.locator("#missing")).to_contain_text("may have been discarded")
+        press("ArrowDown")
         expect(page.locator("#title")).to_contain_text("#0")
     press("s")
     expect(page.locator("#unsaved")).to_contain_text("not saved")

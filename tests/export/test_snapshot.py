@@ -109,7 +109,7 @@ def test_recording_may_go_on_and_a_later_discard_does_no_harm(own_source, tmp_pa
 def test_a_discard_during_the_export_cancels_it(own_source, tmp_path, monkeypatch):
     with DatasetWriter(own_source, layout()) as writer:
         after_writing(monkeypatch, lambda _: (writer.discard(), record(writer, "same-length", 9, 12)))
-        with pytest.raises(ExportError, match="discarded or brought back"):
+        with pytest.raises(ExportError, match="discarded, pruned or brought back"):
             export_dataset(own_source, "zarr", tmp_path / "out", quiet=True)
     assert os.listdir(tmp_path) == ["source"]
 

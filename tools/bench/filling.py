@@ -9,11 +9,12 @@ from recorder.rig import arrays
 from recorder.rig.file import load_rig
 from recorder.store.format.records import new_episode_id
 from recorder.store.write.writer import DatasetWriter
+from tests.store.samples import Unsynced
 
 from .rigs import plugin_path
 
 
-def fill(rig_file, dataset, episodes, steps):
+def fill(rig_file, dataset, episodes, steps, *, synced=True):
     sys.path.append(str(plugin_path()))
     rig = load_rig(rig_file, dataset)
     layout, row = arrays.layout(rig), {"data": {}, "quality": {}}
@@ -21,7 +22,7 @@ def fill(rig_file, dataset, episodes, steps):
         zeros = np.zeros(array.shape, array.dtype)
         row[array.group][array.key] = zeros if array.codec == "rows" else encode_frame(zeros, array.codec)
     facts = {"task": "", "operator": "", "rig": rig.resolved(), "devices": {}, "software_version": ""}
-    with DatasetWriter(dataset, layout) as writer:
+    with DatasetWriter(dataset, layout, fs=None if synced else Unsynced()) as writer:
         for _ in range(episodes):
             writer.begin(episode_id=new_episode_id(), started_unix_s=0, **facts)
             for step in range(steps):

@@ -68,7 +68,16 @@ def go(client, key, target, tolerance):
 
 
 def record(action, key, step, tolerance):
-    with Daemon(WORKDIR / f"franka-{action}", RIG.replace("ACTION", action)) as daemon:
+    (info := WORKDIR / "plugin/on_host_time-0.dist-info").mkdir(parents=True, exist_ok=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: on-host-time\nVersion: 0\n")
+    (info / "entry_points.txt").write_text(
+        "[recorder.drivers]\non-host-time = franka_on_host_time:OnHostTime\n"
+    )
+    rig, env = (
+        RIG.replace('"franka"', '"on-host-time"'),
+        {"PYTHONPATH": f"{info.parent}:{Path(__file__).parent}"},
+    )
+    with Daemon(WORKDIR / f"franka-{action}", rig.replace("ACTION", action), env=env) as daemon:
         rested = daemon.device("robot")["joint"]
         with Client(daemon.runtime) as client:
             daemon.insist("enable")
@@ -110,7 +119,7 @@ def check_a_lost_link(simulator):
             lambda: f"No link to the robot at {HOST}" in str(daemon.device("robot")),
             lambda: daemon.device("robot"),
         )
-        assert not daemon.call("status")["ready"]
+        assert not daemon.wait_status(lambda status: not status["episode"])["ready"]
     [episode] = daemon.buffer().episodes
     assert episode.status == "faulted" and episode.steps >= 10
 

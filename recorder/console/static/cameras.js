@@ -39,8 +39,8 @@ export function pauseCameras() {
   for (const tile of tiles.values()) tile.socket?.close();
 }
 
-// `ghost` is "", "last" or "first". `version` changes when the dataset does.
-export function showCameras(devices, ghost, version) {
+// `ghost` is "", "last" or "first". `episode` is the id of that one, if there is any.
+export function showCameras(devices, ghost, episode) {
   const names = Object.keys(devices).filter((name) => devices[name].kind === "camera");
   for (const [name, tile] of tiles) {
     if (names.includes(name)) continue;
@@ -52,7 +52,7 @@ export function showCameras(devices, ghost, version) {
   for (const name of names) {
     const tile = tiles.get(name) ?? addTile(name), now = performance.now();
     if (!(tile.socket?.readyState <= WebSocket.OPEN) && now >= tile.retryAt) watch(name, tile);
-    const url = ghost && `/api/ghost?${new URLSearchParams({ camera: name, episode: ghost, version })}`;
+    const url = episode && `/api/ghost?${new URLSearchParams({ camera: name, episode })}`;
     if (url !== tile.ghostUrl) {
       tile.ghostUrl = url;
       tile.ghost.hidden = true;

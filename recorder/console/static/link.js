@@ -1,11 +1,12 @@
 // The page's line to the daemon. It reconnects by itself, and never keeps an order for later.
 const SILENCE_MS = 2500, RETRY_MS = 500;
+const UNHEARD_MS = 3000; // by then the server would refuse the order as late
 
 export const socketTo = (path) => new WebSocket(location.origin.replace("http", "ws") + path);
 
 export function connect(onStatus) {
-  const waiting = new Map();
-  let socket, watchdog, seen = 0, count = 0;
+  const waiting = new Map(); // by id: when it was sent, and who waits for its answer
+  let socket, watchdog, seen = 0, count = 0, up = false;
 
   function open() {
     socket = socketTo("/api/live");
@@ -13,15 +14,17 @@ export function connect(onStatus) {
     socket.onclose = lose;
     socket.onmessage = ({ data }) => {
       const message = JSON.parse(data);
-      if (message.status) {
-        clearTimeout(watchdog);
-        watchdog = setTimeout(lose, SILENCE_MS);
-        seen = message.clock_s;
-        onStatus(message.status);
-      } else {
-        waiting.get(message.id)?.(message);
-        waiting.delete(message.id);
+      if (!message.status) {
+        waiting.get(message.id)?.settle(message);
+        return waiting.delete(message.id);
       }
+      // A line can stall in one direction only.
+      if ([...waiting].some(([id, { at }]) => id > message.heard && performance.now() - at > UNHEARD_MS)) return lose();
+      clearTimeout(watchdog);
+      watchdog = setTimeout(lose, SILENCE_MS);
+      seen = message.clock_s;
+      up = message.status.state !== "lost";
+      onStatus(message.status);
     };
   }
 
@@ -29,31 +32,25 @@ export function connect(onStatus) {
     clearTimeout(watchdog);
     socket.onclose = socket.onmessage = null;
     socket.close();
-    for (const settle of waiting.values()) settle({ refusal: "The connection was lost before the answer came." });
+    up = false;
+    const refusal = "The connection was lost before the answer came. The order will not be carried out later, so check whether it was.";
+    for (const { settle } of waiting.values()) settle({ refusal, lost: true });
     waiting.clear();
-    onStatus({ state: "lost", problem: "Reconnecting. Stop motion may not reach the arm, and an episode may still be recording." });
+    onStatus({ state: "lost" });
     setTimeout(open, RETRY_MS);
   }
 
   function send(order) {
-    if (socket.readyState !== WebSocket.OPEN) return false;
+    if (socket.readyState !== WebSocket.OPEN || !seen) return false;
     socket.send(JSON.stringify({ ...order, seen_s: seen }));
     return true;
   }
 
   const ask = (command, fields) => new Promise((settle) => {
-    if (send({ command, id: ++count, ...fields })) waiting.set(count, settle);
-    else settle({ refusal: "Not sent: there is no connection." });
+    if (send({ command, id: ++count, ...fields })) waiting.set(count, { settle, at: performance.now() });
+    else settle({ refusal: "Not sent: there is no connection.", lost: true });
   });
 
-  // By both routes, in case one is dead without our knowing yet.
-  function stopMotion() {
-    const posted = fetch("/api/stop-motion", { method: "POST", signal: AbortSignal.timeout(6000) }).then((r) => r.json());
-    const confirmed = async (answer) => ((await answer).result ? {} : Promise.reject());
-    return Promise.any([ask("disable"), posted].map(confirmed))
-      .catch(() => ({ refusal: "The stop was NOT confirmed. Use the robot's emergency stop." }));
-  }
-
   open();
-  return { send, ask, stopMotion };
+  return { send, ask, isUp: () => up };
 }

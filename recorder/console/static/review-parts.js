@@ -1,20 +1,21 @@
-export const $ = (id) => document.getElementById(id);
 export const episodeUrl = (id) => `/api/review/episodes/${encodeURIComponent(id)}`;
 
-export function element(tag, text = "", className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text, className });
-}
-
-export function notice(id, text) {
-  Object.assign($(id), { textContent: text, hidden: !text });
-}
-
-// Throws an error that is worded for the page.
+// Throws an error that is worded for the page. It is `passing` if trying again may help.
 export async function request(url, options = {}) {
   const response = await fetch(url, { ...options, signal: AbortSignal.timeout(20000) }).catch(() => {
-    throw new Error("No connection to the recorder.");
+    throw Object.assign(new Error("No connection to the recorder."), { passing: true });
   });
   if (response.ok) return response;
   const isJson = response.headers.get("content-type") === "application/json";
   throw new Error(isJson ? (await response.json()).error : await response.text());
+}
+
+export const getJson = async (url) => (await request(url)).json();
+
+// Why an export would leave this episode out by default, or "" if it would not.
+export function whyUntrained({ status, excluded, outcome, lacks }) {
+  if (status !== "complete") return `it is ${status}`;
+  if (excluded) return "it is excluded";
+  if (outcome === "failure") return "it is a failure";
+  return lacks.length ? `it lacks ${lacks.join(", ")}, unless the export leaves that out` : "";
 }

@@ -1,12 +1,16 @@
-// Playback follows the clock and skips steps it cannot load in time. Cameras and cursor change together.
-import { $, element, episodeUrl, notice, request } from "./review-parts.js";
+// Playback follows the clock and skips steps it cannot load in time. Cameras, values and cursor change together.
+import { $, make, notice } from "./page.js";
+import { episodeUrl, getJson, request } from "./review-parts.js";
 import { drawPlots, moveCursor } from "./review-plots.js";
 
+const FEWEST_STEPS = 8;
+const VISIT = Date.now(); // other programs' stores all count from 0, so a cached frame may be another store's
 let episode = null;
 let wanted = 0;
 let shown = null;
 let loading = false;
 let originMs = null; // while playing: when step 0 was due
+let view = { window: null, array: "" }; // what the plots should show
 
 function interpolate(x, xs, ys) {
   const at = xs.findIndex((value) => value > x);
@@ -15,23 +19,26 @@ function interpolate(x, xs, ys) {
 }
 
 const secondsAt = (step) => interpolate(step, episode.clock.steps, episode.clock.values);
+const timeOf = (step) => (episode.timed ? `${secondsAt(step).toFixed(2)} s` : `step ${Math.round(step)}`);
+export const step = () => wanted;
+export const query = () => new URLSearchParams({ array: view.array, from: view.window?.[0] ?? "", to: view.window?.[1] ?? "" });
 
 // The one place that knows how frames travel.
-async function loadFrame(id, camera, step) {
-  const response = await request(`${episodeUrl(id)}/frames/${encodeURIComponent(camera)}/${step}`);
+async function loadFrame({ id, dataset }, camera, step) {
+  const response = await request(`${episodeUrl(id)}/frames/${encodeURIComponent(camera)}/${step}?${new URLSearchParams({ dataset, visit: VISIT })}`);
   return createImageBitmap(await response.blob());
 }
 
-function paint(step, frames) {
+function paint(step, values, frames) {
   $("cameras").querySelectorAll("canvas").forEach((canvas, at) => {
     const context = canvas.getContext("2d"), picture = frames[at].value;
     if (picture) context.drawImage(picture, 0, 0);
     else context.clearRect(0, 0, canvas.width, canvas.height); // an old frame would pass for this one
   });
-  notice("problem", frames.find((frame) => frame.reason)?.reason.message ?? "");
-  $("position").textContent = `${secondsAt(step).toFixed(2)} s · step ${step}`;
+  notice("problem", [values, ...frames].find((each) => each.reason)?.reason.message ?? "");
+  $("position").textContent = episode.timed ? `${timeOf(step)} · step ${step}` : timeOf(step);
   $("player").classList.remove("loading");
-  moveCursor(step);
+  moveCursor(step, values.value);
   shown = step;
 }
 
@@ -39,9 +46,9 @@ async function catchUp() {
   if (loading) return;
   loading = true;
   while (episode && shown !== wanted) {
-    const from = episode, step = wanted;
-    const frames = await Promise.allSettled(from.cameras.map(({ key }) => loadFrame(from.id, key, step)));
-    if (from === episode) paint(step, frames);
+    const from = episode, step = wanted, url = `${episodeUrl(from.id)}/values/${step}?${new URLSearchParams({ array: from.array })}`;
+    const [values, ...frames] = await Promise.allSettled([getJson(url), ...from.cameras.map(({ key }) => loadFrame(from, key, step))]);
+    if (from === episode) paint(step, values, frames);
     for (const frame of frames) frame.value?.close();
   }
   loading = false;
@@ -49,6 +56,7 @@ async function catchUp() {
 
 function goTo(step) {
   $("scrubber").value = wanted = Math.max(0, Math.min(step, episode.steps - 1));
+  if (view.window && (wanted < view.window[0] || wanted >= view.window[1])) zoom(1);
   catchUp();
 }
 
@@ -57,12 +65,20 @@ function pause() {
   $("play").textContent = "Play";
 }
 
-function seek(step) {
+export function seek(step) {
   pause();
   if (episode) goTo(step);
 }
 
 export const stepBy = (steps) => seek(wanted + steps);
+
+export function zoom(factor, middle = wanted) {
+  if (!episode) return;
+  const [from, to] = view.window ?? [0, episode.steps], width = Math.max(Math.round((to - from) * factor), FEWEST_STEPS);
+  const start = Math.max(0, Math.min(middle - (width >> 1), episode.steps - width));
+  view.window = width < episode.steps ? [start, start + width] : null;
+  dispatchEvent(new Event("viewchange"));
+}
 
 export function togglePlay() {
   if (originMs !== null || !episode) return pause();
@@ -79,27 +95,35 @@ export function togglePlay() {
 
 export function unload() {
   pause();
-  episode = null;
+  episode = view.window = null;
+  $("position").textContent = "";
   $("player").classList.add("loading");
 }
 
-// An episode that has only grown keeps its place.
+// An episode that has only grown, or whose plots show another part, keeps its place.
 export function load(next) {
   if (episode?.id !== next.id) {
     wanted = 0;
-    $("position").textContent = "";
-    $("cameras").replaceChildren(...next.cameras.map(({ key, width, height }) => {
-      const figure = element("figure");
-      figure.append(Object.assign(element("canvas"), { width, height }), element("figcaption", key));
-      return figure;
-    }));
+    $("cameras").replaceChildren(...next.cameras.map(({ key, width, height }) =>
+      make("figure", "", Object.assign(make("canvas"), { width, height }), make("figcaption", "", key))));
+    $("array").replaceChildren(new Option("action and sensors", ""), ...next.arrays.map((key) => new Option(key)));
+    $("array").value = view.array = next.arrays.includes(view.array) ? view.array : "";
   }
   episode = next;
   shown = null;
   $("scrubber").max = next.steps - 1;
-  drawPlots(next, seek);
+  drawPlots(next, { seek, zoom, timeOf });
   goTo(wanted);
 }
 
 $("play").onclick = togglePlay;
+$("back").onclick = () => stepBy(-1);
+$("forward").onclick = () => stepBy(1);
+$("zoom-in").onclick = () => zoom(0.5);
+$("zoom-out").onclick = () => zoom(2);
 $("scrubber").oninput = (event) => seek(event.target.valueAsNumber);
+$("array").onchange = ({ target }) => {
+  view.array = target.value;
+  target.blur();
+  dispatchEvent(new Event("viewchange"));
+};

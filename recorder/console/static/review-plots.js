@@ -1,9 +1,10 @@
 // Plots and flag lanes. In each drawing x is the step, and y runs from 0 to 100.
-import { $, element } from "./review-parts.js";
+import { $, count, make } from "./page.js";
 
 const SMALLEST_RANGE = 0.002; // so that sensor noise does not look like motion
 const upright = (step) => `M${step} 0V100`;
 const bands = (spans) => spans.map(([from, to]) => `M${from - 0.5} 0H${to - 0.5}V100H${from - 0.5}z`).join("");
+const number = (value) => (value === null ? "NaN" : Math.abs(value) >= 1e5 ? value.toExponential(3) : (+value.toFixed(4) + 0).toFixed(Math.abs(value) >= 100 ? 1 : 4));
 
 function svg(tag, attributes) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -11,41 +12,59 @@ function svg(tag, attributes) {
   return node;
 }
 
-function drawing(steps, seek, paths) {
-  const node = svg("svg", { viewBox: `-0.5 0 ${steps} 100`, preserveAspectRatio: "none" });
+// A finger moves the step by a tap or a sideways drag, and never by a scroll.
+function drawing([from, to], { seek, zoom }, paths) {
+  const node = svg("svg", { viewBox: `${from - 0.5} 0 ${to - from} 100`, preserveAspectRatio: "none" });
   node.append(...[...paths, ["cursor", ""]].map(([name, d]) => svg("path", { class: name, d })));
-  node.onpointerdown = node.onpointermove = (event) => {
-    const box = node.getBoundingClientRect();
-    if (event.buttons === 1) seek(Math.floor(((event.clientX - box.left) / box.width) * steps));
+  const stepAt = ({ clientX }, box = node.getBoundingClientRect()) => from + Math.min(Math.floor(((clientX - box.left) / box.width) * (to - from)), to - from - 1);
+  let down = null;
+  node.onpointerdown = (event) => {
+    down = { x: event.clientX, y: event.clientY, drags: event.pointerType !== "touch" };
+    if (down.drags && event.button === 0) seek(stepAt(event));
   };
+  node.onpointermove = (event) => {
+    if (!down || event.buttons !== 1) return;
+    down.drags ||= Math.abs(event.clientX - down.x) > 10 + Math.abs(event.clientY - down.y);
+    if (down.drags) seek(stepAt(event));
+  };
+  node.onpointerup = (event) => down && !down.drags && Math.abs(event.clientY - down.y) < 10 && seek(stepAt(event));
+  node.onpointercancel = () => (down = null);
+  node.onwheel = (event) => event.ctrlKey && (event.preventDefault(), zoom(event.deltaY < 0 ? 0.5 : 2, stepAt(event)));
   return node;
 }
 
-function figure(plot, steps, seek, marks) {
+function figure(plot, window, controls, marks) {
   const traces = ["action", "state"].filter((name) => plot[name]);
-  const values = traces.flatMap((name) => plot[name].values);
-  const low = Math.min(...values), high = Math.max(...values);
-  const y = (value) => 50 - (90 * (value - (low + high) / 2)) / Math.max(high - low, SMALLEST_RANGE);
-  const line = (trace) => "M" + trace.steps.map((step, at) => `${step} ${y(trace.values[at]).toFixed(2)}`).join("L");
-  const caption = element("figcaption"), node = element("figure", "", "panel");
-  caption.append(element("b", plot.name), element("span", `${low.toFixed(3)} to ${high.toFixed(3)} ${plot.units}`, "muted"));
-  node.append(caption, drawing(steps, seek, [...marks, ...traces.map((name) => [name, line(plot[name])])]));
-  return node;
+  const values = traces.flatMap((name) => plot[name].values).filter((value) => value !== null);
+  const [least, most] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
+  const range = Math.max(most - least, SMALLEST_RANGE), low = (least + most - range) / 2;
+  const point = ({ steps, values }, at) => `${values[at - 1] == null ? "M" : "L"}${steps[at]} ${(95 - (90 * (values[at] - low)) / range).toFixed(2)}`;
+  const line = (trace) => trace.values.map((value, at) => (value === null ? "" : point(trace, at))).join("");
+  const ends = (...texts) => texts.map((text) => make("span", "", text));
+  const times = [window[0], (window[0] + window[1] - 1) / 2, window[1] - 1].map(controls.timeOf);
+  return make("figure", "panel",
+    make("figcaption", "", Object.assign(make("b", "", plot.name, make("span", "muted", ` ${plot.units}`)), { title: `${plot.name} ${plot.units}` }), ...traces.map((name) => make("output", name))),
+    make("div", "y muted", ...ends(number(low + range), number(low))),
+    drawing(window, controls, [...marks, ...traces.map((name) => [name, line(plot[name])])]),
+    make("div", "x muted", ...ends(...times)));
 }
 
-export function drawPlots({ steps, plots, flags, stages }, seek) {
+// `controls` is { seek, zoom, timeOf }.
+export function drawPlots({ steps, window, plots, flags, stages }, controls) {
   const stageMarks = ["stage", stages.map((mark) => upright(mark.step)).join("")];
   const troubles = flags.filter((lane) => lane.flag !== "repeated").flatMap((lane) => lane.spans);
-  $("plots").replaceChildren(...plots.map((plot) => figure(plot, steps, seek, [["flag", bands(troubles)], stageMarks])));
-  $("legend").hidden = !plots.length;
-  const lane = (name, path, note) => [element("span", name), drawing(steps, seek, [path]), element("span", note)];
+  $("plots").replaceChildren(...plots.map((plot) => figure(plot, window, controls, [["flag", bands(troubles)], stageMarks])));
+  const lane = (name, path, note) => [make("span", "", name), drawing([0, steps], controls, [path]), make("span", "", note)];
   $("lanes").replaceChildren(
-    ...flags.flatMap(({ stream, flag, spans, steps: n }) =>
-      lane(`${stream} ${flag.replace("_", " ")}`, [`flag ${flag}`, bands(spans)], `${n} step${n === 1 ? "" : "s"}`)),
+    ...flags.flatMap(({ stream, flag, spans, steps: n }) => lane(`${stream} ${flag.replace("_", " ")}`, [`flag ${flag}`, bands(spans)], count(n, "step"))),
     ...(stages.length ? lane("stage marks", stageMarks, `to stage ${stages.at(-1).stage}`) : []),
   );
 }
 
-export function moveCursor(step) {
+// `values` has, for each plot, its traces' values at this step. Without them, none is shown.
+export function moveCursor(step, values = []) {
   for (const cursor of $("player").querySelectorAll(".cursor")) cursor.setAttribute("d", upright(step));
+  [...$("plots").children].forEach((plot, at) => {
+    for (const output of plot.querySelectorAll("output")) output.textContent = values[at] ? number(values[at][output.className]) : "";
+  });
 }

@@ -1,186 +1,192 @@
-// The table, the labels and the keys.
-import { $, element, episodeUrl, notice, request } from "./review-parts.js";
+// The Review page: which episode is open, its labels, and the keys. The address names the open episode.
+import { connect } from "./link.js";
+import { $, isTyping, keyOf, make, notice, pressesControl } from "./page.js";
+import { episodeUrl, getJson, whyUntrained } from "./review-parts.js";
 import * as player from "./review-player.js";
+import { saver } from "./review-saves.js";
+import { addMark, showStages } from "./review-stages.js";
+import * as table from "./review-table.js";
+import { stopper } from "./stop.js";
 
-const POLL_MS = 3000;
-const TONES = { complete: "muted", recording: "action", success: "good", failure: "bad" };
-const lines = new Map(); // by id: the <tr>, kept so that a poll touches only what changed
-let table = { episodes: [] };
-let sort = { key: "rank", sign: 1 };
+const POLL_MS = 3000, CHECKING_POLL_MS = 200;
+const saves = saver(saved);
+let about = { episodes: [] };
 let selected = null;
-let opened = null; // the version of the episode in the player
-let opening = false;
-let saving = Promise.resolve();
-let saves = 0;
+let opened = null; // what the player was last given, as `version` has it
+let opening = false, failed = false, edits = 0;
 
-const find = (id) => table.episodes.find((row) => row.id === id);
-const version = (row) => row && `${row.id} ${row.steps} ${row.status}`;
-const labelOf = (row) => [row.outcome, row.excluded && "excluded"].filter(Boolean).join("\n");
+const version = (row) => row && JSON.stringify([about.dataset, row.id, row.steps, row.status, edits, `${player.query()}`]);
+const canLabel = () => Boolean(table.rowOf(selected)) && !about.read_only && !failed;
+const field = (row, name) => saves.intended(row.id, name) ?? row[name];
 
-function cell([text, tone]) {
-  const node = Object.assign(element("td", "", tone), { title: text });
-  node.append(element("div", text));
-  return node;
+function label(change) {
+  if (!canLabel()) return;
+  table.settle();
+  saves.save([selected], change);
 }
 
-function drawLine(row) {
-  if (!lines.has(row.id)) lines.set(row.id, Object.assign(element("tr"), { onclick: () => select(row.id) }));
-  const line = lines.get(row.id), tone = TONES[row.status] ?? "bad";
-  const cells = [
-    [row.index, "muted"],
-    row.why.length ? [row.why.join("; "), tone === "bad" ? "bad" : "warn"] : ["clean", "good"],
-    [row.task, ""],
-    [`${(row.steps / table.rate_hz).toFixed(1)} s`, "muted"],
-    [row.status, tone],
-    [labelOf(row) || "–", TONES[row.outcome] ?? "muted"],
-  ];
-  const drawn = JSON.stringify(cells);
-  if (line.drawn !== drawn) {
-    line.drawn = drawn;
-    line.replaceChildren(...cells.map(cell));
-    line.classList.toggle("excluded", row.excluded);
+function saved(labels) {
+  for (const [id, { outcome, excluded, task, operator, marks, stages }] of Object.entries(labels)) {
+    const row = table.rowOf(id) ?? {};
+    Object.assign(row, { outcome, excluded, task: task ?? row.task, operator: operator ?? row.operator });
+    if (id === selected && (marks || stages)) edits++;
   }
-  return line;
-}
-
-function drawTable() {
-  const rows = table.episodes, ids = new Set(rows.map((row) => row.id));
-  const value = (row) => (sort.key === "label" ? labelOf(row) : row[sort.key]);
-  rows.sort((a, b) => sort.sign * ((value(a) > value(b)) - (value(a) < value(b))) || a.rank - b.rank);
-  for (const [id, line] of lines) {
-    if (ids.has(id)) continue;
-    line.remove();
-    lines.delete(id);
-  }
-  let next = $("rows").firstChild;
-  for (const line of rows.map(drawLine)) {
-    if (line === next) next = next.nextSibling;
-    else $("rows").insertBefore(line, next);
-  }
-  const count = (test) => rows.filter(test).length;
-  $("summary").textContent = `${table.name} · ${rows.length} episode${rows.length === 1 ? "" : "s"} · ` +
-    `${count((row) => row.outcome === "success")} success · ${count((row) => row.outcome === "failure")} failure · ` +
-    `${count((row) => row.excluded)} excluded`;
-  $("main").hidden = !rows.length;
-  $("empty").hidden = rows.length > 0;
-  if (ids.has(selected)) drawHeading();
-  else select(rows[0]?.id ?? null);
+  about.isStale = true;
+  table.draw();
+  drawHeading();
 }
 
 function drawHeading() {
-  const row = find(selected);
+  const row = table.rowOf(selected);
+  $("summary").textContent = table.summary();
+  $("missing").hidden = Boolean(row) || selected === null;
+  $("missing").textContent = `There is no episode ${selected} in ${about.name}. It may have been discarded or deleted. Choose another from the list.`;
+  $("opened").hidden = !row;
+  if (!row) return player.unload(), (opened = null);
+  const started = row.started_unix_s ? new Date(row.started_unix_s * 1000).toLocaleString() : "";
   $("title").textContent = $("title").title = `#${row.index} ${row.task}`;
-  $("why").replaceChildren(...row.why.map((text) => element("li", text)));
+  $("about").textContent = $("about").title = [row.id, started, row.operator].filter(Boolean).join(" · ");
+  const untrained = whyUntrained(row) && [make("li", "untrained", `Not trained on: ${whyUntrained(row)}`)];
+  $("why").replaceChildren(...(untrained || []), ...row.why.map((text) => make("li", "", text)));
   for (const id of ["success", "failure", "none"]) $(id).ariaPressed = (row.outcome ?? "none") === id;
   $("exclude").ariaPressed = row.excluded;
   $("exclude").lastChild.textContent = row.excluded ? "Restore" : "Exclude";
+  for (const button of $("labels").children) button.disabled = !canLabel();
   open();
 }
 
 // One request at a time, so that a held arrow key loads only where it stops.
 async function open() {
-  const row = find(selected);
-  if (opening || !row || version(row) === opened) return;
+  const row = table.rowOf(selected), wanted = version(row), query = player.query();
+  if (opening || !row || wanted === opened) return;
   opening = true;
-  const episode = await request(episodeUrl(row.id)).then((response) => response.json()).catch((error) => error);
+  const episode = await getJson(`${episodeUrl(row.id)}?${query}`).catch((error) => error);
   opening = false;
   if (row.id !== selected) return open();
-  $("player").hidden = episode instanceof Error;
-  if (episode instanceof Error) return notice("problem", episode.message); // the next poll tries again
-  opened = version(row);
-  const started = new Date(episode.started_unix_s * 1000).toLocaleString();
-  $("about").textContent = $("about").title = [started, episode.operator, row.id].filter(Boolean).join(" · ");
-  player.load(episode);
+  opened = wanted;
+  failed = $("player").hidden = episode instanceof Error;
+  if (failed) {
+    player.unload();
+    showStages(null);
+    notice("problem", `${row.id} cannot be shown. ${episode.message} To label or exclude it all the same, tick it in the list.`);
+  } else {
+    player.load({ ...episode, dataset: about.dataset, array: query.get("array"), timed: Boolean(about.rate_hz) });
+    const save = about.read_only || row.status === "recording" ? null : (change) => saves.save([row.id], change);
+    const [marks, stages] = [saves.intended(row.id, "marks") ?? episode.marks, saves.intended(row.id, "stages") ?? episode.stage_names];
+    showStages({ id: row.id, marks, stages, save, seek: player.seek, step: player.step });
+  }
+  drawHeading();
 }
 
-function select(id) {
-  if (id === selected) return;
-  lines.get(selected)?.removeAttribute("aria-current");
-  selected = id;
-  opened = null;
-  player.unload();
-  if (id === null) return;
-  history.replaceState(null, "", `#${id}`);
-  lines.get(id).setAttribute("aria-current", "true");
-  lines.get(id).scrollIntoView({ block: "nearest" });
+function followAddress() {
+  let id = location.hash.slice(1);
+  try {
+    id = decodeURIComponent(id).trim();
+  } catch {} // a broken link is then shown as it is, and names no episode
+  if (!id && (id = table.neighbour(null, 0) ?? null)) history.replaceState(null, "", `#${encodeURIComponent(id)}`);
+  if (id !== selected) {
+    document.activeElement?.closest("#episode") && document.activeElement.blur();
+    [selected, opened, failed] = [id, null, false];
+    player.unload();
+    showStages(null);
+    notice("problem", "");
+    $("editor").hidden = true;
+    table.point(id);
+  }
   drawHeading();
 }
 
 function move(by) {
-  const row = table.episodes[table.episodes.indexOf(find(selected)) + by];
-  if (row) select(row.id);
-}
-
-// Saves go in order, and the page shows a label only once it is on disk.
-function label(change) {
-  const pressed = find(selected);
-  if (!pressed) return;
-  saving = saving.then(async () => {
-    try {
-      const body = JSON.stringify(change(find(pressed.id) ?? pressed));
-      const headers = { "Content-Type": "application/json" };
-      const saved = await (await request(`${episodeUrl(pressed.id)}/label`, { method: "POST", headers, body })).json();
-      saves++;
-      Object.assign(find(pressed.id) ?? pressed, saved);
-      notice("unsaved", "");
-      drawTable();
-    } catch (error) {
-      notice("unsaved", `The label of #${pressed.index} was not saved. ${error.message}`);
-    }
-  });
+  const id = table.neighbour(selected, by);
+  table.settle();
+  if (!id) return;
+  history.replaceState(null, "", `#${encodeURIComponent(id)}`);
+  followAddress();
 }
 
 async function poll() {
   try {
-    const savesBefore = saves, next = await (await request("/api/review/episodes")).json();
+    about.isStale = false;
+    const next = await getJson("/api/review/episodes?quick");
     notice("offline", "");
-    if (saves === savesBefore) { // or it may hold an older label than the page
-      next.episodes.forEach((row, rank) => (row.rank = rank));
-      const linked = selected === null && location.hash.slice(1);
-      table = next;
-      drawTable();
-      if (find(linked)) select(linked);
+    if (!about.isStale) { // or it may hold an older label than the page
+      if (about.dataset && about.dataset !== next.dataset) history.replaceState(null, "", location.pathname + location.search), (selected = null);
+      about = next;
+      $("main").hidden = !next.episodes.length;
+      $("empty").hidden = next.episodes.length > 0;
+      $("read-only").hidden = !next.read_only;
+      saves.use(next.dataset);
+      table.show(next);
+      if (failed) opened = null; // so that it is tried again
+      followAddress();
     }
   } catch (error) {
     notice("offline", `${error.message} Trying again…`);
   }
-  setTimeout(poll, POLL_MS);
+  setTimeout(poll, about.episodes.every((row) => row.checked) ? POLL_MS : CHECKING_POLL_MS);
+}
+
+// The form keeps the episodes that it was opened for, whatever is opened or ticked meanwhile.
+function edit(ids) {
+  const rows = ids.map(table.rowOf), first = {};
+  for (const name of ["task", "operator"]) {
+    first[name] = rows.every((row) => field(row, name) === field(rows[0], name)) ? field(rows[0], name) : "";
+    Object.assign($(`edit-${name}`), { value: first[name], placeholder: ids.length > 1 ? "Leave empty to keep each one's" : "" });
+    first[name] = $(`edit-${name}`).value;
+  }
+  $("editing").textContent = ids.length > 1 ? `${ids.length} episodes` : ids[0];
+  $("editor").hidden = false;
+  $("editor").onsubmit = (event) => {
+    event.preventDefault();
+    const change = Object.fromEntries(Object.keys(first).map((name) => [name, $(`edit-${name}`).value]).filter(([name, text]) => text !== first[name]));
+    if (Object.keys(change).length) saves.save(ids, change);
+    $("editor").hidden = true;
+    document.activeElement.blur();
+  };
+  table.settle();
+  $("edit-task").focus();
 }
 
 const once = {
-  s: ($("success").onclick = () => label(() => ({ outcome: "success" }))),
-  f: ($("failure").onclick = () => label(() => ({ outcome: "failure" }))),
-  n: ($("none").onclick = () => label(() => ({ outcome: null }))),
-  x: ($("exclude").onclick = () => label((row) => ({ excluded: !row.excluded }))),
+  s: ($("success").onclick = () => label({ outcome: "success" })),
+  f: ($("failure").onclick = () => label({ outcome: "failure" })),
+  n: ($("none").onclick = () => label({ outcome: null })),
+  x: ($("exclude").onclick = () => canLabel() && label({ excluded: !field(table.rowOf(selected), "excluded") })),
+  e: ($("edit").onclick = () => canLabel() && edit([selected])),
+  m: addMark,
   " ": player.togglePlay,
+  "/": () => $("filter-search").focus(),
 };
 const repeating = {
   arrowup: () => move(-1),
   arrowdown: () => move(1),
   arrowleft: () => player.stepBy(-1),
   arrowright: () => player.stepBy(1),
+  "+": () => player.zoom(0.5),
+  "=": () => player.zoom(0.5),
+  "-": () => player.zoom(2),
 };
 
 addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase(), action = once[key] ?? repeating[key];
-  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+  const key = keyOf(event), action = Object.hasOwn(once, key) ? once[key] : Object.hasOwn(repeating, key) && repeating[key];
+  if (isTyping(event)) return key === "enter" && !event.target.form && !event.isComposing && event.target.blur();
+  if (!action || pressesControl(event) || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
   if (!event.repeat || key in repeating) action();
 });
-// Or Space would also press the button that was last clicked.
-addEventListener("keyup", (event) => event.key === " " && event.preventDefault());
-
-for (const heading of document.querySelectorAll("th")) {
-  heading.onclick = () => {
-    const key = heading.dataset.sort;
-    sort = { key, sign: key === sort.key ? -sort.sign : 1 };
-    document.querySelector("th[aria-sort]").removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", sort.sign > 0 ? "ascending" : "descending");
-    drawTable();
-    $("scroll").scrollTop = 0;
-  };
-}
+addEventListener("hashchange", followAddress);
+addEventListener("viewchange", open);
+for (const button of document.querySelectorAll("[data-change]")) button.onclick = () => saves.save([...table.ticked], JSON.parse(button.dataset.change));
+$("edit-ticked").onclick = () => edit([...table.ticked]);
+$("edit-cancel").onclick = () => ($("editor").hidden = true);
 
 // With no daemon, "/" only redirects here.
-fetch("/", { method: "HEAD", redirect: "manual" }).then((response) => ($("record-link").hidden = !response.ok), () => {});
+async function findDaemon() {
+  const response = await fetch("/", { method: "HEAD", redirect: "manual" }).catch(() => null);
+  if (!response) return setTimeout(findDaemon, POLL_MS);
+  $("record-link").hidden = $("stop-motion").hidden = !response.ok;
+  if (response.ok) stopper(connect(() => {}));
+}
+
+findDaemon();
 poll();

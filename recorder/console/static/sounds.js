@@ -6,10 +6,10 @@ let audio, on = true;
 
 // Browsers stay silent until the first key or click.
 for (const type of ["keydown", "pointerup"]) addEventListener(type, () => (audio ??= new AudioContext()).resume(), true);
-button.onclick = () => button.setAttribute("aria-pressed", (on = !on));
+button?.addEventListener("click", () => button.setAttribute("aria-pressed", (on = !on)));
 
-export function play(kind) {
-  if (!on || !audio) return;
+export function play(kind, { always = false } = {}) {
+  if (!(on || always) || !audio) return;
   TUNES[kind]?.forEach((frequency, index) => {
     const at = audio.currentTime + index * NOTE_S;
     const tone = new OscillatorNode(audio, { frequency, type: kind === "fault" ? "square" : "sine" });

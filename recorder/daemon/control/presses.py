@@ -6,6 +6,8 @@ from recorder.motion.buttons import ARM_ACTIONS
 
 _STALE_NS = 1_000_000_000
 _BOUNCE_NS = 250_000_000
+# A stop is never ignored. A second undo reaches an older episode, so it must be no slip of the foot.
+_PAUSES_NS = {"disable": -1, "undo": 2_000_000_000}
 
 
 class Presses:
@@ -22,7 +24,8 @@ class Presses:
             return []
         requests = []
         for action in sorted({*message.actions} - {*last.actions} - ARM_ACTIONS):
-            if action == "disable" or message.capture_ns - self._pressed_ns.get(action, 0) > _BOUNCE_NS:
+            since_ns = abs(message.capture_ns - self._pressed_ns.get(action, 0))
+            if since_ns > _PAUSES_NS.get(action, _BOUNCE_NS):
                 self._pressed_ns[action] = message.capture_ns
                 requests.append(_request(action, recording))
         return requests

@@ -4,16 +4,17 @@ from typing import Annotated, Any, Literal, Union
 
 import msgspec
 
-from recorder.schema.episodes import Outcome
+from recorder.schema.episodes import Outcome, Text
 
-Text = Annotated[str, msgspec.Meta(max_length=4000)]
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Instant = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-_WITH_NO_KEYS = "status describe facts shutdown enable disable reset home hand_back clutch mark discard undo"
+_WITH_NO_KEYS = "status describe facts shutdown enable disable reset home hand_back clutch"
 
 
-class Request(msgspec.Struct, tag_field="command", tag=str.lower):
+class Request(msgspec.Struct, tag_field="command", tag=str.lower, kw_only=True):
     """The base of every request. On the socket, its key `command` says which one it is."""
+
+    expires_ns: Instant | None = None  # on the monotonic clock; after it the request is refused
 
     @property
     def command(self) -> str:
@@ -23,6 +24,7 @@ class Request(msgspec.Struct, tag_field="command", tag=str.lower):
 class Set(Request):
     task: Text | None = None
     operator: Text | None = None
+    episode: Text | None = None  # this one gets them too, if it is running or has just ended
 
 
 class Start(Set):
@@ -36,6 +38,29 @@ class Stop(Request):
     at_ns: Instant | None = None  # of the last step to keep
     terminated: bool | None = None
     interrupted: bool = False
+
+
+class Mark(Request):
+    episode: Text | None = None  # refuse unless this one is running
+
+
+class Discard(Request):
+    episode: Text | None = None  # this one or none
+
+
+class Undo(Request):
+    episode: Text | None = None
+
+
+class Open(Request):
+    path: Text
+    task: Text | None = None
+
+
+class Prune(Request):
+    path: Text  # refuse unless this is the dataset that is open
+    episodes: list[str] = []
+    trashed: list[str] = []
 
 
 class Reward(Request):
@@ -58,8 +83,9 @@ class Jog(Request):
     actions: tuple[Literal["gripper", "slow"], ...] = ()
 
 
+_WITH_KEYS = (Set, Start, Stop, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Zero, Jog)
 REQUESTS: dict[str, Any] = {
-    **{str(kind.__struct_config__.tag): kind for kind in (Set, Start, Stop, Reward, Relabel, Zero, Jog)},
+    **{str(kind.__struct_config__.tag): kind for kind in _WITH_KEYS},
     **{name: msgspec.defstruct(name, [], bases=(Request,)) for name in _WITH_NO_KEYS.split()},
 }
 _KEYS = {"command", *(key for kind in REQUESTS.values() for key in kind.__struct_fields__)}

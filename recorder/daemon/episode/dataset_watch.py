@@ -4,11 +4,12 @@ import os
 from typing import Any
 
 from recorder.daemon.devices.fleet import Devices
+from recorder.daemon.episode.memory import last_away, note_away
 from recorder.daemon.episode.writer_thread import WriterThread
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
 from recorder.schema.problems import Problem
-from recorder.store import DatasetPaths, Layout, named
+from recorder.store import DatasetError, DatasetPaths, Layout, named, read_header
 
 _EPISODE_GUESS_S = 20
 _LOG_BYTES_A_STEP, _ROW_BYTES_A_STEP = 4400, 600  # allowances for the raw log and for the numbers
@@ -22,15 +23,37 @@ class DatasetWatch:
         self._told_damaged: set[str] = set()
         self._told_trouble: str | None = None
         had_parent = os.path.isdir(parent := os.path.dirname(DatasetPaths(settings.path).root))
-        self.disk = WriterThread(settings, layout)
+        self.disk = WriterThread(settings, layout, settings.path)
         if not had_parent:
             notices.post(
                 "warning",
                 f"The folder {parent} did not exist, so it was made, with a NEW, EMPTY dataset in it. If it "
                 "belongs on a disk that is not mounted, stop the recorder and mount that first.",
             )
+        self.tell_of_recovery()
+        self._return_to_last_dataset()
+
+    def _return_to_last_dataset(self) -> None:
+        """After a crash it goes on where it was. After a shutdown the rig file decides."""
+        if not (away := last_away(home := self._settings.path)):
+            return
+        note_away(home, home)
+        why = "the rig file names this one"
+        if not away.shut_down:
+            try:
+                read_header(DatasetPaths(away.path))  # so that one which has gone is not made anew
+                self.disk.open(away.path).result()
+                self._notices.post("warning", f"The recorder was cut short, and goes on in {away.path}")
+                return self.tell_of_recovery()
+            except DatasetError as error:
+                why = f"that one cannot be opened ({error.what})"
+        self._notices.post("warning", f"Episodes now go to {home}, and no longer to {away.path}: {why}")
+
+    def tell_of_recovery(self) -> None:
         if found := self.disk.recovered:
-            notices.post("warning", f"Recovered episode {found.id}: {found.steps} steps, {found.status}")
+            self._notices.post(
+                "warning", f"Recovered episode {found.id}: {found.steps} steps, {found.status}"
+            )
 
     def backlog(self) -> Problem | None:
         """What is wrong if the writer thread is further behind than the rig allows."""
@@ -58,6 +81,9 @@ class DatasetWatch:
         frames, streams = devices.step_bytes()
         streams.append(_LOG_BYTES_A_STEP)
         return {
+            "dataset": str(disk.path),
+            "ghosts": disk.tally.ghosts,
+            "newest_in_trash": disk.newest_in_trash,
             "n_episodes": disk.n_episodes,
             "n_steps": disk.n_steps,
             "good_episodes": disk.tally.good,

@@ -13,20 +13,32 @@ from recorder.align.aligner import Aligner
 from recorder.bus.control import ControlError
 from recorder.bus.messages import AnyMessage
 from recorder.daemon.control.client_watch import ClientWatch
-from recorder.daemon.control.requests import Relabel, Reward, Set, Start, Stop
+from recorder.daemon.control.requests import (
+    Discard,
+    Mark,
+    Open,
+    Prune,
+    Relabel,
+    Request,
+    Reward,
+    Set,
+    Start,
+    Stop,
+    Undo,
+)
 from recorder.daemon.control.server import Reply
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.episode.dataset_watch import DatasetWatch
-from recorder.daemon.episode.edits import Edits
 from recorder.daemon.episode.record_gate import device_refusals, disk_refusals
 from recorder.daemon.episode.recording import Ending, Recording, State
 from recorder.daemon.episode.rewards import RewardWait
+from recorder.daemon.episode.shelf import Shelf, verdict_of
 from recorder.daemon.notices import Notices
 from recorder.rig.arrays import blanks
 from recorder.rig.file import Rig
 from recorder.schema.episodes import Episode
 from recorder.schema.problems import Problem
-from recorder.store import Layout, new_episode_id
+from recorder.store import DatasetPaths, Layout, new_episode_id
 
 _MAX_UNLOGGED = 500
 _MAX_STOPS_WAITING = 16
@@ -40,13 +52,13 @@ class Session:
 
     def __init__(self, rig: Rig, layout: Layout, devices: Devices, notices: Notices) -> None:
         self._rig, self._devices, self._notices, self._blanks = rig, devices, notices, blanks(rig)
-        self._dataset = DatasetWatch(rig.dataset, layout, notices)
+        settings = msgspec.structs.replace(rig.dataset, path=DatasetPaths(rig.dataset.path).given)
+        self._dataset = DatasetWatch(settings, layout, notices)
         self.disk = self._dataset.disk
-        self._edits = Edits(self.disk, notices)
-        self.task, self.operator = rig.dataset.task, rig.dataset.operator
+        self._shelf = Shelf(settings, self._dataset, notices)
+        self._edits = self._shelf.edits
         self.episode: Recording | None = None
         self.client: ClientWatch | None = None  # set if a client started the episode
-        self._last: dict[str, Any] | None = None  # the verdict on the episode before
         self._saved: Future[Episode] = Future()  # done once an episode that is SAVING is durable
         self._stop_replies: list[Reply] = []
 
@@ -56,21 +68,11 @@ class Session:
     def refusals(self, now_ns: int) -> list[Problem]:
         """Every reason not to start an episode."""
         problems = list(device_refusals(self._devices, now_ns))
-        if backlog := self._dataset.backlog():
-            problems.append(backlog)
-        elif self._edits.undoing:
-            problems.append(
-                Problem("undoing", "an episode is being brought back from the trash", "wait for it")
-            )
+        if waiting := self._edits.busy() or self._dataset.backlog():
+            problems.append(waiting)
         elif trouble := self.disk.trouble:
             problems.append(Problem("dataset", trouble))
         return [*problems, *disk_refusals(self.disk.room, self._rig.dataset.min_free_gb)]
-
-    def set_defaults(self, request: Set) -> dict[str, Any]:
-        """Set what later episodes are stored with."""
-        self.task = self.task if request.task is None else request.task
-        self.operator = self.operator if request.operator is None else request.operator
-        return {"task": self.task, "operator": self.operator}
 
     def start(self, now_ns: int, request: Start, caller_pid: int) -> dict[str, Any]:
         if self.episode:
@@ -105,10 +107,14 @@ class Session:
         )
         timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
         self.client = ClientWatch(caller_pid, timeout_s + _CLIENT_GRACE_S) if request.by_client else None
+        self._shelf.describe(request, Reply())
+        resolved, described = self._rig.resolved(), self._shelf.description
+        resolved["dataset"]["path"] = str(self.disk.path)
         self.disk.begin(
             episode_id=episode.id,
-            **self.set_defaults(request),
-            rig=self._rig.resolved(),
+            **described._asdict(),
+            stages=settings.stages,
+            rig=resolved,
             devices={name: p.facts() for name, p in devices.processes.items() if p.health},
             software_version=__version__,
             started_unix_s=unix_s,
@@ -120,20 +126,28 @@ class Session:
         for monitor in devices.monitors.values():
             for message in monitor.recent:
                 episode.add(message)
-        self._notices.post("start", f"Recording episode {episode.id}")
-        return {"id": episode.id, "start_ns": now_ns, "rotations": rotations, "absent": absent}
+        self._notices.post(
+            "start", f"Recording episode {episode.id}{'' if described.task.strip() else ', with no task'}"
+        )
+        return {
+            "id": episode.id,
+            "start_ns": now_ns,
+            "rotations": rotations,
+            "absent": absent,
+            "task": described.task,
+        }
 
     def _episode_in(self, states: Any, verb: str, episode_id: str | None = None) -> Recording:
         if self.episode and episode_id not in (None, self.episode.id):
             raise ControlError(f"Cannot {verb}: episode {episode_id} has ended, and another is running.")
         if self.episode and self.episode.state in states:
             return self.episode
-        last = self._last
+        last = self._shelf.last
         how = f" Episode {last['id']} ended {last['status']}: {last['reason']}." if last else ""
         raise ControlError(f"Cannot {verb}: nothing is being recorded.{how}")
 
-    def mark(self, now_ns: int) -> dict[str, Any]:
-        episode = self._episode_in([State.RECORDING], "mark")
+    def mark(self, now_ns: int, request: Mark) -> dict[str, Any]:
+        episode = self._episode_in([State.RECORDING], "mark", request.episode)
         episode.marks_ns.append(now_ns)
         episode.note(now_ns, "mark")
         return {"stage": len(episode.marks_ns)}
@@ -158,27 +172,39 @@ class Session:
                 f"recorder label {shlex.quote(str(self.disk.path))} {episode.id} --outcome {request.outcome}"
             )
         terminated = bool(request.outcome) if request.terminated is None else request.terminated
-        reason = f"stopped by the {'client' if request.episode else 'operator'}"
+        reason = f"stopped by the {'client' if request.episode and self.client else 'operator'}"
         ending = Ending("complete", reason, request.outcome, terminated)
         if request.interrupted:
             ending = Ending("interrupted", "its client left it unfinished")
         episode.end(ending, min(request.at_ns + _ROUNDING_NS, now_ns) if request.at_ns else now_ns)
         self._stop_replies.append(reply)
 
-    def label(self, request: Relabel, reply: Reply) -> None:
-        self._edits.require_room("label")
-        self._edits.add("label", self.disk.label(request.episode or "", request.outcome), reply)
-
-    def discard(self, now_ns: int, reply: Reply) -> None:
-        self._edits.require_room("discard")
-        self.abort(_DISCARDED, now_ns)
-        self._edits.add("discard", self.disk.discard(), reply)
-
-    def undo(self, reply: Reply) -> None:
-        self._edits.require_room("undo")
-        if self.episode:
-            raise ControlError("Cannot undo while recording. Stop the episode first.")
-        self._edits.add("undo", self.disk.undo(), reply)
+    def edit(self, now_ns: int, request: Request, reply: Reply) -> None:
+        """Pass a request on to the shelf, unless the running episode stands in its way."""
+        self._edits.require_room(request.command)
+        running, shelf = self.episode and self.episode.id, self._shelf
+        match request:
+            case Set():
+                kept = shelf.in_hand and not shelf.in_hand.get("discarded") and shelf.in_hand["id"]
+                is_near = request.episode in (running, kept)
+                shelf.describe(request, reply, request.episode if is_near else None)
+            case Relabel():
+                shelf.label(request, reply)
+            case Discard() if running and request.episode not in (None, running):
+                raise ControlError(
+                    f"Cannot discard: episode {request.episode} has ended, and another is running."
+                )
+            case Discard():
+                self.abort(_DISCARDED, now_ns)
+                shelf.discard(request.episode, reply)
+            case _ if running:
+                raise ControlError(f"Cannot {request.command} while recording. Stop the episode first.")
+            case Undo():
+                shelf.undo(request, reply)
+            case Open():
+                shelf.open(request, reply)
+            case Prune():
+                shelf.prune(request, reply)
 
     def abort(self, ending: Ending, now_ns: int) -> None:
         """Hand the episode to the writer now, without waiting for its last steps."""
@@ -216,9 +242,7 @@ class Session:
         if self.episode and self.episode.state is State.SAVING and self._saved.done():
             self._conclude(self.episode)
         for edit in finished:
-            moved_id = self._edits.conclude(edit)
-            if self._last and self._last["id"] == moved_id:
-                self._last["discarded"] = edit.name == "discard"
+            self._edits.conclude(edit)
 
     def _record(self, episode: Recording, now_ns: int) -> None:
         limit_s = self._rig.dataset.max_episode_s
@@ -236,7 +260,9 @@ class Session:
             episode.unlogged = []
         if episode.state is State.SAVING:
             ending = episode.ending
-            self._last = {"id": episode.id, "status": ending.status, "reason": ending.reason, "saved": False}
+            self._shelf.ended(
+                {"id": episode.id, "status": ending.status, "reason": ending.reason, "saved": False}
+            )
             if ending.status != "complete" and ending is not _DISCARDED:
                 self._notices.post("fault", f"Episode {episode.id} {ending.status}: {ending.reason}")
             self._saved = self.disk.finish(episode.verdict(self._devices.losses()))
@@ -246,14 +272,13 @@ class Session:
         replies, self._stop_replies, self.episode = self._stop_replies, [], None
         if error := self._saved.exception():
             why = self.disk.error or str(error)
-            self._last = {"id": episode.id, "status": "faulted", "reason": why, "saved": False}
+            self._shelf.ended({"id": episode.id, "status": "faulted", "reason": why, "saved": False})
             self._notices.post("fault", text := f"Episode {episode.id} could not be finished: {why}")
             for reply in replies:
                 reply.refuse(text)
             return
-        stored, fields = self._saved.result(), ("id", "status", "outcome", "reason", "steps", "warnings")
-        self._last = {name: getattr(stored, name) for name in fields}
-        self._last |= {"saved": stored.steps > 0, "duration_s": episode.duration_s}
+        stored = self._saved.result()
+        self._shelf.ended(verdict_of(stored) | {"duration_s": episode.duration_s})
         if not stored.steps:
             self._notices.post("warning", f"Episode {stored.id} had no steps, so nothing was saved")
         elif stored.status == "complete":
@@ -262,7 +287,7 @@ class Session:
         elif episode.ending.status == "complete":
             self._notices.post("fault", f"Episode {stored.id} {stored.status}: {stored.reason}")
         for reply in replies:
-            reply.send(self._last)
+            reply.send(self._shelf.last)
 
     @property
     def recording(self) -> bool:
@@ -282,9 +307,10 @@ class Session:
             "refusals": list(map(str, problems)),
             "problems": problems,
             "episode": running,
-            "last_episode": self._last,
-            "task": self.task,
-            "operator": self.operator,
+            "last_episode": self._shelf.last,
+            "in_hand": self._shelf.in_hand,
+            "stages": self._rig.dataset.stages,
+            **self._shelf.description._asdict(),
         }
 
     def close(self, timeout_s: float) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recorder.schema.episodes import Episode
 from recorder.schema.selection import is_usable
@@ -13,22 +13,32 @@ def _controller_settings(episode: Episode) -> dict[str, Any]:
     return {name: facts["controller"] for name, facts in episode.devices.items() if facts.get("controller")}
 
 
+class _Known(NamedTuple):
+    written_ns: int  # of its label
+    is_good: bool
+    excluded: bool
+    settings: dict[str, Any]
+
+
 class Tally:
     """Counts the good episodes, and reads again only the labels that have changed."""
 
     def __init__(self, path: Path) -> None:
         self.good = 0
         self.settings: dict[str, Any] = {}  # by arm, from the first good episode that has its controller's
+        self.ghosts: dict[
+            str, str
+        ] = {}  # the ids of the "first" and the "last" episode to compare a scene with
         self.damage: dict[str, str] = {}  # by id: why its record or label cannot be read
         self._paths = DatasetPaths(path)
         self._stamp: tuple[int, ...] = ()
-        # By id: when its label was written, whether it is good, and its controllers' settings.
-        self._known: dict[str, tuple[int, bool, dict[str, Any]]] = {}
+        self._known: dict[str, _Known] = {}
 
-    def update(self) -> None:
+    def update(self, *, changed: bool = False) -> None:
+        """`changed` is for the writer's own changes, which can come within one tick of a folder's clock."""
         paths = self._paths
         stamp = tuple(os.stat(folder).st_mtime_ns for folder in (paths.episodes, paths.labels))
-        if stamp == self._stamp:
+        if stamp == self._stamp and not changed:
             return
         labels = {entry.name: entry.stat().st_mtime_ns for entry in os.scandir(paths.labels)}
         known, self._known, damage = self._known, {}, {}
@@ -39,7 +49,11 @@ class Tally:
             elif (episode := episode_or_damage(paths, episode_id)).damage:
                 damage[episode_id] = episode.damage
             elif episode.status != "recording":
-                self._known[episode_id] = (written_ns, is_usable(episode), _controller_settings(episode))
+                self._known[episode_id] = _Known(
+                    written_ns, is_usable(episode), episode.excluded, _controller_settings(episode)
+                )
         self.damage = damage
-        good = [settings for _, is_good, settings in self._known.values() if is_good]
+        shown = [episode_id for episode_id, each in self._known.items() if not each.excluded]
+        self.ghosts = {"first": shown[0], "last": shown[-1]} if shown else {}
+        good = [each.settings for each in self._known.values() if each.is_good]
         self.good, self.settings, self._stamp = len(good), next(filter(None, good), {}), stamp

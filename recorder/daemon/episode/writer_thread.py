@@ -14,12 +14,23 @@ from typing import Any
 from recorder.bus.log_form import log_schema, to_log
 from recorder.bus.messages import Message
 from recorder.daemon.episode.encoders import Encoders
+from recorder.daemon.episode.memory import Description, description_of, keep_description, note_away
 from recorder.daemon.episode.recording import StepRow
 from recorder.daemon.episode.tally import Tally
 from recorder.rig.file import DatasetSettings
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
-from recorder.store import DatasetWriter, Layout, LogEntry, Room, update_label
+from recorder.store import (
+    DatasetPaths,
+    DatasetWriter,
+    Layout,
+    LogEntry,
+    Room,
+    newest_in_trash,
+    prune_dataset,
+    read_header,
+    update_label,
+)
 
 _DISK_CHECK_S = 0.25
 _ENCODER_GRACE_S = 3  # past the writer's limit, after which an encoder is taken to have hung
@@ -32,26 +43,69 @@ class WriterThread:
     which stops adding to it once `lag_s` is past its limit.
     """
 
-    def __init__(self, settings: DatasetSettings, layout: Layout) -> None:
+    def __init__(self, settings: DatasetSettings, layout: Layout, path: str) -> None:
+        self._settings, self._wanted = settings, layout
         self.error: str | None = None  # of the episode being written
         self.trouble: str | None = None  # why nothing can be written
         self.room, self.n_episodes, self.n_steps = Room(), 0, 0
         self.now_s = self.excused_s = 0.0  # when the daemon's turn began, and when its last stall ended
         self.passed_over: list[str] = []  # why the last undo left some damaged episodes in the trash
+        self.newest_in_trash: str | None = None
         self._begun = True  # whether the latest episode reached the disk at all
         self._checkpoint_s = settings.checkpoint_s
         self._checkpoint_due_s = self._disk_check_due_s = 0.0
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._queued_s: deque[float] = deque()
         threading.Thread(target=self._run, name="writer", daemon=True).start()
-        self._submit(lambda: self._open(settings, layout)).result()
+        self._submit(lambda: self._start(path)).result()
 
-    def _open(self, settings: DatasetSettings, layout: Layout) -> None:
-        self._writer = writer = DatasetWriter(settings.path, layout)
+    def _start(self, path: str) -> None:
+        self._use(DatasetWriter(path, self._wanted))
+        self.encoders = Encoders(self._wanted, self._settings.max_writer_lag_s + _ENCODER_GRACE_S)
+
+    def _use(self, writer: DatasetWriter) -> None:
+        self._writer, self._begun = writer, True
         self.path, self.layout, self.recovered = writer.path, writer.layout, writer.recovered
         self.rotations, self.tally = writer.reference_rotations, Tally(writer.path)
-        self.encoders = Encoders(layout, settings.max_writer_lag_s + _ENCODER_GRACE_S)
+        self.found_latest: tuple[Episode | None, bool] = None, False
+        with contextlib.suppress(DatasetError):
+            self.found_latest = writer.latest()
+        self._look_again()
         self._measure_disk()
+
+    def open(self, path: str) -> Future[Description]:
+        """The dataset in use is let go only once the other has been opened."""
+
+        def job() -> Description:
+            before = self._writer
+            self._use(DatasetWriter(path, self._wanted))
+            with contextlib.suppress(DatasetError):  # its disk may have gone, and its next writer recovers it
+                before.close()
+            note_away(self._settings.path, path)
+            return description_of(path, self._settings)
+
+        return self._submit(job)
+
+    def prune(self, episodes: Sequence[str], trashed: Sequence[str]) -> Future[None]:
+        def job() -> None:
+            self._writer.prove()
+            self._writer.close()
+            try:
+                prune_dataset(self.path, episodes, trashed)
+            finally:
+                read_header(
+                    DatasetPaths(self.path)
+                )  # or a dataset that has gone meanwhile would be made anew
+                self._use(DatasetWriter(self.path, self._wanted))
+
+        return self._submit(job)
+
+    def keep(self, given: Description) -> Future[None]:
+        def job() -> None:
+            self._writer.prove()
+            keep_description(str(self.path), given, self._settings)
+
+        return self._submit(job)
 
     def lag_s(self) -> float:
         """The age of the oldest unfinished job, less any time in which the whole daemon stood still."""
@@ -137,19 +191,25 @@ class WriterThread:
     def finish(self, verdict: dict[str, Any]) -> Future[Episode]:
         return self._change(lambda: self._writer.finish(**verdict, fault=self.error))
 
-    def discard(self) -> Future[Episode | None]:
-        # If the latest episode never reached the disk, the latest one there is not the one that is meant.
-        return self._change(lambda: self._writer.discard() if self._begun else None)
-
-    def undo(self) -> Future[Episode]:
-        def job() -> Episode:
-            episode, self.passed_over = self._writer.undo(), self._writer.passed_over
+    def discard(self, episode_id: str | None) -> Future[Episode | None]:
+        def job() -> Episode | None:
+            # If the latest episode never reached the disk, the latest one there is not the one that is meant.
+            episode = self._writer.discard(episode_id) if self._begun or episode_id else None
+            self._look_again()
             return episode
 
         return self._change(job)
 
-    def label(self, episode_id: str, outcome: str | None) -> Future[Any]:
-        return self._submit(lambda: update_label(self.path, episode_id, outcome=outcome))
+    def undo(self, episode_id: str | None) -> Future[Episode]:
+        def job() -> Episode:
+            episode, self.passed_over = self._writer.undo(episode_id), self._writer.passed_over
+            self._look_again()
+            return episode
+
+        return self._change(job)
+
+    def label(self, episode_id: str, **changes: Any) -> Future[Any]:
+        return self._submit(lambda: update_label(self.path, episode_id, **changes))
 
     def write_latch_log(self, messages: Sequence[Message]) -> Future[str]:
         in_order = partial(sorted, messages, key=lambda message: message.arrival_ns)
@@ -157,7 +217,15 @@ class WriterThread:
 
     def close(self) -> Future[None]:
         self._submit(self.encoders.close)
+        if str(self.path) != self._settings.path:
+            self._submit(lambda: note_away(self._settings.path, str(self.path), shut_down=True))
         return self._submit(self._writer.close)
+
+    def _look_again(self) -> None:
+        """After an episode has moved, so that nobody is offered it where it no longer is."""
+        with contextlib.suppress(OSError, DatasetError):
+            self.newest_in_trash = newest_in_trash(DatasetPaths(self.path))
+            self.tally.update(changed=True)
 
     def _count(self) -> None:
         self.n_episodes, self.n_steps = self._writer.n_episodes, self._writer.n_steps

@@ -15,6 +15,7 @@ from recorder.export.plan import Clip, Plan
 from recorder.export.work import Progress
 from recorder.media.resizing import resize
 from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, POSITION, ROTATION
+from recorder.schema.guess import seems_on_the_wrist
 from recorder.store import ArraySpec, zip_put
 
 FILE_NAME = "dataset.zarr.zip"
@@ -40,10 +41,15 @@ def check(plan: Plan, folder: Path) -> None:
 
 
 def _notes(plan: Plan) -> Iterator[str]:
-    arms, cameras, declared = _arms(plan), list(camera_numbers(plan)), plan.declarations
+    arms, cameras, declared = _arms(plan), _cameras(plan), plan.declarations
     names = [f"{arm} is robot{n}" for n, arm in enumerate(arms)]
     names += [f"{camera} is camera{n}_rgb" for n, camera in enumerate(cameras)]
     yield f"In UMI's names, {', '.join(names)}."
+    if cameras and not seems_on_the_wrist(cameras[0]):
+        yield (
+            f"WARNING: UMI takes camera0_rgb for the wrist camera. No camera's name says that it is one, "
+            f"so that is {cameras[0]}. If another is, put it first with --rename NAME=wrist."
+        )
     if cameras and not plan.options.image_size:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."
     for n, arm in enumerate(arms):
@@ -56,6 +62,17 @@ def _notes(plan: Plan) -> Iterator[str]:
         name for name in plan.keys if name not in used | {declared.key_of("gripper", a) for a in arms}
     ]:
         yield f"Left out, as UMI has no name for them: {', '.join(unused)}."
+
+
+def _cameras(plan: Plan) -> list[str]:
+    """UMI pairs camera n with robot n, so those on a wrist come first, in the order of their arms."""
+    arms = list(_arms(plan))
+
+    def place(camera: str) -> tuple[bool, int]:
+        arm = next((n for n, name in enumerate(arms) if name in camera), len(arms))
+        return (False, arm) if seems_on_the_wrist(camera) else (True, 0)
+
+    return sorted(camera_numbers(plan), key=place)
 
 
 def _arms(plan: Plan) -> dict[str, str]:
@@ -77,7 +94,7 @@ def _kept(plan: Plan) -> list[str]:
 def _outputs(plan: Plan) -> list[Output]:
     arms = _arms(plan)
     outputs = [output for n, arm in enumerate(arms) for output in _arm(plan, arm, arms[arm], f"robot{n}")]
-    outputs += [_camera(plan, name, f"camera{n}_rgb") for n, name in enumerate(camera_numbers(plan))]
+    outputs += [_camera(plan, name, f"camera{n}_rgb") for n, name in enumerate(_cameras(plan))]
     if "action" in plan.keys:
         outputs.append(_action(plan, list(arms)))
     return outputs + [unchanged(plan, name) for name in _kept(plan)]

@@ -3,7 +3,7 @@
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
-from recorder.export.video import check_steps
+from recorder.export.video import check_steps, require_even, write_recorded_video
 from recorder.export.work import Progress, parallel_each, parallel_map
 from recorder.schema.episodes import EpisodeRecord, Label
 from recorder.schema.flags import COUNTED_FLAGS
+from recorder.schema.stages import marks_of
 from recorder.store import (
     ENDS,
     GROUPS,
@@ -46,23 +47,26 @@ COPIED = "Frames were copied, as hard links were refused. They need the same dis
 
 
 def validate(plan: Plan) -> None:
+    for name, key in plan.keys.items():
+        if plan.options.keep_h264 and key.stored and key.stored.is_video:
+            require_even(name, key.shape)
     header_for(plan)
     for clip in plan.clips:
         check_id(clip.id)
 
 
 def write(plan: Plan, folder: Path, progress: Progress, *, copies_anyway: bool = False) -> None:
-    if (
-        not write_snapshot(plan, [plan] * len(plan.clips), header_for(plan), folder, progress)
-        and not copies_anyway
-    ):
+    if not write_snapshot(plan, folder, progress) and not copies_anyway:
         plan.notes.append(COPIED)
-    videos = plan.source.header.videos if plan.source.header else ()
-    if cameras := [array.spec.key for array in videos if array.spec.key in plan.keys]:
+    videos = [name for name, key in plan.keys.items() if key.stored and key.stored.is_video]
+    if videos and not plan.options.keep_h264:
         plan.notes.append(
-            f"{', '.join(cameras)}: the videos became JPEG arrays, larger but readable by trainers."
+            f"{', '.join(videos)}: the videos became JPEG arrays, larger but readable by trainers. "
+            "--keep-h264 keeps them."
         )
-    if plan.source.header is None and plan.quality:
+    elif videos and not all(_same_frames(plan, c, a) for c in plan.clips for a in header_for(plan).videos):
+        plan.notes.append("The videos that were cut or resized were encoded again, which loses a little.")
+    if plan.quality and any(part.source.header is None for part in plan.parts):
         plan.notes.append("Raw logs and encoded frames are carried over only from a dataset's local folder.")
     if plan.stated_rate_hz is None:
         plan.notes.append(
@@ -87,10 +91,12 @@ def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
         for array in layout:
             name, key = _name(array), array.spec.key
             found = buffer[key] if array.spec.group == "data" else buffer.quality[key]
-            linked = _same_frames(plan, array) is not None
+            linked = _same_frames(plan, clip, array) is not None
             sample = linked or (array.is_frames and not every_frame)
             for at, wanted in _ends(plan, clip, name) if sample else _blocks(plan, clip, name):
-                check_steps(found, clip, at, wanted, lossy=array.spec.codec == "jpeg" and not linked)
+                check_steps(
+                    found, clip, at, wanted, lossy=array.spec.codec in ("jpeg", "h264") and not linked
+                )
 
     parallel_each(compare_clip, plan.clips)
 
@@ -111,30 +117,36 @@ def _name(array: StoredArray) -> str:
 
 
 def header_for(plan: Plan) -> Header:
-    source = plan.source.header
-    before = {_name(array): array for array in source.layout} if source else {}
-    specs = []
+    specs, chunk_steps = [], dict[str, int]()
     for group, keys in (("data", plan.keys), ("quality", plan.quality)):
         for key in keys.values():
             codec, level = "lossless" if key.is_framed and group == "data" else "rows", 90
-            if old := before.get(f"{group}/{key.name}".removeprefix("data/")):
+            if old := key.stored:
                 codec, level = old.spec.codec, old.spec.jpeg_quality
-            if codec == "h264" and not plan.keeps_videos:
+                chunk_steps |= {key.name: old.chunk_steps} if group == "data" else {}
+            if codec == "h264" and not plan.options.keep_h264:  # trainers read only arrays
                 codec = "jpeg"
             specs.append(ArraySpec(key.name, key.shape, key.dtype.name, codec, key.attrs, group, level))
-    chunk_steps = {s.key: before[s.key].chunk_steps for s in specs if s.group == "data" and s.key in before}
     # Without a rate the header only describes the arrays, and is not written.
     layout = Layout(plan.stated_rate_hz or 1.0, tuple(specs), chunk_steps=chunk_steps)
-    rotations = source.reference_rotations if source else {}
-    return Header(rate_hz=float(layout.rate_hz), layout=layout.stored(), reference_rotations=rotations)
+    rotations = plan.references or (plan.source.header.reference_rotations if plan.source.header else {})
+    return Header(
+        rate_hz=float(layout.rate_hz),
+        layout=layout.stored(),
+        reference_rotations={arm: list(rotation) for arm, rotation in rotations.items()},
+    )
 
 
-def _same_frames(plan: Plan, array: StoredArray) -> int | None:
-    """The place in the source's layout of an array whose chunk files serve as they are."""
-    for at, old in enumerate(plan.source.header.layout if plan.source.header and array.is_frames else ()):
-        same = (old.name, old.spec.shape, old.dtype) == (array.name, array.spec.shape, array.dtype)
-        if same and old.spec.codec == array.spec.codec:
-            return at
+def _same_frames(plan: Plan, clip: Clip, array: StoredArray) -> StoredArray | None:
+    """The source's array, if its files serve as they are."""
+    source = plan.owner(clip).source
+    old = source.stored(_name(array)) if array.is_frames else None
+    if old and (old.spec.shape, old.dtype, old.spec.codec) == (
+        array.spec.shape,
+        array.dtype,
+        array.spec.codec,
+    ):
+        return None if array.is_video and (source.latency_s or not clip.is_whole) else old
     return None
 
 
@@ -148,11 +160,9 @@ def link_or_copy(source: str, target: str | Path) -> bool:
     return True
 
 
-def write_snapshot(
-    plan: Plan, owners: Sequence[Plan], header: Header, folder: Path, progress: Progress
-) -> bool:
-    """`owners` has, for each clip, the plan whose source holds it. False if any frame had to be copied."""
-    paths, is_ours = DatasetPaths(folder), plan.stated_rate_hz is not None
+def write_snapshot(plan: Plan, folder: Path, progress: Progress) -> bool:
+    """False if any frame had to be copied."""
+    paths, header, is_ours = DatasetPaths(folder), header_for(plan), plan.stated_rate_hz is not None
     put, arrays = folder_put(paths.store), header.step_arrays if is_ours else header.layout
     put_groups(
         put, GROUPS if is_ours else {"meta", *(a.spec.group for a in arrays)}, header if is_ours else {}
@@ -163,7 +173,7 @@ def write_snapshot(
         ArrayWriter.of(put, IDS, len(plan.clips)).add(np.array([clip.id for clip in plan.clips], IDS.dtype))
         for side in (paths.episodes, paths.labels, paths.raw):
             FileSystem().ensure_dir(side)
-    copies = [_ClipCopy(owner, clip, paths, header) for owner, clip in zip(owners, plan.clips, strict=True)]
+    copies = [_ClipCopy(plan.owner(clip), clip, paths, header) for clip in plan.clips]
     for copy, crcs in zip(copies, parallel_map(lambda copy: copy.put_frames(writers), copies), strict=True):
         for array in (array for array in header.layout if not array.is_frames):
             crcs[array.name] = []
@@ -190,22 +200,35 @@ class _ClipCopy:
 
     def put_frames(self, writers: Mapping[str, ArrayWriter]) -> dict[str, list[int]]:
         """Returns their checksums, by array."""
-        source, clip, crcs = self.plan.source, self.clip, {}
-        for array in (array for array in self.header.layout if array.is_frames):
-            if source.header and (at := _same_frames(self.plan, array)) is not None:
-                steps = source.stored_steps(clip.episode, clip.span, _name(array), clip.steps)
-                if array.is_video:
-                    target = f"{self.paths.root}/{video_file(clip.id, array.spec.key)}"
-                    FileSystem().ensure_dir(os.path.dirname(target))
-                    self._link(f"{source.paths.root}/{video_file(clip.episode.id, array.spec.key)}", target)
-                for new, old in enumerate(() if array.is_video else steps.tolist(), clip.start):
-                    self._link(array.chunk_path(source.paths, old), array.chunk_path(self.paths, new))
-                table = read_rows(source.paths, source.header.checksums, clip.span.start, clip.span.stop)
-                crcs[array.name] = table[steps - clip.span.start, at].tolist()
-            else:
-                frames = enumerate(self.plan.frames(clip, _name(array)), clip.start)
-                crcs[array.name] = [zlib.crc32(writers[array.name].put_band(n, f[None])) for n, f in frames]
-        return crcs
+        arrays = (array for array in self.header.layout if array.is_frames)
+        return {array.name: self._put_array(array, writers.get(array.name)) for array in arrays}
+
+    def _put_array(self, array: StoredArray, writer: ArrayWriter | None) -> list[int]:
+        plan, clip, name = self.plan, self.clip, _name(array)
+        video = f"{self.paths.root}/{video_file(clip.id, array.spec.key)}"
+        if array.is_video:
+            FileSystem().ensure_dir(os.path.dirname(video))
+        if (header := plan.source.header) and (old := _same_frames(plan, clip, array)):
+            paths, steps = (
+                plan.source.paths,
+                plan.source.stored_steps(clip.episode, clip.span, name, clip.kept),
+            )
+            if array.is_video:
+                self._link(f"{paths.root}/{video_file(clip.episode.id, old.spec.key)}", video)
+            for new, step in enumerate(() if array.is_video else steps.tolist(), clip.start):
+                self._link(old.chunk_path(paths, step), array.chunk_path(self.paths, new))
+            table = read_rows(paths, header.checksums, clip.span.start, clip.span.stop)
+            return list(table[steps - clip.span.start, header.layout.index(old)].tolist())
+        if writer is None:
+            return write_recorded_video(video, plan.frames(clip, name), array.spec.shape, self.header.rate_hz)
+        if name not in plan.source.names:  # the source lacks it, so one black frame serves for every step
+            black = writer.put_band(clip.start, plan.read(clip, name, 0, 1))
+            for step in range(clip.start + 1, clip.stop):
+                link_or_copy(array.chunk_path(self.paths, clip.start), array.chunk_path(self.paths, step))
+            return [zlib.crc32(black)] * len(clip)
+        return [
+            zlib.crc32(writer.put_band(n, f[None])) for n, f in enumerate(plan.frames(clip, name), clip.start)
+        ]
 
     def _link(self, source: str, target: str) -> None:
         self.linked &= link_or_copy(source, target)
@@ -222,7 +245,13 @@ class _ClipCopy:
                 counts = np.count_nonzero(flags & bit, axis=0).tolist()
                 fields["counts"][name] = {c: n for c, n in zip(columns, counts, strict=True) if n}
         _put_json(paths.record(clip.id), msgspec.convert(fields, EpisodeRecord))
-        if (label := Label(episode.outcome, episode.excluded)) != Label():
+        stage = plan.declarations.key_of("stage")
+        label = episode.label()
+        if episode.marks is not None:  # they count the steps, and some may have been left out
+            label = msgspec.structs.replace(
+                label, marks=marks_of(plan.read(clip, stage)) if stage else msgspec.UNSET
+            )
+        if label != Label():
             _put_json(paths.label(clip.id), label)
         log = plan.source.paths.log(episode.id)
         if plan.source.header and has_whole_log(plan.source.paths, episode.id):

@@ -14,6 +14,7 @@ from recorder.store.format.locks import FileLock
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.records import read_struct
 from recorder.store.read.views import is_native
+from recorder.store.write.pruning import finish_pruning
 from recorder.store.write.recovery import recover
 
 
@@ -31,12 +32,13 @@ def repair_dataset(path: str | os.PathLike[str], *, cut: bool = False, fs: FileS
 
 
 def _repair_ours(fs: FileSystem, paths: DatasetPaths) -> str:
-    if not os.path.exists(paths.spare_attrs) and not os.path.isdir(paths.rebuilt):
+    if not any(map(os.path.exists, (paths.spare_attrs, paths.rebuilt, paths.pruning))):
         read_header(paths)  # before anything is created
     fs.ensure_dir(paths.private)
     lock, mender = FileLock(fs, paths.lock, what=f"the dataset {paths.root}", wait_s=0.05), Mender(fs, paths)
     try:
         mender.finish_rebuilding()
+        mender.said += filter(None, [finish_pruning(fs, paths)])
         header = mender.header()
         salvage = find_salvage(paths, header)
         if salvage.keeps_the_index and _recovered(fs, paths, mender.said):

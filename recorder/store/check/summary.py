@@ -8,7 +8,17 @@ from recorder.schema.guess import what_was_guessed
 from recorder.store.check.verify import verify_dataset
 from recorder.store.read.lazy import LazyArray
 
-_EPISODE_FIELDS = ("status", "outcome", "excluded", "task", "operator", "reason", "warnings", "absent")
+_EPISODE_FIELDS = (
+    "status",
+    "outcome",
+    "excluded",
+    "task",
+    "operator",
+    "stages",
+    "reason",
+    "warnings",
+    "absent",
+)
 
 
 def summarize(

@@ -149,7 +149,11 @@ def _entries(paths: DatasetPaths, buffer: ReplayBuffer) -> Iterator[Flaw]:
             if paths.exists(paths.record(episode_id)):  # else it has just been discarded
                 yield Flaw(str(error))
             continue
-        if steps and not paths.exists(paths.intent) and not _has_moved_on(paths, buffer):
+        if (
+            steps
+            and not any(map(paths.exists, (paths.intent, paths.pruning)))
+            and not _has_moved_on(paths, buffer)
+        ):
             yield Flaw(
                 f"episodes/{episode_id}.json has {steps} steps and no entry in episode_ends", episode_id
             )
@@ -159,6 +163,8 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer, locked
     # Looked for twice, as a writer may finish and exit between the first two tests.
     if paths.exists(paths.intent) and not is_locked(paths.lock) and paths.exists(paths.intent):
         yield Flaw("The recorder stopped part-way through a change. Run `recorder repair`.")
+    if paths.exists(paths.pruning) and not locked:
+        yield Flaw("A prune stopped part-way. Run `recorder repair`.")
     for group in ("", *GROUPS):
         try:
             read_json(os.path.join(paths.store, group, ".zgroup"), paths)

@@ -32,8 +32,8 @@ class GenerationGuard:
     def check(self) -> None:
         if self.is_stale():
             raise DatasetError(
-                f"An episode of {self._paths.root} was discarded or brought back while it was being read. "
-                "Call refresh() and take the arrays anew, or run the command again."
+                f"An episode of {self._paths.root} was discarded, pruned or brought back while it was "
+                "being read. Call refresh() and take the arrays anew, or run the command again."
             )
 
     @contextlib.contextmanager

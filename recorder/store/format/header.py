@@ -223,6 +223,8 @@ def read_header(paths: DatasetPaths) -> Header:
         found = "is not a folder" if os.path.exists(paths.given) else "does not exist"
         if os.path.isdir(paths.given):
             found = "holds no replay_buffer.zarr"
+        if os.path.exists(paths.pruning):
+            raise DatasetError(f"A prune of {paths.root} was cut short. Run `recorder repair` on it.")
         if os.path.isdir(paths.rebuilt):
             raise DatasetError(f"A repair of {paths.root} was cut short. Run `recorder repair` on it again.")
         raise DatasetError(f"{paths.given} {found}. Give the path of a dataset's folder.")

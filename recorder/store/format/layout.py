@@ -1,13 +1,17 @@
 """The arrays that a rig records, and whether a dataset can take them."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
+from recorder.schema.actions import ActionSpace
+from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME
 from recorder.schema.errors import DatasetError
 from recorder.store.format.header import ENDS, ArraySpec, Header, StoredArray, read_header, read_length
 from recorder.store.format.paths import DatasetPaths, neighbouring_format
@@ -64,15 +68,52 @@ def check_layout(path: str | os.PathLike[str], layout: Layout) -> None:
         read_header(paths)
         raise DatasetError(f"{paths.given} is the zarr store inside a dataset. Use {paths.root} instead.")
     if not os.path.lexists(paths.store):
-        _check_new(paths)
+        if not os.path.exists(paths.pruning):  # the writer first finishes that, and then asks again
+            _check_new(paths)
         return
     header = read_header(paths)
     if read_length(paths, ENDS) and (found := list(differences(Layout.of(header), layout))):
-        raise DatasetError(
-            f"The rig does not match the dataset {paths.root}:\n"
-            + "\n".join(f"  - {line}" for line in found),
-            fix="Record into a new folder, or change the rig back to match.",
-        )
+        raise LayoutMismatch(paths.root, found, joining_option([Layout.of(header), layout]))
+
+
+class LayoutMismatch(DatasetError):
+    """The rig has changed since the dataset's episodes were recorded."""
+
+    def __init__(self, root: str, found: Sequence[str], joining: str | None) -> None:
+        lines = "".join(f"\n  - {line}" for line in found)
+        super().__init__(f"The rig does not match the dataset {root}:{lines}")
+        self._root, self._joining = root, joining
+        self.advise("recorder run --config RIG --dataset")
+
+    def advise(self, command: str) -> "LayoutMismatch":
+        """`command` is the start of one that records into the folder that follows it."""
+        new = next(path for n in itertools.count(2) if not os.path.lexists(path := f"{self._root}-{n}"))
+        old, new, both = map(shlex.quote, (self._root, new, f"{self._root}-all"))
+        self.fix = f"To go on recording with this rig, in a new folder, run: {command} {new}"
+        if self._joining:
+            self.fix += (
+                f"\nLater you can join the two: recorder merge {old} {new} {self._joining} --out {both}"
+            )
+        return self
+
+
+def joining_option(layouts: Sequence[Layout]) -> str | None:
+    """The option with which `recorder merge` joins these, if there is one."""
+    if not all(math.isclose(each.rate_hz, layouts[0].rate_hz) for each in layouts):
+        return None
+    specs: dict[str, list[ArraySpec]] = {}
+    for spec in (spec for each in layouts for spec in each.arrays if spec.group == "data"):
+        specs.setdefault(spec.key, []).append(spec)
+    alike = [key for key, every in specs.items() if all(is_alike(every[0], spec) for spec in every)]
+    spaces = [ActionSpace.of_columns(spec.attrs.get("columns", ()), "") for spec in specs.get(ACTION, ())]
+    if specs.keys() - alike <= ({ACTION} if ActionSpace.union(spaces) else set()):
+        return "--union"
+    common = [key for key in alike if len(specs[key]) == len(layouts)]
+    return f"--keys {','.join(common)}" if set(common) - {TIME, STAGE, REWARD} else None
+
+
+def is_alike(first: ArraySpec, second: ArraySpec) -> bool:
+    return _compared(first, False) == _compared(second, False)
 
 
 def _check_new(paths: DatasetPaths) -> None:

@@ -1,5 +1,6 @@
 """Where each part of a dataset lives. Plain strings, as some are joined for every frame."""
 
+import copy
 import os
 import re
 from collections.abc import Callable
@@ -87,10 +88,17 @@ class DatasetPaths:
         self.latest = f"{self.private}/latest.json"  # the intent of the latest episode, once it has ended
         self.spare_attrs = f"{self.private}/attrs.json"  # without its attributes, no episode can be read
         self.rebuilt = f"{self.private}/rebuilt"  # a repaired store, for the moment before it is in place
+        self.pruning = f"{self.private}/pruning.json"  # what a prune in hand is deleting
         self.reserve = f"{self.private}/reserve"
         # Outside the store, so that zarr never lists a half-written file.
         self.staging = f"{self.private}/staging"
         self.scratch = f"{self.staging}/file"
+
+    def with_store(self, name: str) -> "DatasetPaths":
+        """The same dataset, with another store in its folder."""
+        other = copy.copy(self)
+        other._lay_out(self.root, f"{self.root}/{name}")
+        return other
 
     def record(self, episode_id: str) -> str:
         return f"{self.episodes}/{check_id(episode_id)}.json"

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from recorder.schema.episodes import Episode, EpisodeRecord, Label
+from recorder.schema.arrays import STAGE
+from recorder.schema.episodes import Episode, EpisodeRecord, Label, joined
 from recorder.schema.errors import REPAIR, DatasetError
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import MAX_JSON_BYTES, parse_json, read_header
@@ -16,6 +17,16 @@ from recorder.store.format.locks import FileLock
 from recorder.store.format.paths import DatasetPaths, is_id
 
 _S = TypeVar("_S", bound=msgspec.Struct)
+_LABELS_A_TURN, _PAUSE_S = 20, 0.02
+_BULKY = ("rig", "devices", "checksums")
+_Brief = msgspec.defstruct(
+    "_Brief",
+    [(name, msgspec.Raw, msgspec.Raw()) for name in _BULKY],
+    bases=(EpisodeRecord,),
+    kw_only=True,
+    frozen=True,
+    namespace={"__post_init__": lambda _: None},
+)
 
 
 def new_episode_id() -> str:
@@ -90,10 +101,23 @@ def episode_or_damage(paths: DatasetPaths, episode_id: str) -> Episode:
             id=episode_id, status="faulted", reason=why, started_unix_s=0.0, excluded=True, damage=why
         )
     try:
-        label = read_struct(paths.label(episode_id), Label, paths) or Label()
+        return joined(fields, read_label(paths, episode_id))
     except DatasetError as error:
         return Episode(**fields, excluded=True, damage=str(error))
-    return Episode(**fields, **msgspec.structs.asdict(label))
+
+
+def read_label(paths: DatasetPaths, episode_id: str) -> Label:
+    return read_struct(paths.label(episode_id), Label, paths) or Label()
+
+
+def brief_episode(paths: DatasetPaths, episode_id: str) -> Episode:
+    """For a long list. It skips the rig, the devices and the checksums, which are most of a record."""
+    with contextlib.suppress(OSError, ValueError, RecursionError, msgspec.DecodeError, DatasetError):
+        with paths.open(paths.record(episode_id)) as file:
+            fields = msgspec.structs.asdict(msgspec.json.decode(file.read(MAX_JSON_BYTES), type=_Brief))
+        if fields["id"] == episode_id:
+            return joined(fields | {name: {} for name in _BULKY}, read_label(paths, episode_id))
+    return episode_or_damage(paths, episode_id)  # which says what is wrong
 
 
 def read_episode(paths: DatasetPaths, episode_id: str) -> Episode:
@@ -115,31 +139,48 @@ def labels_locked(fs: FileSystem, paths: DatasetPaths) -> Iterator[None]:
 def update_labels(
     path: str | os.PathLike[str], ids: Sequence[str], fs: FileSystem | None = None, **changes: Any
 ) -> dict[str, tuple[Label | None, Label]]:
-    """Set `outcome` or `excluded`, durably, even while another process records.
+    """Set fields of these episodes' labels, durably, even while another process records.
 
     Returns each label as it was and as it is. One that was damaged is None, and is replaced.
     """
     fs, paths, labels = fs or FileSystem(), DatasetPaths(path), {}
     changed(Label(), **changes)
     read_header(paths)
-    records = {episode_id: paths.record(episode_id) for episode_id in ids}
+    for episode_id in ids:
+        _check_takes(paths, episode_id, changes.get("marks"))
     try:
-        with labels_locked(fs, paths):
-            for missing in (i for i in ids if not os.path.exists(records[i])):  # a discard holds the lock too
-                raise DatasetError(
-                    f"{paths.root} has no episode {missing}. `recorder inspect` lists its ids."
-                )
-            for episode_id in ids:
-                old = None
-                with contextlib.suppress(DatasetError):
-                    old = read_struct(paths.label(episode_id), Label) or Label()
-                labels[episode_id] = old, (new := changed(old or Label(), **changes))
-                write_struct(fs, paths.label(episode_id), new, via=f"{paths.labels}/.new")
+        for first in range(0, len(ids), _LABELS_A_TURN):
+            time.sleep(_PAUSE_S if first else 0)  # so that the recorder gets the lock to save an outcome
+            with labels_locked(fs, paths):
+                for episode_id in ids[first : first + _LABELS_A_TURN]:
+                    _check_takes(paths, episode_id, None)  # a discard holds the lock too
+                    old = None
+                    with contextlib.suppress(DatasetError):
+                        old = read_label(paths, episode_id)
+                    # A damaged label may have been a failure's, so a new task alone does not clear it.
+                    lost = Label(excluded=not changes.keys() & {"outcome", "excluded"})
+                    labels[episode_id] = old, (new := changed(old or lost, **changes))
+                    write_struct(fs, paths.label(episode_id), new, via=f"{paths.labels}/.new")
     except OSError as error:
         raise DatasetError(
             f"Cannot write to {paths.labels}: {error.strerror}. Check its space and permissions."
         ) from error
     return labels
+
+
+def _check_takes(paths: DatasetPaths, episode_id: str, marks: Any) -> None:
+    if not os.path.exists(paths.record(episode_id)):
+        raise DatasetError(f"{paths.root} has no episode {episode_id}. `recorder inspect` lists its ids.")
+    if not isinstance(marks, list):
+        return
+    if not any(array.name == f"data/{STAGE}" for array in read_header(paths).layout):
+        raise DatasetError(f"{paths.root} has no `{STAGE}` array, so its episodes cannot have marks.")
+    if (record := read_record(paths, episode_id)).status == "recording":
+        raise DatasetError(
+            f"Episode {episode_id} is still being recorded. Stop it before you move its marks."
+        )
+    if marks and marks[-1] >= record.steps:
+        raise DatasetError(f"Episode {episode_id} has no step {marks[-1]}: its last is {record.steps - 1}.")
 
 
 def update_label(path: str | os.PathLike[str], episode_id: str, **changes: Any) -> Label:

@@ -1,11 +1,13 @@
 """Finds the ReplayBuffer in a folder, a zip or a URL, and lists what another program has put in it."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,7 +21,14 @@ from recorder.store.read.video_array import VideoArray
 from recorder.store.read.zarr_array import MAX_STEPS, ZarrArray
 
 MAX_EPISODES = 10_000_000
+EPISODE_TEXTS = "episode_texts"  # a root attribute of the exports that keep no records
 _MAX_DEPTH = 8
+
+
+class _Texts(msgspec.Struct):
+    task: str = ""
+    operator: str = ""
+    stages: list[str] = []
 
 
 class Meta(Mapping[str, NDArray[Any]]):
@@ -58,6 +67,9 @@ class Contents:
         self.meta, stored = Meta(self.arrays("meta")), self.arrays("data")
         self.ends, self.ends_fault = self._read_ends()
         self.n_steps = int(self.ends[-1]) if len(self.ends) else 0
+        self._texts: list[_Texts] = []
+        with contextlib.suppress(msgspec.ValidationError):  # another program may use the name otherwise
+            self._texts = msgspec.convert(attrs.get(EPISODE_TEXTS, []), list[_Texts])
         for array in stored.values():
             if not array.stored_shape:
                 array.fault = array.fault or f"{array.name} is a single value, not an array of steps."
@@ -74,6 +86,10 @@ class Contents:
             self.rate_hz = cameras[0].fps
         if self.n_steps and not self.data:
             raise self._refusal("it has episode_ends, but no arrays can be listed in data/")
+
+    def texts(self, index: int) -> dict[str, Any]:
+        """An episode's task, operator and stage names, where one of our exports has stated them."""
+        return msgspec.structs.asdict(self._texts[index]) if len(self._texts) == len(self.ends) else {}
 
     def _refusal(self, why: str) -> DatasetError:
         return DatasetError(

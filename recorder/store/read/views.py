@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.arrays import Declarations
+from recorder.schema.arrays import STAGE, Declarations
 from recorder.schema.episodes import Episode, EpisodeRecord
 from recorder.schema.errors import REPAIR, DatasetError
 from recorder.schema.guess import declare
@@ -21,12 +21,13 @@ from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import ENDS, FORMAT, Header, read_header, read_json, read_length
 from recorder.store.format.index import read_ends, read_ids
 from recorder.store.format.paths import STORE_NAME, DatasetPaths
-from recorder.store.format.records import changed, episode_or_damage, plain_episode, read_record
+from recorder.store.format.records import changed, episode_or_damage, plain_episode, read_label, read_record
 from recorder.store.read.checks import StepChecks
 from recorder.store.read.contents import Contents, find_store
 from recorder.store.read.files import PackedPaths, is_url, join, open_files
 from recorder.store.read.lazy import LazyArray, MemoryArray, RecordedArray
 from recorder.store.read.local import check_fits_memory
+from recorder.store.read.marked import MarkedStages
 from recorder.store.read.recorded_video import RecordedVideo
 
 # In a copy that was made while recording, episode_ends can be this far ahead of the arrays.
@@ -109,6 +110,8 @@ class RecordedView(View):
                 if array.is_video
                 else RecordedArray(paths, array, n_steps, self.guard, checks)
             )
+        if isinstance(stages := groups["data"].get(STAGE), RecordedArray):
+            groups["data"][STAGE] = MarkedStages(stages, ends, self._marks)
         self.data, self.quality = groups["data"], groups["quality"]
 
     @property
@@ -129,6 +132,14 @@ class RecordedView(View):
                     )
                 ]
         return self._episodes
+
+    def _marks(self, index: int) -> list[int] | None:
+        with self.guard.reading():
+            (episode_id,) = read_ids(self.paths, index, index + 1)
+        with contextlib.suppress(DatasetError):  # the episode's `damage` tells of a label that cannot be read
+            if (marks := read_label(self.paths, episode_id).marks) is not msgspec.UNSET:
+                return marks
+        return None
 
     def _finished_record(self, index: int) -> tuple[str, EpisodeRecord | None]:
         """None too for a last episode that has grown and ended since this view counted its steps."""
@@ -182,7 +193,10 @@ class StoreView(View):
     def episodes(self) -> list[Episode]:
         if self._episodes is None:
             lengths = np.diff(self.ends, prepend=0).tolist()
-            self._episodes = [plain_episode(str(index), steps) for index, steps in enumerate(lengths)]
+            self._episodes = [
+                msgspec.structs.replace(plain_episode(str(index), steps), **self.contents.texts(index))
+                for index, steps in enumerate(lengths)
+            ]
         return self._episodes
 
 
@@ -258,7 +272,7 @@ def is_native(path: str | os.PathLike[str]) -> bool:
         return False
     paths = DatasetPaths(path)
     if os.path.isdir(paths.private) and (
-        os.path.isdir(f"{paths.store}/checksums") or os.path.isdir(paths.rebuilt)
+        any(map(os.path.exists, (f"{paths.store}/checksums", paths.rebuilt, paths.pruning)))
     ):
         return True
     return os.path.isfile(paths.attrs) and read_json(paths.attrs).get("format") == FORMAT

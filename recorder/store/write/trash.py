@@ -48,14 +48,19 @@ def _contents(paths: DatasetPaths) -> tuple[list[Trashed], list[str]]:
     return sorted(found, key=lambda trashed: -trashed.header.generation), faults
 
 
+def newest_in_trash(paths: DatasetPaths) -> str | None:
+    """Its id, with no look at whether it is whole."""
+    return next((trashed.id for trashed in _contents(paths)[0]), None)
+
+
 def latest_generation(paths: DatasetPaths) -> int:
     return max((trashed.header.generation for trashed in _contents(paths)[0]), default=0)
 
 
-def newest(paths: DatasetPaths) -> tuple[Trashed | None, list[str]]:
+def newest(paths: DatasetPaths, only: str | None = None) -> tuple[Trashed | None, list[str]]:
     """The most recently discarded episode that is whole, and why any that were passed over are not."""
     found, faults = _contents(paths)
-    for trashed in found:
+    for trashed in (each for each in found if only in (None, each.id)):
         if os.path.exists(
             paths.record(trashed.id)
         ):  # a backup that deletes nothing keeps what an undo took out

@@ -25,6 +25,7 @@ from recorder.store.format.records import changed, episode_or_damage, read_struc
 from recorder.store.write import latches, trash
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.creation import create_store
+from recorder.store.write.pruning import finish_pruning
 from recorder.store.write.recovery import recover
 from recorder.store.write.reserve import free_reserve, hold_reserve
 
@@ -62,6 +63,7 @@ class DatasetWriter:
             with self._disk():
                 self._fs.ensure_dir(paths.private)
                 self._lock = FileLock(self._fs, paths.lock, what=f"the dataset {paths.root}", wait_s=0.05)
+                finish_pruning(self._fs, paths)
                 check_layout(path, layout)  # another writer may have come and gone
                 self._open(layout, self._lock)
         except BaseException:
@@ -160,6 +162,7 @@ class DatasetWriter:
         started_unix_s: float,
         absent: Iterable[str] = (),
         streams: str = "",
+        stages: Iterable[str] = (),
     ) -> None:
         """Start an episode. `streams` is the JSON of its streams' declarations, for the raw log."""
         self._require_idle()
@@ -176,6 +179,7 @@ class DatasetWriter:
             EpisodeRecord(id=episode_id, status="recording", started_unix_s=started_unix_s),
             task=task,
             operator=operator,
+            stages=list(stages),
             rig=dict(rig),
             devices=dict(devices),
             software_version=software_version,
@@ -298,13 +302,27 @@ class DatasetWriter:
         write_struct(self._fs, self._paths.record(record.id), record, via=self._paths.scratch)
         self._fs.rename(self._paths.intent, self._paths.latest)  # no sync: recovery would do it again
 
-    def discard(self) -> Episode | None:
-        """Move the most recently started episode to the trash. Returns None if there is none to move."""
+    def latest(self) -> tuple[Episode | None, bool]:
+        """The most recently started episode, if it is still anywhere, and whether that is in the trash."""
+        paths = self._paths
+        latest = None if self._latest_unknown else read_struct(paths.latest, Intent)
+        for where in (paths, DatasetPaths(paths.trashed(latest.episode_id))) if latest else ():
+            if latest and os.path.exists(where.record(latest.episode_id)):
+                return episode_or_damage(where, latest.episode_id), where is not paths
+        return None, False
+
+    def discard(self, episode_id: str | None = None) -> Episode | None:
+        """Move the most recently started episode to the trash. Returns None if there is none to move.
+
+        With `episode_id` it moves that episode or none. That may also be one which undo has brought back.
+        """
         self._require_idle()
         paths = self._paths
         with self._disk():
             self._settle()
             latest = None if self._latest_unknown else read_struct(paths.latest, Intent)
+            if episode_id and not (latest and latest.episode_id == episode_id):
+                return self.drop_last(episode_id) if os.path.exists(paths.record(episode_id)) else None
             if latest is None or not os.path.exists(paths.record(latest.episode_id)):
                 self.prove()
                 return None
@@ -312,20 +330,21 @@ class DatasetWriter:
             if episode.id in ids[:-1]:
                 raise DatasetError(
                     f"Nothing was discarded: undo has put an older episode after the latest episode, "
-                    f"{episode.id}. Use `recorder exclude` to leave it out of exports."
+                    f"{episode.id}. `recorder discard {ids[-1]}` discards that older one again."
                 )
             self._to_trash(episode, ids)
         return episode
 
-    def drop_last(self, episode_id: str) -> None:
+    def drop_last(self, episode_id: str) -> Episode:
         """Move the last entry of `episode_ends` to the trash, provided that it is still this episode."""
         self._require_idle()
         with self._disk():
             self._settle()
             ids = read_ids(self._paths, 0, self.n_episodes)
             if ids[-1:] != [episode_id]:
-                raise DatasetError(f"Nothing was dropped: {episode_id} is no longer the last episode.")
-            self._to_trash(self._episode(episode_id), ids)
+                raise DatasetError(f"Nothing was moved: {episode_id} is no longer the last episode.")
+            self._to_trash(episode := self._episode(episode_id), ids)
+        return episode
 
     def _to_trash(self, episode: Episode, ids: list[str]) -> None:
         fs, paths = self._fs, self._paths
@@ -337,15 +356,16 @@ class DatasetWriter:
                 trash.store_steps(fs, paths, self._header, intent, start)
                 fs.publish(ENDS.zarray_path(paths), ENDS.zarray_bytes(len(ids) - 1), via=paths.scratch)
 
-    def undo(self) -> Episode:
-        """Append the most recently discarded episode again, under the same id."""
+    def undo(self, episode_id: str | None = None) -> Episode:
+        """Append the most recently discarded episode again, or only this one, under the same id."""
         self._require_idle()
         fs, paths = self._fs, self._paths
         with self._disk():
             self._settle()
-            current, self.passed_over = trash.newest(paths)
+            current, self.passed_over = trash.newest(paths, episode_id)
             if current is None:
-                why = "; ".join(self.passed_over) or f"the trash of {paths.root} is empty"
+                lacks = f"has no episode {episode_id}" if episode_id else "is empty"
+                why = "; ".join(self.passed_over) or f"the trash of {paths.root} {lacks}"
                 raise DatasetError(f"Nothing to undo: {why}.")
             trash.check_fits(paths, self._header, current)
             with self._moving("undo", current.id, current.steps):

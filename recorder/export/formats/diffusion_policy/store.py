@@ -13,7 +13,17 @@ from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps
 from recorder.export.work import Progress, parallel_each
-from recorder.store import ENDS, IDS, ArraySpec, ArrayWriter, Layout, Put, ReplayBuffer, put_groups
+from recorder.store import (
+    ENDS,
+    EPISODE_TEXTS,
+    IDS,
+    ArraySpec,
+    ArrayWriter,
+    Layout,
+    Put,
+    ReplayBuffer,
+    put_groups,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,8 @@ def unchanged(plan: Plan, name: str, new_name: str | None = None, **attrs: Any) 
 
 
 def write_store(put: Put, plan: Plan, outputs: Sequence[Output], progress: Progress | None = None) -> None:
-    put_groups(put, ("data", "meta"), {"rate_hz": plan.stated_rate_hz} if plan.stated_rate_hz else {})
+    attrs = {"rate_hz": plan.stated_rate_hz} if plan.stated_rate_hz else {}
+    put_groups(put, ("data", "meta"), attrs | {EPISODE_TEXTS: [clip.texts for clip in plan.clips]})
     for array, values in ((ENDS, plan.episode_ends), (IDS, np.array([c.id for c in plan.clips], IDS.dtype))):
         ArrayWriter.of(put, array, len(values)).add(values)
     arrays = Layout(1.0, tuple(output.spec for output in outputs)).stored()  # only for its chunk lengths

@@ -1,7 +1,5 @@
 """The `diffusion-policy` format: low-dimensional arrays in zarr, and a video an episode and camera."""
 
-import itertools
-import re
 from fractions import Fraction
 from importlib import resources
 from pathlib import Path
@@ -15,6 +13,7 @@ from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
 from recorder.export.work import Progress, parallel_each
+from recorder.schema.cameras import numbered
 from recorder.store import STORE_NAME, ArraySpec, folder_put
 
 CONFIG = "task/recorded.yaml"
@@ -56,6 +55,13 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
     (folder / DATASET_CLASS).write_bytes(shipped.read_bytes())
     if renamed := [f"{name} is camera_{n}" for name, n in cameras.items() if name != f"camera_{n}"]:
         plan.notes.append(f"Diffusion Policy numbers its cameras: {', '.join(renamed)}.")
+    alphabetical = numbered(sorted(plan.source.declarations.keys_of("image")))
+    if moved := [
+        f"{name}=camera_{alphabetical[name]}" for name, n in cameras.items() if n != alphabetical[name]
+    ]:
+        plan.notes.append(
+            f"For a policy that has them in alphabetical order, give --rename {','.join(moved)}"
+        )
     if not stock_loader_fits(plan):
         plan.notes.append(
             f"Diffusion Policy's own loader takes only vectors, with actions and poses 2 or 6 wide, so "
@@ -74,14 +80,7 @@ def check(plan: Plan, folder: Path) -> None:
 
 
 def camera_numbers(plan: Plan) -> dict[str, int]:
-    """`camera_<n>` keeps n. Counted over the whole source, so that --keys renumbers nothing."""
-    source = plan.source
-    free = (n for n in itertools.count() if f"camera_{n}" not in source.names)
-    numbers = {}
-    for name in sorted(source.names):
-        if source.declarations[name].role == "image":
-            match = re.fullmatch(r"camera_(0|[1-9][0-9]*)", name)
-            numbers[name] = int(match[1]) if match else next(free)
+    numbers = plan.source.camera_numbers()
     return {name: numbers[name] for name in sorted(plan.images, key=numbers.__getitem__)}
 
 
@@ -91,8 +90,8 @@ def _video(folder: Path, clip: Clip, number: int) -> Path:
 
 def _recorded_video(plan: Plan, clip: Clip, name: str) -> str | None:
     """The source's own video, if the export changes nothing in it."""
-    source = plan.source
-    same_steps = clip.steps == range(len(clip.span)) and plan.rate_hz == source.buffer.rate_hz
+    source = plan.owner(clip).source
+    same_steps = clip.is_whole and plan.rate_hz == source.buffer.rate_hz
     if same_steps and plan.keys[name].shape == source.array(name).shape[1:]:
         return source.whole_video(clip.episode, clip.span, name)
     return None

@@ -54,7 +54,11 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
         raise ExportError(f"Cannot write a video: {error.strerror}. Check the disk's space.") from error
     files.write_tasks(folder / "meta/tasks.parquet", list(tasks))
     stats = {name: total.summary() for name, total in totals.items()}
-    for name, content in (("info", _info(plan)), ("stats", stats)):
+    for name, content in (
+        ("info", _info(plan)),
+        ("stats", stats),
+        ("stages", [c.episode.stages for c in plan.clips]),
+    ):
         (folder / f"meta/{name}.json").write_text(json.dumps(content, indent=1) + "\n")
     plan.notes.extend([*_notes(plan, features), *_flat_quantiles(features, stats)])
 

@@ -52,7 +52,7 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
         if key.role == "image":
             features[f"observation.images.{name}"] = _video(plan, key)
         elif key.role == "depth":
-            if name in [given.replace("/", "_") for given in plan.options.keys or ()]:
+            if plan.options.keys:  # so it was named
                 features[f"observation.images.{name}"] = _depth(plan, key)
         elif (
             name == plan.declarations.time_key and abs(plan.read(plan.clips[0], name, 0, 1)).max() <= _MOST_S

@@ -43,6 +43,8 @@ def features_of(plan: Plan) -> dict[str, RldsFeature]:
         "language_instruction": RldsFeature("text"),
     }
     steps |= {name: _stored(plan, name) for name in plan.declarations.keys_of("clock", "stage")}
+    if plan.declarations.key_of("stage") and any(clip.episode.stages for clip in plan.clips):
+        steps["stage_name"] = RldsFeature("text")
     steps |= {f"quality/{name}": _stored(plan, f"quality/{name}") for name in plan.quality}
     metadata = dict.fromkeys(_METADATA_TEXT, RldsFeature("text")) | {"success": RldsFeature("bool")}
     return {f"steps/{n}": f for n, f in steps.items()} | {
@@ -101,6 +103,12 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
         return np.append(selection.outcome_rewards(clip.episode, last), 0)
     if name == "language_instruction":
         return np.array([clip.episode.task or ""] * len(clip), object)
+    if name == "stage_name":
+        names, stages = (
+            dict(enumerate(clip.episode.stages)),
+            plan.read(clip, plan.declarations.key_of("stage") or ""),
+        )
+        return np.array([names.get(stage, "") for stage in stages.ravel().tolist()], object)
     return {
         "discount": step < last - terminated,
         "is_first": step == 0,

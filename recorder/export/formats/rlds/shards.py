@@ -110,9 +110,9 @@ def _passes_through(plan: Plan, feature: RldsFeature) -> bool:
 
 
 def _encoded(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterator[bytes]:
-    if feature.key and _passes_through(plan, feature):
-        steps = plan.source.stored_steps(clip.episode, clip.span, feature.key, clip.steps)
-        yield from map(plan.source.array(feature.key).encoded, steps.tolist())
+    if feature.key and _passes_through(owner := plan.owner(clip), feature):
+        steps = owner.source.stored_steps(clip.episode, clip.span, feature.key, clip.kept)
+        yield from map(owner.source.array(feature.key).encoded, steps.tolist())
         return
     for block in blocks_of(plan, clip, path, feature):
         if _kind(feature) == records.BYTES:
@@ -131,7 +131,7 @@ def _encode(feature: RldsFeature, value: Any) -> bytes:
 
 def _same(plan: Plan, clip: Clip, path: str, feature: RldsFeature, file: BinaryIO, place: range) -> bool:
     found = records.read_values(file, place)
-    if feature.encoding in ("jpeg", "png") and not _passes_through(plan, feature):
+    if feature.encoding in ("jpeg", "png") and not _passes_through(plan.owner(clip), feature):
         frames = (frame for block in blocks_of(plan, clip, path, feature) for frame in block)
         return all(_decodes_to(feature, *pair) for pair in zip(found, frames, strict=True))
     wanted = _encoded(plan, clip, path, feature)

@@ -1,0 +1,36 @@
+"""The datasets that the console may open: those in the same folder as the present one."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from recorder.bus.control import ControlError
+from recorder.store import DatasetPaths
+
+_MAX_LISTED, _MAX_NAME_BYTES = 500, 200
+
+
+def neighbours(dataset: Path) -> list[str]:
+    with contextlib.suppress(OSError):
+        folders = (each for each in dataset.parent.iterdir() if not each.name.startswith("."))
+        return sorted(each.name for each in folders if os.path.isdir(DatasetPaths(each).private))[
+            :_MAX_LISTED
+        ]
+    return []
+
+
+def beside(dataset: Path, name: str) -> Path:
+    """A page on the network must not be able to write anywhere that the daemon can."""
+    name = name.strip()
+    if (
+        not name
+        or name.startswith(".")
+        or "/" in name
+        or not name.isprintable()
+        or len(name.encode()) > _MAX_NAME_BYTES
+    ):
+        raise ControlError(
+            "Cannot open that: give a short name with no slash or leading dot. "
+            "For a dataset in another folder, run `recorder open PATH`."
+        )
+    return dataset.parent / name

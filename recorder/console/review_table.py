@@ -1,0 +1,72 @@
+"""The Review page's list of episodes. Records are quick to read, and findings follow as they are made."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from recorder.curate.ranking import Concern, worth_a_look
+from recorder.curate.survey import Facts, Survey, episode_facts
+from recorder.schema.episodes import Episode
+from recorder.schema.selection import is_usable
+from recorder.store import ReplayBuffer
+
+_FIRST_LOOK_S, _LOOK_S = 0.1, 1.0
+_AT_LEAST = 20
+_SHOWN = ("id", "steps", "outcome", "excluded", "started_unix_s")
+
+
+class Findings:
+    """Keeps what has been measured of each episode, by its id, length and status, which fix its steps."""
+
+    def __init__(self) -> None:
+        self._facts: dict[tuple[str, int, str], Facts] = {}
+        self._lock = threading.Lock()
+
+    def rows(
+        self, buffer: ReplayBuffer, episodes: Sequence[Episode], whole: Any, *, quick: bool
+    ) -> list[dict[str, Any]]:
+        """In the ranking's order, and then the clean ones from the newest.
+
+        `whole(episode)` gives a brief episode its whole record. With `quick`, only some are measured in one
+        call, from the newest, and the others' rows are not yet `checked`.
+        """
+        with self._lock:
+            survey, known = Survey(buffer), self._facts
+            keys = [(each.id, each.steps, each.status) for each in episodes]
+            # Damage is looked for again, after the episodes that have had no look at all.
+            wanted = [at for at in reversed(range(len(keys))) if keys[at] not in known]
+            wanted += [at for at, key in enumerate(keys) if key in known and known[key].damage]
+            deadline_s = time.monotonic() + (_LOOK_S if known else _FIRST_LOOK_S)
+            for done, at in enumerate(wanted):
+                if quick and done >= _AT_LEAST and time.monotonic() > deadline_s:
+                    break
+                facts = episode_facts(survey, at, whole(episodes[at]), deep=False)
+                known[keys[at]] = dataclasses.replace(facts, episode=episodes[at])
+            self._facts = known = {key: known[key] for key in keys if key in known}
+            for at, (episode, key) in enumerate(zip(episodes, keys, strict=True)):
+                facts = known.get(key) or Facts(at, episode, range(episode.steps))
+                facts.index, facts.episode = at, episode
+                survey.facts.append(facts)
+            found, devices = worth_a_look(survey), survey.declared.devices_behind(survey.declared)
+            order = dict.fromkeys([*found, *reversed(range(len(episodes)))])
+            return [
+                _row(survey.facts[at], found.get(at, []), devices) | {"checked": keys[at] in known}
+                for at in order
+            ]
+
+
+def _row(facts: Facts, concerns: list[Concern], devices: set[str]) -> dict[str, Any]:
+    episode = facts.episode
+    status = "unreadable" if episode.damage or facts.damage else episode.status
+    return {name: getattr(episode, name) for name in _SHOWN} | {
+        "index": facts.index,
+        "status": status,
+        "task": episode.task or "",
+        "operator": episode.operator or "",
+        "lacks": [] if is_usable(episode, devices) else sorted(devices.intersection(episode.absent)),
+        "penalty": sum(concern.points for concern in concerns),
+        "why": [concern.text for concern in concerns],
+        "kinds": list(dict.fromkeys(concern.kind for concern in concerns)),
+    }

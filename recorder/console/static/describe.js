@@ -1,0 +1,60 @@
+// The task, the operator and the dataset, which say what the takes are and where they go.
+import { $, make } from "./page.js";
+
+const PAUSE_MS = 300, AGAIN_MS = 1000;
+
+export function describer(link, report) {
+  const unsaved = new Map(); // by field: its text, with the take and the dataset that it was typed during
+  let status = {}, timer, saving = Promise.resolve();
+
+  // Text is saved as it is typed, since a pedal may start or end a take while the field still has the focus.
+  function flush() {
+    clearTimeout(timer);
+    return (saving = saving.then(async () => {
+      for (const [name, typed] of [...unsaved]) {
+        const answer = typed.dataset === status.dataset ? await link.ask("set", { [name]: typed.text, episode: typed.episode }) : {};
+        if (answer.refusal) report({ refusal: `The ${name} is not saved yet. ${answer.refusal}` });
+        if (answer.refusal) timer = setTimeout(flush, AGAIN_MS * (answer.lost ? 1 : 8));
+        else if (unsaved.get(name) === typed) unsaved.delete(name);
+      }
+    }));
+  }
+
+  for (const name of ["task", "operator"]) {
+    $(name).oninput = () => {
+      unsaved.set(name, { text: $(name).value, episode: status.episode?.id, dataset: status.dataset });
+      clearTimeout(timer);
+      timer = setTimeout(flush, PAUSE_MS);
+    };
+    $(name).onchange = flush;
+  }
+
+  $("dataset").onclick = async () => {
+    $("opener").hidden = !$("opener").hidden;
+    $("dataset-name").focus();
+    const { names = [] } = await fetch("/api/datasets").then((response) => response.json(), () => ({}));
+    $("dataset-names").replaceChildren(...names.map((name) => make("option", "", name)));
+  };
+  $("opener").onsubmit = async (event) => {
+    event.preventDefault();
+    await flush();
+    const answer = await link.ask("open", { dataset: $("dataset-name").value });
+    report(answer);
+    if (answer.refusal) return;
+    $("opener").hidden = true;
+    $("opener").reset();
+  };
+
+  function show(next) {
+    status = next;
+    for (const name of ["task", "operator"]) {
+      if (document.activeElement !== $(name) && !unsaved.has(name)) $(name).value = status[name] ?? "";
+    }
+    const name = status.dataset.split("/").at(-1);
+    if ($("dataset").textContent !== name) $("dataset").textContent = name;
+    $("dataset").title = `${status.dataset}\nClick to record into another dataset`;
+    $("task").classList.toggle("missing", ($("no-task").hidden = status.task?.trim() !== "") === false);
+  }
+
+  return { show, flush, isSaved: () => !unsaved.size };
+}

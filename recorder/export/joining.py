@@ -1,0 +1,101 @@
+"""Make one plan of several sources' plans, or say why their steps cannot stand side by side."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from recorder.export.options import ExportError
+from recorder.export.plan import Joined, Key, Plan
+from recorder.export.serials import camera_serials, renamed_cameras
+from recorder.store import ArraySpec, Layout, differences
+
+_P = TypeVar("_P", bound=Plan)
+
+
+def join(plans: Sequence[Plan]) -> Plan:
+    left_out = {episode_id: why for plan in plans for episode_id, why in plan.left_out.items()}
+    notes = list(dict.fromkeys(note for plan in plans for note in plan.notes))
+    if not (taken := [plan for plan in plans if plan.clips]):
+        return replace(plans[0], left_out=left_out, notes=notes)
+    for other in taken[1:]:
+        _check_fit(taken[0], other)
+    if not all(plan.quality.keys() == taken[0].quality.keys() for plan in taken):
+        notes.append("Not every source has the same arrays in quality/, so the export has none.")
+        taken = [replace(plan, quality={}) for plan in taken]
+    taken = on_one_footing(taken)
+    for first, second in itertools.combinations(taken, 2):
+        notes += [
+            f"Two views may have changed places between {first.source.path} and {second.source.path}: {line}."
+            for line in swapped_cameras(first, second)
+        ]
+    if turned := sum(bool(plan.turned_arms(clip)) for plan in taken for clip in plan.clips):
+        notes.append(
+            f"The rotation vectors of {turned} episodes were moved by whole turns to match the first source."
+        )
+    return Joined.of([(plan, clip) for plan in taken for clip in plan.clips], left_out, notes)
+
+
+def on_one_footing(plans: Sequence[_P]) -> list[_P]:
+    """With the same branches of rotation, and with a quality column for every stream and arm."""
+    references: dict[str, list[float]] = {}
+    for plan in reversed(plans):  # the first source that has one decides
+        references |= plan.source.header.reference_rotations if plan.source.header else {}
+    quality = {}
+    for name in dict.fromkeys(name for plan in plans for name in plan.quality):
+        keys = [plan.quality[name] for plan in plans if name in plan.quality]
+        arms = [space.arm for space in plans[0].declarations.action_space.arms] * (name == "control")
+        columns = list(dict.fromkeys([*arms, *(c for key in keys for c in key.attrs.get("columns", ()))]))
+        widened = replace(keys[0], shape=(len(columns),), attrs=keys[0].attrs | {"columns": columns})
+        quality[name] = widened if "columns" in keys[0].attrs else keys[0]
+    return [
+        replace(plan, references=references, quality=quality, keys=_on_first_branch(plan, plans[0]))
+        for plan in plans
+    ]
+
+
+def _on_first_branch(plan: Plan, first: Plan) -> dict[str, Key]:
+    return {name: replace(key, branch=first.keys.get(name, key).branch) for name, key in plan.keys.items()}
+
+
+def serials_of(plan: Plan) -> dict[str, set[str]]:
+    devices = {name: plan.keys[name].declared.device or name for name in plan.images}
+    serials = camera_serials((clip.episode for clip in plan.clips), devices.values())
+    return {name: serials[device] for name, device in devices.items() if device in serials}
+
+
+def swapped_cameras(first: Plan, second: Plan) -> Iterator[str]:
+    return renamed_cameras(serials_of(first), serials_of(second))
+
+
+def _check_fit(first: Plan, second: Plan) -> None:
+    def layout(plan: Plan) -> Layout:
+        specs = (ArraySpec(k.name, k.shape, k.dtype.name, "lossless", k.attrs) for k in plan.keys.values())
+        return Layout(plan.stated_rate_hz or 1, tuple(specs))
+
+    if (first.stated_rate_hz is None) != (second.stated_rate_hz is None):
+        raise (second if first.stated_rate_hz else first).source.no_rate()
+    if found := list(differences(layout(first), layout(second), ("the first", "the second"))):
+        lines = "".join(f"\n  - {line}" for line in found)
+        what = f"Cannot export {first.source.path} with {second.source.path}:{lines}"
+        raise ExportError(what, fix=" ".join(_fixes(first, second)))
+
+
+def _fixes(first: Plan, second: Plan) -> Iterator[str]:
+    if not math.isclose(first.stated_rate_hz or 1, second.stated_rate_hz or 1):
+        yield "Give a --rate-hz that divides both rates."
+    pairs = [(key, second.keys[name]) for name, key in first.keys.items() if name in second.keys]
+    if any(a.role == "image" and a.shape != b.shape for a, b in pairs):
+        yield "Give --image-size."
+    if {s.action for s in first.declarations.action_space.arms} != {
+        s.action for s in second.declarations.action_space.arms
+    }:
+        yield "Give --action pose or --action joint."
+    if first.keys.keys() != second.keys.keys():
+        both = ",".join(a.name for a, _ in pairs)
+        yield f"Match their names with --rename, or take what both have with --keys {both}"
+    elif any(
+        a.role != "image" and (a.shape, a.dtype, a.attrs) != (b.shape, b.dtype, b.attrs) for a, b in pairs
+    ):
+        yield "Leave out with --keys any array that still differs."

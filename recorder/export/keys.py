@@ -1,0 +1,94 @@
+"""Which of a source's arrays an export holds, and in what shape."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from recorder.export.actions import converted_space, declared_as
+from recorder.export.options import ExportError, ExportOptions
+from recorder.export.plan import Key
+from recorder.export.source import Source
+from recorder.media.images import image_size
+from recorder.pose.forms import converted_attrs
+from recorder.schema.actions import ROTATION
+from recorder.schema.arrays import PICTURES
+from recorder.schema.guess import becomes_rgb_whole, sample_of
+
+
+def chosen_names(source: Source, given: tuple[str, ...] | None) -> list[str]:
+    """The output names of the keys that `--keys` gives, by either name, and of the clock."""
+    names = {**{key: name for name, key in source.names.items()}, **{name: name for name in source.names}}
+    if unknown := [key for key in given or () if key not in names]:
+        raise ExportError(
+            f"{source.path} has no key {', '.join(unknown)}. Its keys: {', '.join(source.buffer)}."
+        )
+    wanted = {source.declarations.time_key, *(names[key] for key in given or names)}
+    return [name for name in source.names if name in wanted]
+
+
+def keys_of(source: Source, options: ExportOptions) -> dict[str, Key]:
+    keys = {name: _key(source, name, options) for name in chosen_names(source, options.keys)}
+    if (options.action or options.action_shift) and not any(key.role == "action" for key in keys.values()):
+        raise ExportError(
+            "--action and --action-shift change the actions, and none are exported. Leave them out."
+        )
+    if options.image_size and not any(key.role in PICTURES for key in keys.values()):
+        raise ExportError("--image-size was given, and no exported key is an image. Leave it out.")
+    if options.rotation and not any(key.rotations for key in keys.values()):
+        raise ExportError("--rotation was given, and no exported key holds a rotation vector. Leave it out.")
+    return keys
+
+
+def _key(source: Source, name: str, options: ExportOptions) -> Key:
+    array, declared = source.array(name), source.declarations[name]
+    if array.dtype.kind not in "biuf":
+        raise ExportError(f"{name} holds {array.dtype}, not numbers. Name the other keys with --keys.")
+    if declared.role == "image" and declared.guessed and not becomes_rgb_whole(sample_of(array)):
+        declared = msgspec.structs.replace(
+            declared, role="numbers"
+        )  # nothing is converted with loss on a guess
+    key, size = Key.in_source(source, name, declared), options.image_size and options.image_size[::-1]
+    if key.role == "action":
+        key = _changed_action(source, key, options)
+        declared = key.declared
+    if key.role == "depth":
+        return replace(key, shape=(*(size or key.shape[:2]), *key.shape[2:]))
+    if key.role == "image":
+        is_rgb = (key.shape[2], key.dtype) == (3, np.uint8)  # otherwise its attributes describe another form
+        shape, attrs = (*(size or image_size(key.shape)), 3), key.attrs if is_rgb else {}
+        return replace(key, shape=shape, dtype=np.dtype(np.uint8), attrs=attrs)
+    if options.rotation is None or not (starts := declared.rotations):
+        return key
+    branch = None
+    if (
+        "columns" not in key.attrs
+    ):  # its writer kept no branch, so every episode is brought to the first one's
+        first = source.array(source.declarations.arms().get(declared.device, name))[0]
+        branch = tuple(first[ROTATION].tolist())
+    attrs = converted_attrs({**key.attrs, "columns": declared.columns}, starts, options.rotation)
+    return replace(key, shape=(len(attrs["columns"]),), attrs=attrs, rotations=starts, branch=branch)
+
+
+def _changed_action(source: Source, key: Key, options: ExportOptions) -> Key:
+    """Its attributes say what was done, so that it is never taken for the action that was recorded."""
+    if (
+        options.action
+        and (space := converted_space(source, options.action)) != source.declarations.action_space
+    ):
+        if key.attrs.get("shift_steps"):
+            raise ExportError(
+                "Shifted actions cannot be converted. Export from the dataset that was recorded."
+            )
+        declared = declared_as(space, key.declared)
+        key = replace(
+            key,
+            shape=declared.shape,
+            attrs=key.attrs | declared.attrs() | {"derived": True},
+            declared=declared,
+        )
+    if options.action_shift:
+        key = replace(
+            key, attrs=key.attrs | {"shift_steps": key.attrs.get("shift_steps", 0) + options.action_shift}
+        )
+    return key

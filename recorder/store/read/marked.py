@@ -1,0 +1,31 @@
+"""The `stage` array as its labels have corrected it. The stored array is never changed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.schema.stages import stages_at
+from recorder.store.read.lazy import LazyArray, RecordedArray, grouped
+
+
+class MarkedStages(LazyArray):
+    """`marks(index)` gives an episode's corrected marks, or None if they are as recorded."""
+
+    def __init__(
+        self, stored: RecordedArray, ends: NDArray[Any], marks: Callable[[int], list[int] | None]
+    ) -> None:
+        super().__init__(stored.name, stored.shape, stored.dtype, stored.chunks, stored.codec, stored.attrs)
+        self._stored, self._ends, self._read_marks = stored, ends, marks
+        self._marks: dict[int, list[int] | None] = {}
+
+    def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
+        stages = self._stored[steps]
+        for episode, places in grouped(np.searchsorted(self._ends, steps, side="right")):
+            if episode not in self._marks:
+                self._marks[episode] = self._read_marks(episode)
+            if (marks := self._marks[episode]) is not None:
+                start = self._ends[episode - 1] if episode else 0
+                stages[places] = stages_at(steps[places] - start, marks).reshape(-1, *[1] * (self.ndim - 1))
+        return stages

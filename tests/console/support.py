@@ -1,0 +1,95 @@
+"""A network that can stall, and fingers, for the tests in a browser."""
+
+import contextlib
+import socket
+import threading
+from urllib.parse import urlsplit
+
+
+class StallingProxy:
+    """Passes bytes on as a network does. While `up` or `down` is clear, it holds them and loses none."""
+
+    def __init__(self, url):
+        self._port = urlsplit(url).port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/"
+        self.up, self.down, self.held = threading.Event(), threading.Event(), []
+        self.restore()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.restore()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def stall(self):
+        self.up.clear(), self.down.clear()
+
+    def restore(self):
+        self.up.set(), self.down.set()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near = self._listener.accept()[0]
+                threading.Thread(target=self._join, args=(near,), daemon=True).start()
+
+    def _join(self, near):
+        with contextlib.suppress(OSError), near, socket.create_connection(("127.0.0.1", self._port)) as far:
+            back = threading.Thread(target=self._pump, args=(far, near, self.down), daemon=True)
+            back.start()
+            self._pump(near, far, self.up)
+            back.join()
+
+    def _pump(self, source, target, is_open):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                self.held.append(data)
+                is_open.wait()
+                try:
+                    target.sendall(data)
+                finally:
+                    self.held.remove(data)
+        is_open.wait()
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_WR)
+
+
+class Fingers:
+    """Real touches, through the browser's own input handling."""
+
+    def __init__(self, page):
+        self._page, self._devtools, self._down = page, page.context.new_cdp_session(page), {}
+
+    def _send(self, kind, points):
+        points = [{"id": finger, "x": x, "y": y} for finger, (x, y) in points.items()]
+        self._devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    def press(self, finger, selector):
+        self._page.locator(selector).first.scroll_into_view_if_needed()
+        box = self._page.locator(selector).first.bounding_box()
+        self._down[finger] = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        self._send("touchStart", self._down)
+
+    def slide(self, finger, dx, dy):
+        for _ in range(10):
+            x, y = self._down[finger]
+            self._down[finger] = x + dx / 10, y + dy / 10
+            self._send("touchMove", self._down)
+
+    def lift(self, finger):
+        self._send("touchEnd", {finger: self._down.pop(finger)})
+
+    def tap(self, finger, selector):
+        self.press(finger, selector)
+        self.lift(finger)
+
+
+def press_on_layout(page, letter, code):
+    """A key that gives another alphabet's letter."""
+    devtools = page.context.new_cdp_session(page)
+    for kind in ("keyDown", "keyUp"):
+        devtools.send("Input.dispatchKeyEvent", {"type": kind, "key": letter, "code": code})

@@ -1,0 +1,132 @@
+"""Tasks, operators and stages are corrected afterwards, and episodes are deleted, as a user does it."""
+
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+from recorder.curate.merge import merge_datasets
+from recorder.export.formats.rlds import records
+from recorder.store import DatasetError, ReplayBuffer, verify_dataset
+from tests.curate.samples import files, run
+from tests.export.samples import make_dataset
+from tests.rig import recorder
+
+TASK, STAGES = 'Räum "auf", <b>', ["reach", "grasp, gently", "lift"]
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    return make_dataset(tmp_path / "set")
+
+
+def correct(dataset):
+    run("label", dataset, "--of-task", "pick", "--task", TASK, *(f"--stage={name}" for name in STAGES))
+    run("label", dataset, "good-a", "--operator", "Zoë", "--marks", "20, 3")
+
+
+def test_a_correction_changes_only_labels_and_can_be_taken_back(dataset):
+    before = {path: data for path, data in files(dataset).items() if "labels" not in path.parts}
+    correct(dataset)
+    buffer = pickle.loads(pickle.dumps(ReplayBuffer(dataset)))
+    assert [e.task for e in buffer.episodes] == [TASK, TASK, "place", TASK, TASK, TASK]
+    assert (buffer.episodes[0].operator, buffer.episodes[0].outcome, buffer.episodes[3].excluded) == (
+        "Zoë",
+        "success",
+        True,
+    )
+    assert buffer["stage"][:26].tolist() == [0] * 3 + [1] * 17 + [2] * 4 + [0, 0]
+    assert buffer["stage"][[43, 3, 2]].tolist() == [1, 1, 0]
+    assert before.items() <= files(dataset).items() and verify_dataset(dataset).problems == []
+    run("label", dataset, "good-a", "--marks", "none")
+    assert not ReplayBuffer(dataset)["stage"][:24].any()
+    run("label", dataset, "good-a", "--marks", "recorded")
+    assert ReplayBuffer(dataset)["stage"][:24].tolist() == [step // 10 for step in range(24)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["good-a", "failed", "--marks", "9"], "failed has no step 9"),
+        (["good-a", "--marks", "1.5"], "steps such as"),
+        (["--of-task", "pik", "--task", "x"], "Did you mean 'pick'"),
+        (["good-a", "--task", "x" * 4001], "length <= 4000"),
+    ],
+)
+def test_a_wrong_correction_changes_nothing(dataset, arguments, words):
+    before = files(dataset)
+    with pytest.raises(DatasetError, match=words):
+        run("label", dataset, *arguments)
+    assert files(dataset) == before
+
+
+def test_a_new_task_does_not_make_a_damaged_failure_good(dataset):
+    (dataset / "labels/failed.json").write_text("{")
+    run("label", dataset, "failed", "--task", "new")
+    assert ReplayBuffer(dataset).episodes[1].excluded
+
+
+@pytest.mark.parametrize("form", ["zarr", "zip", "diffusion-policy", "umi", "lerobot", "rlds"])
+def test_every_export_carries_the_task_and_the_stages(dataset, tmp_path, form):
+    correct(dataset)
+    run("export", dataset, "--format", form, "--out", out := tmp_path / "out", "--rate-hz", 15)
+    stages = [0] * 2 + [1] * 8 + [2] * 2
+    first = json.loads((out / "manifest.json").read_text())["episodes"][0]
+    assert (first["task"], first["operator"], first["stages"]) == (TASK, "Zoë", STAGES)
+    if form == "lerobot":
+        assert pq.read_table(out / "meta/tasks.parquet")["task"].to_pylist() == [TASK, "place"]
+        assert json.loads((out / "meta/stages.json").read_text()) == [STAGES, [], STAGES]
+        assert pq.read_table(next(out.glob("data/*/*.parquet")))["stage"].to_pylist()[:12] == stages
+    elif form == "rlds":
+        with next(out.glob("*.tfrecord*")).open("rb") as file:
+            place = next(records.read_records(file))["steps/stage_name"][1]
+            assert [name.decode() for name in records.read_values(file, place)] == [STAGES[n] for n in stages]
+    else:
+        buffer = ReplayBuffer(next(out.glob("*.zip"), out))
+        assert [(e.task, e.stages) for e in buffer.episodes] == [
+            (TASK, STAGES),
+            ("place", []),
+            (TASK, STAGES),
+        ]
+        assert form == "umi" or buffer["stage"][:12].tolist() == stages
+    if form in ("zarr", "diffusion-policy"):
+        assert zarr.open_array(out / "replay_buffer.zarr/data/stage", mode="r")[:12].tolist() == stages
+
+
+def test_a_merge_with_an_older_backup_keeps_the_corrections(dataset, tmp_path):
+    backup = shutil.copytree(dataset, tmp_path / "backup")
+    correct(dataset)
+    merge_datasets([backup, dataset], tmp_path / "once")
+    merge_datasets([backup, tmp_path / "once"], tmp_path / "twice")
+    merged, wanted = ReplayBuffer(tmp_path / "twice"), ReplayBuffer(dataset)
+    assert [(e.task, e.operator, e.stages) for e in merged.episodes] == [
+        (e.task, e.operator, e.stages) for e in wanted.episodes
+    ]
+    np.testing.assert_array_equal(merged["stage"], wanted["stage"])
+    run("label", backup, "good-a", "--task", "other")
+    with pytest.raises(DatasetError, match="different corrections of its task"):
+        merge_datasets([backup, dataset], tmp_path / "no")
+
+
+def test_prune_says_what_will_go_and_deletes_only_that_once_told_to(dataset):
+    ReplayBuffer(dataset, "a").drop_episode()
+    (dataset / "labels/good-a.json").write_text("{")
+    before, arguments = files(dataset), ["prune", dataset, "faulted", "--excluded", "--trash"]
+    for answer in ("n\n", ""):
+        asked = recorder(*arguments, input=answer)
+        assert asked.returncode == 1 and files(dataset) == before
+    assert [line.split(":")[0].strip() for line in asked.stdout.splitlines()[:3]] == [
+        "excluded",
+        "faulted",
+        "good-c",
+    ]
+    assert "3 episodes frees 0." in asked.stdout and "leaves 3" in asked.stdout
+    assert "did you mean faulted" in recorder("prune", dataset, "falted", "--yes").stderr
+    assert recorder(*arguments, input="y\n").returncode == 0
+    assert ReplayBuffer(dataset).episode_ids == ["good-a", "failed", "good-b"]
+    assert not [path for path in files(dataset) if path.stem in ("excluded", "faulted", "good-c")]
+    assert "Nothing to delete" in recorder("prune", dataset, "--trash").stdout

@@ -1,0 +1,67 @@
+"""The Review page on a large dataset, in a real browser, and a prune."""
+
+import contextlib
+import os
+import shutil
+import time
+
+from playwright.sync_api import sync_playwright
+
+from recorder.store import ReplayBuffer
+from tests.console.conftest import OFFLINE
+from tests.console.test_review import viewing
+from tests.rig import recorder
+
+from .filling import fill
+from .rigs import ARM
+
+RIG = "".join(f'[devices.camera_{n}]\ndriver = "sim-camera"\nwidth = 64\nheight = 48\n' for n in range(3))
+
+
+def _filled(folder, rig, episodes, steps):
+    (folder / "rig.toml").write_text(rig)
+    fill(folder / "rig.toml", folder / "dataset", episodes, steps, synced=False)
+    os.sync()
+    return folder / "dataset"
+
+
+def review(folder, report):
+    """Each visit has a new server, which has read nothing yet. The files are in the kernel's cache."""
+    dataset, times_s = _filled(folder, RIG + ARM, 5000, 10), []
+    wanted = ReplayBuffer(dataset).episode_ids[1234]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        for _ in range(5):
+            with viewing(dataset) as url, contextlib.closing(browser.new_page()) as page:
+                page.request.get(url)  # the server is up
+                start_s = time.monotonic()
+                page.goto(url + "review")
+                page.get_by_text("5000 of 5000 shown").wait_for()
+                listed_s = time.monotonic() - start_s
+                page.fill("#filter-search", wanted)
+                page.wait_for_function(
+                    "id => document.querySelector('#rows a')?.textContent === id", arg=wanted
+                )
+                times_s.append(time.monotonic() - start_s)
+                page.get_by_text("checked so far").wait_for(state="hidden", timeout=300_000)
+                print(f"  listed in {listed_s:.2f} s, every finding in {time.monotonic() - start_s:.0f} s")
+    report(
+        "seconds from opening Review on 5,000 episodes to a search's result, worst of 5", max(times_s), most=2
+    )
+
+
+def prune(folder, report):
+    dataset = _filled(folder, RIG + ARM, 500, 100)
+
+    def inodes():
+        return {
+            entry.inode()
+            for n in range(3)
+            for entry in os.scandir(f"{dataset}/replay_buffer.zarr/data/camera_{n}")
+            if entry.name[0] != "."
+        }
+
+    before, start_s = inodes(), time.monotonic()
+    recorder("prune", dataset, ReplayBuffer(dataset).episode_ids[0], "--yes").check_returncode()
+    print(f"  {time.monotonic() - start_s:.1f} s, for the {len(after := inodes()):,} frames that stay")
+    report("frames copied in pruning the first of 500 episodes", len(after - before), most=0)
