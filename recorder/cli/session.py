@@ -31,6 +31,7 @@ _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {
 }
 _REPEAT_S = 0.7  # longer than a terminal's delay before a held key repeats
 _UNDO_PAUSE_S = 2.0  # a second undo reaches an older episode, so it must be no slip of the hand
+_ORDER_LIFE_NS = 3_000_000_000
 _COLOURS = {"fault": "bold red", "warning": "yellow", "saved": "green"}
 
 
@@ -64,7 +65,7 @@ def session() -> None:
                 last_key, last_key_s = key, time.monotonic()
                 if key in _KEYS and (key == _ESCAPE or not repeated):
                     # Each on its own thread, so that stopping motion never waits behind `home`.
-                    threading.Thread(target=send, args=_KEYS[key][1:], daemon=True).start()
+                    threading.Thread(target=send, args=_order(key, status), daemon=True).start()
             try:
                 status = call("status", timeout_s=0.5)
             except NoDaemon:
@@ -73,6 +74,14 @@ def session() -> None:
             if notice and heard and notice != heard and notice["kind"] in ("start", "saved", "fault"):
                 live.console.bell()
             heard = notice
+
+
+def _order(key: str, status: dict[str, Any] | None) -> tuple[str, dict[str, Any]]:
+    """It expires, and one about a take names the take that is on the screen."""
+    _, command, arguments = _KEYS[key]
+    take = status and (status.get("episode") or status.get("in_hand"))
+    named = {"episode": take["id"]} if take and command in ("stop", "mark", "discard") else {}
+    return command, {**arguments, **named, "expires_ns": time.monotonic_ns() + _ORDER_LIFE_NS}
 
 
 @contextlib.contextmanager

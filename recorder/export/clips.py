@@ -37,7 +37,7 @@ def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str 
         return "by another operator"
     if options.outcome is not None and (episode.outcome or "none") != options.outcome:
         return "with another outcome"
-    keep_failures = bool(options.outcome) or options.adds_corrections
+    keep_failures = bool(options.outcome) or options.trains_on_corrections
     if options.all or options.episodes or is_usable(episode, devices, keep_failures=keep_failures):
         return None
     if episode.status != "complete":
@@ -63,12 +63,14 @@ class Cutter:
             Clip(episode.id, 0, 0, episode, span, range(self.source.length(episode, span))),
         )
         whole = replace(whole, driven_by=self._driver(whole))
-        if options.corrections and not (options.adds_corrections and whole.driven_by == "teleop"):
+        if options.corrections and not options.driven_by == whole.driven_by == "teleop":
             if not (clips := list(self._corrections(whole))):
                 return "without corrections"
         elif options.driven_by not in (None, whole.driven_by):
             return f"driven by {'teleop' if whole.driven_by == 'teleop' else f'a {whole.driven_by}'}"
-        elif options.adds_corrections and (why := why_not(episode, replace(options, driven_by=None), set())):
+        elif options.trains_on_corrections and (
+            why := why_not(episode, replace(options, driven_by=None), set())
+        ):
             return why  # a failed trial has corrections worth keeping, and a failed demonstration has not
         else:
             clips = [whole]
@@ -88,7 +90,9 @@ class Cutter:
         if whole.driven_by != "policy":
             return
         options, control, episode = self.options, self._read(whole, "quality/control"), whole.episode
-        history_s = HISTORY_S * options.adds_corrections if options.history_s is None else options.history_s
+        history_s = (
+            HISTORY_S * options.trains_on_corrections if options.history_s is None else options.history_s
+        )
         teleop = (control == CONTROL_TELEOP).any(axis=1) & ~(control == CONTROL_POLICY).any(axis=1)
         edges = np.flatnonzero(np.diff(teleop, prepend=False, append=False)).tolist()
         for number, (before, start, stop) in enumerate(
@@ -99,7 +103,7 @@ class Cutter:
                 math.ceil(round(history_s * self.rate_hz / self.stride, 6)), (start - before) // self.stride
             )
             # The trial's failure is the policy's, and a trainer would leave out a correction that bore it.
-            disowned = options.adds_corrections and episode.outcome == "failure"
+            disowned = options.trains_on_corrections and episode.outcome == "failure"
             yield replace(
                 whole,
                 id=f"{episode.id}.c{number}",
@@ -110,7 +114,7 @@ class Cutter:
             )
 
     def _trimmed(self, clip: Clip) -> Clip:
-        trims_tail = self.options.adds_corrections and clip.driven_by == "correction"
+        trims_tail = self.options.trains_on_corrections and clip.driven_by == "correction"
         if not (self.options.trim_idle or trims_tail):
             return clip
         active = self._active(clip, clip.steps[clip.history * self.stride :])

@@ -88,9 +88,9 @@ class ExportOptions:
                 raise OptionError(f"--latency of {camera} is in seconds, from -1 to 1, not {latency_s:g}.")
 
     @property
-    def adds_corrections(self) -> bool:
-        """Whether corrections go beside the demonstrations, and not in their place."""
-        return self.corrections and self.driven_by == "teleop"
+    def trains_on_corrections(self) -> bool:
+        """With --driven-by, corrections are shaped for training. Alone, they are exactly the takeovers."""
+        return self.corrections and self.driven_by is not None
 
 
 def parse_renames(texts: Iterable[str]) -> dict[str, str]:

@@ -135,8 +135,10 @@ def _notes(plan: Plan) -> Iterator[str]:
             f"{' and '.join(machines)}. --driven-by teleop takes the demonstrations alone, "
             "and with --corrections the takeovers too."
         )
-    if options.adds_corrections:
+    if options.trains_on_corrections:
         yield f"Demonstrations: {kinds['teleop']}. Corrections: {kinds['correction']}."
+    elif options.corrections:
+        yield "With --driven-by, corrections also come from failed trials, with history and no idle tail."
     if history := sum(clip.history for clip in plan.clips):
         yield f"In the corrections, {history} steps come before the takeover, and hold the policy's actions."
     if options.max_pause_s:

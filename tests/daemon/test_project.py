@@ -61,7 +61,8 @@ def test_a_released_dataset_takes_a_new_camera_by_the_commands_that_are_printed(
         assert "has no above, aside" in succeeds(*join).stderr
         succeeds("open", both := Path(join[-1]), env=daemon.env)
         later = daemon.record(steps=3)["id"]
-        assert "recorder open" in daemon.cli("open", old).stderr and daemon.status()["dataset"] == str(both)
+        assert f"recorder open {shlex.quote(go_on[4])}" in daemon.cli("open", old).stderr
+        assert daemon.status()["dataset"] == str(both)
     buffer = ReplayBuffer(both)
     assert buffer.episode_ids == [*IDS, added, later] and verify_dataset(both).problems == []
     check_released_steps(both)

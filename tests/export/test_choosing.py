@@ -118,6 +118,7 @@ def test_rollouts_stay_by_default_and_it_is_said(mixed, tmp_path):
     assert "mixes" not in said(export(mixed, tmp_path / "some", driven_by="teleop"))
     assert (ids(driven_by="teleop"), ids(driven_by="policy")) == (["demo"], ["rollout", "saved"])
     assert [clip.steps for clip in make_plan(mixed, ExportOptions(corrections=True)).clips] == [range(20, 66)]
+    assert ids(corrections=True, driven_by="policy") == ["saved.c1", "lost.c1"]
     update_label(mixed, "rollout", operator="Ann")
     assert ids(operator="Ann") == ["rollout"]
 

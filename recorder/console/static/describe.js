@@ -1,11 +1,11 @@
 // The task, the operator and the dataset, which say what the takes are and where they go.
 import { $, make } from "./page.js";
 
-const PAUSE_MS = 300, AGAIN_MS = 1000;
+const PAUSE_MS = 300, AGAIN_MS = 1000, SAME_EDIT_MS = 2000;
 
 export function describer(link, report) {
   const unsaved = new Map(); // by field: its text, with the take and the dataset that it was typed during
-  let status = {}, timer, saving = Promise.resolve();
+  let status = {}, timer, last = {}, saving = Promise.resolve();
 
   // Text is saved as it is typed, since a pedal may start or end a take while the field still has the focus.
   function flush() {
@@ -22,11 +22,15 @@ export function describer(link, report) {
 
   for (const name of ["task", "operator"]) {
     $(name).oninput = () => {
-      unsaved.set(name, { text: $(name).value, episode: status.episode?.id, dataset: status.dataset });
+      // Typing that runs past the end of a take still corrects it, or it would keep half a word.
+      const goesOn = last.name === name && performance.now() - last.at < SAME_EDIT_MS;
+      const episode = (status.episode?.saving ? undefined : status.episode?.id) ?? (goesOn ? last.episode : undefined);
+      last = { name, episode, at: performance.now() };
+      unsaved.set(name, { text: $(name).value.toWellFormed?.() ?? $(name).value, episode, dataset: status.dataset });
       clearTimeout(timer);
       timer = setTimeout(flush, PAUSE_MS);
     };
-    $(name).onchange = flush;
+    $(name).onchange = () => ((last = {}), flush());
   }
 
   $("dataset").onclick = async () => {
@@ -53,7 +57,8 @@ export function describer(link, report) {
     const name = status.dataset.split("/").at(-1);
     if ($("dataset").textContent !== name) $("dataset").textContent = name;
     $("dataset").title = `${status.dataset}\nClick to record into another dataset`;
-    $("task").classList.toggle("missing", ($("no-task").hidden = status.task?.trim() !== "") === false);
+    $("no-task").hidden = status.task?.trim() !== "";
+    $("task").classList.toggle("missing", !$("no-task").hidden);
   }
 
   return { show, flush, isSaved: () => !unsaved.size };

@@ -49,7 +49,7 @@ class WriterThread:
         self.trouble: str | None = None  # why nothing can be written
         self.room, self.n_episodes, self.n_steps = Room(), 0, 0
         self.now_s = self.excused_s = 0.0  # when the daemon's turn began, and when its last stall ended
-        self.passed_over: list[str] = []  # why the last undo left some damaged episodes in the trash
+        self.passed_over: Sequence[str] = ()  # why the last undo left some damaged episodes in the trash
         self.newest_in_trash: str | None = None
         self._begun = True  # whether the latest episode reached the disk at all
         self._checkpoint_s = settings.checkpoint_s

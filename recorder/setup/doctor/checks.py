@@ -1,5 +1,6 @@
 """`recorder doctor`: which checks run, and in what order. See docs/setup.md."""
 
+import shlex
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ from recorder.schema.errors import UserError
 from recorder.schema.problems import Problem
 from recorder.setup.children import JobResult, discover, run_jobs
 from recorder.setup.doctor import disk, machine
-from recorder.store import DatasetError, check_layout
+from recorder.store import DatasetError, LayoutMismatch, check_layout
 
 Result = tuple[str, Finding]  # the subject is a device, a driver, "machine", "daemon" or "rig"
 Loads = dict[str, dict[str, float]]
@@ -172,6 +173,8 @@ def _from_dataset(rig: Rig, folder: Path, busy: bool, loads: Loads) -> Iterator[
         check_layout(path, arrays.layout(rig))
         yield "rig", Finding("dataset", "ok", f"{path} can take this rig's episodes")
     except DatasetError as error:
+        if isinstance(error, LayoutMismatch):
+            error.advise(shlex.join(["recorder", "run", "--config", str(rig.file), "--dataset"]))
         yield "rig", _failure("dataset", error, "Change dataset.path.")
     space, files_s = disk.judge_space(path, rig.dataset.min_free_gb, None), 0.0
     if busy or space.status == "fail":

@@ -1,5 +1,6 @@
 """The arrays that a rig records, and whether a dataset can take them."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -73,28 +74,34 @@ def check_layout(path: str | os.PathLike[str], layout: Layout) -> None:
         return
     header = read_header(paths)
     if read_length(paths, ENDS) and (found := list(differences(Layout.of(header), layout))):
-        raise LayoutMismatch(paths.root, found, joining_option([Layout.of(header), layout]))
+        raise LayoutMismatch(paths.root, found, layout, joining_option([Layout.of(header), layout]))
 
 
 class LayoutMismatch(DatasetError):
     """The rig has changed since the dataset's episodes were recorded."""
 
-    def __init__(self, root: str, found: Sequence[str], joining: str | None) -> None:
+    def __init__(self, root: str, found: Sequence[str], wanted: Layout, joining: str | None) -> None:
         lines = "".join(f"\n  - {line}" for line in found)
         super().__init__(f"The rig does not match the dataset {root}:{lines}")
-        self._root, self._joining = root, joining
+        self._root, self._wanted, self._joining = root, wanted, joining
         self.advise("recorder run --config RIG --dataset")
 
     def advise(self, command: str) -> "LayoutMismatch":
         """`command` is the start of one that records into the folder that follows it."""
-        new = next(path for n in itertools.count(2) if not os.path.lexists(path := f"{self._root}-{n}"))
+        new = next(path for n in itertools.count(2) if self._takes(path := f"{self._root}-{n}"))
         old, new, both = map(shlex.quote, (self._root, new, f"{self._root}-all"))
-        self.fix = f"To go on recording with this rig, in a new folder, run: {command} {new}"
+        self.fix = f"To go on recording with this rig, in another folder, run: {command} {new}"
         if self._joining:
             self.fix += (
                 f"\nLater you can join the two: recorder merge {old} {new} {self._joining} --out {both}"
             )
         return self
+
+    def _takes(self, path: str) -> bool:
+        """The folder that was advised before is advised again, so that the data is split only once."""
+        with contextlib.suppress(DatasetError):
+            return not any(differences(Layout.of(read_header(DatasetPaths(path))), self._wanted))
+        return not os.path.lexists(path)
 
 
 def joining_option(layouts: Sequence[Layout]) -> str | None:

@@ -20,8 +20,13 @@ class MarkedStages(LazyArray):
         self._stored, self._ends, self._read_marks = stored, ends, marks
         self._marks: dict[int, list[int] | None] = {}
 
+    def _span(self, start: int, stop: int) -> NDArray[Any]:
+        return self._corrected(np.arange(start, stop), self._stored[start:stop])
+
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
-        stages = self._stored[steps]
+        return self._corrected(steps, self._stored[steps])
+
+    def _corrected(self, steps: NDArray[Any], stages: NDArray[Any]) -> NDArray[Any]:
         for episode, places in grouped(np.searchsorted(self._ends, steps, side="right")):
             if episode not in self._marks:
                 self._marks[episode] = self._read_marks(episode)
