@@ -100,7 +100,8 @@ def drivers():
 def routes():
     record, review = (importlib.import_module(f"recorder.console.{page}") for page in ("record", "review"))
     for route in (*review.routes(Path()), *record.routes(Path(), Path(), page=Path())):
-        yield from (f"route {method} {route.path}" for method in getattr(route, "methods", ["WEBSOCKET"]))
+        path = route.path.replace(":path}", "}")  # it matches all that a plain name does
+        yield from (f"route {method} {path}" for method in getattr(route, "methods", ["WEBSOCKET"]))
 
 
 def _keys(name, value):

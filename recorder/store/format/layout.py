@@ -90,7 +90,7 @@ class LayoutMismatch(DatasetError):
         """`command` is the start of one that records into the folder that follows it."""
         new = next(path for n in itertools.count(2) if self._takes(path := f"{self._root}-{n}"))
         old, new, both = map(shlex.quote, (self._root, new, f"{self._root}-all"))
-        self.fix = f"To go on recording with this rig, in another folder, run: {command} {new}"
+        self.fix = f"To go on recording with this rig, in a new folder, run: {command} {new}"
         if self._joining:
             self.fix += (
                 f"\nLater you can join the two: recorder merge {old} {new} {self._joining} --out {both}"
