@@ -13,6 +13,7 @@ _IDLE_S = 1.0
 _ODD_RATIO = 2.5  # to the task's median length, either way
 _FEWEST_TO_COMPARE = 5
 _USUALLY = 0.8  # the share of episodes in which a column must move for its rest to be odd
+_BY_FLAG = {trouble.flag: trouble for trouble in (*TROUBLES.values(), ABSENCE)}
 _BROKEN = ("faulted", "interrupted")
 
 
@@ -40,9 +41,9 @@ def worth_a_look(survey: Survey) -> dict[int, list[Concern]]:
         if len(moves := [~is_still(f.low[key], f.high[key]) for f in survey.facts if key in f.low])
         >= _FEWEST_TO_COMPARE
     }
-    found = {}
+    found, with_arrays = {}, {each.device for each in survey.declared.values()}
     for facts in survey.facts:
-        findings = list(_faults(facts, {each.device for each in survey.declared.values()}))
+        findings = list(_faults(facts, with_arrays))
         if facts.episode.status != "recording":
             findings += _motion(facts, usual.get(facts.episode.task), survey.buffer.rate_hz)
             stuck = [
@@ -102,9 +103,8 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
         yield Concern(
             "jump", 120, f"The action jumps at step {facts.jump[0]} as no arm could: {facts.jump[1]}"
         )
-    flagged = {trouble.flag: trouble for trouble in (*TROUBLES.values(), ABSENCE)}
     for (stream, bit), (count, first) in facts.flags.items():
-        if (trouble := flagged.get(bit)) and (bit != ABSENT or stream in with_arrays):
+        if (trouble := _BY_FLAG.get(bit)) and (bit != ABSENT or stream in with_arrays):
             text = f"{stream} {trouble.words.format(f'{count} of {steps}')}, from step {first}"
             yield Concern(trouble.label, trouble.points * (0.1 + count / steps), text, stream, first)
     for trouble, who, count in counted(episode.counts):

@@ -31,7 +31,7 @@ def review(folder, report):
     wanted = ReplayBuffer(dataset).episode_ids[1234]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        for _ in range(5):
+        for visit in range(5):
             with viewing(dataset) as url, contextlib.closing(browser.new_page()) as page:
                 page.request.get(url)  # the server is up
                 start_s = time.monotonic()
@@ -43,8 +43,10 @@ def review(folder, report):
                     "id => document.querySelector('#rows a')?.textContent === id", arg=wanted
                 )
                 times_s.append(time.monotonic() - start_s)
-                page.get_by_text("checked so far").wait_for(state="hidden", timeout=300_000)
-                print(f"  listed in {listed_s:.2f} s, every finding in {time.monotonic() - start_s:.0f} s")
+                print(f"  listed in {listed_s:.2f} s")
+                if not visit:
+                    page.get_by_text("checked so far").wait_for(state="hidden", timeout=300_000)
+                    print(f"  every finding in {time.monotonic() - start_s:.0f} s")
     report(
         "seconds from opening Review on 5,000 episodes to a search's result, worst of 5", max(times_s), most=2
     )

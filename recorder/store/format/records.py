@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 
@@ -18,7 +18,8 @@ from recorder.store.format.paths import DatasetPaths, is_id
 
 _S = TypeVar("_S", bound=msgspec.Struct)
 _LABELS_A_TURN, _PAUSE_S = 20, 0.02
-_BULKY = ("rig", "devices", "checksums")
+_USUAL_BYTES = 32 << 10
+_BULKY = ("rig", "devices", "checksums", "metadata")
 _Brief = msgspec.defstruct(
     "_Brief",
     [(name, msgspec.Raw, msgspec.Raw()) for name in _BULKY],
@@ -52,11 +53,17 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
+def _read_json(file: IO[bytes]) -> bytes:
+    """Asking for the limit at once has the kernel map that much memory, which costs more than the reading."""
+    start = file.read(_USUAL_BYTES)
+    return start if len(start) < _USUAL_BYTES else start + file.read(MAX_JSON_BYTES)
+
+
 def read_struct(path: str, kind: type[_S], paths: DatasetPaths | None = None) -> _S | None:
     """None if there is no such file."""
     try:
         with paths.open(path) if paths else open(path, "rb") as file:
-            return msgspec.convert(parse_json(file.read(MAX_JSON_BYTES + 1)), kind)
+            return msgspec.convert(parse_json(_read_json(file)), kind)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -114,7 +121,7 @@ def brief_episode(paths: DatasetPaths, episode_id: str) -> Episode:
     """For a long list. It skips the rig, the devices and the checksums, which are most of a record."""
     with contextlib.suppress(OSError, ValueError, RecursionError, msgspec.DecodeError, DatasetError):
         with paths.open(paths.record(episode_id)) as file:
-            fields = msgspec.structs.asdict(msgspec.json.decode(file.read(MAX_JSON_BYTES), type=_Brief))
+            fields = msgspec.structs.asdict(msgspec.json.decode(_read_json(file), type=_Brief))
         if fields["id"] == episode_id:
             return joined(fields | {name: {} for name in _BULKY}, read_label(paths, episode_id))
     return episode_or_damage(paths, episode_id)  # which says what is wrong
