@@ -16,6 +16,7 @@ bench: .venv/installed
 	$(BIN)/python -m tools.bench
 
 example: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[torch]'
 	$(BIN)/python examples/close_the_loop.py
 
 # The tests start hundreds of processes. Each would compile our source again where Python may not cache it,

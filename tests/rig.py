@@ -116,8 +116,8 @@ class Daemon:
     def call(self, command, **arguments):
         return call(command, self.runtime, timeout_s=90, **arguments)
 
-    def cli(self, *arguments):
-        return recorder(*arguments, env=self.env)
+    def cli(self, *arguments, **options):
+        return recorder(*arguments, env=self.env, **options)
 
     def status(self):
         return self.call("status")

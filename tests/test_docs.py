@@ -74,13 +74,16 @@ def test_docs_and_examples_import_only_public_names():
 def test_every_command_and_option_is_documented():
     top = typer.main.get_command(app)
     assert set(top.commands) == {name for row in table("Commands") for name in quoted(row[0])}
-    commands = [*top.commands.values(), *top.commands["calibrate"].commands.values()]
+    commands = [
+        *top.commands.values(),
+        *(c for name in ("calibrate", "policy") for c in top.commands[name].commands.values()),
+    ]
     options = {name for c in commands for param in c.params for name in param.opts if name.startswith("--")}
     assert options - set(re.findall(r"--[a-z0-9-]+", MANUAL)) == set()
 
 
 def test_requests_and_drivers_are_as_listed():
-    for_our_client_and_console = {"describe", "facts", "jog", "reward", "label", "prune"}
+    for_our_client_and_console = {"describe", "facts", "jog", "reward", "label", "prune", "annotate"}
     assert OTHER["Control requests"] == set(REQUESTS) - for_our_client_and_console
     assert OTHER["Entry-point group"] == {settings.ENTRY_POINT_GROUP}
     assert OTHER["Drivers"] == DRIVERS.names

@@ -25,6 +25,7 @@ ALLOWED = {
     "recorder/curate": [*READERS, "export", "bus.control"],
     "recorder/train": ["media", "pose", "schema", "store"],
     "recorder/client": ["align", "bus", "media", "pose", "schema"],
+    "recorder/policy": ["client", "curate.trials", "pose", "store"],
     "recorder/console": ["bus", "curate", "media", "schema", "store"],
     "recorder/setup": [*BELOW_DEVICES, "client", "daemon", "device", "rig", "store", "__version__"],
     "recorder/cli": [""],

@@ -20,12 +20,13 @@ from tools.interop.snippets import ROOT, blocks
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 RUN_BY_INTEROP = ["docs/acme.md", "docs/export-lerobot.md", "docs/tianshou.md"]
-RUN_BELOW = ["docs/policies.md", "docs/drivers.md", "docs/sensors.md"]
+RUN_BELOW = ["docs/policies.md", "docs/deploying.md", "docs/drivers.md", "docs/sensors.md"]
 NOT_RUN = {
     r"sudo |pip install|python3 -m venv": "it installs software or changes the machine",
     r"make (demo|test|example|interop|bench)": "it builds an environment; `make test` would run itself",
-    r"recorder (init|doctor|run|status|open)": "it needs a robot, or the service that was just installed",
+    r"recorder (init|doctor|run|status|open|policy)": "it needs a robot, or the service that was just installed",
     r"PYTHONPATH=.* train\.py": "it needs Diffusion Policy's checkout",
+    r"python \S*serve_policy|uv run|lerobot-": "it needs a trainer; `make interop` runs LeRobot's",
     r"recorder inspect PATH": "it is a synopsis",
 }
 RIG = f"""
@@ -115,6 +116,23 @@ def test_the_policy_loop_has_every_chunk_taken(tmp_path):
         daemon.wait_status(lambda status: not status["refusals"])
         run(tmp_path, sys.executable, "-c", *blocks("docs/policies.md", "python"), **daemon.env)
     assert [(each.status, each.outcome) for each in daemon.buffer().episodes] == [("complete", "success")]
+
+
+def test_the_printed_server_holds_the_arm_still(tmp_path):
+    (source,) = blocks("docs/deploying.md", "python")
+    command = [sys.executable, "-c", source.replace("port=8000", "port=0")]
+    with (
+        Daemon(tmp_path, RIG) as daemon,
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
+    ):
+        try:
+            url = server.stdout.readline().split()[-1]
+            daemon.insist("enable")
+            done = daemon.cli("policy", "run", "--server", url, "--seconds", 2, "--yes")
+        finally:
+            server.kill()
+    assert done.returncode == 0, done.stderr
+    assert np.ptp(daemon.buffer()["robot_eef_pose"][-20:, :3], axis=0).max() < 0.005
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from recorder.cli import (
     dataset,
     demo,
     export,
+    policy,
     replay,
     run,
     service,
@@ -43,6 +44,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.command("open", rich_help_panel="Episodes")(control.open_dataset)
+app.add_typer(policy.app, name="policy", rich_help_panel="Policies")
 app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set-up")
 
 

@@ -27,8 +27,8 @@ def demo(
 ) -> None:
     """Record episodes on a simulated rig with a scripted operator, then verify and summarise them."""
     from recorder.cli.dataset import verify
-    from recorder.cli.timing import timing_lines
     from recorder.rig.file import load_rig
+    from recorder.setup.alignment import timing_lines
     from recorder.setup.own_daemon import running_daemon
     from recorder.store import ReplayBuffer
 

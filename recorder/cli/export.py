@@ -14,7 +14,7 @@ _CHOOSE, _CHANGE = "Which episodes", "What to change"
 def export(
     sources: Annotated[list[str], typer.Argument(metavar="SRC...", help="Datasets, or any ReplayBuffers.")],
     format_name: Annotated[
-        str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi, lerobot or rlds.")
+        str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi, lerobot, lerobot-v2 or rlds.")
     ],
     out: Annotated[Path, typer.Option(help="A new or empty folder; for zip, it may be a new NAME.zip.")],
     episodes: Annotated[

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -192,9 +192,17 @@ class Client:
             if problems := self._link.ask("rehearse", paths, _ANSWER_TIMEOUT_S):
                 raise _refused(problems)
 
-    def start_episode(self, task: str | None = None, *, rewards: bool = False) -> str:
+    def start_episode(
+        self,
+        task: str | None = None,
+        *,
+        rewards: bool = False,
+        policy: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> str:
         """Returns its id. Observations begin anew, with the steps that it stores."""
-        started = self._call("start", task=task, rewards=rewards, by_client=True)
+        about = {"policy": policy or ("" if self._link.holding else None), "metadata": dict(metadata or {})}
+        started = self._call("start", task=task, rewards=rewards, by_client=True, **about)
         with self._link.changed:
             self._link.live.restart(started["start_ns"], started["rotations"], started["absent"])
         self._episode = started["id"]

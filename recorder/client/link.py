@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from recorder.bus.messages import Answer, ClientRequest
+from recorder.bus.messages import Answer, ClientRequest, Frame
 from recorder.bus.sockets import Publisher, Subscriber, client_address, device_address
 from recorder.client.observations import LiveSteps
 from recorder.schema.problems import Problem
@@ -45,6 +45,7 @@ class BusConnection:
                 for message in messages:
                     if not isinstance(message, Answer):
                         self.live.add(message)
+                        news |= isinstance(message, Frame)  # a policy's runner starts on it at once
                     elif message.client == self._name:
                         self._answers[message.stream.partition("/")[0]], news = message, True
                 if self.live.poll(now_ns) or news:

@@ -83,6 +83,7 @@ class LiveSteps:
             absent=absent,
         )
         self.steps.clear()
+        self.made = 0  # the steps since then, of which `steps` holds the last
         for messages in self._recent.values():
             for message in messages:
                 self._aligner.add(message)
@@ -92,10 +93,23 @@ class LiveSteps:
             recent.append(message)
             self._aligner.add(message)
 
+    def newest_pictures(self) -> Iterator[tuple[str, bytes]]:
+        """By key, each camera's latest frame, which may not be part of a step yet."""
+        for stream in self.streams:
+            if stream.image and (frames := self._recent[stream.name]):
+                yield stream.image.key, frames[-1].image
+                yield from [(stream.depth.key, frames[-1].depth)] if stream.depth else ()
+
+    def commanded(self) -> list[float]:
+        """The action that the gates last said was in force. It is newer than any step's."""
+        arms = (self._recent[stream.name] for stream in self.streams if stream.action)
+        return [value for commands in arms for value in commands[-1].target]
+
     def poll(self, now_ns: int) -> bool:
         """True if there are new steps."""
         steps = self._aligner.poll(now_ns)
         self.steps.extend(steps)
+        self.made += len(steps)
         self._rotations = self._aligner.first_rotations | self._rotations
         if self._aligner.fault:
             self.trouble = str(self._aligner.fault)

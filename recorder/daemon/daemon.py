@@ -14,6 +14,7 @@ from recorder.bus.control import ControlError
 from recorder.bus.messages import Answer, Event, Input
 from recorder.daemon.control.presses import Presses
 from recorder.daemon.control.requests import (
+    Annotate,
     Discard,
     Jog,
     Mark,
@@ -171,7 +172,7 @@ class Daemon:
             if event.kind == "client_lost" and self._session.client:
                 episode.end(Ending("interrupted", f"{arm} lost its {event.text}"), event.capture_ns)
             elif event.kind in ("latched", "disabled") and event.capture_ns > episode.start_ns:
-                episode.end(Ending("faulted", text), event.capture_ns)
+                episode.end(Ending("faulted", text, cause=event.kind), event.capture_ns)
 
     def _tend(self, now_ns: int) -> None:
         for process in self._devices.tend(now_ns):
@@ -267,6 +268,8 @@ class Daemon:
                 session.edit(now_ns, request, reply)
             case Stop():
                 session.stop(now_ns, request, reply)
+            case Annotate():
+                reply.send(session.annotate(request))
             case Reward():
                 reply.send(session.reward(now_ns, request))
             case Mark():

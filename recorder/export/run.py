@@ -5,6 +5,7 @@ A format is a module under `formats`, named in FORMATS, that offers:
     write(plan, folder, progress)   fill the empty `folder`; `progress.advance(n)` counts to plan.n_steps
     check(plan, folder)             read it back, and raise ExportError if it differs from the plan
     validate(plan)                  optional: refuse the plan before anything is created
+    for_policies(plan, contract)    optional: the fields of the contract that its own names and units change
 
 It need not sync or clean up. It must leave the name manifest.json alone, and may append to `plan.notes`.
 """
@@ -20,7 +21,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import msgspec
+
 from recorder import __version__
+from recorder.export.contract import contract_of
 from recorder.export.options import ExportError, ExportOptions, OptionError
 from recorder.export.plan import Plan
 from recorder.export.planning import Location, make_plan
@@ -33,6 +37,7 @@ FORMATS = {
     "diffusion-policy": "diffusion_policy.videos",
     "umi": "umi",
     "lerobot": "lerobot.dataset",
+    "lerobot-v2": "lerobot.version_2",
     "rlds": "rlds.shards",
 }
 MANIFEST = "manifest.json"
@@ -62,7 +67,7 @@ def export_dataset(
         with writing(plan.parts, target, progress, only=module.FILE_NAME if one_file else None) as folder:
             progress.start("Writing", plan.n_steps)
             module.write(plan, folder, progress)
-            text = write_manifest(folder, manifest := _manifest(plan, format_name))
+            text = write_manifest(folder, manifest := _manifest(plan, format_name, module))
             if format_name == "zip":
                 module.add_text(folder, MANIFEST, text)
             progress.start("Reading back")
@@ -104,8 +109,9 @@ def _load(format_name: str) -> ModuleType:
     try:
         return importlib.import_module(f"{__package__}.formats.{FORMATS[format_name]}")
     except ModuleNotFoundError as error:
+        extra = format_name.removesuffix("-v2")
         raise ExportError(
-            f"--format {format_name} needs {error.name}. In the checkout, run: pip install '.[{format_name}]'"
+            f"--format {format_name} needs {error.name}. In the checkout, run: pip install '.[{extra}]'"
         ) from error
 
 
@@ -114,7 +120,7 @@ def _as_recorded(plan: Plan) -> dict[str, Any]:
     return {space.arm: {"from": space.action, "to": space.action, "method": "as recorded"} for space in arms}
 
 
-def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
+def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any]:
     header = plan.source.header
     return {
         "format": format_name,
@@ -139,6 +145,7 @@ def _manifest(plan: Plan, format_name: str) -> dict[str, Any]:
             "arms": plan.conversion.derivation if plan.conversion else _as_recorded(plan),
             "shift_steps": plan.options.action_shift,
         },
+        "policy": msgspec.json.decode(msgspec.json.encode(contract_of(plan, module))),
         "episodes": [
             {
                 "id": clip.id,

@@ -47,3 +47,25 @@ def _continuous(vectors: NDArray[Any], branch: Sequence[float] | None) -> NDArra
         for step, vector in enumerate(vectors.tolist()):
             vectors[step] = previous = nearest_branch(vector, previous)
     return vectors
+
+
+def rotation_vectors(values: NDArray[Any], form: str) -> NDArray[Any]:
+    """The way back, also from a network's output, which is not quite a rotation. Zeros raise ValueError."""
+    from scipy.spatial.transform import Rotation
+
+    if form == "rotvec":
+        return values
+    if form == "quat":
+        quats = _unit(values)
+        # Through atan2, and not scipy, so that the quaternion's sign chooses the branch.
+        angles = 2 * np.arctan2(sines := np.linalg.norm(quats[:, :3], axis=1, keepdims=True), quats[:, 3:])
+        return quats[:, :3] * angles / np.maximum(sines, 1e-12)
+    first = _unit(values[:, :3])
+    second = _unit(values[:, 3:] - first * np.sum(first * values[:, 3:], axis=1, keepdims=True))
+    return Rotation.from_matrix(np.stack([first, second, np.cross(first, second)], axis=1)).as_rotvec()
+
+
+def _unit(rows: NDArray[Any]) -> NDArray[Any]:
+    if not ((lengths := np.linalg.norm(rows, axis=1, keepdims=True)) > 1e-6).all():
+        raise ValueError("a rotation has no direction")
+    return rows / lengths

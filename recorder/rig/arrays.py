@@ -170,6 +170,7 @@ def description(rig: Rig, stored: Layout) -> dict[str, Any]:
             for a in stored.arrays
             if a.group == "data" and a.key not in own
         },
+        "settings": rig.resolved()["devices"],
         "arms": {arm.name: _described(arm) for arm in rig.of_kind("arm")},
     }
 

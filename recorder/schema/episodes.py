@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 Status = Literal["recording", "complete", "faulted", "interrupted"]
 Outcome = Literal["success", "failure"]
-MAX_MARKS = 1000
+MAX_MARKS, MAX_METADATA_BYTES = 1000, 32_000
 Text = Annotated[str, Meta(max_length=4000)]
 StageNames = Annotated[list[Annotated[str, Meta(max_length=200)]], Meta(max_length=100)]
 Marks = Annotated[list[Annotated[int, Meta(ge=0, le=2**40)]], Meta(max_length=MAX_MARKS)]
@@ -25,6 +25,11 @@ class EpisodeRecord(msgspec.Struct, frozen=True, kw_only=True):
     started_unix_s: float
     steps: int = 0
     reason: str = ""
+    cause: str = ""  # as a code, if it was cut short by "latched", "disabled" or "policy_server"
+    policy: str = ""  # the name that the policy was run under
+    metadata: dict[str, Any] = {}  # a client's own
+    control_steps: dict[str, int] = {}  # by controller, the steps on which it had an arm
+    takeovers: int | None = None  # how often a person took an arm from a client; None if not recorded
     ending: Literal["terminated", "truncated"] = "truncated"
     has_rewards: bool = False
     counts: dict[str, Any] = {}

@@ -40,6 +40,9 @@ TROUBLES = {
         "timing", "was timed by arrival on {} steps, as its clock jumped", 10, CLOCK_FALLBACK
     ),
     "refused": Trouble("refused actions", "refused {} chunks of actions", 20),
+    "approached": Trouble("far targets", "gave {} far targets, which were approached at the speed limit", 20),
+    "late_replies": Trouble("slow policy", "gave {} replies too late to act on", 20),
+    "ran_dry": Trouble("slow policy", "left the arm holding {} times, as its actions ran out", 20),
     "late_rewards": Trouble("late rewards", "gave {} rewards late, which went to later steps", 20),
     "input_lost": Trouble("lost input", "lost its teleop input {} times", 100),
 }
@@ -53,6 +56,12 @@ def counted(counts: Mapping[str, Any]) -> list[tuple[Trouble, str, int]]:
     return [
         (each, who, n) for each, table in tables for who, n in table.items() if isinstance(n, int) and n > 0
     ]
+
+
+def steps_by_controller(control: Any) -> dict[str, int]:
+    """From some rows of `quality/control`: on how many of them each controller had an arm."""
+    steps = {name: int((control == code).any(axis=1).sum()) for code, name in enumerate(CONTROL_NAMES)}
+    return {name: n for name, n in steps.items() if n}
 
 
 def warnings_of(counts: Mapping[str, Any], absent: Iterable[str]) -> list[str]:

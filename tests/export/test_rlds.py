@@ -19,6 +19,10 @@ from tests.export.samples import USABLE, make_dataset, picture
 
 def export(source, out, **options):
     export_dataset(source, "rlds", out, ExportOptions(**options), quiet=True)
+    return read_episodes(out)
+
+
+def read_episodes(out):
     episodes = []
     for shard in sorted(out.glob("*.tfrecord-*")):
         with open(shard, "rb") as file:

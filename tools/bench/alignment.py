@@ -9,8 +9,8 @@ import tempfile
 import numpy as np
 
 from recorder.cli.run import bundled
-from recorder.cli.timing import true_skew_s
 from recorder.rig.file import load_rig
+from recorder.setup.alignment import true_skew_s
 from tests.rig import Daemon
 
 PERIOD_MS = 1000 / 30

@@ -33,7 +33,8 @@ def main() -> int:
         for name in arguments.names or known:
             start_s = time.monotonic()
             try:
-                run([build(known[name]), HERE / known[name].script, workdir], cwd=workdir, timeout_s=600)
+                for script in filter(None, (known[name].script, known[name].second_script)):
+                    run([build(known[name]), HERE / script, workdir], cwd=workdir, timeout_s=600)
                 results[name] = f"passed in {time.monotonic() - start_s:.0f} s"
             except InteropError as error:
                 print(error, file=sys.stderr)

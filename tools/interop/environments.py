@@ -25,6 +25,7 @@ class Environment:
     # The arguments of each `pip install`, run in order in this folder. ("-e", "../..") adds our package.
     installs: tuple[tuple[str, ...], ...]
     script: str  # never named after a package that it imports, which it would hide
+    second_script: str | None = None
 
 
 ENVIRONMENTS = (
@@ -36,7 +37,14 @@ ENVIRONMENTS = (
         "check_tianshou.py",
     ),
     Environment("zarr212", "3.9", (("-r", "zarr212.txt"),), "zarr212.py"),
-    Environment("lerobot", "3.12", (("-r", "lerobot.txt"),), "load_lerobot.py"),
+    Environment(
+        "lerobot",
+        "3.12",
+        (("-r", "lerobot.txt", "-e", "../..", "-e", "../../plugins/lerobot"),),
+        "load_lerobot.py",
+        "roll_out_lerobot.py",
+    ),
+    Environment("lerobot-v2", "3.11", (("-r", "lerobot_v2.txt"),), "load_lerobot_v2.py"),
     Environment(
         "acme", "3.11", (("-r", "acme.txt", "-e", "../.."), ("--no-deps", "dm-acme==0.4.0")), "run_acme.py"
     ),

@@ -11,7 +11,9 @@ import lerobot  # noqa: E402
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 from lerobot.datasets.dataset_tools import delete_episodes  # noqa: E402
+from lerobot.datasets.language_render import active_at  # noqa: E402
 from lerobot.datasets.lerobot_dataset import LeRobotDataset  # noqa: E402
+from lerobot.utils.collate import lerobot_collate_fn  # noqa: E402
 from numpy.testing import assert_allclose, assert_array_equal  # noqa: E402
 from snippets import run_python  # noqa: E402
 
@@ -38,8 +40,9 @@ def pixels(frames):
 def check_every_step(dataset):
     """Returns the decoded frames of each camera."""
     assert (len(dataset), dataset.num_episodes) == (ENDS[-1], len(ENDS))
-    batches = list(torch.utils.data.DataLoader(dataset, batch_size=32, num_workers=2))
-    found = {key: torch.cat([b[key] for b in batches]) for key in dataset.features}
+    batches = list(torch.utils.data.DataLoader(dataset, 32, num_workers=2, collate_fn=lerobot_collate_fn))
+    found = {k: torch.cat([b[k] for b in batches]) for k in dataset.features if k != "language_persistent"}
+    assert_array_equal(np.flatnonzero(found["next.reward"]), ENDS - 2)
     for key, values in VECTORS.items():
         assert_array_equal(found[key], values.astype(np.float32), key)
     episode = np.repeat(np.arange(len(ENDS)), ENDS - STARTS)
@@ -95,6 +98,15 @@ def check_last_episode(dataset):
     assert np.abs(frame - EXPECTED["camera_0"][STARTS[-1]]).mean() < MAX_MEAN_ERROR
 
 
+def check_subtasks(dataset):
+    """LeRobot's own resolver finds each step's stage."""
+    for index in (0, 29, 30, ENDS[0] - 1, ENDS[0]):
+        item = dataset[int(index)]
+        row = active_at(item["timestamp"].item(), persistent=item["language_persistent"], style="subtask")
+        assert row["content"] == ("reach", "push")[EXPECTED["stage"][index]], (index, row)
+    assert set(EXPECTED["stage"]) == {0, 1}
+
+
 def check_depth():
     dataset = load("lerobot-depth")
     for index in range(len(dataset)):
@@ -119,6 +131,7 @@ def main():
     check_windows(dataset.fps, check_every_step(dataset))
     check_stats(dataset.meta.stats)
     check_last_episode(load(episodes=[len(ENDS) - 1]))
+    check_subtasks(dataset)
     check_depth()
     check_joint_space()
     # LeRobot's editing tools rebuild a dataset from the table of episodes and the statistics in it.

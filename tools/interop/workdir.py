@@ -23,6 +23,7 @@ from .environments import run
 RIG = f"""
 [dataset]
 {PATIENT_DATASET}
+stages = ["reach", "push"]
 [devices.camera_0]
 {SMALL_CAMERA}
 [devices.camera_1]
@@ -41,6 +42,7 @@ JOINT_RIG = RIG.replace("gripper = true", 'gripper = true\nmodel = "so101"\nacti
     "sim-teleop", "sim-leader"
 )
 VARIANTS = {"lerobot-depth": ["--format", "lerobot", "--keys", "action,camera_1_depth"]}
+VARIANTS["lerobot-small"] = ["--format", "lerobot", "--image-size", "48x48", "--rate-hz", "10"]
 VARIANTS["rlds-small"] = ["--format", "rlds", "--image-size", "32x24", "--rate-hz", "10"]
 
 
@@ -50,6 +52,7 @@ def prepare(workdir: Path) -> None:
     _recorder("demo", "--config", rig, "--out", dataset, "--episodes", "3")
     # So that a reader which ignores the selection, or an export which does, is caught.
     update_label(dataset, ReplayBuffer(dataset).episodes[1].id, excluded=True)
+    update_label(dataset, ReplayBuffer(dataset).episodes[0].id, marks=[30])
     for name, arguments in ({name: ["--format", name] for name in FORMATS} | VARIANTS).items():
         _recorder("export", dataset, *arguments, "--out", workdir / "exports" / name)
     (workdir / "home/data").mkdir(parents=True)

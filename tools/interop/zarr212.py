@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 import math
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,6 +21,7 @@ import imagecodecs.numcodecs
 import numcodecs
 import numpy as np
 import zarr
+from websockets.sync.client import connect
 
 MAX_MEAN_ERROR = 4.0  # of 255, for frames that were encoded again
 UMI_OPEN_WIDTH_M, UMI_SIDE = 0.085, 224
@@ -164,6 +166,24 @@ CHECKS = {
 }
 
 
+def check_server(work, expected, ends):
+    """What needs no trainer: the files load on this Python, and the protocol carries a step."""
+    for name in ("diffusion-policy", "umi"):
+        folder = work / "exports" / name
+        done = subprocess.run([sys.executable, folder / "serve_policy.py", "--help"], capture_output=True)
+        require(done.returncode == 0 and b"CHECKPOINT" in done.stdout, f"{name}'s server: {done.stderr}")
+    code = "from policy_protocol import serve; serve(lambda request: request['pose'], port=0)"
+    protocol = runpy.run_path(str(folder / "policy_protocol.py"))
+    with subprocess.Popen([sys.executable, "-B", "-c", code], cwd=folder, stdout=subprocess.PIPE) as server:
+        try:
+            with connect(server.stdout.readline().split()[-1].decode(), proxy=None) as link:
+                link.recv(30)
+                link.send(protocol["pack"]({"pose": expected["robot_eef_pose"]}))
+                same(protocol["unpack"](link.recv(30))["actions"], expected["robot_eef_pose"], "the reply")
+        finally:
+            server.kill()
+
+
 def main():
     if len(sys.argv) != 2:
         print(__doc__, file=sys.stderr)
@@ -174,7 +194,7 @@ def main():
         expected = dict(file)
     ends, failed = expected.pop("episode_ends"), False
     print(f"Python {sys.version.split()[0]}, zarr {zarr.__version__}, imagecodecs {imagecodecs.__version__}")
-    for name, check in CHECKS.items():
+    for name, check in {**CHECKS, "policy server": check_server}.items():
         try:
             check(work, expected, ends)
             print(f"{name}: OK, {len(ends)} episodes, {ends[-1]} steps")

@@ -14,6 +14,7 @@ from recorder import __version__
 from recorder.curate.ranking import Concern, constant_columns, duration, is_still
 from recorder.curate.report import charts
 from recorder.curate.survey import OFFSET_BIN_MS, Survey, overview_names
+from recorder.curate.trials import METHOD, compare, trials_in
 from recorder.schema import flags
 from recorder.schema.episodes import Episode
 from recorder.schema.selection import is_usable
@@ -41,6 +42,9 @@ def render(
         "base64": lambda jpeg: base64.b64encode(jpeg).decode(),
     }
     devices = survey.declared.devices_behind(buffer)
+    trials = list(trials_in(buffer))
+    rollouts = {episode.id for episode in trials}
+    shown = [episode for episode in episodes if episode.id not in rollouts]
     listed = sorted(survey.facts, key=lambda facts: facts.index not in found)[:_MAX_ROWS]
     return pages.get_template("page.html").render(
         survey=survey,
@@ -51,9 +55,12 @@ def render(
         name=str(buffer.path).removesuffix("/replay_buffer.zarr").rstrip("/").rpartition("/")[2],
         usable=sum(is_usable(episode, devices) for episode in episodes),
         lengths=_lengths(buffer.episode_lengths) if episodes else None,
-        states=Counter(map(_state, episodes)).most_common(),
-        tasks=Counter(episode.task or "" for episode in episodes).most_common(),
-        outcomes=Counter((episode.task or "", _state(episode)) for episode in episodes),
+        states=Counter(map(_state, shown)).most_common(),
+        tasks=Counter(episode.task or "" for episode in shown).most_common(),
+        outcomes=Counter((episode.task or "", _state(episode)) for episode in shown),
+        trials=len(trials),
+        comparisons=compare(trials),
+        method=METHOD,
         kinds=Counter(
             kind for each in found.values() for kind in dict.fromkeys(c.kind for c in each)
         ).most_common(),

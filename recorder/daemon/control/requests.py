@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Union
 
 import msgspec
 
-from recorder.schema.episodes import Outcome, Text
+from recorder.schema.episodes import MAX_METADATA_BYTES, Outcome, Text
 
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Instant = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -30,6 +30,12 @@ class Set(Request):
 class Start(Set):
     rewards: bool = False
     by_client: bool = False  # the episode ends if the caller's process does
+    policy: Text | None = None  # a program drives, so there is no operator; "" if it has no name
+    metadata: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if len(msgspec.json.encode(self.metadata)) > MAX_METADATA_BYTES:
+            raise ValueError(f"metadata is over {MAX_METADATA_BYTES:,} bytes of JSON")
 
 
 class Stop(Request):
@@ -38,6 +44,16 @@ class Stop(Request):
     at_ns: Instant | None = None  # of the last step to keep
     terminated: bool | None = None
     interrupted: bool = False
+    reason: Text | None = None  # why it is interrupted
+    cause: Literal["", "policy_server"] = ""
+
+
+class Annotate(Request):
+    """A policy's runner says what it has had to do so far. The reply is whether the episode still runs."""
+
+    episode: Text
+    counts: dict[Literal["approached", "late_replies", "ran_dry"], Annotated[int, msgspec.Meta(ge=0)]] = {}
+    warnings: Annotated[list[Text], msgspec.Meta(max_length=64)] = []
 
 
 class Mark(Request):
@@ -83,7 +99,7 @@ class Jog(Request):
     actions: tuple[Literal["gripper", "slow"], ...] = ()
 
 
-_WITH_KEYS = (Set, Start, Stop, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Zero, Jog)
+_WITH_KEYS = (Set, Start, Stop, Annotate, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Zero, Jog)
 REQUESTS: dict[str, Any] = {
     **{str(kind.__struct_config__.tag): kind for kind in _WITH_KEYS},
     **{name: msgspec.defstruct(name, [], bases=(Request,)) for name in _WITH_NO_KEYS.split()},

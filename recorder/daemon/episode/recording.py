@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -37,6 +37,7 @@ class Ending:
     reason: str
     outcome: str | None = None
     terminated: bool = False
+    cause: str = ""
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Recording:
         self.marks_ns: list[int] = []
         self.cautions: dict[tuple[str, str], str] = {}  # each that stood during it, as it was first worded
         self.unlogged: list[Message] = []
+        self._control_steps, self._takeovers = Counter[str](), Counter[str]()
         arrays = self.layout.arrays
         self._columns = {a.key: a.attrs["columns"] for a in arrays if a.group == "quality"}
         self._shapes = {a.key: a.shape for a in arrays if a.codec == "rows" and len(a.shape) > 1}
@@ -83,6 +85,13 @@ class Recording:
                 self._counts["clamps"][clamp] += 1
         elif isinstance(message, Event) and message.kind in ("input_lost", "refused"):
             self._counts[message.kind][message.stream.partition("/")[0]] += 1
+        elif isinstance(message, Event) and message.kind == "taken_over" and self.state is State.RECORDING:
+            self._takeovers[message.stream] += 1
+
+    def annotate(self, counts: Mapping[Any, int], warnings: Sequence[str]) -> None:
+        for name, total in counts.items():
+            self._counts[name]["policy"] = total
+        self.cautions |= {("", str(number)): text for number, text in enumerate(warnings)}
 
     def end(self, ending: Ending, at_ns: int) -> None:
         """The first ending stands. Steps up to `at_ns` are still taken."""
@@ -108,6 +117,7 @@ class Recording:
     def _row(self, step: AlignedStep) -> StepRow:
         self._first_ns = self._first_ns if self.steps else step.time_ns
         self.steps, self._last_ns = self.steps + 1, step.time_ns
+        self._control_steps.update(set(step.sources.values()))
         for column, flags in step.flags.items():
             for name, bit in COUNTED_FLAGS.items():
                 if flags & bit:
@@ -138,6 +148,9 @@ class Recording:
             "reason": self.ending.reason,
             "ending": "terminated" if self.ending.terminated else "truncated",
             "has_rewards": self.rewards is not None,
+            "cause": self.ending.cause,
+            "control_steps": dict(self._control_steps),
+            "takeovers": max(self._takeovers.values(), default=0),  # one hand takes over every arm
             "counts": counts,
             "warnings": warnings,
             "absent": absent,

@@ -14,6 +14,7 @@ from recorder.bus.control import ControlError
 from recorder.bus.messages import AnyMessage
 from recorder.daemon.control.client_watch import ClientWatch
 from recorder.daemon.control.requests import (
+    Annotate,
     Discard,
     Mark,
     Open,
@@ -36,7 +37,7 @@ from recorder.daemon.episode.shelf import Shelf, verdict_of
 from recorder.daemon.notices import Notices
 from recorder.rig.arrays import blanks
 from recorder.rig.file import Rig
-from recorder.schema.episodes import Episode
+from recorder.schema.episodes import Episode, Outcome
 from recorder.schema.problems import Problem
 from recorder.store import DatasetPaths, Layout, new_episode_id
 
@@ -60,7 +61,7 @@ class Session:
         self.episode: Recording | None = None
         self.client: ClientWatch | None = None  # set if a client started the episode
         self._saved: Future[Episode] = Future()  # done once an episode that is SAVING is durable
-        self._stop_replies: list[Reply] = []
+        self._stop_replies: list[tuple[Reply, Outcome | None]] = []  # with the outcome that each gave
 
     def is_in(self, *states: State) -> bool:
         return self.episode is not None and self.episode.state in states
@@ -107,13 +108,14 @@ class Session:
         )
         timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
         self.client = ClientWatch(caller_pid, timeout_s + _CLIENT_GRACE_S) if request.by_client else None
-        self._shelf.describe(request, Reply())
-        resolved, described = self._rig.resolved(), self._shelf.description
+        resolved, described = self._rig.resolved(), self._shelf.description_for(request)
         resolved["dataset"]["path"] = str(self.disk.path)
         self.disk.begin(
             episode_id=episode.id,
             **described._asdict(),
             stages=settings.stages,
+            policy=request.policy or "",
+            metadata=request.metadata,
             rig=resolved,
             devices={name: p.facts() for name, p in devices.processes.items() if p.health},
             software_version=__version__,
@@ -160,8 +162,17 @@ class Session:
             raise ControlError("Cannot reward: give the time of a step of this episode, from `time_s`.")
         return episode.rewards.give(at_ns, request.reward)
 
+    def annotate(self, request: Annotate) -> bool:
+        if self.episode and self.episode.id == request.episode:
+            self.episode.annotate(request.counts, request.warnings)
+            return self.is_in(State.RECORDING)
+        return False
+
     def stop(self, now_ns: int, request: Stop, reply: Reply) -> None:
         """The reply goes out once the episode is durable. A few more callers may wait for that too."""
+        if not self.episode and self._shelf.was_cut_short(request.episode) and request.outcome:
+            self._edits.require_room(request.command)
+            return self._shelf.give_outcome(request.outcome, reply)
         crowded = len(self._stop_replies) > _MAX_STOPS_WAITING
         episode = self._episode_in([] if crowded else State, "stop", request.episode)
         first = episode.ending
@@ -175,9 +186,10 @@ class Session:
         reason = f"stopped by the {'client' if request.episode and self.client else 'operator'}"
         ending = Ending("complete", reason, request.outcome, terminated)
         if request.interrupted:
-            ending = Ending("interrupted", "its client left it unfinished")
+            reason = request.reason or "its client left it unfinished"
+            ending = Ending("interrupted", reason, cause=request.cause)
         episode.end(ending, min(request.at_ns + _ROUNDING_NS, now_ns) if request.at_ns else now_ns)
-        self._stop_replies.append(reply)
+        self._stop_replies.append((reply, None if request.interrupted else request.outcome))
 
     def edit(self, now_ns: int, request: Request, reply: Reply) -> None:
         """Pass a request on to the shelf, unless the running episode stands in its way."""
@@ -274,7 +286,7 @@ class Session:
             why = self.disk.error or str(error)
             self._shelf.ended({"id": episode.id, "status": "faulted", "reason": why, "saved": False})
             self._notices.post("fault", text := f"Episode {episode.id} could not be finished: {why}")
-            for reply in replies:
+            for reply, _ in replies:
                 reply.refuse(text)
             return
         stored = self._saved.result()
@@ -286,8 +298,11 @@ class Session:
             self._notices.post("saved", f"Saved episode {stored.id}: {stored.steps} steps{notes}")
         elif episode.ending.status == "complete":
             self._notices.post("fault", f"Episode {stored.id} {stored.status}: {stored.reason}")
-        for reply in replies:
-            reply.send(self._shelf.last)
+        for reply, outcome in replies:
+            if outcome and self._shelf.was_cut_short(stored.id) and not stored.outcome:
+                self._shelf.give_outcome(outcome, reply)  # the fault came first, and its ending stood
+            else:
+                reply.send(self._shelf.last)
 
     @property
     def recording(self) -> bool:

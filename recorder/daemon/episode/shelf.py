@@ -4,20 +4,20 @@ import os
 from typing import Any
 
 from recorder.bus.control import ControlError
-from recorder.daemon.control.requests import Open, Prune, Relabel, Set, Undo
+from recorder.daemon.control.requests import Open, Prune, Relabel, Set, Start, Undo
 from recorder.daemon.control.server import Reply
 from recorder.daemon.episode.dataset_watch import DatasetWatch
 from recorder.daemon.episode.edits import Edits
 from recorder.daemon.episode.memory import Description, description_of
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
-from recorder.schema.episodes import Episode
+from recorder.schema.episodes import Episode, Outcome
 
 Verdict = dict[str, Any]
 
 
 def verdict_of(episode: Episode) -> Verdict:
-    fields = ("id", "status", "outcome", "reason", "steps", "warnings")
+    fields = ("id", "status", "outcome", "reason", "cause", "steps", "warnings")
     return {name: getattr(episode, name) for name in fields} | {"saved": episode.steps > 0}
 
 
@@ -56,6 +56,29 @@ class Shelf:
             self.edits.add(
                 "keep the task for a restart", self._disk.keep(given), Reply(on_refusal=self._warn)
             )
+
+    def description_for(self, request: Start) -> Description:
+        """A policy's episode is nobody's work. A named one's task is not left for the next person either."""
+        if not request.policy:
+            self.describe(request, Reply())
+        task = self.description.task if request.task is None else request.task
+        return Description(task, self.description.operator if request.policy is None else "")
+
+    def was_cut_short(self, episode_id: str | None) -> bool:
+        """Whether this is the last episode, and it was saved as faulted or interrupted."""
+        last = self.last or {}
+        is_stored = last.get("id") == episode_id and last.get("saved") and not last.get("discarded")
+        return bool(is_stored and last["status"] != "complete")
+
+    def give_outcome(self, outcome: Outcome, reply: Reply) -> None:
+        """Label the last episode, and reply with its verdict."""
+        verdict = self.last or {}
+
+        def done(_: object) -> Verdict:
+            verdict["outcome"] = outcome
+            return verdict
+
+        self.edits.add("label", self._disk.label(verdict["id"], outcome=outcome), reply, done)
 
     def _warn(self, text: str) -> None:
         self._notices.post("warning", text)

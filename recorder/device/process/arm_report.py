@@ -73,4 +73,5 @@ class ArmReport:
     def flush(self, now_ns: int) -> None:
         if self.urgent or now_ns >= self._flush_ns:
             self._out.flush()
-            self._flush_ns, self.urgent = now_ns + _PACKET_NS, False
+            # A policy cannot see a step until the arm's part of it has come, so it is not kept waiting.
+            self._flush_ns, self.urgent = now_ns + _PACKET_NS * (self._pilot.source != "policy"), False

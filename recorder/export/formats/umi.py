@@ -2,19 +2,31 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.contract import start_gripper
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
-from recorder.export.formats.diffusion_policy.videos import camera_numbers
+from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.work import Progress
 from recorder.media.resizing import resize
-from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, POSITION, ROTATION
+from recorder.schema.actions import (
+    GRIPPER_UNITS,
+    POSE,
+    POSE_COLUMNS,
+    POSE_UNITS,
+    POSITION,
+    ROTATION,
+    PoseSpace,
+)
+from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m
 from recorder.schema.guess import seems_on_the_wrist
 from recorder.store import ArraySpec, zip_put
 
@@ -22,6 +34,7 @@ FILE_NAME = "dataset.zarr.zip"
 IMAGE_SIDE = 224
 JPEG_QUALITY = 95
 _POSE, _POSE_UNITS = list(POSE_COLUMNS), list(POSE_UNITS)
+_UNITS = dict(zip(_POSE, _POSE_UNITS, strict=True)) | {"width": "m"}
 
 
 def validate(plan: Plan) -> None:
@@ -33,11 +46,26 @@ def validate(plan: Plan) -> None:
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
     with zipfile.ZipFile(folder / FILE_NAME, "w") as archive:
         write_store(zip_put(archive), plan, _outputs(plan), progress)
+    ship_server(folder)
     plan.notes.extend(_notes(plan))
 
 
 def check(plan: Plan, folder: Path) -> None:
     check_store(folder / FILE_NAME, plan, _outputs(plan))
+
+
+def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
+    inputs = {name: contract.inputs[name] for name in plan.declarations.keys_of("sensor")}
+    observed, arms = dict(contract.observed), []
+    for n, (arm, pose_key) in enumerate(_arms(plan).items()):
+        inputs |= _arm_inputs(plan, arm, pose_key, f"robot{n}")
+        space = PoseSpace(arm, bool(plan.source.declarations.key_of("gripper", arm)))
+        model = next((each.model for each in contract.arms if each.space.arm == arm), None)
+        arms.append(ArmOutput(space, "rotvec", plan.options.gripper_width_m, model, start_gripper(plan, arm)))
+    for n, name in enumerate(_cameras(plan)):
+        observed[name] = msgspec.structs.replace(observed[name], shape=_image_shape(plan, name))
+        inputs[f"camera{n}_rgb"] = PolicyInput((name,), observed[name].shape, "uint8")
+    return {"observed": observed, "inputs": inputs, "arms": tuple(arms)}
 
 
 def _notes(plan: Plan) -> Iterator[str]:
@@ -105,32 +133,39 @@ def _rows(name: str, columns: list[str], units: list[str], read: Callable[[Clip]
     return Output(spec, lambda clip: [read(clip)])
 
 
-def _width_m(plan: Plan, closed: NDArray[Any]) -> NDArray[Any]:
-    return (1 - closed) * plan.options.gripper_width_m
-
-
-def _arm(plan: Plan, arm: str, pose_key: str, robot: str) -> list[Output]:
+def _arm_inputs(plan: Plan, arm: str, pose_key: str, robot: str) -> dict[str, PolicyInput]:
+    """The export's arrays are made from these, and so are a running policy's."""
     gripper = plan.source.declarations.key_of("gripper", arm)
     if gripper and gripper not in plan.keys:
         raise ExportError(f"UMI needs the gripper's width. Add {gripper} to --keys.")
     if gripper and plan.keys[gripper].declared.units != (GRIPPER_UNITS,):
         raise ExportError(f"{gripper} does not state our units, so its width is unknown. Use --format zip.")
 
-    def pose(clip: Clip) -> NDArray[Any]:
-        return plan.read(clip, pose_key)
+    def of_pose(part: slice, **more: Any) -> PolicyInput:
+        names = tuple(_POSE[part])
+        return PolicyInput((pose_key,), (len(names),), "float32", part.indices(6)[:2], names=names, **more)
 
-    def width_m(clip: Clip) -> NDArray[Any]:
-        return _width_m(plan, plan.read(clip, gripper)) if gripper else np.zeros((len(clip), 1))
+    width = PolicyInput((), (1,), "float32", names=("width",))
+    if gripper:
+        width = msgspec.structs.replace(width, keys=(gripper,), open_width_m=plan.options.gripper_width_m)
+    return {
+        f"{robot}_eef_pos": of_pose(POSITION),
+        f"{robot}_eef_rot_axis_angle": of_pose(ROTATION),
+        f"{robot}_gripper_width": width,
+        f"{robot}_demo_start_pose": of_pose(POSE, at_start=True),
+    }
 
-    return [
-        _rows(f"{robot}_eef_pos", _POSE[:3], _POSE_UNITS[:3], lambda clip: pose(clip)[:, POSITION]),
-        _rows(
-            f"{robot}_eef_rot_axis_angle", _POSE[3:], _POSE_UNITS[3:], lambda clip: pose(clip)[:, ROTATION]
-        ),
-        _rows(f"{robot}_gripper_width", ["width"], ["m"], width_m),
-        _rows(f"{robot}_demo_start_pose", _POSE, _POSE_UNITS, lambda clip: pose(clip)[[0] * len(clip)]),
-        _rows(f"{robot}_demo_end_pose", _POSE, _POSE_UNITS, lambda clip: pose(clip)[[-1] * len(clip)]),
-    ]
+
+def _arm(plan: Plan, arm: str, pose_key: str, robot: str) -> list[Output]:
+    def output(name: str, each: PolicyInput) -> Output:
+        units = [_UNITS[column] for column in each.names]
+        return _rows(name, list(each.names), units, lambda c: each.value(partial(plan.read, c), len(c)))
+
+    def last_pose(clip: Clip) -> NDArray[Any]:
+        return plan.read(clip, pose_key)[[-1] * len(clip)]
+
+    outputs = [output(*item) for item in _arm_inputs(plan, arm, pose_key, robot).items()]
+    return [*outputs, _rows(f"{robot}_demo_end_pose", _POSE, _POSE_UNITS, last_pose)]
 
 
 def _action(plan: Plan, arms: list[str]) -> Output:
@@ -149,16 +184,19 @@ def _action(plan: Plan, arms: list[str]) -> Output:
         values, columns = plan.read(clip, "action").T, []
         for space, part in map(parts.__getitem__, arms):
             closed: Any = space.gripper(values[part]) if space.arm in with_gripper else np.ones(len(clip))
-            columns += [*space.place(values[part]), _width_m(plan, closed)]
+            columns += [*space.place(values[part]), gripper_width_m(closed, plan.options.gripper_width_m)]
         return np.transpose(columns)
 
     names = [f"robot{n}_{column}" for n in range(len(arms)) for column in [*_POSE, "gripper_width"]]
     return _rows("action", names, [*_POSE_UNITS, "m"] * len(arms), read)
 
 
+def _image_shape(plan: Plan, name: str) -> tuple[int, ...]:
+    return plan.keys[name].shape if plan.options.image_size else (IMAGE_SIDE, IMAGE_SIDE, 3)
+
+
 def _camera(plan: Plan, name: str, new_name: str) -> Output:
-    sized = plan.options.image_size is not None
-    shape = plan.keys[name].shape if sized else (IMAGE_SIDE, IMAGE_SIDE, 3)
+    shape = _image_shape(plan, name)
     spec = ArraySpec(new_name, shape, "uint8", "jpeg", {"source_key": name}, jpeg_quality=JPEG_QUALITY)
 
     # The middle square is what UMI shows a policy when it runs one.

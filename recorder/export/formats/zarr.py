@@ -17,7 +17,7 @@ from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps, require_even, write_recorded_video
 from recorder.export.work import Progress, parallel_each, parallel_map
 from recorder.schema.episodes import EpisodeRecord, Label
-from recorder.schema.flags import COUNTED_FLAGS
+from recorder.schema.flags import COUNTED_FLAGS, steps_by_controller
 from recorder.schema.stages import marks_of
 from recorder.store import (
     ENDS,
@@ -244,6 +244,8 @@ class _ClipCopy:
             for name, bit in COUNTED_FLAGS.items():
                 counts = np.count_nonzero(flags & bit, axis=0).tolist()
                 fields["counts"][name] = {c: n for c, n in zip(columns, counts, strict=True) if n}
+        if "control" in plan.quality and fields["control_steps"] and len(clip) != len(clip.span):
+            fields["control_steps"] = steps_by_controller(plan.read(clip, "quality/control"))
         _put_json(paths.record(clip.id), msgspec.convert(fields, EpisodeRecord))
         stage = plan.declarations.key_of("stage")
         label = episode.label()

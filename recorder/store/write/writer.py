@@ -50,6 +50,8 @@ class DatasetWriter(Mover):
         absent: Iterable[str] = (),
         streams: str = "",
         stages: Iterable[str] = (),
+        policy: str = "",
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         """Start an episode. `streams` is the JSON of its streams' declarations, for the raw log."""
         self._require_idle()
@@ -67,6 +69,8 @@ class DatasetWriter(Mover):
             task=task,
             operator=operator,
             stages=list(stages),
+            policy=policy,
+            metadata=dict(metadata or {}),
             rig=dict(rig),
             devices=dict(devices),
             software_version=software_version,
@@ -134,6 +138,9 @@ class DatasetWriter(Mover):
         warnings: Iterable[str],
         absent: Iterable[str] = (),
         fault: str | None = None,
+        cause: str = "",
+        control_steps: Mapping[str, int] | None = None,
+        takeovers: int | None = None,
     ) -> Episode:
         """End the episode, durably. It is `faulted` if a disk error or the caller's `fault` cost steps."""
         current = self._current()
@@ -146,6 +153,9 @@ class DatasetWriter(Mover):
             reason=reason,
             ending=ending,
             has_rewards=has_rewards,
+            cause=cause,
+            control_steps=dict(control_steps or {}),
+            takeovers=takeovers,
             counts=dict(counts),
             warnings=list(warnings),
             absent=sorted({*current.record.absent, *absent}),

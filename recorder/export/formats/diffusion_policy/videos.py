@@ -3,6 +3,7 @@
 from fractions import Fraction
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
 from recorder.export.work import Progress, parallel_each
 from recorder.schema.cameras import numbered
+from recorder.schema.contract import Contract
 from recorder.store import STORE_NAME, ArraySpec, folder_put
 
 CONFIG = "task/recorded.yaml"
@@ -51,8 +53,8 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
         plan.notes.append(COPIED)
     (folder / CONFIG).parent.mkdir()
     (folder / CONFIG).write_text(task_config(plan, cameras), encoding="utf-8")
-    shipped = resources.files(__package__) / "dataset.py"
-    (folder / DATASET_CLASS).write_bytes(shipped.read_bytes())
+    (folder / DATASET_CLASS).write_bytes((resources.files(__package__) / "dataset.py").read_bytes())
+    ship_server(folder)
     if renamed := [f"{name} is camera_{n}" for name, n in cameras.items() if name != f"camera_{n}"]:
         plan.notes.append(f"Diffusion Policy numbers its cameras: {', '.join(renamed)}.")
     alphabetical = numbered(sorted(plan.source.declarations.keys_of("image")))
@@ -77,6 +79,19 @@ def check(plan: Plan, folder: Path) -> None:
     cameras = camera_numbers(plan)
     parallel_each(check_videos, plan.clips)
     check_store(folder / STORE_NAME, plan, _outputs(plan))
+
+
+def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
+    rows = {name: each for name, each in contract.inputs.items() if name not in plan.images}
+    cameras = {f"camera_{n}": contract.inputs[name] for name, n in camera_numbers(plan).items()}
+    return {"inputs": rows | cameras}
+
+
+def ship_server(folder: Path) -> None:
+    """Two files that need nothing of ours, since the trainers' Python is too old to install it."""
+    (folder / "serve_policy.py").write_bytes((resources.files(__package__) / "server.py").read_bytes())
+    protocol = resources.files("recorder") / "policy" / "protocol.py"
+    (folder / "policy_protocol.py").write_bytes(protocol.read_bytes())
 
 
 def camera_numbers(plan: Plan) -> dict[str, int]:

@@ -1,1 +1,1 @@
-"""The `lerobot` format."""
+"""The `lerobot` and `lerobot-v2` formats."""

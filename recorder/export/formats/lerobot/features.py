@@ -12,9 +12,12 @@ from recorder.export.actions import stated_model
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Plan
 from recorder.schema.actions import JointSpace, joint_columns
-from recorder.schema.arrays import SIGNALS
+from recorder.schema.arrays import PICTURES, SIGNALS
+from recorder.schema.contract import Contract, PolicyInput
 
 STATE, CAPTURE_TIME = "observation.state", "capture_time_ns"
+NEXT_REWARD, SUBTASKS = "next.reward", "language_persistent"
+TASK_ANNOTATION = "annotation.human.action.task_description"
 INDEXES = ("frame_index", "episode_index", "index", "task_index")
 _MOST_S = 9e9  # a later time does not fit int64 nanoseconds, so it is in another unit
 _UNCHANGED = ("action", "reward", "stage")
@@ -69,6 +72,11 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
         for name in features.keys() & {STATE, "action"}:
             features[name] = _renamed(plan, features[name], usual)
     features |= {f"quality.{name}": _vector(plan, [f"quality/{name}"]) for name in plan.quality}
+    reward, stage = plan.declarations.key_of("reward"), plan.declarations.key_of("stage")
+    if not reward or math.prod(plan.keys[reward].shape) == 1:
+        features[NEXT_REWARD] = LeRobotFeature("float32", (1,))
+    if stage and any(clip.episode.stages for clip in plan.clips):
+        features[SUBTASKS] = LeRobotFeature("language", (1,))
     return (
         features
         | {"timestamp": LeRobotFeature("float32", (1,))}
@@ -93,6 +101,31 @@ def read_feature(plan: Plan, clip: Clip, name: str, feature: LeRobotFeature, ste
     if dtype == "float32" and values.dtype.kind == "f" and np.abs(values).max() > np.finfo(np.float32).max:
         raise ExportError(f"{name} is too large for float32 in episode {clip.episode.id}. See --keys.")
     return values.astype(dtype)
+
+
+def subtasks(plan: Plan, clip: Clip) -> list[tuple[float, str]]:
+    """The time at which each stage begins, and its name. One with no name is the task itself again."""
+    stages, names = plan.read(clip, plan.declarations.key_of("stage") or "").ravel(), clip.episode.stages
+    starts = np.flatnonzero(np.diff(stages, prepend=-1)).tolist() if names else []
+    named = dict(enumerate(names))
+    return [(step / fps(plan), named.get(stages[step]) or clip.episode.task or "") for step in starts]
+
+
+def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
+    features, inputs = features_of(plan), {}
+    for name, each in features.items():
+        if not each.keys or not contract.observed.keys() >= set(each.keys):
+            continue
+        key, dtype, scale = plan.keys[each.keys[0]], each.dtype, None
+        if dtype == "video":
+            dtype = "uint8"
+        elif dtype == "image":
+            scale = _depth_scale_m(plan.clips[0], key) if each.info.get("depth_unit") == "m" else None
+            dtype = "uint16" if key.dtype == np.uint16 and not scale else "float32"
+        names = () if key.role in PICTURES else tuple(each.names or ())
+        inputs[name] = PolicyInput(each.keys, each.shape, dtype, scale=scale, names=names)
+    action = features.get("action")
+    return {"inputs": inputs, "action_names": tuple(action.names or ()) if action else ()}
 
 
 def _state_keys(plan: Plan) -> list[str]:

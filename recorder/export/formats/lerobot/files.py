@@ -109,6 +109,17 @@ def to_column(values: NDArray[Any]) -> Any:
     return flat if values.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
 
+def language_column(subtasks: list[tuple[float, str]], steps: int) -> Any:
+    """LeRobot repeats an episode's whole list of sub-tasks on each of its steps."""
+    text = pa.string()
+    fields = {"role": text, "content": text, "style": text, "timestamp": pa.float32(), "camera": text}
+    kind = pa.list_(pa.struct([*fields.items(), ("tool_calls", pa.list_(text))]))
+    rows = [
+        {"role": "assistant", "content": c, "style": "subtask", "timestamp": at_s} for at_s, c in subtasks
+    ]
+    return pa.array([rows], kind).take(np.zeros(steps, np.int64))
+
+
 def from_column(column: Any) -> NDArray[Any]:
     """The values, flat."""
     column = column.combine_chunks()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.formats.rewards import next_rewards, reward_source
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Plan
 from recorder.schema import selection
@@ -95,12 +96,7 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
         # The last has no meaning in RLDS, but trainers use it, and zeros would be a move to the origin.
         return plan.read(clip, "action")[np.minimum(step + 1, last)]
     if name == "reward":
-        if reward_source(plan, clip) == "stored":
-            rewards = plan.read(clip, plan.declarations.key_of("reward") or "").reshape(len(clip), -1)
-            if rewards.shape[1] != 1:
-                raise ExportError("RLDS takes one reward a step. Leave `reward` out with --keys.")
-            return np.append(rewards[1:], 0)
-        return np.append(selection.outcome_rewards(clip.episode, last), 0)
+        return next_rewards(plan, clip)
     if name == "language_instruction":
         return np.array([clip.episode.task or ""] * len(clip), object)
     if name == "stage_name":
@@ -115,11 +111,6 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
         "is_last": step == last,
         "is_terminal": (step == last) & terminated,
     }[name]
-
-
-def reward_source(plan: Plan, clip: Clip) -> str:
-    key = plan.declarations.key_of("reward")
-    return selection.reward_source(clip.episode, plan.read(clip, key) if key else None)
 
 
 def _metadata(plan: Plan, clip: Clip) -> dict[str, Any]:

@@ -11,13 +11,15 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.formats.rewards import reward_source
 from recorder.export.formats.rlds import records
-from recorder.export.formats.rlds.features import RldsFeature, blocks_of, describe, features_of, reward_source
+from recorder.export.formats.rlds.features import RldsFeature, blocks_of, describe, features_of
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import looks_like
 from recorder.export.work import Progress, parallel_each, parallel_map
 from recorder.media.codecs import decode_frame, encode_frame
+from recorder.schema.contract import Contract, PolicyInput
 
 NAME = "robot_recorder"
 SHARD_BYTES = 1 << 30  # of decoded values; a shard holds whole episodes
@@ -71,6 +73,13 @@ def check(plan: Plan, folder: Path) -> None:
         intact[name] = json.loads((folder / name).read_text()) == content
     if damaged := [name for name, same in intact.items() if not same]:
         raise ExportError(f"{damaged[0]} did not read back as it was written. Check the disk.")
+
+
+def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
+    """Beside each observation, RLDS has the action of our next step."""
+    features = {name: features_of(plan)[f"steps/observation/{name}"] for name in contract.observed}
+    inputs = {name: PolicyInput((name,), each.shape, each.dtype) for name, each in features.items()}
+    return {"inputs": inputs, "shift_steps": contract.shift_steps + 1}
 
 
 def _shards(plan: Plan) -> dict[str, list[Clip]]:

@@ -1,0 +1,120 @@
+"""A running robot-recorder rig as a LeRobot robot: `lerobot-rollout --robot.type=recorder`.
+
+The policy's actions pass the motion gate, and the daemon records the rollout as one episode.
+"""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lerobot.robots import Robot, RobotConfig
+
+from recorder.client import Client
+from recorder.policy import PolicyEpisode, PolicyError
+
+log = logging.getLogger(__name__)
+_STATE, _IMAGES = "observation.state", "observation.images."
+_RATE_STEPS, _RATE_TOLERANCE = 20, 0.2
+
+
+@RobotConfig.register_subclass("recorder")
+@dataclass(kw_only=True)
+class RecorderConfig(RobotConfig):
+    export: Path  # the `lerobot` export that the policy was trained on
+    policy: str = "lerobot"  # the name that the episode is stored with
+    task: str | None = None
+    runtime_dir: Path | None = None
+
+
+class Recorder(Robot):
+    """Making it checks the rig against the export. `connect` takes control of the enabled arms."""
+
+    config_class, name = RecorderConfig, "recorder"
+    _episode: PolicyEpisode | None = None
+
+    def __init__(self, config: RecorderConfig) -> None:
+        super().__init__(config)
+        self.config = config
+        with Client(config.runtime_dir) as client:
+            episode = PolicyEpisode(client, config.export, task=config.task)
+        shapes, names = episode.input_shapes, episode.column_names
+        if not (names.get(_STATE) and names.get("action")):
+            raise PolicyError(f"{config.export} is not a `lerobot` export with a state and an action.")
+        # LeRobot ignores a number whose name does not end in .pos, and pairs the two lists by name.
+        self._actions = [name if name.endswith(".pos") else f"{name}.pos" for name in names["action"]]
+        is_alike = len(names[_STATE]) == len(self._actions)
+        self._states = self._actions if is_alike else [f"{n.removesuffix('.pos')}.pos" for n in names[_STATE]]
+        self._cameras = {
+            n.removeprefix(_IMAGES): shape for n, shape in shapes.items() if n.startswith(_IMAGES)
+        }
+
+    @property
+    def observation_features(self) -> dict[str, Any]:
+        return {**dict.fromkeys(self._states, float), **self._cameras}
+
+    @property
+    def action_features(self) -> dict[str, type]:
+        return dict.fromkeys(self._actions, float)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._episode is not None
+
+    @property
+    def is_calibrated(self) -> bool:
+        return True
+
+    def calibrate(self) -> None:
+        """The rig file holds the calibration."""
+
+    def configure(self) -> None:
+        """The rig file holds the settings."""
+
+    def connect(self, calibrate: bool = True) -> None:
+        self._client = Client(self.config.runtime_dir)
+        try:
+            episode = PolicyEpisode(self._client, self.config.export, task=self.config.task)
+            for warning in episode.warnings:
+                log.warning("%s", warning)
+            episode.start(self.config.policy, {"export": str(Path(self.config.export).absolute())})
+        except BaseException:
+            self._client.close()
+            raise
+        self._episode, self._asked_s = episode, list[float]()
+
+    def _running(self) -> PolicyEpisode:
+        if self._episode is None or not self._episode.running:
+            raise PolicyError("The episode has been ended, and the arm is holding. See `recorder status`.")
+        return self._episode
+
+    def get_observation(self) -> dict[str, Any]:
+        seen = self._running().observe() or {}
+        self._check_rate(self._running())  # which raises if the episode ended meanwhile
+        cameras = {name: seen[_IMAGES + name] for name in self._cameras}
+        return dict(zip(self._states, seen[_STATE].tolist(), strict=True)) | cameras
+
+    def _check_rate(self, episode: PolicyEpisode) -> None:
+        """LeRobot does not tell a robot its --fps. At another rate, the motion has another speed."""
+        if len(self._asked_s) <= _RATE_STEPS:
+            self._asked_s.append(time.monotonic())
+        if len(self._asked_s) == _RATE_STEPS:
+            gaps_s = sorted(b - a for a, b in zip(self._asked_s, self._asked_s[1:], strict=False))
+            if abs(episode.period_s / (gap_s := gaps_s[len(gaps_s) // 2]) - 1) > _RATE_TOLERANCE:
+                text = (
+                    f"LeRobot ran at {1 / gap_s:.1f} Hz; give it --fps={1 / episode.period_s:g}, as exported"
+                )
+                episode.warnings.append(text)
+                log.warning("%s", text)
+
+    def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
+        self._running().act([[float(action[name]) for name in self._actions]], is_due_now=True)
+        return action
+
+    def disconnect(self) -> None:
+        episode, self._episode = self._episode, None
+        if episode is not None:
+            with self._client:
+                verdict = episode.stop()
+            log.info("Episode %s is %s: %s", verdict["id"], verdict["status"], verdict["reason"])

@@ -1,0 +1,93 @@
+"""The part of a manifest that lets a policy trained on the export be run on the rig."""
+
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+
+from recorder.export.plan import Key, Plan
+from recorder.pose.forms import COLUMNS, rotation_vectors
+from recorder.schema.arrays import ACTION, PICTURES, SIGNALS
+from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, RotationForm, setup_of
+
+_SAMPLED_CLIPS = 32
+
+
+def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
+    """None if no policy could be run from it, as when another program's actions name no arm."""
+    if plan.stated_rate_hz is None:
+        return None
+    observed = {name: _observed(plan, plan.keys[name]) for name in observed_keys(plan)}
+    plain = Contract(
+        rate_hz=plan.rate_hz,
+        observed=observed,
+        inputs={name: as_it_is(plan, name) for name in observed},
+        arms=tuple(_arms(plan)),
+        shift_steps=plan.keys[ACTION].attrs.get("shift_steps", 0) if ACTION in plan.keys else 0,
+        tasks=tuple(dict.fromkeys(clip.episode.task for clip in plan.clips if clip.episode.task)),
+        setups=_setups(plan),
+    )
+    changes = format_module.for_policies(plan, plain) if hasattr(format_module, "for_policies") else {}
+    contract = msgspec.structs.replace(plain, **changes)
+    return contract if contract.arms and all(0 not in each.shape for each in observed.values()) else None
+
+
+def observed_keys(plan: Plan) -> list[str]:
+    return plan.declarations.keys_of(*PICTURES, *SIGNALS)
+
+
+def as_it_is(plan: Plan, name: str) -> PolicyInput:
+    return PolicyInput((name,), plan.keys[name].shape, plan.keys[name].dtype.name)
+
+
+def _form(plan: Plan) -> RotationForm:
+    return cast(RotationForm, plan.options.rotation or "rotvec")
+
+
+def _observed(plan: Plan, key: Key) -> Observed:
+    shapes = tuple(dict.fromkeys(part.keys[key.name].declared.shape for part in plan.parts))
+    seen = Observed(key.declared.key, key.role, shapes, key.shape)
+    if not (starts := key.declared.rotations):
+        return seen
+    # A new dataset may begin on the other branch, where a tool that points down reads -pi in place of pi.
+    form = _form(plan)
+    first = plan.read(plan.clips[0], key.name, 0, 1)[:, starts[0] :][:, : len(COLUMNS[form])]
+    branch = tuple(rotation_vectors(first.astype(float), form)[0].tolist())
+    return msgspec.structs.replace(seen, rotations=starts, rotation=form, branch=branch)
+
+
+def _arms(plan: Plan) -> Iterator[ArmOutput]:
+    models = plan.conversion.models if plan.conversion else {}
+    for space in plan.declarations.action_space.arms:
+        model = models[space.arm].model if space.arm in models else None
+        form = _form(plan) if space.role == "pose" else "rotvec"
+        yield ArmOutput(space, form, model=model, start_gripper=start_gripper(plan, space.arm))
+
+
+def start_gripper(plan: Plan, arm: str) -> float:
+    """The median over the episodes. A correction begins anywhere, so its episode's own start is taken."""
+    if not (key := plan.source.declarations.key_of("gripper", arm)):
+        return 0.0
+    clips = plan.clips[:: -(-len(plan.clips) // _SAMPLED_CLIPS)]
+    firsts = [
+        source.read(clip.episode, clip.span, key, range(1)).ravel()[0]
+        for clip in clips
+        if key in (source := plan.owner(clip).source).names
+    ]
+    return round(float(np.clip(np.nan_to_num(np.median(firsts or [0])), 0, 1)), 2)
+
+
+def _setups(plan: Plan) -> dict[str, list[dict[str, Any]]]:
+    cameras = {key.declared.device for key in plan.keys.values() if key.role in PICTURES}
+    setups: dict[str, list[dict[str, Any]]] = {}
+    for episode in (clip.episode for clip in plan.clips):
+        for device in sorted({*cameras, *plan.source.declarations.arms()} & episode.devices.keys()):
+            settings = dict(episode.rig.get("devices", {}).get(device, {}))
+            if device in plan.options.latency_s:
+                settings["latency_s"] = plan.options.latency_s[device]
+            setup = setup_of(settings, episode.devices[device], is_camera=device in cameras)
+            if setup not in setups.setdefault(device, []):
+                setups[device].append(setup)
+    return setups

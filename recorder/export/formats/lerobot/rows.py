@@ -1,0 +1,157 @@
+"""What both versions of LeRobot's format share: an episode's rows and videos, and their statistics."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from recorder.export.formats.lerobot import files
+from recorder.export.formats.lerobot.features import (
+    NEXT_REWARD,
+    STATE,
+    SUBTASKS,
+    TASK_ANNOTATION,
+    LeRobotFeature,
+    features_of,
+    fps,
+    frame_rate,
+    read_feature,
+    subtasks,
+    usual_names,
+)
+from recorder.export.formats.lerobot.stats import Stats
+from recorder.export.formats.rewards import next_rewards
+from recorder.export.options import ExportError
+from recorder.export.plan import BLOCK_BYTES, Clip, Plan
+from recorder.export.video import require_even, write_mp4
+
+Features = dict[str, LeRobotFeature]
+_KEYFRAME_EVERY = 2  # training reads frames at random
+_FLOAT32_EXACT_S = 2048
+
+
+def validate(plan: Plan) -> None:
+    features_of(plan)
+    frame_rate(plan)
+    for name in plan.images:
+        require_even(name, plan.keys[name].shape)
+
+
+def blocks(
+    plan: Plan, features: Features, tasks: dict[str, int], clip: Clip
+) -> Iterator[dict[str, NDArray[Any]]]:
+    """An episode's rows, a parquet row group at a time."""
+    stored = {name: feature for name, feature in features.items() if feature.dtype != "video"}
+    step_values = sum(math.prod(plan.source.array(k).shape[1:]) for f in stored.values() for k in f.keys)
+    step_values = max(step_values, sum(math.prod(feature.shape) for feature in stored.values()))
+    size = max(1, BLOCK_BYTES // (2 * step_values))
+    rewards = next_rewards(plan, clip).astype(np.float32) if NEXT_REWARD in features else None
+    for start in range(0, len(clip), size):
+        steps = range(len(clip))[start : start + size]
+        frames = np.array(steps, np.int64)[:, None]
+        block: dict[str, Any] = {
+            name: read_feature(plan, clip, name, f, steps) for name, f in stored.items() if f.keys
+        } | {
+            "timestamp": (frames / fps(plan)).astype(np.float32),
+            "frame_index": frames,
+            "episode_index": np.full_like(frames, clip.index),
+            "index": frames + clip.start,
+            "task_index": np.full_like(frames, tasks[clip.episode.task or ""]),
+        }
+        if rewards is not None:
+            block[NEXT_REWARD] = rewards[frames]
+        if TASK_ANNOTATION in features:
+            block[TASK_ANNOTATION] = block["task_index"]
+        yield block
+
+
+def tables(
+    plan: Plan, features: Features, tasks: dict[str, int], clip: Clip, stats: dict[str, Stats]
+) -> Iterator[Any]:
+    """The same blocks as parquet takes them. Their values are added to `stats`."""
+    rows = subtasks(plan, clip) if SUBTASKS in features else None
+    for block in blocks(plan, features, tasks, clip):
+        columns = {name: files.to_column(values) for name, values in block.items()}
+        for name, values in block.items():
+            stats[name].add(values)
+        if rows is not None:
+            columns[SUBTASKS] = files.language_column(rows, len(block["index"]))
+        yield pa.table(columns)
+
+
+def write_video(plan: Plan, clip: Clip, feature: LeRobotFeature, path: Path) -> Stats:
+    stats = Stats(3, pictures=True, seed=clip.index)
+
+    def frames() -> Iterator[NDArray[Any]]:
+        for block in plan.blocks(clip, feature.keys[0]):
+            stats.add(block, 1 / 255)
+            yield from block
+
+    write_mp4(path, frames(), plan.rate_hz, keyframe_every=_KEYFRAME_EVERY)
+    return stats
+
+
+def new_stats(features: Features, seed: int = 0) -> dict[str, Stats]:
+    numeric = {name: each.shape for name, each in features.items() if name != SUBTASKS}
+    return {name: Stats(shape[-1], pictures=len(shape) == 3, seed=seed) for name, shape in numeric.items()}
+
+
+def check_data(plan: Plan, features: Features, tasks: dict[str, int], path: Path, clips: list[Clip]) -> None:
+    with pq.ParquetFile(path) as file:
+        require(file.metadata.num_rows == sum(map(len, clips)), path.name)
+        wanted = (block for clip in clips for block in blocks(plan, features, tasks, clip))
+        for number, block in enumerate(wanted):
+            table = file.read_row_group(number, use_threads=False)
+            for name, values in block.items():
+                same = np.array_equal(files.from_column(table[name]), values.ravel())
+                require(same, f"{name} in {path.name}")
+
+
+def require(same: bool, what: str) -> None:
+    if not same:
+        raise ExportError(f"{what} did not read back as it was written. Check the disk.")
+
+
+def tasks_of(plan: Plan) -> dict[str, int]:
+    return {task: n for n, task in enumerate(dict.fromkeys(clip.episode.task or "" for clip in plan.clips))}
+
+
+def videos_of(features: Features) -> list[str]:
+    return [name for name, feature in features.items() if feature.dtype == "video"]
+
+
+def notes_on(plan: Plan, features: Features) -> Iterator[str]:
+    if STATE in features:
+        yield f"{STATE} holds {', '.join(features[STATE].keys)}."
+    if usual_names(plan):
+        yield (
+            "The joints have LeRobot's names, but are in radians, and a gripper runs from 0 (open) to 1. "
+            "LeRobot's own robot classes mostly use degrees and 0 (closed) to 100, so convert for those."
+        )
+    if sensors := [f"observation.{name}" for name in plan.declarations.keys_of("sensor")]:
+        yield f"The sensors are in {', '.join(sensors)}. LeRobot's own policies read only {STATE} and images."
+    for name in plan.declarations.keys_of("depth"):
+        if (feature := features.get(f"observation.images.{name}")) is None:
+            yield f"{name} is left out, as policies take in every image. Name it in --keys to keep it."
+        elif "depth_unit" not in feature.info:
+            yield f"{name} has no recorded scale, so it is in the source's own units."
+    if untitled := sum(not clip.episode.task for clip in plan.clips):
+        yield f"The task is empty in {untitled} of {len(plan.clips)} episodes. Language policies need one."
+    if plan.images and max(map(len, plan.clips)) > _FLOAT32_EXACT_S * plan.rate_hz:
+        yield f"An episode is over {_FLOAT32_EXACT_S} s long: give LeRobotDataset tolerance_s=0.002."
+
+
+def flat_quantiles(features: Features, stats: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for name in (name for name in ("action", STATE) if name in features):
+        if flat := np.flatnonzero(np.equal(stats[name]["q01"], stats[name]["q99"])).tolist():
+            names = features[name].names
+            columns = ", ".join(str(names[at]) if names else f"column {at}" for at in flat)
+            yield (
+                f"In {name}, q01 equals q99 for {columns}, which hardly moves. Quantile normalisation, as in "
+                "pi0.5, divides by their difference: train with MEAN_STD or MIN_MAX instead."
+            )

@@ -1,0 +1,166 @@
+"""Trials of several policies in a random order, recorded into a dataset of their own."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from recorder.client import Client, ControlError
+from recorder.curate.trials import Comparison, compare
+from recorder.policy.order import KEY, TrialNote, note_of, policy_of, remaining
+from recorder.policy.runner import Location, OutcomeFn, run_policy, warm_up
+from recorder.policy.translation import PolicyError
+from recorder.schema.arrays import ACTION
+from recorder.schema.episodes import Episode, Outcome
+from recorder.store import ReplayBuffer
+
+MAX_POLICIES, MAX_TRIALS = 16, 10_000
+RESUME = "Run the same command again to go on."
+_GRIPPER_S, _GRIPPER_NEAR = 5.0, 0.05
+
+
+class Operator:
+    """Whoever attends the trials. It is never told which policy runs. This base class asks nothing."""
+
+    def begin(self, dataset: str, left: int, total: int, warnings: list[str]) -> None:
+        """Everything has been checked, and nothing has moved."""
+
+    def before_homing(self, client: Client) -> None:
+        """It must leave the arms enabled."""
+
+    def before_trial(self, client: Client, number: int, total: int, *, is_new_round: bool) -> None:
+        """The arms are home, and the scene is to be set."""
+
+    def judge(self, verdict: Mapping[str, Any]) -> Outcome:
+        """For a trial that ended with no outcome."""
+        return "failure"
+
+
+def evaluate(
+    client: Client,
+    servers: Mapping[str, str],
+    trials: int,
+    *,
+    export: Location | Mapping[str, Location] | None = None,
+    task: str | None = None,
+    seconds: float = 60.0,
+    seed: int | None = None,
+    out: Location | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    reset_fn: Callable[[Client], None] | None = None,
+    outcome_fn: OutcomeFn | None = None,
+    operator: Operator | None = None,
+) -> Comparison:
+    """Run each policy `trials` times on the enabled arms. `servers` has each one's address by its name."""
+    _check(servers, trials, export)
+    operator = operator or Operator()
+    exports = export if isinstance(export, Mapping) else dict.fromkeys(servers, export)
+    tried = [warm_up(client, url, exports.get(name), task) for name, url in sorted(servers.items())]
+    if len(tasks := {episode.task for episode in tried}) > 1:
+        raise PolicyError("The policies' exports name different tasks.", fix="Choose one with --task.")
+    task, total = tasks.pop(), trials * len(servers)
+    home, dataset = _datasets(client.status()["dataset"], sorted(servers), out)
+    notes = remaining(_trials_in(dataset), list(servers), task, trials, seed)
+    if notes:
+        operator.begin(dataset, len(notes), total, list(dict.fromkeys(w for e in tried for w in e.warnings)))
+    with _recording_into(client, dataset if notes else home, home):
+        for note in notes:
+            operator.before_homing(client)
+            _home(client, tried[0].start_grippers)
+            if reset_fn:
+                reset_fn(client)
+            operator.before_trial(client, note.trial + 1, total, is_new_round=not note.trial % len(servers))
+            if client.status()["dataset"] != dataset:
+                raise PolicyError(f"The recorder has been moved away from {dataset}.", fix=RESUME)
+            name = policy_of(note)
+            verdict = run_policy(
+                client,
+                servers[name],
+                export=exports.get(name),
+                task=task,
+                seconds=seconds,
+                name=name,
+                metadata={**(metadata or {}), KEY: msgspec.to_builtins(note)},
+                outcome_fn=outcome_fn,
+            )
+            _conclude(client, note, verdict, operator)
+    return next(iter(compare(_trials_in(dataset))), Comparison(task, []))
+
+
+def _check(servers: Mapping[str, str], trials: int, export: object) -> None:
+    if not (1 <= len(servers) <= MAX_POLICIES and 1 <= trials <= MAX_TRIALS):
+        raise PolicyError(
+            f"An evaluation has 1 to {MAX_POLICIES} policies, and 1 to {MAX_TRIALS:,} trials of each."
+        )
+    for name in (name for name in servers if not re.fullmatch(r"\w[\w.-]{0,39}", name)):
+        raise PolicyError(f"A policy's name is up to 40 letters, digits, '_', '.' and '-', not {name!r}.")
+    if isinstance(export, Mapping) and (unknown := export.keys() - servers.keys()):
+        raise PolicyError(f"An export is given for {unknown.pop()}, which no server is named.")
+
+
+def _datasets(current: str, names: list[str], out: Location | None) -> tuple[str, str]:
+    """The one to go back to, and the evaluation's. After a kill, the recorder is still in the second."""
+    suffix = "-eval-" + "-".join(names).encode()[:120].decode(errors="ignore")
+    if out is not None:
+        return current, os.path.abspath(os.path.expanduser(out))
+    home = os.path.normpath(current).removesuffix(suffix)
+    return home, home + suffix
+
+
+def _trials_in(dataset: str) -> list[Episode]:
+    is_new = not os.path.isdir(dataset) or not os.listdir(dataset)
+    return [] if is_new else [episode for episode in ReplayBuffer(dataset).episodes if note_of(episode)]
+
+
+@contextlib.contextmanager
+def _recording_into(client: Client, dataset: str, home: str) -> Iterator[None]:
+    client._call("open", path=dataset)
+    try:
+        yield
+    finally:
+        try:
+            client._call("open", path=home)
+        except ControlError as error:
+            raise PolicyError(
+                f"The recorder could not go back to {home}: {error}", fix="Run `recorder open` on it."
+            ) from error
+
+
+def _home(client: Client, grippers: Mapping[str, float]) -> None:
+    """The grippers go first, so that nothing is carried home and dropped from there."""
+    arrays = [each for stream in client._link.live.streams for each in stream.arrays]
+    client.take_control()  # even with no gripper, since it is refused while a hand is on the puck
+    try:
+        _move_grippers(client, grippers, {a.key: grippers[a.device] for a in arrays if a.role == "gripper"})
+    finally:
+        client.release_control()
+    client.home()
+
+
+def _move_grippers(client: Client, by_arm: Mapping[str, float], by_key: Mapping[str, float]) -> None:
+    deadline_s = time.monotonic() + _GRIPPER_S
+    while True:
+        seen = client.observe(after_s=time.monotonic() + 0.1)
+        if not (astray := [k for k, goal in by_key.items() if abs(seen[k][-1, 0] - goal) > _GRIPPER_NEAR]):
+            return
+        if time.monotonic() > deadline_s:
+            raise PolicyError(f"{astray[0]} did not get to {by_key[astray[0]]:g}. Free it.", fix=RESUME)
+        now = seen[ACTION][-1].tolist()
+        action = [v for arm, part in client._space for v in arm.target(arm.place(now[part]), by_arm[arm.arm])]
+        client.schedule([action], [time.monotonic() + 0.09], skip_late=True)
+
+
+def _conclude(client: Client, note: TrialNote, verdict: Mapping[str, Any], operator: Operator) -> None:
+    is_stored = verdict.get("saved") and not verdict.get("discarded")
+    if is_stored and verdict["status"] == "complete":
+        if not verdict["outcome"]:
+            client.label(verdict["id"], operator.judge(verdict))
+    elif is_stored and verdict.get("cause") in ("latched", "disabled"):
+        client.label(verdict["id"], "failure")
+    else:
+        why = verdict["reason"].rstrip(".")
+        raise PolicyError(f"Trial {note.trial + 1} is void, and will be done again: {why}.", fix=RESUME)

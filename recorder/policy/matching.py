@@ -1,0 +1,177 @@
+"""Whether a rig can run a policy that was trained on an export, and what has changed since."""
+
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from recorder.client import Client
+from recorder.client.observations import MAX_STEPS
+from recorder.policy.translation import PolicyError, Translator, Wishes
+from recorder.pose.kinematics import Model
+from recorder.pose.models import MODELS
+from recorder.schema.arrays import PICTURES, SIGNALS, Declarations
+from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, setup_of
+
+_MANIFEST = "manifest.json"
+
+
+class _Manifest(msgspec.Struct):
+    format: str
+    policy: Contract | msgspec.UnsetType | None = msgspec.UNSET
+
+
+def read_contract(export: str | os.PathLike[str]) -> Contract:
+    """From an export's folder or zip, or from its manifest alone."""
+    path = Path(export).expanduser()
+    try:
+        file = zipfile.Path(path, _MANIFEST) if zipfile.is_zipfile(path) else path
+        text = (path / _MANIFEST if path.is_dir() else file).read_text(encoding="utf-8-sig")
+        contract = msgspec.json.decode(text, type=_Manifest).policy
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile, msgspec.DecodeError) as error:
+        raise PolicyError(
+            f"Cannot read the {_MANIFEST} of {path}: {getattr(error, 'strerror', None) or error}.",
+            fix="Give the folder that `recorder export` wrote.",
+        ) from error
+    if contract is msgspec.UNSET:
+        raise PolicyError(
+            f"{path} was written by an earlier release or by `merge`, and does not say how to run a policy.",
+            fix="Export again with the same options, and give that folder. There is no need to train again.",
+        )
+    if contract is None:
+        raise PolicyError(
+            f"The actions in {path} are not targets for named arms, or it states no rate.",
+            fix="Export the dataset that was recorded, with `action` among its keys.",
+        )
+    if unknown := {key for each in contract.inputs.values() for key in each.keys} - contract.observed.keys():
+        raise PolicyError(f"The {_MANIFEST} of {path} does not describe {unknown.pop()}. Export again.")
+    return contract
+
+
+@dataclass(frozen=True)
+class Match:
+    """A contract that this rig can keep, cut down to the inputs that the policy wants."""
+
+    contract: Contract
+    translator: Translator
+    stride: int  # the rig's steps in one of the export's
+    warnings: list[str]
+
+
+def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
+    """With no contract, the policy gets the rig's own arrays. Raises PolicyError with every misfit."""
+    declared = Declarations({a.key: a for stream in client._link.live.streams for a in stream.arrays})
+    contract = contract or _as_recorded(client, declared)
+    if unknown := set(wishes.keys or ()) - contract.inputs.keys():
+        raise PolicyError(
+            f"The policy wants {', '.join(sorted(unknown))}, and can be given {', '.join(contract.inputs)}.",
+            fix="Give the export that it was trained on as --export.",
+        )
+    inputs = {name: each for name, each in contract.inputs.items() if name in (wishes.keys or [name])}
+    observed = {key: contract.observed[key] for each in inputs.values() for key in each.keys}
+    contract = msgspec.structs.replace(contract, inputs=inputs, observed=observed)
+    facts, stride = client._call("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
+    models = dict(_models(client, contract, facts))
+    misfits = [*_misfit_arrays(contract, declared), *_misfit_arms(client, contract, facts, models)]
+    if not math.isclose(client.rate_hz / stride, contract.rate_hz, rel_tol=2e-3):
+        misfits.append(f"its rate_hz is {client.rate_hz:g}, and must be a multiple of {contract.rate_hz:g}")
+    elif ((wishes.history or 1) - 1) * wishes.history_stride * stride >= MAX_STEPS:
+        misfits.append(f"the policy's history is longer than the {MAX_STEPS} steps that a client keeps")
+    if misfits:
+        raise PolicyError(
+            "Nothing was moved, since the rig does not match:" + "".join(f"\n  - {each}" for each in misfits),
+            fix="Use the rig file that recorded the demonstrations.",
+        )
+    known = {arm: model for arm, model in models.items() if model}
+    devices = {declared[each.key].device for each in observed.values()} | set(client.arms)
+    warnings = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
+    return Match(contract, Translator(contract, declared, client._space, known), stride, warnings)
+
+
+def _as_recorded(client: Client, declared: Declarations) -> Contract:
+    if not client.arms:
+        raise PolicyError("The rig has no arm for a policy to move.")
+    devices = client.status()["devices"]
+    absent = {name for name, each in devices.items() if each["optional"] and not each["healthy"]}
+    arrays = [declared[key] for key in declared.keys_of(*PICTURES, *SIGNALS)]
+    arrays = [each for each in arrays if each.device not in absent]
+    return Contract(
+        rate_hz=client.rate_hz,
+        observed={each.key: Observed(each.key, each.role, (each.shape,), each.shape) for each in arrays},
+        inputs={each.key: PolicyInput((each.key,), each.shape, each.dtype) for each in arrays},
+        arms=tuple(map(ArmOutput, client._space.arms)),
+    )
+
+
+def _misfit_arrays(contract: Contract, declared: Declarations) -> Iterator[str]:
+    for seen in contract.observed.values():
+        if seen.key not in declared:
+            yield f"it has no {seen.key}; its arrays are {', '.join(declared)}"
+        elif (shape := declared[seen.key].shape) not in seen.rig_shapes:
+            yield f"its {seen.key} has the shape {shape}, and the demonstrations' had {seen.rig_shapes[0]}"
+
+
+def _stated_model(facts: Mapping[str, Any], arm: str) -> str | None:
+    return setup_of({}, facts.get(arm, {}), is_camera=False)["model"]
+
+
+def _models(
+    client: Client, contract: Contract, facts: Mapping[str, Any]
+) -> Iterator[tuple[str, Model | None]]:
+    """Each arm that takes its targets in the other space, with its kinematics if we know them."""
+    for theirs in contract.arms:
+        if (arm := theirs.space.arm) in client.arms and client.arms[arm]["action"] != theirs.space.action:
+            yield arm, MODELS.get(theirs.model or _stated_model(facts, arm) or "")
+
+
+def _misfit_arms(
+    client: Client, contract: Contract, facts: Mapping[str, Any], models: Mapping[str, Model | None]
+) -> Iterator[str]:
+    ours, theirs = {s.arm: s for s in client._space.arms}, {each.space.arm: each for each in contract.arms}
+    if ours.keys() != theirs.keys():
+        yield f"its arms are {', '.join(ours) or 'none'}, and the policy moves {', '.join(theirs)}"
+    for arm in (arm for arm in ours if arm in theirs):
+        space, model = theirs[arm].space, _stated_model(facts, arm)
+        trained_on = {theirs[arm].model, *(each.get("model") for each in contract.setups.get(arm, ()))} - {
+            None
+        }
+        if ours[arm].has_gripper != space.has_gripper:
+            yield f"{arm} has {'a' if ours[arm].has_gripper else 'no'} gripper, unlike in the demonstrations"
+        elif space.role == "joints" and model and trained_on and model not in trained_on:
+            yield f"{arm} is a {model}, and the policy gives the joint angles of a {trained_on.pop()}"
+        elif arm in models and models[arm] is None:
+            yield f'the kinematics of {arm} are not known, so it needs action = "{space.action}"'
+        elif arm not in models and ours[arm] != space:
+            yield f"{arm} takes {ours[arm].width} numbers, and the policy gives {space.width}"
+
+
+def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> Iterator[str]:
+    for device in (device for device in facts if contract.setups.get(device)):
+        now = setup_of(client._rig["settings"][device], facts[device], is_camera=device not in client.arms)
+        # What the driver does not report, now or then, is unknown. A crop of None is the whole picture.
+        differences = (
+            {
+                name: then.get(name)
+                for name, value in now.items()
+                if not _same(then.get(name), value)
+                and (name == "crop" or None not in (then.get(name), value))
+            }
+            for then in contract.setups[device]
+        )
+        for name, then in min(differences, key=len).items():
+            yield f"{device} has changed since the demonstrations: its {name} was {then}, and is {now[name]}"
+
+
+def _same(then: Any, now: Any) -> bool:
+    if isinstance(then, dict) and isinstance(now, dict):  # a calibration's date and error change no picture
+        return all(_same(then[name], now[name]) for name in then.keys() & now.keys() - {"date", "error_m"})
+    try:
+        return isinstance(then, str) == isinstance(now, str) and bool(np.allclose(then, now, atol=1e-3))
+    except (TypeError, ValueError):
+        return bool(then == now)

@@ -1,0 +1,79 @@
+"""Keeps the arms on a policy's latest chunk, and counts what had to be changed or dropped."""
+
+import threading
+import time
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.client import ActionRefused, Client
+from recorder.policy.joining import Course, has_strayed, joined
+
+_MARGINS_S = (0.003, 0.012, 0.04, 0.1)  # for the way to the arm, which is longer on a busy machine
+_GRACE_S = 0.25  # a chunk whose last action was due longer ago describes a scene that has gone
+_MAX_ACTIONS, _HORIZON_S = 256, 9.0  # what a gate takes at once
+
+
+class Steering:
+    """`follow` is for one thread. Any other may call `halt`, after which nothing moves again."""
+
+    def __init__(self, client: Client) -> None:
+        self.counts: Counter[str] = Counter(approached=0, late_replies=0, ran_dry=0)
+        self.course: Course | None = None
+        self.is_locked_out = False  # a person's hand or button refused the last chunk
+        self._tick_s = 1 / min(arm["rate_hz"] for arm in client.arms.values())
+        self._client, self._lock, self._halted = client, threading.Lock(), False
+
+    def halt(self) -> None:
+        with self._lock:
+            self._halted = True
+            self._client._drop_plans()
+
+    def forget(self) -> None:
+        """The gates have dropped the plan, as they do at a takeover."""
+        self.course = None
+
+    def follow(self, times_s: NDArray[Any], rows: NDArray[Any], period_s: float) -> bool:
+        """False if the chunk was not taken. Raises ActionRefused once control has been lost."""
+        self.is_locked_out = False
+        if time.monotonic() > times_s[-1] + _GRACE_S:
+            self.counts["late_replies"] += 1
+            return False
+        for margin_s in _MARGINS_S:
+            try:
+                self._send(times_s, rows, period_s, self._tick_s + margin_s)
+                return True
+            except ActionRefused as refusal:
+                if refusal.kind in ("no control", "malformed"):
+                    raise
+                if refusal.kind != "late":
+                    self.forget()
+                if refusal.kind in ("taken over", "busy"):
+                    self.is_locked_out = True
+                    return False
+        self.counts["late_replies"] += 1
+        return False
+
+    def _send(self, times_s: NDArray[Any], rows: NDArray[Any], period_s: float, margin_s: float) -> None:
+        client, now_s = self._client, time.monotonic()
+        with client._link.changed:
+            commanded = client._link.live.commanded()
+        old, is_fresh = self.course, False
+        if old is None or has_strayed(old, now_s, commanded, client._limits):
+            old, is_fresh = Course(client._space, [now_s], [commanded]), True
+        ahead = np.flatnonzero((times_s > now_s + margin_s) & (times_s < now_s + _HORIZON_S))[:_MAX_ACTIONS]
+        new = Course(client._space, times_s[ahead].tolist(), rows[ahead].tolist())
+        if not len(ahead):  # a policy that gives one step at a time is always a little late
+            new = Course(client._space, [now_s + margin_s + min(period_s, 1)], rows[-1:].tolist())
+        course, far = joined(old, new, now_s, client._limits)
+        with self._lock:
+            if self._halted:
+                return
+            if is_fresh:
+                client._drop_plans()
+            client.schedule(course.rows[1:], course.times_s[1:])
+        self.counts["approached"] += far
+        self.counts["ran_dry"] += bool(self.course and now_s > self.course.times_s[-1] + period_s)
+        self.course = course

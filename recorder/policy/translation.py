@@ -1,0 +1,130 @@
+"""From a rig's steps to what a policy was trained on, and from its actions to the rig's. No I/O."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.pose.conversion import Measurement, to_joints, to_pose
+from recorder.pose.forms import COLUMNS, convert_rotations, rotation_vectors
+from recorder.pose.kinematics import Model
+from recorder.schema.actions import POSITION, ROTATION, ActionSpace, AnySpace
+from recorder.schema.arrays import Declarations
+from recorder.schema.contract import ArmOutput, Contract
+from recorder.schema.errors import UserError
+
+_Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
+_HALVINGS = 8
+
+
+class PolicyError(UserError):
+    """A policy cannot be run as asked."""
+
+
+class BadActions(PolicyError):
+    """A policy's answer is no action for this rig."""
+
+
+class Wishes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What training chose and the export cannot know. A server says it under `recorder` in its metadata."""
+
+    keys: tuple[str, ...] | None = None  # only these inputs
+    history: _Count | None = None  # each input then has a first axis of this many steps, oldest first
+    history_stride: _Count = 1  # the export's steps from each of those to the next
+    action_stride: _Count = 1
+    action_offset: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0  # from the newest step to the first action
+
+
+class Translator:
+    """Serves one episode, since it keeps the first step's values and each rotation's branch."""
+
+    def __init__(
+        self, contract: Contract, declared: Declarations, space: ActionSpace, models: Mapping[str, Model]
+    ) -> None:
+        """`declared` and `space` are the rig's. `models` has each arm whose actions must be converted."""
+        self._contract, self._declared, self._space, self._models = contract, declared, space, models
+        self._branches = {name: each.branch for name, each in contract.observed.items()}
+        self._at_start: dict[str, NDArray[Any]] = {}
+
+    def begin(self, first: Mapping[str, NDArray[Any]]) -> None:
+        """Keep the inputs for which the episode's first step stands throughout."""
+        for name, each in self._contract.inputs.items():
+            if each.at_start:
+                self._at_start[name] = each.value(lambda key: self._exported(key, first), 1)
+
+    def inputs(self, steps: Mapping[str, NDArray[Any]], count: int) -> dict[str, NDArray[Any]]:
+        """By name, `count` steps of each input. `steps` has the rig's keys, and resized pictures."""
+        inputs, names = {}, dict.fromkeys(key for each in self._contract.inputs.values() for key in each.keys)
+        exported = {name: self._exported(name, steps) for name in names}
+        for name, each in self._contract.inputs.items():
+            kept = self._at_start.get(name)
+            inputs[name] = each.value(exported.__getitem__, count) if kept is None else kept[[0] * count]
+        return inputs
+
+    def _exported(self, name: str, steps: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        """As `Plan.read` gives it to an export."""
+        seen = self._contract.observed[name]
+        values = steps[seen.key]
+        if seen.rotations:
+            values = convert_rotations(values, seen.rotations, "rotvec", self._branches[name])
+            branch, self._branches[name] = values[0, ROTATION].tolist(), tuple(values[-1, ROTATION])
+            values = convert_rotations(values, seen.rotations, seen.rotation, branch)
+        return values
+
+    def actions(self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], int]:
+        """The rig's actions, and how many targets were out of its reach. Raises ValueError for nonsense."""
+        widths = [width_of(arm) for arm in self._contract.arms]
+        if rows.ndim != 2 or not len(rows) or rows.shape[1] != sum(widths):
+            raise ValueError(f"they are {rows.shape}, and must be (steps, {sum(widths)})")
+        if not np.isfinite(rows).all():
+            raise ValueError("they hold NaN or infinity")
+        parts = zip(self._contract.arms, np.hsplit(rows, np.cumsum(widths)[:-1]), strict=True)
+        given = {arm.space.arm: (arm.space, _targets(arm, part)) for arm, part in parts}
+        columns, unreachable = [], 0
+        for space in self._space.arms:
+            theirs, targets = given[space.arm]
+            if fault := next(filter(None, map(theirs.fault, targets.tolist())), None):
+                raise ValueError(fault)
+            if space.arm in self._models:
+                joint, pose = (self._declared.key_of(role, space.arm) or "" for role in ("joints", "pose"))
+                measured = steps[joint][-1].tolist(), steps[pose][-1].tolist()
+                targets, short = _converted(self._models[space.arm], theirs, space, targets, measured)
+                unreachable += short
+            columns.append(targets)
+        return np.hstack(columns), unreachable
+
+
+def width_of(arm: ArmOutput) -> int:
+    """How many of the export's columns are this arm's."""
+    has_filler = arm.open_width_m is not None and not arm.space.has_gripper
+    return arm.space.width + len(COLUMNS[arm.rotation]) - 3 + has_filler
+
+
+def _targets(arm: ArmOutput, rows: NDArray[Any]) -> NDArray[Any]:
+    """In the export's action space, with rotation vectors and the share that the gripper is closed."""
+    if arm.space.role == "pose":
+        end = ROTATION.start + len(COLUMNS[arm.rotation])
+        rotations = rotation_vectors(rows[:, ROTATION.start : end], arm.rotation)
+        rows = np.hstack([rows[:, POSITION], rotations, rows[:, end:]])
+    if arm.open_width_m:
+        rows = np.hstack([rows[:, :-1], 1 - rows[:, -1:] / arm.open_width_m])
+    return rows[:, : arm.space.width]
+
+
+def _converted(
+    model: Model, theirs: AnySpace, ours: AnySpace, targets: NDArray[Any], measured: Measurement
+) -> tuple[NDArray[Any], int]:
+    """The reverse of `export --action`. Each solution starts from the last, so the branch never changes."""
+    rows, short = list[Sequence[float]](), 0
+    for target in targets.tolist():
+        if ours.role == "pose":
+            rows.append(ours.target(to_pose(model, theirs.place(target), measured), target[-1]))
+            continue
+        tries = (theirs.between(measured[1], theirs.place(target), 0.5**n) for n in range(_HALVINGS))
+        solutions = ((n, to_joints(model, pose, measured)) for n, pose in enumerate(tries))
+        halvings, joint = next(((n, joint) for n, joint in solutions if joint), (_HALVINGS, measured[0]))
+        measured, short = (joint, to_pose(model, joint, measured)), short + bool(halvings)
+        rows.append(ours.target(joint, target[-1]))
+    return np.array(rows), short

@@ -1,0 +1,91 @@
+"""What an export tells whoever runs a policy that was trained on it. It is the manifest's `policy`."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.schema.actions import AnySpace
+from recorder.schema.arrays import Role
+
+RotationForm = Literal["rotvec", "quat", "6d"]
+_Shape = tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 20)], ...]
+# What makes a picture differ while its size stays the same, from the rig file or from the driver.
+_OF_A_CAMERA = ("serial", "model", "width", "height", "crop", "intrinsics", "extrinsics", "latency_s")
+
+
+class Observed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One of the rig's arrays, and what the export's options made of it."""
+
+    key: str
+    role: Role
+    rig_shapes: tuple[_Shape, ...]  # of one step, in each source
+    shape: _Shape  # a picture is cropped and resized to this
+    rotations: tuple[int, ...] = ()  # the columns at which the rig has a rotation vector
+    rotation: RotationForm = "rotvec"
+    branch: tuple[float, float, float] | None = None  # the rotation vector that episodes start nearest to
+
+
+class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One array as a trainer finds it in the export, and how the format made it from the export's keys."""
+
+    keys: Annotated[tuple[str, ...], msgspec.Meta(max_length=256)]  # side by side; with none, it is zeros
+    shape: _Shape
+    dtype: str
+    columns: tuple[int, int] | None = None  # only these, from the first up to the second
+    open_width_m: float | None = None  # the share that a gripper is closed becomes its width
+    at_start: bool = False  # the episode's first value stands for every step
+    scale: float | None = None
+    names: tuple[str, ...] = ()
+
+    def value(self, read: Callable[[str], NDArray[Any]], steps: int) -> NDArray[Any]:
+        """Its value at each step, from a function that gives each key's."""
+        parts = [read(key) for key in self.keys] or [np.zeros((steps, *self.shape))]
+        values = np.hstack([part.reshape(steps, -1) for part in parts]) if parts[1:] else parts[0]
+        if self.columns:
+            values = values[:, slice(*self.columns)]
+        if self.open_width_m:
+            values = gripper_width_m(values, self.open_width_m)
+        if self.scale:
+            values = values * self.scale
+        if self.at_start:
+            values = values[[0] * steps]
+        return values.reshape(steps, *self.shape).astype(self.dtype, copy=False)
+
+
+class ArmOutput(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One arm's columns of the export's action."""
+
+    space: AnySpace
+    rotation: RotationForm = "rotvec"
+    open_width_m: float | None = None  # its last column is a width, even if the arm has no gripper
+    model: str | None = None  # whose kinematics converted the actions
+    start_gripper: float = 0.0  # how far it was closed as the episodes began
+
+
+class Contract(msgspec.Struct, frozen=True, kw_only=True):
+    """docs/deploying.md describes each field."""
+
+    rate_hz: Annotated[float, msgspec.Meta(ge=1e-3, le=1e5)]
+    observed: dict[str, Observed]  # by the export's key
+    inputs: dict[str, PolicyInput]  # by the name in a request
+    arms: tuple[ArmOutput, ...]
+    action_names: tuple[str, ...] = ()
+    shift_steps: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0  # from an observation to its first action
+    tasks: tuple[str, ...] = ()
+    setups: dict[str, list[dict[str, Any]]] = {}  # by camera and arm: each way in which it was set up
+
+
+def gripper_width_m(closed: Any, open_width_m: float) -> Any:
+    return (1 - closed) * open_width_m
+
+
+def setup_of(settings: Mapping[str, Any], facts: Mapping[str, Any], *, is_camera: bool) -> dict[str, Any]:
+    """What a policy depends on and cannot see in the numbers, from a device's rig keys and its facts."""
+    if is_camera:
+        return {name: facts.get(name, settings.get(name)) for name in _OF_A_CAMERA}
+    controller = facts.get("controller") or {}
+    tool = controller.get("rig_tool") or controller.get("tool") or facts.get("tool_length_m")
+    return {"model": controller.get("model"), "tool": tool}

@@ -1,0 +1,163 @@
+"""Blind trials through the real daemon, and their statistics."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+
+import msgspec
+import numpy as np
+import pytest
+from scipy import stats
+
+from recorder.curate.trials import Comparison, Score, compare, trials_in
+from recorder.policy import PolicyError, evaluate
+from recorder.policy.order import policy_of, remaining
+from recorder.store import ReplayBuffer
+from tests.policy.support import RIG, Server, creep, enabled, hold
+from tests.rig import recorder, wait_for
+
+
+def score(name, successes, trials):
+    return Score(name, Counter(success=successes, failure=trials - successes))
+
+
+def test_the_statistics_agree_with_scipy_and_with_published_values():
+    for k, n in [(0, 1), (0, 20), (14, 20), (20, 20), (81, 263)]:
+        assert score("a", k, n).interval == pytest.approx(
+            stats.binomtest(k, n).proportion_ci(method="wilson")
+        )
+    assert score("a", 81, 263).interval == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe's example
+    (tea,) = Comparison("", [score("a", 1, 4), score("b", 3, 4)]).differences  # Fisher's
+    assert (tea.better.policy, tea.p) == ("b", pytest.approx(34 / 70)) and "not significant" in str(tea)
+    scores = [score("a", 18, 20), score("b", 11, 20), score("c", 2, 20), score("none", 0, 0)]
+    raw = [stats.fisher_exact([[k, 20 - k], [j, 20 - j]]).pvalue for k, j in [(18, 2), (11, 2), (18, 11)]]
+    assert [each.p for each in Comparison("", scores).differences] == pytest.approx(
+        np.multiply(raw, [3, 2, 1])
+    )
+
+
+def test_the_order_is_seeded_balanced_and_cannot_be_guessed():
+    def order(seed):
+        return "".join(map(policy_of, remaining([], ["c", "a", "b"], "", 200, seed)))
+
+    assert order(1) == order(1) != order(2) and order(None) != order(None)
+    rounds = Counter(re.findall("...", order(1)))
+    assert len(rounds) == 6 and all(sorted(each) == ["a", "b", "c"] and n > 15 for each, n in rounds.items())
+
+
+def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_path):
+    fault = f'[[devices.robot.sim.faults]]\nkind = "force"\nwhile_file = "{tmp_path}/hit"\n'
+    numbers = iter(range(4))
+
+    def reset(_):
+        trial[:] = [next(numbers)]
+
+    def judge(seen):
+        if seen["robot_eef_pose"][-1, 0] < start[0] + 0.005:
+            return None
+        if trial == [1]:
+            wait_for(
+                lambda: (
+                    daemon.call("jog", axes=[0, 0, 1, 0, 0, 0]) or daemon.device("robot")["pose"][2] > 0.04
+                )
+            )
+            daemon.call("jog")
+        if trial == [3]:
+            (tmp_path / "hit").touch()
+            return None
+        return "success"
+
+    with enabled(tmp_path, RIG + fault) as (daemon, client), Server(creep) as server:
+        start, trial = client.observe()["action"][-1], []
+        result = evaluate(client, {"only": server.url}, 4, task="<b>reach", reset_fn=reset, outcome_fn=judge)
+        assert daemon.status()["dataset"] == str(daemon.dataset) and not daemon.buffer().n_episodes
+    assert result.table[1] == ("only", "4", "2", "1", "1", "0", "0", "50% (15% to 85%)")
+    trials = ReplayBuffer(tmp_path / "dataset-eval-only")
+    assert [(each.outcome, each.operator) for each in trials.episodes][2:] == [
+        ("success", ""),
+        ("failure", ""),
+    ]
+    assert recorder("report", trials.path, "--out", tmp_path / "report.html").returncode == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "<td>only<td>4<td>2<td>1<td>1<td>0<td>0<td>50% (15% to 85%)" in page and "<b>reach" not in page
+
+    # The first release recorded neither takeovers nor names, so there the steps must tell.
+    for file in (tmp_path / "dataset-eval-only/episodes").glob("*.json"):
+        record = msgspec.json.decode(file.read_bytes())
+        new = ("policy", "metadata", "control_steps", "takeovers", "cause")
+        file.write_bytes(msgspec.json.encode({name: record[name] for name in record if name not in new}))
+    (old,) = compare(trials_in(ReplayBuffer(tmp_path / "dataset-eval-only")))
+    assert old.table[1][:7] == ("(unnamed)", "4", "2", "1", "0", "1", "0")
+
+
+def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_path):
+    def grab(request):
+        return creep(request) * [1, 1, 1, 1, 1, 1, 0] + np.eye(7)[6]
+
+    with enabled(tmp_path) as (daemon, client), Server(grab) as one, Server(grab) as other:
+        start = client.observe()["action"][-1]
+        servers = ["--server", f"alpha={one.url}", "--server", f"bravo={other.url}"]
+        arguments = [
+            "policy",
+            "evaluate",
+            *servers,
+            "--trials",
+            "2",
+            "--task",
+            "grab",
+            "--out",
+            tmp_path / "e",
+        ]
+        command = [sys.executable, "-m", "recorder", *arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(command, env=os.environ | daemon.env, text=True, **pipes) as first:
+            first.stdin.write("y\n" + "\n\n" * 2)
+            first.stdin.flush()
+            daemon.wait_status(lambda status: status["episode"] and status["episode"]["steps"] > 30)
+            shown = str(daemon.status())
+            daemon.call("stop", outcome="success")  # as a pedal or the console does
+            daemon.wait_status(lambda status: status["episode"] and status["episode"]["steps"] > 5)
+            first.kill()
+            shown += first.stdout.read()
+        daemon.wait_status(lambda s: not s["episode"] and s["devices"]["robot"]["control"] != "policy")
+        assert daemon.status()["ghosts"] and "ghost" in shown
+        assert not re.search("alpha|bravo|ws:", shown)
+        assert "another seed" in daemon.cli(*arguments, "--seed", 7, "--yes").stderr
+        done = daemon.cli(*arguments, "--seconds", 1, input="y\n" + "\n\nmaybe\nf\n" + "\n\ns\n" * 2)
+        assert done.returncode == 0 and "3 of 4 trials" in done.stderr, done.stderr
+        assert not re.search("alpha|bravo", done.stderr) and "not significant" in done.stdout
+        assert daemon.cli(*arguments).stdout == done.stdout  # nothing is left to do, so it asks nothing
+    buffer = ReplayBuffer(tmp_path / "e")
+    notes = [each.metadata["evaluation"] for each in buffer.episodes]
+    assert [note["trial"] for note in notes] == [0, 1, 1, 2, 3] and len({note["seed"] for note in notes}) == 1
+    assert [each.outcome for each in buffer.episodes] == ["success", None, "failure", "success", "success"]
+    assert Counter(each.policy for each in buffer.episodes if each.outcome) == {"alpha": 2, "bravo": 2}
+    assert buffer.get_episode(0)["robot_gripper"].max() > 0.9
+    for index in range(5):
+        steps = buffer.get_episode(index)
+        assert steps["robot_gripper"][0] < 0.06
+        assert steps["robot_eef_pose"][0, :3] == pytest.approx(start[:3], abs=0.002)
+
+
+def test_a_failing_server_or_a_stopped_arm_ends_it_and_nothing_enables_the_arm(tmp_path):
+    with enabled(tmp_path) as (daemon, client), Server(hold) as good:
+        with Server(lambda _: np.zeros((4, 3))) as bad, pytest.raises(PolicyError, match="Nothing was moved"):
+            evaluate(client, {"good": good.url, "bad": bad.url}, 1)
+        with Server(lambda request: None if len(dying.requests) > 2 else hold(request)[:9]) as dying:
+            with pytest.raises(PolicyError, match="Trial 1 is void"):
+                evaluate(client, {"one": dying.url}, 1)
+            assert daemon.status()["dataset"] == str(daemon.dataset)
+
+        def stopping(request):
+            if len(stopper.requests) == 3:
+                daemon.call("disable")
+            return hold(request)[:9]
+
+        with Server(stopping) as stopper:
+            done = daemon.cli("policy", "evaluate", "--server", f"one={stopper.url}", "--trials", 2, "--yes")
+        assert done.returncode == 1 and "reset and enable it" in done.stderr, done.stderr
+        assert daemon.device("robot")["gate"] == "disabled"
+    (result,) = compare(trials_in(ReplayBuffer(tmp_path / "dataset-eval-one")))
+    assert result.scores[0].results == {"void": 1, "latched": 1}
