@@ -24,7 +24,7 @@ RUN_BELOW = ["docs/policies.md", "docs/deploying.md", "docs/drivers.md", "docs/s
 NOT_RUN = {
     r"sudo |pip install|python3 -m venv": "it installs software or changes the machine",
     r"make (demo|test|example|interop|bench)": "it builds an environment; `make test` would run itself",
-    r"recorder (init|doctor|run|status|open|policy)": "it needs a robot, or the service that was just installed",
+    r"recorder (init|doctor|run|status|open|policy)": "it needs a robot, or the service just installed",
     r"PYTHONPATH=.* train\.py": "it needs Diffusion Policy's checkout",
     r"python \S*serve_policy|uv run|lerobot-": "it needs a trainer; `make interop` runs LeRobot's",
     r"recorder inspect PATH": "it is a synopsis",

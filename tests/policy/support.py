@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
 from recorder.client import Client
-from tests.rig import PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA, Daemon
+from tests.rig import PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA, Daemon, wait_for
 
 RIG = f"""
 [dataset]
@@ -95,3 +95,19 @@ def move(client, actions):
     times_s = time.monotonic() + 0.5 + np.arange(len(actions)) / client.rate_hz
     assert client.schedule(actions, times_s, skip_late=True)
     client.observe(after_s=times_s[-1] + 0.3)
+
+
+def lift_by_hand(daemon, height_m):
+    """Take over with the console's keys, and let go above this height."""
+
+    def is_high():
+        arm = daemon.device("robot")
+        if not arm["taken_over"]:  # an input device is believed only once it has been seen at rest
+            daemon.call("jog")
+            daemon.wait_steps(daemon.status()["episode"]["steps"] + 2)
+        daemon.call("jog", axes=[0, 0, 1, 0, 0, 0])
+        daemon.wait_steps(daemon.status()["episode"]["steps"] + 2)
+        return arm["pose"][2] > height_m
+
+    wait_for(is_high)
+    daemon.call("jog")

@@ -15,8 +15,8 @@ from recorder.curate.trials import Comparison, Score, compare, trials_in
 from recorder.policy import PolicyError, evaluate
 from recorder.policy.order import policy_of, remaining
 from recorder.store import ReplayBuffer
-from tests.policy.support import RIG, Server, creep, enabled, hold
-from tests.rig import recorder, wait_for
+from tests.policy.support import RIG, Server, creep, enabled, hold, lift_by_hand
+from tests.rig import recorder
 
 
 def score(name, successes, trials):
@@ -58,12 +58,7 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
         if seen["robot_eef_pose"][-1, 0] < start[0] + 0.005:
             return None
         if trial == [1]:
-            wait_for(
-                lambda: (
-                    daemon.call("jog", axes=[0, 0, 1, 0, 0, 0]) or daemon.device("robot")["pose"][2] > 0.04
-                )
-            )
-            daemon.call("jog")
+            lift_by_hand(daemon, 0.04)
         if trial == [3]:
             (tmp_path / "hit").touch()
             return None
@@ -128,7 +123,7 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
         done = daemon.cli(*arguments, "--seconds", 1, input="y\n" + "\n\nmaybe\nf\n" + "\n\ns\n" * 2)
         assert done.returncode == 0 and "3 of 4 trials" in done.stderr, done.stderr
         assert not re.search("alpha|bravo", done.stderr) and "not significant" in done.stdout
-        assert daemon.cli(*arguments).stdout == done.stdout  # nothing is left to do, so it asks nothing
+        assert daemon.cli(*arguments).stdout == done.stdout.lstrip()  # nothing is left, so it asks nothing
     buffer = ReplayBuffer(tmp_path / "e")
     notes = [each.metadata["evaluation"] for each in buffer.episodes]
     assert [note["trial"] for note in notes] == [0, 1, 1, 2, 3] and len({note["seed"] for note in notes}) == 1

@@ -15,7 +15,7 @@ import pytest
 from recorder.client import Client
 from recorder.policy import PolicyError, run_policy, runner
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
-from tests.policy.support import RIG, Server, creep, enabled, here, hold, packed
+from tests.policy.support import RIG, Server, creep, enabled, here, hold, lift_by_hand, packed
 from tests.rig import wait_for
 
 
@@ -99,7 +99,7 @@ def test_a_far_target_is_approached_within_the_limits_and_counted(rig):
         verdict = run_policy(
             client,
             server.url,
-            outcome_fn=lambda seen: "success" * (seen["robot_gripper"][-1, 0] > 0.9) or None,
+            outcome_fn=lambda seen: "success" if seen["robot_gripper"][-1, 0] > 0.9 else None,
             seconds=60,
         )
     episode, steps = last(daemon)
@@ -221,10 +221,7 @@ def test_a_person_takes_over_and_an_answer_from_before_is_dropped(tmp_path):
 
     def operator():
         thinking.wait(100)
-        wait_for(
-            lambda: daemon.call("jog", axes=[0, 0, 1, 0, 0, 0]) or daemon.device("robot")["pose"][2] > 0.05
-        )
-        daemon.call("jog")
+        lift_by_hand(daemon, 0.05)
         daemon.insist("hand_back")
         go_on.set()
 
@@ -278,6 +275,10 @@ def test_an_outcome_given_after_a_latch_is_kept_and_a_client_is_nobody(tmp_path)
         daemon.wait_status(lambda status: not status["episode"])
         verdict = client.stop_episode("failure")
         assert (verdict["status"], verdict["outcome"], verdict["cause"]) == ("faulted", "failure", "latched")
+        (tmp_path / "hit").unlink()
+        client.release_control()
+        daemon.insist("reset")
+        daemon.insist("enable")
         with Client(daemon.runtime) as watcher:  # it only records, so a person may well be driving
             daemon.wait_status(lambda status: not status["refusals"])
             watcher.start_episode()
