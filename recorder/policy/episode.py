@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -133,7 +133,7 @@ class PolicyEpisode:
     def end(self, *, reason: str = "", cause: str = "") -> None:
         """Stop the arms now, from any thread. With a reason, the episode will be stored as interrupted."""
         if reason and not self._ended.is_set():
-            self._ending = {"interrupted": True, "reason": reason, "cause": cause}
+            self._ending = {"interrupted": True, "reason": reason.rstrip("."), "cause": cause}
         self._ended.set()
         self._steering.halt()
         with self._client._link.changed:
@@ -200,7 +200,7 @@ class PolicyEpisode:
         self.seen = self._client.observe(self._wishes.history or 1)
         self._translate(infer(self._request(self.seen)), self.seen)
 
-    def _translate(self, actions: ArrayLike, seen: Observation) -> tuple[NDArray[Any], int]:
+    def _translate(self, actions: ArrayLike, seen: Observation) -> tuple[NDArray[Any], Counter[str]]:
         try:
             return self._match.translator.actions(np.array(actions, float, ndmin=2), seen)
         except ValueError as error:
@@ -214,7 +214,7 @@ class PolicyEpisode:
         if self.seen is None:
             raise RuntimeError("Call observe() before act().")
         # A chunk that a gate would never take whole is cut before it costs any time.
-        rows, unreachable = self._translate(np.array(actions, float, ndmin=2)[:1024], self.seen)
+        rows, changed = self._translate(np.array(actions, float, ndmin=2)[:1024], self.seen)
         contract = self._match.contract
         first_s = (
             self.seen.time_s[-1] + (contract.shift_steps + self._wishes.action_offset) / contract.rate_hz
@@ -224,7 +224,7 @@ class PolicyEpisode:
             self._steering.forget()
             self.heeded_s = time.monotonic()
             return False
-        self._steering.counts["approached"] += unreachable
+        self._steering.counts.update(changed)
         try:
             taken = self._steering.follow(first_s + np.arange(len(rows)) * self.period_s, rows, self.period_s)
         except ActionRefused as refusal:

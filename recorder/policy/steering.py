@@ -20,7 +20,7 @@ class Steering:
     """`follow` is for one thread. Any other may call `halt`, after which nothing moves again."""
 
     def __init__(self, client: Client) -> None:
-        self.counts: Counter[str] = Counter(approached=0, late_replies=0, ran_dry=0)
+        self.counts: Counter[str] = Counter(approached=0, gripper_overshoots=0, late_replies=0, ran_dry=0)
         self.course: Course | None = None
         self.is_locked_out = False  # a person's hand or button refused the last chunk
         self._tick_s = 1 / min(arm["rate_hz"] for arm in client.arms.values())

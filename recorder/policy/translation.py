@@ -1,5 +1,6 @@
 """From a rig's steps to what a policy was trained on, and from its actions to the rig's. No I/O."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -17,6 +18,8 @@ from recorder.schema.errors import UserError
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
 _HALVINGS = 8
+# A network overshoots, above all on a gripper that never moved in training. Past this, it speaks in percent.
+_WILDEST_GRIPPER, _COUNTED_OVERSHOOT = 50, 0.02
 
 
 class PolicyError(UserError):
@@ -73,8 +76,10 @@ class Translator:
             values = convert_rotations(values, seen.rotations, seen.rotation, branch)
         return values
 
-    def actions(self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], int]:
-        """The rig's actions, and how many targets were out of its reach. Raises ValueError for nonsense."""
+    def actions(
+        self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]
+    ) -> tuple[NDArray[Any], Counter[str]]:
+        """The rig's actions, and counts of the targets that were changed. Raises ValueError for nonsense."""
         widths = [width_of(arm) for arm in self._contract.arms]
         if rows.ndim != 2 or not len(rows) or rows.shape[1] != sum(widths):
             raise ValueError(f"they are {rows.shape}, and must be (steps, {sum(widths)})")
@@ -82,18 +87,23 @@ class Translator:
             raise ValueError("they hold NaN or infinity")
         parts = zip(self._contract.arms, np.hsplit(rows, np.cumsum(widths)[:-1]), strict=True)
         given = {arm.space.arm: (arm.space, _targets(arm, part)) for arm, part in parts}
-        columns, unreachable = [], 0
+        columns, changed = [], Counter[str]()
         for space in self._space.arms:
             theirs, targets = given[space.arm]
+            if theirs.has_gripper and np.abs(asked := targets[:, -1].copy()).max() <= _WILDEST_GRIPPER:
+                targets[:, -1] = np.clip(asked, 0, 1)
+                changed["gripper_overshoots"] += int(
+                    (np.abs(targets[:, -1] - asked) > _COUNTED_OVERSHOOT).sum()
+                )
             if fault := next(filter(None, map(theirs.fault, targets.tolist())), None):
                 raise ValueError(fault)
             if space.arm in self._models:
                 joint, pose = (self._declared.key_of(role, space.arm) or "" for role in ("joints", "pose"))
                 measured = steps[joint][-1].tolist(), steps[pose][-1].tolist()
                 targets, short = _converted(self._models[space.arm], theirs, space, targets, measured)
-                unreachable += short
+                changed["approached"] += short
             columns.append(targets)
-        return np.hstack(columns), unreachable
+        return np.hstack(columns), changed
 
 
 def width_of(arm: ArmOutput) -> int:

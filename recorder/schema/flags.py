@@ -41,6 +41,9 @@ TROUBLES = {
     ),
     "refused": Trouble("refused actions", "refused {} chunks of actions", 20),
     "approached": Trouble("far targets", "gave {} far targets, which were approached at the speed limit", 20),
+    "gripper_overshoots": Trouble(
+        "far targets", "gave {} gripper targets past an end, which were clamped", 5
+    ),
     "late_replies": Trouble("slow policy", "gave {} replies too late to act on", 20),
     "ran_dry": Trouble("slow policy", "left the arm holding {} times, as its actions ran out", 20),
     "late_rewards": Trouble("late rewards", "gave {} rewards late, which went to later steps", 20),

@@ -110,6 +110,17 @@ def test_a_far_target_is_approached_within_the_limits_and_counted(rig):
     assert np.linalg.norm(places[np.argmax(steps["action"][:, 6] > 0)] - goal[:3]) < 0.1
 
 
+@pytest.mark.parametrize("asked", [1.9, -12])
+def test_a_gripper_target_past_an_end_is_clamped_and_counted(rig, asked):
+    """Diffusion Policy leaves a column that never changed unscaled, and so can miss it by a whole unit."""
+    daemon, client = rig
+    with Server(lambda request: np.c_[hold(request)[:, :6], np.full(60, asked)]) as server:
+        run_policy(client, server.url, outcome_fn=lambda _: "success" if server.requests[1:] else None)
+    episode, steps = last(daemon)
+    assert episode.status == "complete" and episode.counts["gripper_overshoots"] == {"policy": 120}
+    assert steps["action"][-1, 6] == (asked > 1)
+
+
 def test_a_target_beyond_a_wall_does_not_delay_the_way_back(rig):
     daemon, client = rig
     start, turn = client.observe()["action"][-1], threading.Event()

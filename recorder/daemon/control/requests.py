@@ -52,7 +52,10 @@ class Annotate(Request):
     """A policy's runner says what it has had to do so far. The reply is whether the episode still runs."""
 
     episode: Text
-    counts: dict[Literal["approached", "late_replies", "ran_dry"], Annotated[int, msgspec.Meta(ge=0)]] = {}
+    counts: dict[
+        Literal["approached", "gripper_overshoots", "late_replies", "ran_dry"],
+        Annotated[int, msgspec.Meta(ge=0)],
+    ] = {}
     warnings: Annotated[list[Text], msgspec.Meta(max_length=64)] = []
 
 
