@@ -94,9 +94,11 @@ class LiveSteps:
             self._aligner.add(message)
 
     def newest_pictures(self) -> Iterator[tuple[str, bytes]]:
-        """By key, each camera's latest frame, which may not be part of a step yet."""
+        """By key, each camera's latest frame, unless the last step has already taken it."""
+        taken = self.steps[-1].values if self.steps else {}
         for stream in self.streams:
-            if stream.image and (frames := self._recent[stream.name]):
+            frames = self._recent[stream.name]
+            if stream.image and frames and frames[-1].image is not taken.get(stream.image.key):
                 yield stream.image.key, frames[-1].image
                 yield from [(stream.depth.key, frames[-1].depth)] if stream.depth else ()
 
