@@ -13,7 +13,7 @@ from recorder.schema.selection import is_usable
 from recorder.store import ReplayBuffer
 
 _FIRST_LOOK_S, _LOOK_S = 0.1, 1.0
-_AT_LEAST = 20
+_AT_LEAST, _MANY = 20, 1000
 _SHOWN = ("id", "steps", "outcome", "excluded", "started_unix_s")
 
 
@@ -22,7 +22,7 @@ class Findings:
 
     def __init__(self) -> None:
         self._facts: dict[tuple[str, int, str], Facts] = {}
-        self._lock = threading.Lock()
+        self._lock, self._has_listed = threading.Lock(), False
 
     def rows(
         self, buffer: ReplayBuffer, episodes: Sequence[Episode], whole: Any, *, quick: bool
@@ -38,6 +38,9 @@ class Findings:
             # Damage is looked for again, after the episodes that have had no look at all.
             wanted = [at for at in reversed(range(len(keys))) if keys[at] not in known]
             wanted += [at for at, key in enumerate(keys) if key in known and known[key].damage]
+            # The first look lists every frame's file, so a long table goes out once without any.
+            wanted = [] if quick and len(keys) > _MANY and not self._has_listed else wanted
+            self._has_listed = True
             deadline_s = time.monotonic() + (_LOOK_S if known else _FIRST_LOOK_S)
             for done, at in enumerate(wanted):
                 if quick and done >= _AT_LEAST and time.monotonic() > deadline_s:

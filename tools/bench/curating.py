@@ -36,7 +36,8 @@ def review(folder, report):
                 page.request.get(url)  # the server is up
                 start_s = time.monotonic()
                 page.goto(url + "review")
-                page.get_by_text("5000 of 5000 shown").wait_for()
+                # A locator's own wait looks only every half second, and this at every frame.
+                page.wait_for_function("() => document.body.textContent.includes('5000 of 5000 shown')")
                 listed_s = time.monotonic() - start_s
                 page.fill("#filter-search", wanted)
                 page.wait_for_function(
