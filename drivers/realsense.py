@@ -17,6 +17,7 @@ from recorder.device import (
     SetupError,
     import_library,
 )
+from recorder.schema.cameras import SyncRole
 from recorder_drivers import v4l
 
 FIRST_FRAME_S, SILENT_S = 4.0, 2.0
@@ -24,6 +25,7 @@ LEAVE_BUS_S, REJOIN_BUS_S = 1.0, 10.0  # after a reset. With two starts, all of 
 QUEUE_FRAMES = 4  # of a sensor's pool of 16
 NO_NETWORK = '{"dds": false}'  # else the library looks for cameras on the network
 WRAP_US = 2**32  # the camera's clock wraps every 72 minutes
+MASTER, FOLLOWER, FULL_FOLLOWER = 1, 2, 3  # inter_cam_sync_mode. Its higher modes stop when the pulses do
 
 
 class RealSenseOptions(CameraOptions, kw_only=True, frozen=True):
@@ -31,6 +33,7 @@ class RealSenseOptions(CameraOptions, kw_only=True, frozen=True):
     exposure_us: Annotated[int, Meta(ge=1)] | None = None  # None is automatic
     gain: Annotated[int, Meta(ge=0)] | None = None
     white_balance_k: Annotated[int, Meta(ge=1)] | None = None
+    sync: SyncRole | None = None
 
     def __post_init__(self) -> None:
         if self.exposure_us is not None and self.exposure_us * self.fps > 1e6:
@@ -66,6 +69,7 @@ class RealSenseCamera(Camera):
         self._domain = ""
         self._saw_global_time = False
         self._usb: str | None = None
+        self._colour_runs_free = False
 
     @classmethod
     def discover(cls, host: str | None) -> list[Found]:
@@ -155,12 +159,14 @@ class RealSenseCamera(Camera):
         config = rs.config()
         config.enable_device(options.serial)
         streams = {"colour": (rs.stream.color, rs.format.rgb8)}
-        if options.depth:
+        if options.depth or options.sync:  # the pulses are the depth sensor's, so it must run
             streams["depth"] = (rs.stream.depth, rs.format.z16)
         sensors = {name: self._sensor_for(device, name, *kind, info["usb"]) for name, kind in streams.items()}
         for stream, pixel_format in streams.values():
             config.enable_stream(stream, options.width, options.height, pixel_format, options.fps)
         info |= self._set_exposure(sensors["colour"], shared=self._has_depth(sensors["colour"]))
+        if options.sync:
+            info["sync_mode"] = self._set_sync(sensors["depth"], info["model"] or "")
 
         # With a queue of our own, the library never restarts the pipeline, which blocks and drops settings.
         self._queue = rs.frame_queue(QUEUE_FRAMES, keep_frames=True)
@@ -215,6 +221,19 @@ class RealSenseCamera(Camera):
     def _set_if_supported(self, sensor: Any, name: str, value: float) -> None:
         if sensor.supports(option := getattr(self._rs.option, name)):
             sensor.set_option(option, value)
+
+    def _set_sync(self, sensor: Any, model: str) -> int:
+        """Only the depth sensor has the option, and the library refuses it once that is streaming."""
+        option = self._rs.option.inter_cam_sync_mode
+        if not sensor.supports(option):
+            fix = "Remove sync. A D405 has no trigger, and other models need firmware 5.9.15.1 or later."
+            raise SetupError(f"RealSense {self.options.serial} cannot use a trigger cable.", fix=fix)
+        # A D435's colour sensor is on a board of its own, which the trigger does not reach.
+        takes_colour = "D45" in model and sensor.get_option_range(option).max >= FULL_FOLLOWER
+        self._colour_runs_free = not takes_colour and "D415" not in model
+        mode = MASTER if self.options.sync == "master" else FULL_FOLLOWER if takes_colour else FOLLOWER
+        sensor.set_option(option, mode)
+        return mode
 
     def _set_exposure(self, sensor: Any, shared: bool) -> dict[str, Any]:
         """Settings outlive the program that made them, so the automatic ones are set too."""
@@ -308,10 +327,16 @@ class RealSenseCamera(Camera):
         return {"clock_domain": self._domain}
 
     def live_findings(self) -> list[Finding]:
-        if not self._saw_global_time:
-            return []
-        text = "its frames came in librealsense's global_time, which can leap with the wall clock"
-        return [Finding("clock_domain", "warn", text, "Report this, with your version of pyrealsense2.")]
+        findings = []
+        if self._saw_global_time:
+            text = "its frames came in librealsense's global_time, which can leap with the wall clock"
+            findings.append(
+                Finding("clock_domain", "warn", text, "Report this, with your version of pyrealsense2.")
+            )
+        if self._colour_runs_free:
+            text = "on this model the trigger cable times only the depth sensor, and colour runs freely"
+            findings.append(Finding("sync_colour", "warn", text, "For colour too, use a D415 or a D455."))
+        return findings
 
     def close(self) -> None:
         pipeline, self._pipeline, self._frames = self._pipeline, None, None

@@ -9,27 +9,38 @@ import recorder.store
 
 ROOT = Path(__file__).parents[1]
 BELOW_DEVICES = ["bus", "media", "motion", "pose", "schema"]
-READERS = ["align", "bus.messages", "media", "pose", "schema", "store", "__version__"]
+READERS = ["align", "bus.messages", "media", "pose", "schema", "store", "vision", "__version__"]
 ALLOWED = {
     "recorder/pose": [],
     "recorder/schema": ["pose"],
     "recorder/media": ["schema"],
     "recorder/bus": ["schema"],
-    "recorder/store": ["media", "schema"],
+    "recorder/vision": ["pose", "schema"],
+    "recorder/store": ["media", "pose", "schema"],
     "recorder/motion": ["pose", "schema"],
     "recorder/align": ["pose", "schema"],
     "recorder/device": BELOW_DEVICES,
     "recorder/rig": ["device", "media", "motion", "schema", "store"],
-    "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "__version__"],
+    "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "vision", "__version__"],
     "recorder/export": READERS,
     "recorder/curate": [*READERS, "export", "bus.control"],
     "recorder/train": ["media", "pose", "schema", "store"],
     "recorder/client": ["align", "bus", "media", "pose", "schema"],
-    "recorder/policy": ["client", "curate.trials", "pose", "store"],
+    "recorder/policy": ["client", "curate.trials", "pose", "store", "vision"],
     "recorder/console": ["bus", "curate", "media", "schema", "store"],
-    "recorder/setup": [*BELOW_DEVICES, "client", "daemon", "device", "rig", "store", "__version__"],
+    "recorder/setup": [
+        *BELOW_DEVICES,
+        "align",
+        "client",
+        "daemon",
+        "device",
+        "rig",
+        "store",
+        "vision",
+        "__version__",
+    ],
     "recorder/cli": [""],
-    "drivers": ["device", "pose"],
+    "drivers": ["device", "pose", "vision.board"],
 }
 NO_IO = {"os", "socket", "subprocess", "threading", "time", "zmq", "pathlib"}
 
@@ -63,7 +74,9 @@ def test_a_folder_imports_only_what_it_may(folder):
     assert [(f, n) for f, n in imports(folder) if n.split(".")[0] in ours and not n.startswith(allowed)] == []
 
 
-@pytest.mark.parametrize("folder", ["recorder/pose", "recorder/motion", "recorder/align", "recorder/schema"])
+@pytest.mark.parametrize(
+    "folder", ["recorder/pose", "recorder/motion", "recorder/align", "recorder/schema", "recorder/vision"]
+)
 def test_pure_logic_has_no_way_to_do_io(folder):
     assert [(file, name) for file, name in imports(folder) if name.split(".")[0] in NO_IO] == []
 

@@ -7,7 +7,9 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
 
 from recorder.device import Arm, ArmOptions, ArmState, Context, DeviceError, Extra, Gripper, Kinematics
 from recorder.pose import Quat, displacement, multiply, to_quat, to_rotvec
@@ -34,6 +36,8 @@ class ArmSimOptions(SimOptions, kw_only=True, frozen=True):
         *("clock_jump", "protective_stop", "blocked", "force"),
     )
     scene: bool = False
+    board: Literal["table", "tool"] | None = None
+    square_mm: Annotated[float, Meta(ge=5, le=200)] = 35.0  # as the board came out of the printer
 
 
 class SimArmOptions(ArmOptions, kw_only=True, frozen=True):
@@ -66,7 +70,7 @@ class SimArm(Arm):
         last = reader.latest()
         reader.close()
         body = self._body
-        self._joint = last.joint if last else body.first_joints()
+        self._joint = last.joint if last else body.first_joints(raised=bool(self.options.sim.board))
         pose = body.tool_pose(self._joint)
         self._tool = pose[:3]
         if last:
@@ -173,8 +177,11 @@ class SimArm(Arm):
         if velocities or time_ns >= self._scene_due_ns:
             self._scene_due_ns = 0 if velocities else time_ns + _RESTING_SCENE_NS
             grip = self._gripper.read() if self._gripper else -1.0
-            progress = (self._engaged_ns, task.placed, task.solved, task.at_goal, self.options.model)
-            self._scene.write(Snapshot(time_ns, self._joint, tool, task.block, task.goal, grip, *progress))
+            progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
+            props = (self.options.sim.square_mm / 1000, self.options.model, self.options.sim.board or "")
+            self._scene.write(
+                Snapshot(time_ns, self._joint, tool, task.block, task.goal, grip, *progress, *props)
+            )
         if faults and self._faults.loses(tick):
             return
 

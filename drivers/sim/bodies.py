@@ -3,16 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from recorder.pose import Vec3, rotated
+from recorder.pose import Vec3, compose, invert, rotated
 from recorder.pose.jacobians import at_tool, joint_motion
 from recorder.pose.kinematics import Model
 from recorder.pose.models import FR3, SO101
 from recorder.pose.ur import UR5E
 
 from ..servos.so101 import SAFETY_DEFAULTS
-from .task import START_M, TOOL_LENGTH_M
+from .task import LANE_Y_M, START_M, TOOL_LENGTH_M
+
+# With a calibration board the tool starts here, from where it can turn and a wrist camera sees it all.
+_RAISED_M = (0.0, LANE_Y_M, 0.28)
+_HELD_OUT = (0.0, -0.14, 0.0, -0.72 * math.pi, 0.0, 0.0)  # from the tip, facing up and to the table's front
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Body:
     scale: float = 1.0  # metres for each metre of the task
     task_yaw_rad: float = 0.0  # of the task's axes, in the arm's base frame
     has_wrench: bool = True
+    raised: tuple[float, ...] = ()  # its joints beside a calibration board, if it cannot point down up there
     safety: Mapping[str, Any] = field(default_factory=dict)
 
     def to_base(self, point: Sequence[float]) -> Vec3:
@@ -50,10 +56,25 @@ class Body:
         joint = self.kinematics.inverse(self._along_tool(pose, -self.tool_m), near)
         return tuple(joint) if joint else None
 
-    def first_joints(self) -> tuple[float, ...]:
-        joint = self.joints_for((*self.to_base(START_M), *self.down), self.posture)
+    def first_joints(self, *, raised: bool = False) -> tuple[float, ...]:
+        if raised and self.raised:
+            return self.raised
+        joint = self.joints_for((*self.to_base(_RAISED_M if raised else START_M), *self.down), self.posture)
         assert joint is not None
         return joint
+
+    @cached_property
+    def laid_board(self) -> tuple[float, ...]:
+        """The middle of a calibration board on the table, in the base frame. The raised tool points at it."""
+        pose = self.tool_pose(self.first_joints(raised=True))
+        spot = self._along_tool(pose, -pose[2] / rotated(pose[3:], (0, 0, 1))[2])
+        return compose((*spot[:3], 0, 0, self.task_yaw_rad), (0, 0, 0, math.pi, 0, 0))
+
+    @cached_property
+    def held_board(self) -> tuple[float, ...]:
+        """The middle of a calibration board on the tool, in the tool's frame."""
+        turn = self.tool_pose(self.first_joints(raised=True))[3:]
+        return compose(invert((0, 0, 0, *turn)), compose((0, 0, 0, 0, 0, self.task_yaw_rad), _HELD_OUT))
 
     def joint_velocity(self, joint: Sequence[float], twist: Sequence[float]) -> list[float]:
         kinematics = self.kinematics
@@ -76,6 +97,7 @@ BODIES = {
         scale=0.42,
         task_yaw_rad=math.pi / 2,
         has_wrench=False,
+        raised=(0.0, -0.2, -0.2, 1.15, 0.0),
         safety={
             "workspace_min_m": [0.0, -0.35, 0.005],
             "workspace_max_m": [0.45, 0.35, 0.45],

@@ -1,14 +1,22 @@
 """A simulated camera: exposures on its own clock, delivered late and in order."""
 
+import math
 import time
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar
 
-from recorder.device import Camera, CameraFrame, CameraOptions, Context
+from msgspec import Meta
+
+from recorder.device import Camera, CameraFrame, CameraOptions, Context, Extra
+from recorder.pose import compose, invert
+from recorder.schema.cameras import SyncRole
+from recorder.schema.limits import Pose
 
 from .clock import DeviceClock, sleep_until
 from .faults import Faults
 from .options import SimOptions
 from .scene import SceneReader
+from .trigger import Cable
 
 _QUEUE_FRAMES = 16
 _TRUTH_WIDTH = 64 * 8
@@ -16,11 +24,22 @@ _SETTLE_NS = 4_000_000  # by then the arm has written the scene on both sides of
 
 
 class CameraSimOptions(SimOptions, kw_only=True, frozen=True):
-    fault_kinds: ClassVar[tuple[str, ...]] = (*SimOptions.fault_kinds, "clock_jump", "black")
+    fault_kinds: ClassVar[tuple[str, ...]] = (*SimOptions.fault_kinds, "clock_jump", "black", "bump", "cable")
+
+    pose: Pose | None = None
+    distortion: Annotated[tuple[Annotated[float, Meta(ge=-1, le=1)], ...], Meta(max_length=5)] = ()
+    noise_levels: Annotated[float, Meta(ge=1, le=40)] | None = None
+    states_intrinsics: bool = True  # a webcam does not
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not math.isfinite(sum(self.pose or ()) + sum(sum(fault.by) for fault in self.faults)):
+            raise ValueError("a pose must be finite numbers")
 
 
 class SimCameraOptions(CameraOptions, kw_only=True, frozen=True):
     sim: CameraSimOptions = CameraSimOptions()
+    sync: SyncRole | None = None
 
     def __post_init__(self) -> None:
         if self.sim.truth and self.width < _TRUTH_WIDTH:
@@ -37,26 +56,41 @@ class SimCamera(Camera):
         super().__init__(options, context)
         self._scenes = [SceneReader(context, arm) for arm in context.arms]
         self._faults = Faults(options.sim.faults, context)
+        self._cable, self._is_driving = Cable(context), False
 
     def open(self) -> dict[str, Any]:
-        from .render import Renderer  # OpenCV is slow to import, and the daemon has no use for it
+        from .render import Optics, Renderer  # OpenCV is slow to import, and reading a rig file needs none
 
         options, context = self.options, self.context
         self._faults.poll(time.monotonic_ns())
         size = (options.width, options.height)
-        self._renderer = Renderer(size, context.index, len(context.arms), options.depth, options.sim.seed)
+        sim, carrier = options.sim, context.arms.index(context.arm) if context.arm else None
+        optics = Optics(sim.pose, carrier, sim.distortion, sim.noise_levels)
+        self._renderer = Renderer(size, context.index, len(context.arms), options.depth, sim.seed, optics)
         self._renderer.draw([scene.latest() for scene in self._scenes])  # the first drawing is the slowest
         self._clock = DeviceClock(options.sim, context, options.fps, time.monotonic_ns())
         self._tick = self._number = -1
         self._lead_ns = 4_000_000
         self._images: tuple[Any, Any] | None = None
+        self._true_pose: Sequence[float] = ()
         self._next_exposure()
-        facts = {"model": "simulated camera", "intrinsics": self._renderer.view.intrinsics()}
+        if options.sync == "master":
+            self._cable.drive(self._clock)
+            self._is_driving = True
+        facts: dict[str, Any] = {"model": "simulated camera"}
+        if sim.states_intrinsics:
+            facts["intrinsics"] = self._renderer.view.intrinsics()
         return facts | {"depth_scale_m": 0.001} if options.depth else facts
 
     def close(self) -> None:
         for scene in self._scenes:
             scene.close()
+        if self._is_driving:
+            self._cable.let_go()
+            self._is_driving = False
+
+    def extras(self) -> Sequence[Extra]:
+        return [Extra("true_pose", (6,))] if self.options.sim.truth and self.options.sim.pose else []
 
     def read(self, timeout_s: float) -> CameraFrame | None:
         deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
@@ -90,6 +124,8 @@ class SimCamera(Camera):
 
     def _next_exposure(self, ticks: int = 1) -> None:
         self._tick += ticks
+        if self.options.sync == "follower":
+            self._clock.follow(self._tick, None if "cable" in self._faults.active else self._cable.pulses())
         self._exposure_ns = self._clock.tick_ns(self._tick)
         self._arrival_ns = self._clock.arrival_ns(self._exposure_ns)
         self._frame = None
@@ -107,9 +143,19 @@ class SimCamera(Camera):
             if "black" in self._faults.active:
                 self._images = self._renderer.draw_darkness()
             else:
-                self._images = self._renderer.draw([scene.at(self._exposure_ns) for scene in self._scenes])
+                self._images = self._draw_scene()
             if self.options.sim.truth:
                 self._renderer.stamp(self._images[0], self._exposure_ns)
             self._lead_ns = 2_000_000 + 2 * (time.thread_time_ns() - start_ns)
         device_ns = self._clock.device_ns(self._exposure_ns) + self._faults.jump_ns
-        return CameraFrame(self._images[0], self._number, device_ns, depth=self._images[1])
+        extras = {extra.name: self._true_pose or (0.0,) * 6 for extra in self.extras()}
+        return CameraFrame(self._images[0], self._number, device_ns, depth=self._images[1], extras=extras)
+
+    def _draw_scene(self) -> tuple[Any, Any]:
+        from .render import base_pose
+
+        renderer, scenes = self._renderer, [scene.at(self._exposure_ns) for scene in self._scenes]
+        renderer.optics.knock = self._faults.knock
+        images = renderer.draw(scenes)
+        self._true_pose = compose(invert(base_pose(scenes, renderer.optics.carrier or 0)), renderer.view.pose)
+        return images

@@ -18,7 +18,7 @@ class DeviceClock:
         self._speed = 1 + options.drift_ppm * 1e-6
         self._started_ns = context.started_ns
         self._offset_ns = self._random.randrange(10**13, 10**14)
-        self.period_ns = 1e9 / rate_hz / self._speed
+        self.period_ns = self._own_period_ns = 1e9 / rate_hz / self._speed
         self._first_ns = now_ns + round(self._random.random() * self.period_ns)
         self._delay_ns = round(options.delay_s * 1e9)
         self._jitter_ns = options.jitter_s * 1e9
@@ -26,6 +26,13 @@ class DeviceClock:
 
     def tick_ns(self, tick: int) -> int:
         return self._first_ns + round(tick * self.period_ns)
+
+    def follow(self, tick: int, pulses: tuple[int, float] | None) -> None:
+        """Move this tick to the nearest pulse of a trigger. With none, go on from it at our own rate."""
+        due_ns, self.period_ns = self.tick_ns(tick), pulses[1] if pulses else self._own_period_ns
+        if pulses:
+            due_ns = pulses[0] + round(round((due_ns - pulses[0]) / self.period_ns) * self.period_ns)
+        self._first_ns = due_ns - round(tick * self.period_ns)
 
     def last_tick(self, now_ns: int) -> int:
         return int((now_ns - self._first_ns) // self.period_ns)

@@ -11,6 +11,7 @@ from .options import Fault
 
 _ONE_SHOT = ("crash", "hang", "clock_jump")
 _POLL_NS = 5_000_000
+_UNMOVED = (0.0,) * 6
 
 
 class Faults:
@@ -22,16 +23,19 @@ class Faults:
         self._dropping = 0
         self.active: frozenset[str] = frozenset()
         self.jump_ns = 0
+        self.knock: Sequence[float] = _UNMOVED
 
     def poll(self, now_ns: int) -> None:
-        """Update `active` and `jump_ns`. May raise DeviceError, block, or end the process."""
+        """Update `active`, `jump_ns` and `knock`. May raise DeviceError, block, or end the process."""
         if self._faults and now_ns >= self._next_poll_ns:
             self._next_poll_ns = now_ns + _POLL_NS
-            active = set()
+            active, self.knock = set(), _UNMOVED
             for index, fault in enumerate(self._faults):
                 if (occasion := self._occasion(fault, now_ns)) is None:
                     continue
-                if fault.kind not in _ONE_SHOT:
+                if fault.kind == "bump":
+                    self.knock = fault.by
+                elif fault.kind not in _ONE_SHOT:
                     active.add(fault.kind)
                 elif self._is_new(index, occasion):
                     self._fire(fault)

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 import msgspec
 
 from recorder.device import Options
+from recorder.schema.limits import Pose
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
@@ -16,6 +17,7 @@ class Fault(Options, kw_only=True, frozen=True):
     for_s: Seconds | None = None
     while_file: Annotated[str, msgspec.Meta(min_length=1)] | None = None
     jump_s: Annotated[float, msgspec.Meta(ge=-1000, le=1000)] = 60.0
+    by: Pose = (0.0, 0.0, 0.0, 0.0, math.radians(1), 0.0)  # of a bump, in the camera's own frame
 
     def __post_init__(self) -> None:
         if (self.at_s is None) == (self.while_file is None):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -9,14 +10,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from recorder.pose import rotated, to_rotvec
+from recorder.pose import compose, rotated, to_rotvec
 from recorder.pose.chain import Chain
 from recorder.pose.ur import UR5E
 
-from . import task
+from . import sheets, task
 from .bodies import BODIES, Body
 from .scene import Snapshot
-from .view import ARM_SPACING_M, SUBPIXEL_BITS, TABLE_RGB, View
+from .sheets import TABLE_RGB
+from .view import ARM_SPACING_M, NEAR_M, SUBPIXEL_BITS, View, usual_stand
 
 Colour = tuple[int, ...]
 Cylinder = tuple[Any, Any, float, Colour, Colour]  # two ends, radius, colour, the second end's colour
@@ -33,35 +35,96 @@ _BANDS = [
     (np.array([*range(first, last + 1), 20 + last, 20 + first]), light)
     for first, last, light in ((0, 10, 0.66), (2, 8, 0.86), (4, 6, 1.0))
 ]
+_ON_THE_WRIST = (0.0, 0.06, -0.11, 0.15, 0.0, 0.0)
 _NOISE_OFFSETS = 65521  # a prime, so that a fixed stride visits every one before it repeats
+
+
+@dataclass
+class Optics:
+    """What is true of a camera. With no pose, it has a usual stand, or the usual place on a wrist."""
+
+    pose: Sequence[float] | None = None  # in the first arm's base frame, or in the tool's
+    carrier: int | None = None  # which of the arms carries it
+    distortion: Sequence[float] = ()
+    noise_levels: float | None = None  # the standard deviation, of 255
+    knock: Sequence[float] = (0.0,) * 6  # a further move, in its own frame
 
 
 class Renderer:
     """The images that it returns are overwritten by the next drawing."""
 
-    def __init__(self, size: tuple[int, int], index: int, arms: int, depth: bool, seed: int) -> None:
-        self.view = View(size, index, arms)
-        self._room, self._room_depth = self.view.room()
-        self._rgb = np.empty_like(self._room)
-        self._depth = np.empty_like(self._room_depth) if depth else None
-        # JPEG would round faint noise away in all the few blocks of a tiny image.
-        levels = 4 if size[0] * size[1] >= 64 * 64 else 16
-        draw = np.random.default_rng([index, abs(seed)])
-        self._noise = draw.integers(0, levels, self._room.size + _NOISE_OFFSETS, dtype=np.uint8)
+    def __init__(
+        self,
+        size: tuple[int, int],
+        index: int,
+        arms: int,
+        depth: bool,
+        seed: int,
+        optics: Optics | None = None,
+    ) -> None:
+        self.optics = optics = optics or Optics()
+        self.view, self._stand = View(size, optics.distortion), usual_stand(index, arms)
+        self._table, self._board = sheets.table(arms), cache(sheets.board)
+        self._rgb, self._room = np.empty((2, *size[::-1], 3), np.uint8)
+        self._depth: Any = np.empty(size[::-1], np.uint16) if depth else None
+        self._room_depth = np.empty_like(self._depth) if depth else None
+        self._room_pose: tuple[float, ...] = ()
+        light = np.maximum(1 - 0.22 * np.einsum("...i,...i", self.view.rays, self.view.rays), 0.6)
+        self._vignette = cv2.cvtColor(cv2.convertScaleAbs(light, alpha=255), cv2.COLOR_GRAY2RGB)
+        draw, count = np.random.default_rng([index, abs(seed)]), self._room.size + _NOISE_OFFSETS
+        if optics.noise_levels is None:
+            # JPEG would round faint noise away in all the few blocks of a tiny image.
+            levels = 4 if size[0] * size[1] >= 64 * 64 else 16
+            self._noise = draw.integers(0, levels, count, dtype=np.uint8)
+        else:
+            self._noise = np.rint(np.clip(draw.normal(3, 1, count), 0, 6) * optics.noise_levels).astype(
+                np.uint8
+            )
         self._offset = 0
 
     def draw(self, scenes: Sequence[Snapshot | None]) -> tuple[Any, Any]:
         """RGB and depth (or None). An arm with no scene is left out."""
-        cv2.add(self._room, self._next_noise(), dst=self._rgb)
+        self.view.place(compose(self._pose(scenes), self.optics.knock))
+        if self.view.pose != self._room_pose:
+            self._draw_room()
+        self._rgb[:] = self._room
         if self._depth is not None:
             self._depth[:] = self._room_depth
         cylinders: list[Cylinder] = []
         for place, scene in enumerate(scenes):
             if scene is not None:
-                cylinders += self._draw_place((place - (len(scenes) - 1) / 2) * ARM_SPACING_M, scene)
-        if cylinders:
-            self._draw_cylinders(cylinders)
+                cylinders += self._draw_place(base_pose(scenes, place), scene)
+        self._draw_cylinders(cylinders)
+        for place, scene in enumerate(scenes):
+            if scene is not None and scene.board == "tool":  # it is held out in front of the arm
+                self._draw_board(base_pose(scenes, place), scene)
+        bias = -3 * (self.optics.noise_levels or 0)
+        cv2.addWeighted(self._rgb, 1, self._next_noise(), 1, bias, dst=self._rgb)
         return self._rgb, self._depth
+
+    def _pose(self, scenes: Sequence[Snapshot | None]) -> Sequence[float]:
+        optics = self.optics
+        if optics.carrier is None:
+            return self._stand if optics.pose is None else compose(base_pose(scenes, 0), optics.pose)
+        if (scene := scenes[optics.carrier]) is None:
+            return self._stand
+        tool = compose(base_pose(scenes, optics.carrier), BODIES[scene.model].tool_pose(scene.joint))
+        return compose(tool, optics.pose or _ON_THE_WRIST)
+
+    def _draw_room(self) -> None:
+        sheets.draw_floor(self.view, self._room, self._room_depth)
+        self._table.draw(self.view, sheets.TABLE_POSE, self._room, self._room_depth)
+        cv2.multiply(self._room, self._vignette, self._room, scale=1 / 255)
+        self._room_pose = self.view.pose
+
+    def _draw_board(self, base: Sequence[float], scene: Snapshot) -> None:
+        body = BODIES[scene.model]
+        pose = (
+            compose(body.tool_pose(scene.joint), body.held_board)
+            if scene.board == "tool"
+            else body.laid_board
+        )
+        self._board(scene.square_m).draw(self.view, compose(base, pose), self._rgb, self._depth)
 
     def draw_darkness(self) -> tuple[Any, Any]:
         self._rgb[:] = self._next_noise()
@@ -86,12 +149,15 @@ class Renderer:
     def _fill(self, outline: Any, colour: Colour) -> None:
         cv2.fillConvexPoly(self._rgb, outline, colour, cv2.LINE_AA, SUBPIXEL_BITS)
 
-    def _draw_place(self, x_m: float, scene: Snapshot) -> list[Cylinder]:
+    def _draw_place(self, pose: Sequence[float], scene: Snapshot) -> list[Cylinder]:
         """Draw what lies flat round one arm, and return what stands up."""
-        body = BODIES[scene.model]
-        base = np.array([x_m, task.LANE_Y_M * (1 - body.scale), 0])  # every arm's lane is on one line
+        body, base = BODIES[scene.model], np.array(pose[:3])
         block, goal = base + body.scale * np.array([(*scene.block, 0), (*scene.goal, 0)])
         arm, shadow = _chain(body, base, scene) if isinstance(body.kinematics, Chain) else _ur5e(base, scene)
+        if scene.board == "table":
+            self._draw_board(pose, scene)
+        if scene.board:  # the table has been cleared for it
+            return arm
         self._draw_marks(shadow, block, goal, scene.at_goal, body.scale)
         top = block + np.array([0, 0, task.BLOCK_HEIGHT_M * body.scale])
         return [(block, top, task.BLOCK_RADIUS_M * body.scale, _BLOCK, _BLOCK_TOP), *arm]
@@ -103,16 +169,30 @@ class Renderer:
         centres = np.array([shoulder, elbow, wrist, hand, block, goal, goal, tip])
         radii = np.array([0.09, 0.05, 0.04, 0.04, task.BLOCK_RADIUS_M + 0.005, ring_m, ring_m - 0.008, 0.013])
         radii *= scale
-        discs = self.view.project(centres[:, None] + radii[:, None, None] * _DISC)[0]
+        discs, depths = self.view.project(centres[:, None] + radii[:, None, None] * _DISC)
+        is_ahead = (depths.min(axis=1) > NEAR_M).tolist()
         for first in range(3):
-            outline = cv2.convexHull(discs[first : first + 2].reshape(-1, 2))
-            self._fill(outline, _SHADOW)
-        self._fill(discs[4], _SHADOW)
-        self._fill(discs[5], _GOAL)
-        self._fill(discs[6], _REACHED if at_goal else (170, 204, 172))
-        self._fill(discs[7], _shade(_SHADOW, 0.8))
+            if is_ahead[first] and is_ahead[first + 1]:
+                self._fill(cv2.convexHull(discs[first : first + 2].reshape(-1, 2)), _SHADOW)
+        colours = (_SHADOW, _GOAL, _REACHED if at_goal else (170, 204, 172), _shade(_SHADOW, 0.8))
+        for at, colour in enumerate(colours, 4):
+            if is_ahead[at]:
+                self._fill(discs[at], colour)
+
+    def _ahead(self, cylinder: Cylinder) -> Cylinder | None:
+        """The part of it that is in front of the lens. A wrist camera has most of its arm behind it."""
+        start, end, radius, *_ = cylinder
+        near, far = (self.view.depth_of(point) - NEAR_M - radius for point in (start, end))
+        if near > 0 and far > 0:
+            return cylinder
+        if near <= 0 and far <= 0:
+            return None
+        cut = start + (end - start) * near / (near - far)
+        return (cut if near <= 0 else start, cut if far <= 0 else end, *cylinder[2:])
 
     def _draw_cylinders(self, cylinders: list[Cylinder]) -> None:
+        if not (cylinders := list(filter(None, map(self._ahead, cylinders)))):
+            return
         ends = np.array([cylinder[:2] for cylinder in cylinders])
         radii = np.array([cylinder[2] for cylinder in cylinders])
         axis = _unit(ends[:, 1] - ends[:, 0])
@@ -134,6 +214,16 @@ class Renderer:
                 # One depth for a whole part: enough to tell things apart, not to measure their shape.
                 millimetres = (round(1000 * (distances[i] - radii[i] / 2)),)
                 cv2.fillConvexPoly(self._depth, cv2.convexHull(pixels[i]), millimetres, shift=SUBPIXEL_BITS)
+
+
+def base_pose(scenes: Sequence[Snapshot | None], place: int) -> tuple[float, ...]:
+    """An arm's base in the world. Every arm's lane is on one line."""
+    scene = scenes[place] if scenes else None
+    body, x_m = (
+        BODIES[scene.model if scene else "ur5e"],
+        (place - max(len(scenes) - 1, 0) / 2) * ARM_SPACING_M,
+    )
+    return (x_m, task.LANE_Y_M * (1 - body.scale), 0.0, 0.0, 0.0, -body.task_yaw_rad)
 
 
 def _ur5e(base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from recorder.device import Context
 
 _COUNT = struct.Struct("<Q")
-_RECORD = struct.Struct("<QqB15dqqq?8p")
+_RECORD = struct.Struct("<QqB15dqqq?d8p8p")
 _MOST_JOINTS = 7
 _SLOT_BYTES = _RECORD.size + 4
 _SLOTS = 2048
@@ -33,7 +33,9 @@ class Snapshot(NamedTuple):
     placed: int  # how many times the block has been placed
     solved: int
     at_goal: bool
+    square_m: float = 0.0
     model: str = "ur5e"
+    board: str = ""  # where the calibration board is
 
 
 def _path(context: Context, arm: str) -> Path:
@@ -57,7 +59,9 @@ class SceneWriter:
 
     def write(self, s: Snapshot) -> None:
         places = *s.joint, *(0.0,) * (_MOST_JOINTS - len(s.joint)), *s.tool, *s.block, *s.goal
-        record = _RECORD.pack(self._count, s.time_ns, len(s.joint), *places, *s[5:-1], s.model.encode())
+        record = _RECORD.pack(
+            self._count, s.time_ns, len(s.joint), *places, *s[5:-2], *map(str.encode, s[-2:])
+        )
         start = _offset(self._count)
         self._map[start : start + _SLOT_BYTES] = record + zlib.crc32(record).to_bytes(4, "little")
         self._count += 1
@@ -121,7 +125,7 @@ class SceneReader:
         if v[0] != number or zlib.crc32(slot[:-4]) != int.from_bytes(slot[-4:], "little"):
             return None
         return Snapshot._make(
-            (v[1], v[3 : 3 + v[2]], v[10:13], v[13:15], v[15:17], *v[17:-1], v[-1].decode())
+            (v[1], v[3 : 3 + v[2]], v[10:13], v[13:15], v[15:17], *v[17:-2], v[-2].decode(), v[-1].decode())
         )
 
 

@@ -1,6 +1,7 @@
-"""Where each simulated camera stands, and its picture of the empty room."""
+"""A simulated camera's lens, and where it stands."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -8,86 +9,88 @@ import numpy as np
 
 ARM_SPACING_M = 1.0
 SUBPIXEL_BITS = 4
-TABLE_RGB = (206, 200, 188)
+NEAR_M = 0.02
 
-_FLOOR_M = -0.75
-_FAR_M = 8.0
 # Bearing from the front of the table and elevation in degrees, distance, and the height looked at.
 _STANDS = ((18.0, 26.0, 1.25, 0.22), (-52.0, 24.0, 1.25, 0.22), (0.0, 56.0, 1.15, 0.08))
 
 
+def half_table_m(arms: int) -> float:
+    return 0.6 + (max(arms, 1) - 1) * ARM_SPACING_M / 2
+
+
+def usual_stand(index: int, arms: int) -> tuple[float, ...]:
+    """The pose in the world of a camera that is given none. The world's origin is midway between the arms."""
+    bearing, elevation, distance, height = (
+        _STANDS[index] if index < len(_STANDS) else (index * 61.8 % 160 - 60, 35, 1.2, 0.17)
+    )
+    bearing, elevation = math.radians(bearing), math.radians(elevation)
+    right = np.array([math.cos(bearing), math.sin(bearing), 0])
+    back = math.cos(elevation) * np.array([right[1], -right[0], math.tan(elevation)])
+    eye = np.array([0, -0.38, height]) + back * distance * half_table_m(arms) / 0.6
+    turn = cv2.Rodrigues(np.transpose([right, np.cross(right, back), -back]))[0]
+    return (*eye.tolist(), *turn.ravel().tolist())
+
+
 class View:
-    """A pinhole camera. With several arms, the world's origin is midway between their bases."""
+    """A camera with OpenCV's axes and distortion. It shares no code with the calibration that measures it."""
 
-    def __init__(self, size: tuple[int, int], index: int, arms: int) -> None:
-        self.size = size
-        self._half_width_m = 0.6 + (max(arms, 1) - 1) * ARM_SPACING_M / 2
-        bearing, elevation, distance, height = (
-            _STANDS[index] if index < len(_STANDS) else (index * 61.8 % 160 - 60, 35, 1.2, 0.17)
-        )
-        bearing, elevation = math.radians(bearing), math.radians(elevation)
-        right = np.array([math.cos(bearing), math.sin(bearing), 0])
-        back = math.cos(elevation) * np.array([right[1], -right[0], math.tan(elevation)])
-        self.eye = np.array([0, -0.38, height]) + back * distance * self._half_width_m / 0.6
-        self._axes = np.array([right, np.cross(right, back), -back])  # x right, y down, z ahead
-        self._focal_px = 1.25 * min(size[1], size[0] * 0.9)
+    def __init__(self, size: tuple[int, int], distortion: Sequence[float] = ()) -> None:
+        self.size, self._distortion = size, np.array([*distortion, 0, 0, 0, 0, 0][:5], float)
+        self.focal_px = 1.25 * min(size[1], size[0] * 0.9)
         self._centre_px = (np.array(size) - 1) / 2
+        grid = np.stack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)), axis=-1)
+        self.rays = ((grid - self._centre_px) / self.focal_px).astype(np.float32)  # x and y at a depth of 1
+        if self._distortion.any():
+            self.rays = cv2.initInverseRectificationMap(
+                self._matrix(), self._distortion, np.eye(3), np.eye(3), size, cv2.CV_32FC2
+            )[0]
+        self._widest = 1.3 * float(np.linalg.norm(self.rays[0, 0]))
+        self._across, self._down = cv2.split(self.rays)
+        self.place((0.0,) * 6)
 
-    def intrinsics(self) -> dict[str, float]:
-        cx, cy = self._centre_px.tolist()
-        width, height = self.size
-        return {
+    def _matrix(self) -> Any:
+        return np.array(
+            [[self.focal_px, 0, self._centre_px[0]], [0, self.focal_px, self._centre_px[1]], [0, 0, 1]]
+        )
+
+    def place(self, pose: Sequence[float]) -> None:
+        self.pose, self.eye = tuple(pose), np.array(pose[:3])
+        self.axes = cv2.Rodrigues(np.array(pose[3:], float))[0].T  # the rows are right, down and ahead
+
+    def intrinsics(self) -> dict[str, Any]:
+        (width, height), (ppx, ppy) = self.size, self._centre_px.tolist()
+        lens = {
             "width": width,
             "height": height,
-            "fx": self._focal_px,
-            "fy": self._focal_px,
-            "ppx": cx,
-            "ppy": cy,
+            "fx": self.focal_px,
+            "fy": self.focal_px,
+            "ppx": ppx,
+            "ppy": ppy,
         }
+        return (
+            lens | {"model": "brown_conrady", "coeffs": self._distortion.tolist()}
+            if self._distortion.any()
+            else lens
+        )
+
+    def along(self, vector: Any, part: tuple[slice, slice] = np.s_[:, :]) -> Any:
+        """For each pixel of a part of the picture, the dot product of its ray with a vector."""
+        return cv2.addWeighted(self._across[part], vector[0], self._down[part], vector[1], vector[2])
+
+    def depth_of(self, points: Any) -> Any:
+        return (points - self.eye) @ self.axes[2]
 
     def project(self, points: Any) -> tuple[Any, Any]:
         """Fixed-point pixels for OpenCV, and depths in metres."""
-        local = (np.asarray(points) - self.eye) @ self._axes.T
-        depth = np.maximum(local[..., 2:], 0.05)
-        pixels = local[..., :2] / depth * self._focal_px + self._centre_px
+        local = (np.asarray(points) - self.eye) @ self.axes.T
+        depth = np.maximum(local[..., 2:], NEAR_M)
+        flat = local[..., :2] / depth
+        if self._distortion.any():
+            # Far outside the picture, the lens's polynomial folds back into it.
+            beyond = np.maximum(np.linalg.norm(flat, axis=-1, keepdims=True) / self._widest, 1)
+            near = np.concatenate([flat / beyond, np.ones_like(depth)], axis=-1).reshape(-1, 3)
+            bent = cv2.projectPoints(near, np.zeros(3), np.zeros(3), np.eye(3), self._distortion)[0]
+            flat = bent.reshape(flat.shape) * beyond
+        pixels = flat * self.focal_px + self._centre_px
         return np.rint(pixels * 2**SUBPIXEL_BITS).astype(np.int32), depth[..., 0]
-
-    def room(self) -> tuple[Any, Any]:
-        """The floor and the table: RGB, and depth in millimetres."""
-        width, height = self.size
-        across = ((np.arange(width) - self._centre_px[0]) / self._focal_px).astype(np.float32)
-        down = ((np.arange(height) - self._centre_px[1]) / self._focal_px).astype(np.float32)
-        # The camera is level, so a horizontal plane is at one depth along each row of pixels.
-        descent = np.maximum(-(down * self._axes[1, 2] + self._axes[2, 2]), 1e-6)
-        floor_m = np.minimum((self.eye[2] - _FLOOR_M) / descent, _FAR_M)
-        haze = np.clip((floor_m - 1.2) / 5, 0, 1)[:, None] ** 0.7
-        rows = (1 - haze) * np.array([52, 58, 68]) + haze * np.array([128, 138, 152])
-        rgb = np.repeat(rows.astype(np.uint8)[:, None], width, axis=1)
-        top = self._draw_table(rgb)
-        table_m = np.minimum(self.eye[2] / descent, _FAR_M)
-        depth = np.where(top, *((metres * 1000).astype(np.uint16)[:, None] for metres in (table_m, floor_m)))
-        vignette = 1 - 0.22 * (across[None, :] ** 2 + down[:, None] ** 2)
-        for channel in range(3):
-            rgb[..., channel] = rgb[..., channel] * np.maximum(vignette, 0.6)
-        return rgb, depth
-
-    def _draw_table(self, rgb: Any) -> Any:
-        """Return the mask of its top."""
-
-        def fill(image: Any, points: Any, colour: tuple[int, ...]) -> None:
-            cv2.fillConvexPoly(image, self.project(points)[0], colour, cv2.LINE_AA, SUBPIXEL_BITS)
-
-        x = self._half_width_m
-        corners = np.array([(-x, -0.86, 0), (x, -0.86, 0), (x, 0.2, 0), (-x, 0.2, 0)])
-        edge = np.array([0, 0, -0.04])
-        for a, b in zip(corners, np.roll(corners, 1, axis=0), strict=True):
-            fill(rgb, [a, b, b + edge, a + edge], (128, 122, 112))
-        fill(rgb, corners, TABLE_RGB)
-        angles = np.linspace(0, math.tau, 8, endpoint=False)
-        hole = 0.0035 * np.stack([np.cos(angles), np.sin(angles), 0 * angles], axis=1)
-        for hole_x in np.arange(0.05 - x, x, 0.1):
-            for hole_y in np.arange(-0.82, 0.2, 0.1):
-                fill(rgb, hole + np.array([hole_x, hole_y, 0]), (158, 152, 142))
-        mask = np.zeros(rgb.shape[:2], np.uint8)
-        fill(mask, corners, (255,))
-        return mask > 127

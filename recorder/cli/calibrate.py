@@ -1,7 +1,8 @@
-"""`recorder calibrate`: measure a rig while the operator moves it. It moves nothing itself."""
+"""`recorder calibrate`: measure a rig while the operator moves it. Only `cameras --move` moves it."""
 
 import select
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,8 @@ from recorder.bus.control import ControlError, call
 from recorder.bus.runtime import runtime_dir
 
 app = typer.Typer(
-    no_args_is_help=True, help="Measure camera latency, the workspace, or how an arm's servos sit."
+    no_args_is_help=True,
+    help="Measure cameras' poses and latency, the workspace, or how an arm's servos sit.",
 )
 Seconds = Annotated[float, typer.Option(min=1, max=600, help="How long to watch. Enter ends it sooner.")]
 Arm = Annotated[str | None, typer.Option(help="The arm that is moved. Needed with two arms.")]
@@ -24,10 +26,16 @@ Named = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the r
 @app.command()
 def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config: Config = None) -> None:
     """Measure each camera's latency_s against the arm."""
-    from recorder.setup.latency import TooLittleMotion, estimate_delay
+    from recorder.schema.cameras import mount_of
+    from recorder.setup.latency import TooLittleMotion, estimate_delay, path_seen
 
     status = call("status")
     arm, cameras = _choose_arm(status, arm), _names(status, "camera")
+    settings = call("describe")["settings"]
+    mounts = {camera: mount_of(settings, camera) for camera in cameras}
+    for camera in (camera for camera in mounts if mounts[camera] not in (None, arm)):
+        print(f"{camera} is on {mounts[camera]}, so measure it with --arm {mounts[camera]}.")
+        cameras.remove(camera)
     if not cameras:
         raise ControlError("The rig has no camera to calibrate.")
     file = _file_to_write(status, config) if write else None
@@ -35,13 +43,14 @@ def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config
     arm_s, poses = watch.series(arm)
     results = {}
     for camera in cameras:
+        before_s = status["devices"][camera]["latency_s"]  # already taken off the frames' times
+        path = path_seen(poses.reshape(-1, 6), is_mounted=mounts[camera] == arm)
         try:
             frame_s, changes = watch.series(camera)
-            found = estimate_delay(frame_s, changes, arm_s, poses.reshape(-1, 6)[:, :3])
+            found = estimate_delay(frame_s, changes, arm_s, path, before_s=before_s)
         except TooLittleMotion as why:
             print(f"{camera}: {why}", file=sys.stderr)
             continue
-        before_s = status["devices"][camera]["latency_s"]  # already taken off the frames' times
         results["devices", camera, "latency_s"] = latency_s = round(before_s + found.delay_s, 3)
         print(
             f"{camera}: latency_s = {latency_s} (± {found.uncertainty_s * 1e3:.1f} ms; it was {before_s:g})"
@@ -49,6 +58,80 @@ def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config
     _write(file, results)
     if len(results) < len(cameras):
         raise typer.Exit(1)
+
+
+@app.command()
+def board(out: Annotated[Path, typer.Option(metavar="FILE", help="A new PDF or PNG.")]) -> None:
+    """Write the board that `calibrate cameras` looks for."""
+    from recorder.setup.cameras.printout import write_board
+
+    write_board(out)
+    print(f"Wrote {out}. Print it at actual size, measure its line, and glue it to something flat and stiff.")
+
+
+@app.command()
+def cameras(
+    square_mm: Annotated[float, typer.Option(min=5, max=500, help="A square of the board, as printed.")] = 35,
+    move: Annotated[bool, typer.Option("--move", help="Let the arm make small motions by itself.")] = False,
+    write: Write = False,
+    check: Annotated[bool, typer.Option("--check", help="Compare with the rig file's poses.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Move without asking.")] = False,
+    camera: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this one; repeatable.")
+    ] = None,
+    intrinsics: Annotated[
+        bool, typer.Option("--intrinsics", help="Measure the lens, even if known.")
+    ] = False,
+    seconds: Seconds = 600,
+    arm: Arm = None,
+    config: Config = None,
+) -> None:
+    """Find where each camera is. Lay the board down for a wrist camera; fix it to the tool for the rest."""
+    from recorder.client import Client
+    from recorder.setup.cameras.command import TOUR, CameraCalibration
+
+    if check and write:
+        raise typer.BadParameter("give --check or --write, not both")
+    status = call("status")
+    arm, file = _choose_arm(status, arm), _file_to_write(status, config) if write else None
+    if status.get("episode"):
+        raise ControlError("An episode is being recorded. Stop it first.")
+    if status["devices"][arm]["gate"] != "enabled":
+        raise ControlError(f"Run `recorder enable` first: until then {arm} may report another tool's pose.")
+    with Client() as client:
+        say = partial(print, flush=True)
+        run = CameraCalibration(
+            client, _running_rig(status, client), arm, camera or (), intrinsics, check, say
+        )
+        if move:
+            say(TOUR.format(arm))
+            _ = yes or typer.confirm("Is the space round it clear?", abort=True)
+            run.take_tour()
+        else:
+            say(
+                "Move and turn the tool to many poses, and hold it still for a second at each. Enter ends it."
+            )
+            run.collector.watch(seconds, _entered)
+    run.solve(square_mm / 1000)
+    print(*run.failures, sep="\n", end="\n" * bool(run.failures), file=sys.stderr)
+    if not check:
+        _write(file, run.rig_values(file))
+    if run.failures:
+        raise typer.Exit(1)
+
+
+def _running_rig(status: dict[str, Any], client: Any) -> Any:
+    """The rig file may have been written since the daemon read it. Only new calibrations may differ."""
+    from recorder.rig.file import load_rig
+
+    def shapes(devices: dict[str, Any]) -> dict[str, Any]:
+        keys = ("driver", "width", "height", "crop", "store_size", "mount", "action")
+        return {name: [each.get(key) for key in keys] for name, each in devices.items()}
+
+    rig = load_rig(Path(status["rig_file"]), Path())
+    if shapes(rig.resolved()["devices"]) != shapes(client._rig["settings"]):
+        raise ControlError(f"The devices in {rig.file} have changed since the daemon started. Restart it.")
+    return rig
 
 
 @app.command()
@@ -121,22 +204,24 @@ def _file_to_write(status: dict[str, Any], config: Path | None) -> Path:
     return file
 
 
+def _entered() -> bool:
+    return (
+        sys.stdin.isatty() and bool(select.select([sys.stdin], [], [], 0)[0]) and bool(sys.stdin.readline())
+    )
+
+
 def _watch(names: list[str], seconds: float, what_to_do: str) -> Any:
     import msgspec
 
+    from recorder.schema.cameras import mount_of
     from recorder.schema.streams import Stream
     from recorder.setup.calibration import Watch
 
-    def entered() -> bool:
-        return (
-            sys.stdin.isatty()
-            and bool(select.select([sys.stdin], [], [], 0)[0])
-            and bool(sys.stdin.readline())
-        )
-
     print(f"{what_to_do}. Watching for {seconds:g} s.", flush=True)
-    watch = Watch(msgspec.convert(call("describe")["streams"], list[Stream]))
-    watch.listen(runtime_dir(), names, seconds, entered)
+    rig = call("describe")
+    mounted = [name for name in names if mount_of(rig["settings"], name)]
+    watch = Watch(msgspec.convert(rig["streams"], list[Stream]), mounted)
+    watch.listen(runtime_dir(), names, seconds, _entered)
     return watch
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from recorder.align.trigger import COINCIDE_S
 from recorder.bus.control import call
 from recorder.cli.status import show_status
 from recorder.cli.text import count, printable
@@ -125,9 +126,14 @@ def verdict(episode: dict[str, Any]) -> str:
     how = episode["outcome"] or "no outcome"
     how = how if episode["status"] == "complete" else f"{episode['status'].upper()}: {episode['reason']}"
     head = f"Saved episode {episode['id']}: {episode['steps']} steps, {episode['duration_s']:.1f} s, {how}"
-    return "\n".join([head, *(f"  warning: {w}" for w in episode["warnings"])]) + (
-        "" if episode["warnings"] else ", clean"
-    )
+    lines = [f"  warning: {warning}" for warning in episode["warnings"]]
+    head += "" if lines else ", clean"
+    lines += [
+        f"  {camera}: its exposures coincide with its master's, within {abs(gap_s) * 1e3:.2f} ms"
+        for camera, gap_s in episode.get("sync_s", {}).items()
+        if abs(gap_s) <= COINCIDE_S
+    ]
+    return "\n".join([head, *lines])
 
 
 def mark() -> None:

@@ -90,11 +90,26 @@ def export(
     ] = None,
     gripper_width_m: Annotated[float, typer.Option(help="For umi: the open gripper's width.")] = 0.085,
     role: RoleOption = None,
+    camera_poses: Annotated[
+        bool,
+        typer.Option("--camera-poses", help="Add every camera's pose at each step.", rich_help_panel=_CHANGE),
+    ] = False,
+    points: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Add a cloud of N coloured points a step.", rich_help_panel=_CHANGE),
+    ] = None,
+    points_box: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X,Y,Z,X,Y,Z", help="Crop it to this, not the workspace.", rich_help_panel=_CHANGE
+        ),
+    ] = None,
 ) -> None:
     """Write the good episodes of one dataset or several to a new folder, in a trainer's format."""
     from recorder.export.options import (
         ExportOptions,
         OptionError,
+        parse_box,
         parse_latencies,
         parse_list,
         parse_renames,
@@ -126,6 +141,9 @@ def export(
             source_rate_hz=source_rate_hz,
             roles=parse_roles(role),
             gripper_width_m=gripper_width_m,
+            camera_poses=camera_poses,
+            points=points,
+            points_box_m=None if points_box is None else parse_box(points_box),
         )
         manifest = export_dataset(sources, format_name.lower(), out, options)
     except OptionError as error:

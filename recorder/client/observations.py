@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from recorder.align.aligner import Aligner
 from recorder.align.steps import AlignedStep
 from recorder.media.codecs import decode_frame, frame_codec
-from recorder.schema.streams import Stream
+from recorder.pose.paths import pose_on_path
+from recorder.schema.streams import Stream, pose_field
 
 MAX_STEPS = 64
 _RETRY_NS = 100_000_000
@@ -66,6 +67,10 @@ class LiveSteps:
         self._rig = rig
         self.streams = [s for s in msgspec.convert(rig["streams"], list[Stream]) if s.kind != "input"]
         self._recent: dict[str, deque[Any]] = {s.name: deque(maxlen=int(s.rate_hz) + 2) for s in self.streams}
+        held_s = MAX_STEPS / rig["rate_hz"] + 1
+        self._paths = {
+            s.name: deque[Any](maxlen=int(s.rate_hz * held_s)) for s in self.streams if s.name in rig["arms"]
+        }
         self._rotations = dict(rig["rotations"])
         self.restart(now_ns)
 
@@ -91,6 +96,8 @@ class LiveSteps:
     def add(self, message: Any) -> None:
         if (recent := self._recent.get(message.stream)) is not None:
             recent.append(message)
+            if message.stream in self._paths:
+                self._paths[message.stream].append(message)
             self._aligner.add(message)
 
     def newest_pictures(self) -> Iterator[tuple[str, bytes]]:
@@ -101,6 +108,13 @@ class LiveSteps:
             if stream.image and frames and frames[-1].image is not taken.get(stream.image.key):
                 yield stream.image.key, frames[-1].image
                 yield from [(stream.depth.key, frames[-1].depth)] if stream.depth else ()
+
+    def tool_at(self, arm: str, at_ns: int) -> Sequence[float]:
+        """At any moment of the steps that are held, as a camera exposes between two of them."""
+        field, samples = pose_field(self.streams, arm), self._paths[arm]
+        return pose_on_path(
+            [each.capture_ns for each in samples], [each.values[field] for each in samples], at_ns
+        )
 
     def commanded(self) -> list[float]:
         """The action that the gates last said was in force. It is newer than any step's."""

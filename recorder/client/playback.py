@@ -55,6 +55,27 @@ def play(
     return tracking
 
 
+def can_follow(client: Client, *actions: NDArray[Any]) -> bool:
+    """Whether the gates would let the arms go straight from each of these to the next. Nothing moves."""
+    try:
+        client._rehearse(np.vstack([_approach(client, *leg)[1] for leg in itertools.pairwise(actions)]))
+    except ActionRefused as refusal:
+        if refusal.kind != "far":
+            raise
+        return False
+    return True
+
+
+def go_to(client: Client, here: NDArray[Any], there: NDArray[Any]) -> None:
+    """Straight, at homing speed."""
+    _run(client, *_approach(client, here, there))
+
+
+def require_replay(observation: Observation) -> None:
+    if set(observation.control.values()) != {"replay"}:
+        raise ControlError("The motion was interrupted: the arm was taken over or stopped.")
+
+
 def _measured(client: Client, observation: Observation, role: str) -> dict[str, Any]:
     """By arm, the newest step of its array with this role."""
     arrays = (each for stream in client._link.live.streams for each in stream.arrays)
@@ -97,8 +118,7 @@ def _run(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> list[t
             sent += client.schedule(actions[sent:due], start_s + times_s[sent:due])
         observation = client.observe(after_s=last_s)
         last_s = observation.time_s[-1]
-        if set(observation.control.values()) != {"replay"}:
-            raise ControlError("The replay was interrupted: the arm was taken over or stopped.")
+        require_replay(observation)
         seen.append((last_s - start_s, _measured(client, observation, "pose")))
     return seen
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recorder.curate.survey import ASSUMED_RATE_HZ, Facts, Survey
+from recorder.schema.cameras import bump_warnings
 from recorder.schema.flags import ABSENCE, ABSENT, TROUBLES, counted, warnings_of
 
 _IDLE_S = 1.0
@@ -115,7 +116,10 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
         yield Concern("timing", 100, f"Time does not advance on {facts.backward_steps} of {steps} steps")
     if facts.late_steps:
         yield Concern("timing", 10, f"A gap in time before {facts.late_steps} of {steps} steps")
-    said = warnings_of(episode.counts, episode.absent)  # the recorder's verdict is made from these counts too
+    bumps = bump_warnings(episode.devices)
+    yield from (Concern("camera moved", 110, text, camera, 0) for camera, text in bumps.items())
+    # The recorder's verdict is made from these too.
+    said = [*warnings_of(episode.counts, episode.absent), *bumps.values()]
     yield from (Concern("warning", 5, warning) for warning in episode.warnings if warning not in said)
 
 

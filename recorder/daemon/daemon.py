@@ -35,6 +35,7 @@ from recorder.daemon.devices.cautions import Cautions
 from recorder.daemon.devices.driving import UnrecordedDriving
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.devices.last_moments import LastMoments
+from recorder.daemon.episode.bump_watch import BumpWatch
 from recorder.daemon.episode.recording import Ending, State
 from recorder.daemon.episode.session import Session
 from recorder.daemon.notices import Notices
@@ -63,7 +64,7 @@ class Daemon:
         os.umask(0o002)  # group-writable files can be hard-linked by an export
         claim_runtime_dir(folder)
         self._notices = Notices()
-        self._devices = Devices(rig, folder)
+        self._devices, self._bumps = Devices(rig, folder), BumpWatch(rig)
         # An existing dataset is locked before any device is touched. A new one is made only after the
         # devices have accepted the rig, so that a wrong rig writes nothing.
         self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
@@ -71,7 +72,7 @@ class Daemon:
         self._poller = zmq.Poller()
         self._control = ControlServer(folder, self._poller)
         self._presses = Presses()
-        self._cautions = Cautions(rig, self._devices, self._notices)
+        self._cautions = Cautions(rig, self._devices, self._notices, self._bumps.troubles)
         self._last_moments = LastMoments(self._devices.streams)
         self._latch_log: Future[str] | None = None
         self._driving = UnrecordedDriving()
@@ -81,7 +82,7 @@ class Daemon:
         self._shutdown_replies: list[Reply] = []
 
     def _open_session(self) -> Session:
-        return Session(self._rig, self._layout, self._devices, self._notices)
+        return Session(self._rig, self._layout, self._devices, self._notices, self._bumps)
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -189,6 +190,7 @@ class Daemon:
         self._watch_for_unrecorded_driving(now_ns)
         self._cautions.update(self._session.disk.tally.settings if self._session else {})
         if self._session:
+            self._cautions.tell_of_bumps(self._session.views)
             self._session.caution(now_ns, self._cautions.of_devices)
         self._keep_latch_log(now_ns)
         if self._starting:

@@ -63,7 +63,7 @@ class Context:
     name: str
     runtime_dir: Path  # private to this daemon; files in it outlast a driver's restart
     started_ns: int = 0  # when the daemon started, on the monotonic clock; the same after a restart
-    arm: str | None = None  # the arm that a teleop device or a leader drives
+    arm: str | None = None  # the arm that a teleop device or a leader drives, or that carries a camera
     arms: tuple[str, ...] = ()  # every arm, in the rig's order
     index: int = 0  # position among the rig's devices of the same kind
 

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from recorder.device.settings import CameraSettings
 from recorder.media.resizing import middle, scaled
+from recorder.schema.cameras import Intrinsics
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Framing:
     captured: tuple[int, int]  # sizes are (width, height), as in the rig file
     region: tuple[int, int, int, int]  # x, y, width, height
     size: tuple[int, int]
+    intrinsics: Intrinsics | None = None  # the rig's own
 
     @classmethod
     def of(cls, settings: CameraSettings, options: Any) -> "Framing":
@@ -36,9 +40,14 @@ class Framing:
                 f"codec: h264 needs even sides, and the stored image is {size[0]}x{size[1]}. "
                 "Choose even ones with crop or store_size."
             )
+        if (lens := settings.intrinsics) and (lens.width, lens.height) != captured:
+            raise ValueError(
+                f"intrinsics: are for {lens.width}x{lens.height}, not {captured[0]}x{captured[1]}. "
+                "Remove them, and run `recorder calibrate cameras --write` again."
+            )
         rows, columns = middle((height, width), size[::-1])
         region = x + columns.start, y + rows.start, columns.stop - columns.start, rows.stop - rows.start
-        return cls(captured, region, size)
+        return cls(captured, region, size, lens)
 
     def apply(self, image: Any) -> Any:
         """Crop and resize an RGB or a depth image."""
@@ -47,6 +56,8 @@ class Framing:
 
     def describe(self, info: dict[str, Any]) -> dict[str, Any]:
         """A driver's facts, with `intrinsics` for the stored image. Whole coordinates are pixel centres."""
+        if self.intrinsics:
+            info = info | {"intrinsics": msgspec.to_builtins(self.intrinsics)}
         if self.size == self.captured or not isinstance(lens := info.get("intrinsics"), dict):
             return info
         stored = dict(lens)
@@ -59,3 +70,18 @@ class Framing:
             if side in lens:
                 stored[side] = self.size[at]
         return info | {"intrinsics": stored, "captured_intrinsics": lens}
+
+    def as_captured(self, stored: Intrinsics) -> Intrinsics:
+        """The lens of the whole image, from one that was measured in the stored image."""
+        x, y, width, height = self.region
+        across, down = width / self.size[0], height / self.size[1]
+        return msgspec.structs.replace(
+            stored,
+            width=self.captured[0],
+            height=self.captured[1],
+            fx=round(stored.fx * across, 3),
+            fy=round(stored.fy * down, 3),
+            ppx=round((stored.ppx + 0.5) * across - 0.5 + x, 3),
+            ppy=round((stored.ppy + 0.5) * down - 0.5 + y, 3),
+            coeffs=tuple(round(value, 6) for value in stored.coeffs),
+        )

@@ -12,6 +12,7 @@ from recorder.device.driver import Arm, Context, Driver
 from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
 from recorder.schema.actions import AnySpace, JointSpace, PoseSpace
+from recorder.schema.cameras import Intrinsics
 from recorder.schema.limits import Limits, Pose, Positive
 
 ENTRY_POINT_GROUP = "recorder.drivers"
@@ -27,12 +28,14 @@ class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=
 
 
 class Extrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
-    """Where a camera is, from the user's own calibration. It is only stored."""
+    """Where a camera is, with OpenCV's axes: in an arm's base frame, or in the frame of the tool it is on."""
 
     pose: Pose
     frame: str = "base"
     date: datetime.date | None = None
     error_m: Positive | None = None
+    error_rad: Positive | None = None
+    view: str | None = None  # a picture of what it saw then, relative to the rig file
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, self.pose)):
@@ -45,6 +48,9 @@ class CameraSettings(Settings, kw_only=True, frozen=True):
     crop: tuple[_Offset, _Offset, _Side, _Side] | None = None
     store_size: tuple[_Side, _Side] | None = None
     extrinsics: Extrinsics | None = None
+    intrinsics: Intrinsics | None = None  # of the captured image; they overrule the driver's
+    mount: str | None = None
+    check_view: bool = True
 
 
 class ArmSettings(Settings, kw_only=True, frozen=True):

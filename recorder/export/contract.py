@@ -9,7 +9,7 @@ import numpy as np
 
 from recorder.export.plan import Key, Plan
 from recorder.pose.forms import COLUMNS, rotation_vectors
-from recorder.schema.arrays import ACTION, PICTURES, SIGNALS
+from recorder.schema.arrays import ACTION, PICTURES, POINT_CLOUD, SIGNALS
 from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, RotationForm, setup_of
 
 _SAMPLED_CLIPS = 32
@@ -23,11 +23,12 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
     plain = Contract(
         rate_hz=plan.rate_hz,
         observed=observed,
-        inputs={name: as_it_is(plan, name) for name in observed},
+        inputs={name: as_it_is(plan, name) for name in observed} | _made_state(plan),
         arms=tuple(_arms(plan)),
         shift_steps=plan.keys[ACTION].attrs.get("shift_steps", 0) if ACTION in plan.keys else 0,
         tasks=tuple(dict.fromkeys(clip.episode.task for clip in plan.clips if clip.episode.task)),
         setups=_setups(plan),
+        cloud=plan.cloud,
     )
     changes = format_module.for_policies(plan, plain) if hasattr(format_module, "for_policies") else {}
     contract = msgspec.structs.replace(plain, **changes)
@@ -35,7 +36,13 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
 
 
 def observed_keys(plan: Plan) -> list[str]:
-    return plan.declarations.keys_of(*PICTURES, *SIGNALS)
+    recorded = [name for name in plan.declarations.keys_of(*PICTURES, *SIGNALS) if name not in plan.made]
+    return recorded + [POINT_CLOUD] * bool(plan.cloud)
+
+
+def _made_state(plan: Plan) -> dict[str, PolicyInput]:
+    made, parts = plan.declarations.keys_of("state"), tuple(plan.declarations.state_keys())
+    return {name: PolicyInput(parts, plan.keys[name].shape, "float32") for name in made if name in plan.made}
 
 
 def as_it_is(plan: Plan, name: str) -> PolicyInput:
@@ -81,6 +88,7 @@ def start_gripper(plan: Plan, arm: str) -> float:
 
 def _setups(plan: Plan) -> dict[str, list[dict[str, Any]]]:
     cameras = {key.declared.device for key in plan.keys.values() if key.role in PICTURES}
+    cameras |= {camera for camera, _, _ in plan.cloud.cameras} if plan.cloud else set()
     setups: dict[str, list[dict[str, Any]]] = {}
     for episode in (clip.episode for clip in plan.clips):
         for device in sorted({*cameras, *plan.source.declarations.arms()} & episode.devices.keys()):

@@ -19,6 +19,18 @@ def join(plans: Sequence[Plan]) -> Plan:
     notes = list(dict.fromkeys(note for plan in plans for note in plan.notes))
     if not (taken := [plan for plan in plans if plan.clips]):
         return replace(plans[0], left_out=left_out, notes=notes)
+    if len({plan.cloud for plan in taken}) > 1:
+        fix = "Give --points-box, and name the same cameras in --keys."
+        raise ExportError("The sources' clouds would come from other cameras, frames or boxes.", fix=fix)
+    # A wrist camera's pose comes unasked, so a source that lacks it must not stop the export.
+    if uneven := {
+        name for plan in taken for name in plan.made if any(name not in other.keys for other in taken)
+    }:
+        notes.append(f"{', '.join(sorted(uneven))} is left out, as not every source has it.")
+        taken = [
+            replace(plan, keys={n: key for n, key in plan.keys.items() if n not in uneven}) for plan in taken
+        ]
+    taken = [replace(plan, notes=notes) for plan in taken]  # some are added while the export is written
     for other in taken[1:]:
         _check_fit(taken[0], other)
     if not all(plan.quality.keys() == taken[0].quality.keys() for plan in taken):

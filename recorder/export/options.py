@@ -9,6 +9,8 @@ from recorder.store import DatasetError
 
 MAX_IMAGE_SIDE = 4096
 MAX_ACTION_SHIFT = 1000
+MAX_POINTS = 65_536
+_BOX = "--points-box goes with --points. It is the low x, y and z in metres, then the high: 0,0,0,1,1,0.5."
 
 
 class ExportError(DatasetError):
@@ -45,6 +47,9 @@ class ExportOptions:
     source_rate_hz: float | None = None
     roles: Mapping[str, str] = field(default_factory=dict)  # by key
     gripper_width_m: float = 0.085  # a Robotiq 2F-85; datasets hold only the share that is closed
+    camera_poses: bool = False
+    points: int | None = None
+    points_box_m: tuple[float, ...] | None = None  # the low corner, then the high one
 
     def __post_init__(self) -> None:
         if self.outcome not in (None, "success", "failure", "none"):
@@ -79,6 +84,10 @@ class ExportOptions:
         for name, rate_hz in (("--rate-hz", self.rate_hz), ("--source-rate-hz", self.source_rate_hz)):
             if rate_hz is not None and not 1e-3 <= rate_hz <= 1e5:
                 raise OptionError(f"{name} must be from 0.001 to 100000, not {rate_hz:g}.")
+        if self.points is not None and not 1 <= self.points <= MAX_POINTS:
+            raise OptionError(f"--points is from 1 to {MAX_POINTS}, not {self.points}.")
+        if (box := self.points_box_m) is not None and not (self.points and _is_box(box)):
+            raise OptionError(_BOX)
         if self.image_size:
             _check_size(self.image_size)
         if not 0 < self.gripper_width_m <= 1:
@@ -120,6 +129,17 @@ def parse_size(text: str) -> tuple[int, int]:
 def _check_size(size: tuple[int, int]) -> None:
     if not all(1 <= side <= MAX_IMAGE_SIDE for side in size):
         raise OptionError(f"Each side of --image-size must be from 1 to {MAX_IMAGE_SIDE} pixels.")
+
+
+def parse_box(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.replace(",", " ").split()))
+    except ValueError:
+        raise OptionError(_BOX) from None
+
+
+def _is_box(box: tuple[float, ...]) -> bool:
+    return len(box) == 6 and all(-100 <= box[axis] < box[axis + 3] <= 100 for axis in range(3))
 
 
 def parse_latencies(texts: Iterable[str]) -> dict[str, float]:

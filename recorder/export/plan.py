@@ -1,7 +1,7 @@
 """What an export holds, whatever its format: clips, keys, and lazy access to their values."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from recorder.media.resizing import resize
 from recorder.pose.forms import convert_rotations
 from recorder.schema.actions import ROTATION, ActionSpace
 from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
+from recorder.schema.contract import CloudRecipe
 from recorder.schema.episodes import Episode
 from recorder.schema.flags import ABSENT
 from recorder.store import CACHE_BYTES, StoredArray
@@ -120,6 +121,9 @@ class Clip:
         return self.start + len(self)
 
 
+Maker = Callable[["Plan", Clip, range], NDArray[Any]]  # gives some steps of an array that no source has
+
+
 @dataclass(frozen=True)
 class Plan:
     """All that one export will hold, which is at least one clip. It is safe to read from many threads."""
@@ -135,6 +139,8 @@ class Plan:
     conversion: Conversion | None = field(default=None, kw_only=True)  # with --action
     # With several sources: by arm, the rotation vector whose branch every episode is to start on.
     references: Mapping[str, Sequence[float]] = field(default_factory=dict, kw_only=True)
+    made: Mapping[str, Maker] = field(default_factory=dict, kw_only=True)  # by key
+    cloud: CloudRecipe | None = field(default=None, kw_only=True)  # with --points
 
     def owner(self, clip: Clip) -> "Plan":
         """The plan whose source holds this clip."""
@@ -188,11 +194,11 @@ class Plan:
         if key.role == "action" and (shift := self.options.action_shift):
             # A target stays in force until there is another, so the last one stands for those after the end.
             later = np.pad(clip.kept, (0, shift), constant_values=clip.steps.stop - 1)[shift:][start:stop]
-            values = self._rows(clip, name, range(later[0], later[-1] + 1))[later - later[0]]
+            values = self.rows(clip, name, range(later[0], later[-1] + 1))[later - later[0]]
         elif key.role == "reward" and (clip.steps.step > 1 or clip.pauses):
             values = self._rewards(clip, name)[start:stop]
         else:
-            parts = [self._rows(clip, name, run) for run in runs]
+            parts = [self.rows(clip, name, run) for run in runs]
             values = np.concatenate(parts) if len(parts) > 1 else parts[0]
         if key.role == "image":
             values = self.source.to_rgb(name, values)
@@ -205,8 +211,10 @@ class Plan:
             )
         return np.ascontiguousarray(values, key.dtype)
 
-    def _rows(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:
+    def rows(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:
         """Some of the source episode's steps, in the output's action space and form of rotation."""
+        if name in self.made:
+            return self.made[name](self, clip, steps)
         key = self.key(name)
         wanted = (
             range(steps[-1] + 1) if key.rotations else steps
@@ -307,6 +315,8 @@ class Joined(Plan):
                 (p.conversion for p, _ in owned if p.conversion and p.conversion.models), first.conversion
             ),
             references=first.references,
+            made=first.made,
+            cloud=first.cloud,
         )
 
     def owner(self, clip: Clip) -> Plan:

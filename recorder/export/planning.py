@@ -11,13 +11,14 @@ import numpy as np
 
 from recorder.export.actions import Conversion
 from recorder.export.clips import ABSENT_DEVICE, Cutter, why_not
+from recorder.export.geometry import with_geometry
 from recorder.export.joining import join
 from recorder.export.keys import keys_of
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip, Key, Plan
 from recorder.export.source import OneAtATime, Source
 from recorder.export.work import Progress, parallel_map, workers_needing
-from recorder.schema.arrays import ACTION, Declarations
+from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.flags import HELD
 from recorder.schema.guess import what_was_guessed
 from recorder.store import named
@@ -41,7 +42,7 @@ def make_plan(
     plans, earlier = [], set[str]()
     for source in (source for source in sources if source.buffer.n_episodes):
         prefix = source.id_prefix if len(sources) > 1 else ""
-        plans.append(_plan_of(source, options, prefix, earlier, progress))
+        plans.append(with_geometry(_plan_of(source, options, prefix, earlier, progress)))
         earlier |= {prefix + episode_id for episode_id in source.buffer.episode_ids}
     plan = join(plans) if len(plans) > 1 else plans[0]
     if not plan.clips:
@@ -81,7 +82,7 @@ def _plan_of(
     devices = source.declarations.devices_behind(keys)
     left_out = {each.id: why for each in episodes.values() if (why := why_not(each, options, devices))}
     asked = [at for at, each in episodes.items() if left_out.get(each.id, "damaged") == "damaged"]
-    damage = find_damaged(source, asked, keys, progress)
+    damage = find_damaged(source, asked, _read_for(source, options, keys), progress)
     if damage and options.episodes:
         episode_id, why = next(iter(damage.items()))
         raise ExportError(f"Episode {episode_id} is damaged, so leave it out of --episodes: {why}")
@@ -114,6 +115,12 @@ def _plan_of(
     left_out = {prefix + episode_id: why for episode_id, why in left_out.items()}
     rate_hz = rate_hz and rate_hz / stride
     return Plan(source, options, tuple(clips), keys, quality, rate_hz, left_out, notes, conversion=conversion)
+
+
+def _read_for(source: Source, options: ExportOptions, keys: dict[str, Key]) -> dict[str, Key]:
+    """Clouds are made from pictures that need not be exported themselves."""
+    pictures = source.declarations.keys_of(*PICTURES) if options.points else ()
+    return {name: Key.in_source(source, name) for name in pictures} | keys
 
 
 def _absent(plans: Sequence[Plan]) -> Iterator[str]:

@@ -57,6 +57,8 @@ def export_dataset(
     one_file = format_name == "zip" and target.suffix.lower() == ".zip"
     if options and options.keep_h264 and format_name not in ("zarr", "zip"):
         raise OptionError(f"--keep-h264 is for zarr and zip, since {format_name} has its own form of images.")
+    if options and options.points and format_name not in ("zarr", "zip", "diffusion-policy"):
+        raise OptionError(f"--points is for zarr, zip and diffusion-policy, as {format_name} has no clouds.")
     check_out(target, is_file=one_file)
     with contextlib.closing(Progress(quiet=quiet)) as progress:
         plan = make_plan(path, options, progress)

@@ -16,7 +16,7 @@ from recorder.policy.matching import match, read_contract
 from recorder.policy.pictures import ReadyPictures
 from recorder.policy.steering import Steering
 from recorder.policy.translation import BadActions, PolicyError, Wishes
-from recorder.schema.arrays import ACTION
+from recorder.schema.arrays import ACTION, POINT_CLOUD
 from recorder.schema.contract import Contract
 from recorder.schema.episodes import Outcome
 
@@ -188,6 +188,8 @@ class PolicyEpisode:
     def _request(self, seen: Observation) -> dict[str, Any]:
         try:
             steps: Any = ChainMap(self._pictures.of(seen._steps), cast(Any, seen))
+            if self._match.clouds:
+                steps[POINT_CLOUD] = self._match.clouds.of(seen)
             inputs = self._match.translator.inputs(steps, len(seen.time_s))
         except KeyError as error:
             raise PolicyError(f"A device that the policy needs is absent: {error.args[0]}.") from error

@@ -13,10 +13,11 @@ import numpy as np
 
 from recorder.client import Client
 from recorder.client.observations import MAX_STEPS
+from recorder.policy.clouds import LiveClouds
 from recorder.policy.translation import PolicyError, Translator, Wishes
 from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
-from recorder.schema.arrays import PICTURES, SIGNALS, Declarations
+from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
 from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, setup_of
 
 _MANIFEST = "manifest.json"
@@ -62,6 +63,7 @@ class Match:
     translator: Translator
     stride: int  # the rig's steps in one of the export's
     warnings: list[str]
+    clouds: LiveClouds | None
 
 
 def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
@@ -79,6 +81,9 @@ def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
     facts, stride = client._call("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
     models = dict(_models(client, contract, facts))
     misfits = [*_misfit_arrays(contract, declared), *_misfit_arms(client, contract, facts, models)]
+    recipe = contract.cloud if POINT_CLOUD in observed else None
+    clouds = LiveClouds(client, recipe, facts) if recipe else None
+    misfits += clouds.misfits if clouds else []
     if not math.isclose(client.rate_hz / stride, contract.rate_hz, rel_tol=2e-3):
         misfits.append(f"its rate_hz is {client.rate_hz:g}, and must be a multiple of {contract.rate_hz:g}")
     elif ((wishes.history or 1) - 1) * wishes.history_stride * stride >= MAX_STEPS:
@@ -89,9 +94,10 @@ def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
             fix="Use the rig file that recorded the demonstrations.",
         )
     known = {arm: model for arm, model in models.items() if model}
-    devices = {declared[each.key].device for each in observed.values()} | set(client.arms)
+    devices = {declared[each.key].device for each in observed.values() if each.role != "points"}
+    devices |= {*client.arms, *(name for name, _, _ in (recipe.cameras if recipe else ()))}
     warnings = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
-    return Match(contract, Translator(contract, declared, client._space, known), stride, warnings)
+    return Match(contract, Translator(contract, declared, client._space, known), stride, warnings, clouds)
 
 
 def _as_recorded(client: Client, declared: Declarations) -> Contract:
@@ -111,6 +117,8 @@ def _as_recorded(client: Client, declared: Declarations) -> Contract:
 
 def _misfit_arrays(contract: Contract, declared: Declarations) -> Iterator[str]:
     for seen in contract.observed.values():
+        if seen.role == "points" and contract.cloud:
+            continue
         if seen.key not in declared:
             yield f"it has no {seen.key}; its arrays are {', '.join(declared)}"
         elif (shape := declared[seen.key].shape) not in seen.rig_shapes:
@@ -170,7 +178,10 @@ def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> It
 
 def _same(then: Any, now: Any) -> bool:
     if isinstance(then, dict) and isinstance(now, dict):  # a calibration's date and error change no picture
-        return all(_same(then[name], now[name]) for name in then.keys() & now.keys() - {"date", "error_m"})
+        return all(
+            _same(then[name], now[name])
+            for name in then.keys() & now.keys() - {"date", "error_m", "error_rad", "view"}
+        )
     try:
         return isinstance(then, str) == isinstance(now, str) and bool(np.allclose(then, now, atol=1e-3))
     except (TypeError, ValueError):

@@ -69,3 +69,19 @@ def _unit(rows: NDArray[Any]) -> NDArray[Any]:
     if not ((lengths := np.linalg.norm(rows, axis=1, keepdims=True)) > 1e-6).all():
         raise ValueError("a rotation has no direction")
     return rows / lengths
+
+
+def as_matrices(poses: NDArray[Any]) -> NDArray[Any]:
+    """(..., 6) poses as (..., 4, 4) transforms."""
+    from scipy.spatial.transform import Rotation
+
+    rows = np.array(poses, float).reshape(-1, 6)
+    matrices = np.tile(np.eye(4), (len(rows), 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = Rotation.from_rotvec(rows[:, 3:]).as_matrix(), rows[:, :3]
+    return matrices.reshape(*np.shape(poses)[:-1], 4, 4)
+
+
+def as_poses(matrices: NDArray[Any]) -> NDArray[Any]:
+    from scipy.spatial.transform import Rotation
+
+    return np.concatenate([matrices[..., :3, 3], Rotation.from_matrix(matrices[..., :3, :3]).as_rotvec()], -1)

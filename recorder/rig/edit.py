@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.items import Table
 
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError, read_text, spelt_as
@@ -27,7 +28,12 @@ def set_values(file: Path, values: Mapping[tuple[str, ...], Any]) -> None:
             if key not in table:
                 table[key] = tomlkit.inline_table()
             table = table[key]
-        table[spelt_as(path[-1], table) or path[-1]] = value
+        key = spelt_as(path[-1], table) or path[-1]
+        if isinstance(value, dict) and not isinstance(table.get(key), Table):
+            # On one line, since a new table could not follow a device that is itself written inline.
+            value, fields = tomlkit.inline_table(), value
+            value.update(fields)
+        table[key] = value
     raw = file.read_bytes()
     utf16 = raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     encoding = "utf-16" if utf16 else "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 
@@ -25,8 +25,10 @@ from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
 from recorder.rig import text
 from recorder.rig.arms import arm_settings
+from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest, spelt_as
 from recorder.schema.actions import AnySpace
+from recorder.schema.cameras import SyncRole
 from recorder.schema.episodes import StageNames
 from recorder.schema.limits import Positive
 
@@ -39,6 +41,7 @@ _KINDS: dict[str, tuple[type, type[Settings]]] = {
 }
 _MAPPINGS = {"teleop": TeleopMap, "leader": LeaderMap}
 _MAX_DEVICES = 64
+_YIELDED_KEYS = {"intrinsics", "mount", "check_view"}  # a released driver may have its own of these names
 
 
 class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -86,6 +89,12 @@ class Device:
         return Framing.of(self.settings, self.options).size
 
     @property
+    def sync(self) -> str | None:
+        """A camera's part on the trigger cable. It is a key of those drivers that have one."""
+        role = getattr(self.options, "sync", None)
+        return role if self.kind == "camera" and role in get_args(SyncRole) else None
+
+    @property
     def steers(self) -> bool:
         return self.kind == "leader" or (self.kind == "teleop" and self.driver.has_axes)
 
@@ -115,6 +124,14 @@ class Rig:
 
     def of_kind(self, kind: str) -> list[Device]:
         return [device for device in self.devices.values() if device.kind == kind]
+
+    @property
+    def masters(self) -> dict[str, str]:
+        """By follower, the camera whose trigger it obeys."""
+        cameras = self.of_kind("camera")
+        return {
+            f.name: m.name for m in cameras if m.sync == "master" for f in cameras if f.sync == "follower"
+        }
 
     def launch(self, device: Device, folder: Path, started_ns: int) -> Launch:
         """What a process needs to run this device's driver."""
@@ -185,6 +202,11 @@ def _devices(tables: Any) -> dict[str, Device]:
                 f"devices.{name}: {arm} cannot follow a leader, as its driver has no kinematic_model."
             )
         devices[name] = replace(device, arm=arm)
+    cameras = [device for device in devices.values() if device.kind == "camera"]
+    check_cable({each.name: (each.sync, each.options.fps) for each in cameras if each.sync})
+    for camera in (camera for camera in cameras if camera.settings.mount is not None):
+        settings = mounted(camera.settings, arms, f"devices.{camera.name}")
+        devices[camera.name] = replace(camera, settings=settings, arm=settings.mount)
     return devices
 
 
@@ -198,6 +220,7 @@ def _device(name: str, table: Any) -> Device:
     known = [key for struct in structs for key in struct.__struct_encode_fields__]
     table = known_keys(table, where, known) | {"driver": driver}
     own, *others = ({key: value for key, value in table.items() if key in keys_of(each)} for each in structs)
+    own = {key: value for key, value in own.items() if key not in _YIELDED_KEYS or key not in others[0]}
     options, *mapping = (convert(part, each, where) for part, each in zip(others, structs[1:], strict=True))
     instance = driver_type(options, Context(name, Path()))
     settings: Any = (

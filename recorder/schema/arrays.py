@@ -11,7 +11,7 @@ from recorder.schema.actions import POSE_COLUMNS, ActionSpace
 # docs/dataset.md describes each role.
 Role = Literal[
     "image", "depth", "pose", "joints", "gripper", "wrench", "state", "sensor", "numbers",
-    "action", "clock", "reward", "stage", "bookkeeping",
+    "action", "clock", "reward", "stage", "bookkeeping", "camera_pose", "points",
 ]  # fmt: skip
 # "pose" is linear in position and spherical in rotation. "frame" is taken with a camera's nearest frame.
 Interpolation = Literal["hold", "linear", "pose", "frame"]
@@ -20,6 +20,7 @@ PICTURES: tuple[Role, ...] = ("image", "depth")
 SIGNALS: tuple[Role, ...] = ("pose", "joints", "gripper", "wrench", "state", "sensor", "numbers")
 # The keys that our own format gives to the arrays which belong to no one device.
 TIME, STAGE, REWARD, ACTION = "timestamp", "stage", "reward", "action"
+POINT_CLOUD = "point_cloud"
 
 
 class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -116,6 +117,11 @@ class Declarations(dict[str, Declaration]):
         states = {space.arm: self.key_of(space.role, space.arm) for space in self.action_space.arms}
         states |= {arm: states.get(arm) or key for arm, key in self.arms().items()}
         return {arm: key for arm, key in states.items() if key}
+
+    def state_keys(self) -> list[str]:
+        """Each arm and its gripper, as the action has them."""
+        arms = self.arm_states().items()
+        return [key for arm, state in arms for key in (state, *self.keys_of("gripper", device=arm))]
 
     def devices_behind(self, keys: Iterable[str]) -> set[str]:
         """What an episode's `absent` must not name, or these arrays hold only zeros in it.

@@ -1,10 +1,84 @@
-"""The numbers of a dataset's cameras, for the trainers that know a camera only by its number."""
+"""What is known of a camera: its lens, where it is, and the number that some trainers know it by."""
 
 import itertools
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+
+from recorder.schema.limits import Positive
 
 CAMERA_NUMBER = "camera_number"  # the attribute in which an image array keeps its number
+SyncRole = Literal["master", "follower"]
+
+
+class Intrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """A lens, in librealsense's names. Whole pixel coordinates are the centres of pixels."""
+
+    width: Annotated[int, msgspec.Meta(ge=1)]
+    height: Annotated[int, msgspec.Meta(ge=1)]
+    fx: Positive
+    fy: Positive
+    ppx: float
+    ppy: float
+    model: Literal[
+        "none",
+        "brown_conrady",
+        "inverse_brown_conrady",
+        "modified_brown_conrady",
+        "ftheta",
+        "kannala_brandt4",
+    ] = "brown_conrady"
+    coeffs: Annotated[tuple[float, ...], msgspec.Meta(max_length=5)] = ()  # those left out are 0
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(sum((self.ppx, self.ppy, *self.coeffs))):
+            raise ValueError("ppx, ppy and coeffs must be finite numbers")
+
+    @classmethod
+    def stated(cls, facts: Mapping[str, Any], size: Sequence[int]) -> "Intrinsics | None":
+        """From a camera's facts and its stored (width, height). None if they give no lens that we know."""
+        try:
+            given = {{"cx": "ppx", "cy": "ppy"}.get(k, k): v for k, v in facts["intrinsics"].items()}
+            known = {name: given[name] for name in cls.__struct_fields__ if name in given}
+            return msgspec.convert({"width": size[0], "height": size[1]} | known, cls)
+        except (KeyError, AttributeError, msgspec.ValidationError):
+            return None
+
+
+class Placement(NamedTuple):
+    """Where a camera is. With a `mount`, the pose is in the frame of that arm's tool."""
+
+    pose: tuple[float, ...]
+    mount: str | None
+    frame: str  # of its pose at a step, as an arm's arrays name it
+
+    @classmethod
+    def stated(cls, devices: Mapping[str, Any], camera: str) -> "Placement | None":
+        """From the rig keys of every device. None until the camera has been calibrated."""
+        if not (extrinsics := devices.get(camera, {}).get("extrinsics")):
+            return None
+        frame, mount, arms = extrinsics.get("frame", "base"), mount_of(devices, camera), boxes_of(devices)
+        if mount or (frame == "base" and len(arms) == 1):
+            frame = f"{mount or next(iter(arms))} base"
+        return cls(tuple(extrinsics["pose"]), mount, frame)
+
+
+def boxes_of(devices: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
+    """By arm, the low and then the high corner of its workspace, from the rig keys of every device."""
+    limits = {name: keys["safety"] for name, keys in devices.items() if isinstance(keys.get("safety"), dict)}
+    boxes = {
+        name: (*box.get("workspace_min_m", ()), *box.get("workspace_max_m", ()))
+        for name, box in limits.items()
+    }
+    return {name: box for name, box in boxes.items() if box}
+
+
+def mount_of(devices: Mapping[str, Any], camera: str) -> str | None:
+    """A driver may have a key of this name too, which then names no arm."""
+    return next((arm for arm in boxes_of(devices) if arm == devices.get(camera, {}).get("mount")), None)
 
 
 def number_in(name: str) -> int | None:
@@ -22,3 +96,20 @@ def numbered(names: Sequence[str], claims: Iterable[tuple[str, object]] = ()) ->
     for name in (name for name in names if name not in numbers):
         numbers[name] = next(free)
     return numbers
+
+
+def bump_warnings(devices: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    """By camera, from an episode's facts about its devices: the words for each one that had moved."""
+    warnings = {}
+    for name, facts in devices.items():
+        if isinstance(view := facts.get("view"), dict) and view.get("state") == "moved":
+            since = (
+                "its calibration"
+                if view.get("against") == "calibration"
+                else f"episode {view.get('against')}"
+            )
+            warnings[name] = (
+                f"{name} has moved since {since}: its picture has shifted by {view.get('shift_px')} pixels. "
+                "Put it back, or run `recorder calibrate cameras --write`."
+            )
+    return warnings

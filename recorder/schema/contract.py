@@ -13,7 +13,17 @@ from recorder.schema.arrays import Role
 RotationForm = Literal["rotvec", "quat", "6d"]
 _Shape = tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 20)], ...]
 # What makes a picture differ while its size stays the same, from the rig file or from the driver.
-_OF_A_CAMERA = ("serial", "model", "width", "height", "crop", "intrinsics", "extrinsics", "latency_s")
+_OF_A_CAMERA = (
+    "serial",
+    "model",
+    "width",
+    "height",
+    "crop",
+    "intrinsics",
+    "extrinsics",
+    "latency_s",
+    "mount",
+)
 
 
 class Observed(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,6 +75,15 @@ class ArmOutput(msgspec.Struct, frozen=True, omit_defaults=True):
     start_gripper: float = 0.0  # how far it was closed as the episodes began
 
 
+class CloudRecipe(msgspec.Struct, frozen=True):
+    """How `--points` made each step's cloud."""
+
+    count: Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
+    box_m: Annotated[tuple[float, ...], msgspec.Meta(min_length=6, max_length=6)]
+    frame: str
+    cameras: tuple[tuple[str, str, str], ...]  # each one's name, and the rig's keys of its image and depth
+
+
 class Contract(msgspec.Struct, frozen=True, kw_only=True):
     """docs/deploying.md describes each field."""
 
@@ -76,6 +95,7 @@ class Contract(msgspec.Struct, frozen=True, kw_only=True):
     shift_steps: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0  # from an observation to its first action
     tasks: tuple[str, ...] = ()
     setups: dict[str, list[dict[str, Any]]] = {}  # by camera and arm: each way in which it was set up
+    cloud: CloudRecipe | None = None
 
 
 def gripper_width_m(closed: Any, open_width_m: float) -> Any:

@@ -30,6 +30,7 @@ class EpisodeRecord(msgspec.Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any] = {}  # a client's own
     control_steps: dict[str, int] = {}  # by controller, the steps on which it had an arm
     takeovers: int | None = None  # how often a person took an arm from a client; None if not recorded
+    sync_s: dict[str, float] = {}  # by follower: how far its exposures were from its master's
     ending: Literal["terminated", "truncated"] = "truncated"
     has_rewards: bool = False
     counts: dict[str, Any] = {}

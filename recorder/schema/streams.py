@@ -57,6 +57,14 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None
 
 
+def pose_field(streams: Sequence[Stream], arm: str) -> str | None:
+    """The name that the tool's pose has in an arm's messages."""
+    fields = (
+        name for s in streams if s.name == arm for name, each in s.values.items() if each.role == "pose"
+    )
+    return next(fields, None)
+
+
 def wrong_shape(name: str, sent: Sequence[int], declared: Sequence[int]) -> str:
     return f"sent `{name}` with shape {tuple(sent)}, where {tuple(declared)} was expected"
 

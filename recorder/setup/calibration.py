@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ _MIN_SIZE_M = 0.02
 class Watch:
     """Each arm's path, and how much each camera's image changes from frame to frame."""
 
-    def __init__(self, streams: Iterable[Stream]) -> None:
+    def __init__(self, streams: Iterable[Stream], mounted: Container[str] = ()) -> None:
+        self._mounted = mounted
         self._poses = {
             s.name: name for s in streams for name, each in s.values.items() if each.role == "pose"
         }
@@ -46,9 +47,14 @@ class Watch:
         name, rgb = frame.stream, decode_frame(frame.image, frame.codec, np.empty((*frame.size, 3), np.uint8))
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         grey = grey[len(grey) // 20 :].astype(np.float32)  # clocks get drawn along the top
-        image = cv2.GaussianBlur(cv2.resize(grey, _SMALL, interpolation=cv2.INTER_AREA), (0, 0), 1.0)
+        # The change follows the motion only while that is within the blur, and a wrist camera's is larger.
+        blur_px = 3.0 if name in self._mounted else 1.0
+        image = cv2.GaussianBlur(cv2.resize(grey, _SMALL, interpolation=cv2.INTER_AREA), (0, 0), blur_px)
         if name in self._last_image:
-            self._values[name].append(float(np.mean((image - self._last_image[name]) ** 2)))
+            change = np.mean((image - self._last_image[name]) ** 2)
+            if name in self._mounted:  # how much there is to see in it changes as it goes
+                change /= np.mean(np.square(np.gradient(image + self._last_image[name]))) + 1e-6
+            self._values[name].append(float(change))
         self._last_image[name] = image
         self._times_s[name].append(frame.capture_ns / 1e9)
 

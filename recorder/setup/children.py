@@ -27,6 +27,7 @@ class JobResult(msgspec.Struct, kw_only=True):
     found: list[Found] = []
     findings: list[Finding] = []
     figures: dict[str, float] = {}
+    exposures_ns: list[int] = []  # a camera's last few
 
 
 def run_jobs(

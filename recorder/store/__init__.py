@@ -45,6 +45,7 @@ from recorder.store.format.records import (
     update_label,
     update_labels,
 )
+from recorder.store.read.camera_poses import carried_poses, placement_in
 from recorder.store.read.contents import EPISODE_TEXTS
 from recorder.store.read.local import CACHE_BYTES
 from recorder.store.read.views import open_view

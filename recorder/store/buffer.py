@@ -15,6 +15,8 @@ from recorder.schema.arrays import Declarations
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.records import episode_or_damage
+from recorder.store.read.camera_poses import carried_poses, placement_in
 from recorder.store.read.files import is_url
 from recorder.store.read.lazy import LazyArray
 from recorder.store.read.views import MemoryView, RecordedView, StoreView, View, open_view
@@ -218,6 +220,28 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         keys: Iterable[str] | None = None,
     ) -> dict[str, NDArray[Any]]:
         return {key: self[key][start:stop:step] for key in (self if keys is None else keys)}
+
+    def get_camera_poses(self, index: int, camera: str) -> NDArray[np.float64]:
+        """(steps, 6): a camera's pose in the base frame, at its own exposure in each step of an episode."""
+        span, declared = self.get_episode_slice(index), self.declarations
+        if camera not in (cameras := declared.keys_of("image")):
+            raise DatasetError(
+                f"There is no camera {camera}: the cameras are {', '.join(cameras) or 'none'}."
+            )
+        if key := declared.key_of("camera_pose", declared[camera].device):  # an export has it written out
+            return np.asarray(self[key][span], np.float64)
+        paths = DatasetPaths(self.path) if self.is_native else None
+        episode = episode_or_damage(paths, self.episode_ids[index]) if paths else self.episodes[index]
+        if not (placement := placement_in(episode, declared[camera].device)).mount:
+            return np.tile(placement.pose, (span.stop - span.start, 1))
+        if not (paths and declared.time_key and "offset_s" in self.quality):
+            raise DatasetError(
+                f"The pose of {camera} is in the raw logs. Open the dataset's own local folder."
+            )
+        offsets = self.quality["offset_s"]
+        offsets_s = offsets[span][:, offsets.attrs["columns"].index(declared[camera].device)]
+        exposures_s = self[declared.time_key][span] + offsets_s.astype(np.float64)
+        return carried_poses(str(self.path), episode, placement, exposures_s)
 
     def get_episode_idxs(self) -> NDArray[np.int64]:
         """The index of each step's episode."""

@@ -1,6 +1,7 @@
 import codecs
 import itertools
 import os
+import re
 import subprocess
 import sys
 import time
@@ -22,7 +23,7 @@ RIG = f"# my rig\n[devices.robot]\n{SIM_ARM}\n[devices.robot.safety]\n{PATIENT_S
 )
 
 
-def calibrate(daemon, *arguments):
+def calibrate(daemon, *arguments, way=(1, 0.5, 0, 0, 0, 0)):
     """Run the command while an operator drives to and fro, with stops."""
     command = [sys.executable, "-m", "recorder", "calibrate", *arguments]
     process = subprocess.Popen(command, env={**os.environ, **daemon.env}, stdin=subprocess.DEVNULL)
@@ -30,7 +31,7 @@ def calibrate(daemon, *arguments):
         if process.poll() is not None:
             return process.returncode
         push = 0.8 * (1, 0, -1, 0)[tick // 9 % 4]
-        daemon.call("jog", axes=[push, push / 2, 0, 0, 0, 0])
+        daemon.call("jog", axes=[push * share for share in way])
         time.sleep(0.04)
 
 
@@ -51,6 +52,33 @@ def test_calibration_recovers_the_delays_and_the_box_and_keeps_the_files_comment
     assert not safety.outside_m(safety.home_pose) and safety.state_timeout_s == 3
     text = daemon.rig_file.read_text()
     assert text.startswith("# my rig") and text.count("# a guess") == 3
+
+
+@pytest.mark.parametrize(("fps", "way"), [(30, (0, 0, 0, 0.3, 0.1, 0)), (10, (1, 0.5, 0, 0, 0, 0))])
+def test_a_wrist_cameras_delay_is_found_from_turns_or_from_moves(tmp_path, fps, way):
+    rig = RIG.partition("[devices.b]")[0].replace("[devices.a]", f'[devices.a]\nmount = "robot"\nfps = {fps}')
+    with Daemon(tmp_path, rig.replace(SIM_ARM, f'{SIM_ARM}\nsim = {{ board = "table" }}')) as daemon:
+        daemon.insist("enable")
+        assert calibrate(daemon, "latency", "--write", way=way) == 0
+    assert load_rig(daemon.rig_file, tmp_path).devices["a"].settings.latency_s == pytest.approx(
+        0.02, abs=0.005
+    )
+
+
+def test_an_estimate_that_is_too_rough_is_shown_with_its_error_and_what_to_change():
+    """At 10 fps, with each start and stop seen up to 30 ms early or late."""
+    arm_s, frame_s = np.arange(0, 10, 0.002), np.arange(100) / 10
+    path_m = np.outer(np.cumsum(arm_s // 1 % 2) * 0.0002, [1, 0, 0])
+    wobble_s = np.random.default_rng(0).uniform(-0.03, 0.03, 11)[np.rint(frame_s).astype(int)]
+    changes = np.diff(np.interp(frame_s - 0.05 - wobble_s, arm_s, path_m[:, 0])) ** 2
+    with pytest.raises(TooLittleMotion) as refusal:
+        estimate_delay(frame_s, changes, arm_s, path_m, before_s=0.1)
+    said = re.match(
+        r"latency_s is about (\S+) \(± (\S+) ms\), from (\d+) .* about (\d+) of them", str(refusal.value)
+    )
+    latency_s, error_ms, found, needed = map(float, said.groups())
+    assert abs(latency_s - 0.15) < 2 * error_ms / 1000 and error_ms > 4 and 4 <= found < needed
+    assert re.search(r"--seconds \d+.*30 fps", refusal.value.fix) and "too little" not in str(refusal.value)
 
 
 def test_image_motion_that_does_not_follow_the_arm_gives_no_figure():

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import beside_zarr, curating, leaders, policy, reading, recording, sensor
+from . import beside_zarr, cameras, curating, leaders, policy, reading, recording, sensor
 from .workload import CACHE
 
 SECTIONS = {
@@ -15,6 +15,7 @@ SECTIONS = {
         *(recording.cpu, recording.h264, recording.depth, recording.eight, recording.stops, sensor.sensor),
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
         *(leaders.leaders, curating.review, curating.prune, policy.policy),
+        *(cameras.calibration, cameras.bumps, cameras.geometry),
     )
 }
 

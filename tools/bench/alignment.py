@@ -1,6 +1,8 @@
 """Image-to-state skew on the demo rig, measured from the simulated devices' truth marks.
 
 python -m tools.bench.alignment [SECONDS]
+
+It records once with cameras that run freely, and once with them on a trigger cable.
 """
 
 import sys
@@ -17,19 +19,26 @@ PERIOD_MS = 1000 / 30
 
 
 def main(seconds=60):
+    free = cabled = bundled("demo.toml").read_text()
+    for number, role in enumerate(("master", "follower", "follower")):
+        cabled = cabled.replace(f"[devices.camera_{number}]", f'[devices.camera_{number}]\nsync = "{role}"')
+    return max(measure(free, seconds, 0.6 * PERIOD_MS), measure(cabled, seconds, 1.0))
+
+
+def measure(rig, seconds, others_ms):
     with tempfile.TemporaryDirectory() as folder:
-        with Daemon(folder, bundled("demo.toml").read_text()) as daemon:
+        with Daemon(folder, rig) as daemon:
             daemon.start()
             daemon.wait_status(
                 lambda s: not s["episode"] or s["episode"]["steps"] >= seconds * 30, seconds + 40
             )
             verdict = daemon.call("stop")
         buffer, met = daemon.buffer(), True
-        print(f"{buffer.n_steps} steps; warnings: {verdict['warnings']}")
+        print(f"{buffer.n_steps} steps; warnings: {verdict['warnings']}; sync_s: {verdict['sync_s']}")
         for camera, target_ms in [
             ("camera_0", 1.0),
-            ("camera_1", 0.6 * PERIOD_MS),
-            ("camera_2", 0.6 * PERIOD_MS),
+            ("camera_1", others_ms),
+            ("camera_2", others_ms),
         ]:
             skew_ms = (
                 np.abs(

@@ -21,6 +21,7 @@ def rig_text(cameras, codec="jpeg", width=640, height=480, depth=False):
             clip_path(index, width, height, depth=is_depth)
         text += f'[devices.camera_{index}]\ndriver = "workload"\ncodec = "{codec}"\n'
         text += f"width = {width}\nheight = {height}\ndepth = {str(depth).lower()}\n"
+        text += "check_view = false\n"  # its picture pans
     return text + ARM
 
 

@@ -22,7 +22,10 @@ def reset_times_ns(state_file: Path) -> list[int]:
 
 
 class RealSenseEmulator:
-    """A D435 has two sensors. A D405 has one, with finer depth and no exposure priority."""
+    """A D435 has two sensors. A D405 has one, with finer depth, no exposure priority and no trigger.
+
+    A bench's cameras share a trigger cable. It times a D435's depth, and a D415's or a D455's colour too.
+    """
 
     def __init__(
         self,
@@ -84,6 +87,9 @@ class RealSenseEmulator:
     def set_domain(self, domain: str) -> None:
         """One of hardware_clock, system_time and global_time. The first holds only with global time off."""
         self._set(domain=domain)
+
+    def cut_cable(self) -> None:
+        self._set(cable_cut=True)
 
     def unplug(self) -> None:
         """The stream ends for good: after `replug` the camera must be opened again."""

@@ -16,6 +16,9 @@ from .realsense import MODES, reset_times_ns
 
 EXPOSURE_US = 8000
 FIRST_FRAME_S, REBOOT_NS = 0.1, 500_000_000
+_SYNC_MODES = {"D415": 2, "D435": 260, "D455": 260}  # the highest of each
+_COLOUR_FOLLOWS = {("D415", 2), ("D455", 3)}
+_PULSES_LAST_NS = 500_000_000
 _uids = itertools.count(1)
 
 
@@ -58,6 +61,8 @@ class SoftwareCamera:
             "enable_auto_white_balance": (0, 1, 1),
         } | ({} if single else {"auto_exposure_priority": (0, 1, 1)})
         options = [(self.colour, name, values) for name, values in ranges.items()]
+        if highest := _SYNC_MODES.get(self.first_state["model"]):
+            options.append((self.depth, "inter_cam_sync_mode", (0, highest, 0)))
         for sensor, name, (low, high, default) in options + [
             (s, "global_time_enabled", (0, 1, 1)) for s in self.sensors
         ]:
@@ -81,6 +86,23 @@ class SoftwareCamera:
         stream.bpp, stream.fmt, stream.intrinsics = bpp, pixel_format, lens
         return sensor.add_video_stream(stream, mode == (640, 480, 30)).as_video_stream_profile()
 
+    def _sync_mode(self) -> int:
+        """The trigger is the depth sensor's, and does nothing unless that is streaming."""
+        option = rs.option.inter_cam_sync_mode
+        is_on = self.depth.supports(option) and self.depth.get_active_streams()
+        return int(self.depth.get_option(option)) if is_on else 0
+
+    def _use_cable(self, exposure_ns: int, fps: int, state: dict) -> int:
+        """How far the master's nearest pulse is from this exposure. With no pulses a follower runs freely."""
+        cable, mode, period_ns = self.path.with_name("trigger"), self._sync_mode(), 10**9 // fps
+        if mode == 1:
+            self.path.with_suffix(".pulse").write_text(str(exposure_ns))
+            self.path.with_suffix(".pulse").replace(cable)
+        if mode not in (2, 3) or state.get("cable_cut") or not cable.exists():
+            return 0
+        ahead_ns = int(cable.read_text()) - exposure_ns
+        return (ahead_ns + period_ns // 2) % period_ns - period_ns // 2 if -ahead_ns < _PULSES_LAST_NS else 0
+
     def _feed(self) -> None:
         started_ns, delay_ns = self.first_state["started_ns"], round(self.first_state["delay_s"] * 1e9)
         slot = picture = skipped = 0
@@ -91,6 +113,8 @@ class SoftwareCamera:
                 continue
             if not slot:
                 self.stopped.wait(FIRST_FRAME_S)
+                if self._sync_mode() == 1:  # each start of a master gives the pulses a new phase
+                    started_ns += time.monotonic_ns() % 30_000_000
             video = active[0].as_video_stream_profile()
             width, height, fps = mode = video.width(), video.height(), video.fps()
             # Like a camera, keep exposing through a short stall of the host, and deliver late.
@@ -116,8 +140,12 @@ class SoftwareCamera:
                 log.write(f"{number} {picture} {exposure_ns} {time.monotonic_ns()}\n")
             depth, colour = self.profiles[mode]
             wanted = any(p.stream_type() == rs.stream.depth for p in self.depth.get_active_streams())
+            pull_ns = self._use_cable(exposure_ns, fps, state)
+            if (state["model"], self._sync_mode()) in _COLOUR_FOLLOWS:
+                started_ns, pull_ns = started_ns + pull_ns, 0
             if wanted and not state["depth_frozen"]:
-                self._send(self.depth, depth, depth_image(picture, width, height), number, exposure_ns, state)
+                pixels = depth_image(picture, width, height)
+                self._send(self.depth, depth, pixels, number, exposure_ns + pull_ns, state)
             self._send(self.colour, colour, colour_image(picture, width, height), number, exposure_ns, state)
 
     def _send(self, sensor: Any, profile: Any, pixels: Any, number: int, at_ns: int, state: dict) -> None:

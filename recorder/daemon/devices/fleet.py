@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from recorder.align.trigger import gap_s, offsets_ns
 from recorder.bus.messages import Answer, AnyMessage, ClientRequest, Event, Health
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.daemon.devices.monitor import Monitor
@@ -24,7 +25,7 @@ class Devices:
     """Every device of the rig: its process, its streams' monitors, and the socket that they all arrive on."""
 
     def __init__(self, rig: Rig, folder: Path) -> None:
-        self._rate_hz = rig.dataset.rate_hz
+        self._rate_hz, self._masters = rig.dataset.rate_hz, rig.masters
         self.streams = arrays.streams(rig)
         self.monitors = {stream.name: Monitor(stream) for stream in self.streams}
         started_ns = time.monotonic_ns()
@@ -49,11 +50,28 @@ class Devices:
 
     def tend(self, now_ns: int) -> list[DriverProcess]:
         """Restart what needs it, and return the processes that have just died."""
-        died = [process for process in self.processes.values() if process.tend(now_ns)]
+        due = [process for name, process in self.processes.items() if not self._awaits_master(name)]
+        died = [process for process in due if process.tend(now_ns)]
         for process in died:
             for monitor in self._monitors_of(process.device.name):
                 monitor.restart()
         return died
+
+    def _awaits_master(self, name: str) -> bool:
+        """A follower starts once the pulses have. Later it runs freely while its master is down."""
+        if name not in self._masters or self.processes[name].pid:
+            return False
+        master = self.processes[self._masters[name]]
+        return not (master.health or master.restarts)
+
+    def _sync(self, name: str) -> dict[str, Any]:
+        if not (master := self._masters.get(name)):
+            return {}
+        own, theirs = (list(self.monitors[each].times_ns) for each in (name, master))
+        return {
+            "master": master,
+            "sync_s": gap_s(offsets_ns(own, theirs), self.monitors[name].stream.rate_hz),
+        }
 
     def _monitors_of(self, name: str) -> list[Monitor]:
         """Commands are left out, since they stand or fall with the arm's state."""
@@ -79,6 +97,7 @@ class Devices:
             **(health.detail if health else {}),
             **(msgspec.structs.asdict(process.arm) if process.device.kind == "arm" else {}),
             **({"width": size[1], "height": size[0], "codec": process.device.settings.codec} if size else {}),
+            **self._sync(name),
             "latency_s": process.device.settings.latency_s,
             "kind": process.device.kind,
             "driver": process.device.settings.driver,

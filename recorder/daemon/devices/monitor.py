@@ -25,12 +25,12 @@ class Monitor:
         self.dropped_frames = 0
         self.malformed = 0
         self.misfit: str | None = None  # how the latest message differed from the stream's declaration
-        self._times: deque[int] = deque(maxlen=max(3, min(round(stream.rate_hz), 60)))
+        self.times_ns: deque[int] = deque(maxlen=max(3, min(round(stream.rate_hz), 60)))
         self._first_ns = 0
 
     def restart(self) -> None:
         self.recent.clear()
-        self._times.clear()
+        self.times_ns.clear()
 
     def accept(self, message: Any) -> bool:
         """Note a message. One that does not fit the stream is counted, and gives False."""
@@ -44,7 +44,7 @@ class Monitor:
             self.dropped_frames += max(message.number - self.recent[-1].number - 1, 0)
         self.recent.append(message)
         if not getattr(message, "frozen", False):
-            self._times.append(message.capture_ns)
+            self.times_ns.append(message.capture_ns)
         return True
 
     def _misfit(self, message: Any) -> str | None:
@@ -58,10 +58,10 @@ class Monitor:
         return stream.misfit(getattr(message, "values", {}))
 
     def age_s(self, now_ns: int) -> float | None:
-        return (now_ns - self._times[-1]) / 1e9 - self.stream.latency_s if self._times else None
+        return (now_ns - self.times_ns[-1]) / 1e9 - self.stream.latency_s if self.times_ns else None
 
     def rate_hz(self) -> float:
-        gaps_ns = [b - a for a, b in pairwise(self._times)]
+        gaps_ns = [b - a for a, b in pairwise(self.times_ns)]
         # Every missing frame matters; an arm's one pause while it engages does not.
         average = statistics.fmean if self.stream.kind == "camera" else statistics.median
         return 1e9 / max(average(gaps_ns), 1) if gaps_ns else 0.0
@@ -83,7 +83,7 @@ class Monitor:
         if stream.kind == "input":
             return None
         settling = self.recent[-1].clock_fallback and now_ns - self._first_ns < _SETTLE_NS
-        if settling or len(self._times) < 3:
+        if settling or len(self.times_ns) < 3:
             return problem("settling", "is still settling")
         if (rate_hz := self.rate_hz()) < stream.rate_hz * LEAST_RATE_SHARE[stream.kind]:
             suspects = "exposure time, USB link" if stream.kind == "camera" else "link"

@@ -11,10 +11,11 @@ import numpy as np
 
 from recorder.align.aligner import Aligner
 from recorder.align.steps import AlignedStep
+from recorder.align.trigger import gap_s, out_of_step
 from recorder.bus.messages import Command, Event, Message
 from recorder.daemon.episode.rewards import RewardWait
 from recorder.schema.arrays import STAGE, TIME
-from recorder.schema.flags import COUNTED_FLAGS, TROUBLES, warnings_of
+from recorder.schema.flags import ABSENT, COUNTED_FLAGS, HELD, TROUBLES, warnings_of
 from recorder.store import Layout
 
 StepRow = tuple[dict[str, Any], dict[str, Any]]  # data, quality
@@ -52,6 +53,7 @@ class Recording:
     start_unix_s: float
     rewards: RewardWait | None
     losses_before: Counts  # the devices' running totals at the start
+    masters: Mapping[str, str]  # by follower on the trigger cable
 
     def __post_init__(self) -> None:
         self.state, self.ending = State.RECORDING, Ending("recording", "")
@@ -60,6 +62,7 @@ class Recording:
         self.cautions: dict[tuple[str, str], str] = {}  # each that stood during it, as it was first worded
         self.unlogged: list[Message] = []
         self._control_steps, self._takeovers = Counter[str](), Counter[str]()
+        self._lags_ns: dict[str, list[int]] = {follower: [] for follower in self.masters}
         arrays = self.layout.arrays
         self._columns = {a.key: a.attrs["columns"] for a in arrays if a.group == "quality"}
         self._shapes = {a.key: a.shape for a in arrays if a.codec == "rows" and len(a.shape) > 1}
@@ -122,12 +125,20 @@ class Recording:
             for name, bit in COUNTED_FLAGS.items():
                 if flags & bit:
                     self._counts[name][column] += 1
+        for follower, master in self.masters.items():
+            if not (step.flags[follower] | step.flags[master]) & (ABSENT | HELD):
+                self._lags_ns[follower].append(step.offsets_ns[follower] - step.offsets_ns[master])
         data = {**self.blanks, **step.values}
         for key, shape in self._shapes.items():  # messages carry arrays flattened
             data[key] = np.reshape(data[key], shape)
         data[TIME] = self.start_unix_s + (step.time_ns - self.start_ns) / 1e9
         data[STAGE] = bisect_right(self.marks_ns, step.time_ns)
         return data, step.quality(self._columns)
+
+    def _sync_s(self) -> dict[str, float]:
+        cameras = (stream for stream in self.aligner.streams if stream.name in self.masters)
+        gaps_s = {camera.name: gap_s(self._lags_ns[camera.name], camera.rate_hz) for camera in cameras}
+        return {name: gap for name, gap in gaps_s.items() if gap is not None}
 
     def verdict(self, losses_now: Counts) -> dict[str, Any]:
         """The fields that finish its record."""
@@ -139,6 +150,9 @@ class Recording:
         absent = sorted(self.aligner.absent)
         zeroed = [stream.device for stream in self.aligner.streams if stream.name in absent and stream.arrays]
         warnings = [*warnings_of(counts, zeroed), *self.cautions.values()]
+        sync_s = self._sync_s()
+        problems = (out_of_step(name, self.masters[name], gap) for name, gap in sync_s.items())
+        warnings += [f"{problem.device}: {problem}" for problem in problems if problem]
         wanted_hz = self.layout.rate_hz
         if self.steps > 10 and abs((rate_hz := (self.steps - 1) / self.duration_s) / wanted_hz - 1) > 0.03:
             warnings.append(f"steps came at {rate_hz:.1f} Hz, not {wanted_hz:g}")
@@ -151,6 +165,7 @@ class Recording:
             "cause": self.ending.cause,
             "control_steps": dict(self._control_steps),
             "takeovers": max(self._takeovers.values(), default=0),  # one hand takes over every arm
+            "sync_s": sync_s,
             "counts": counts,
             "warnings": warnings,
             "absent": absent,

@@ -29,6 +29,7 @@ from recorder.daemon.control.requests import (
 )
 from recorder.daemon.control.server import Reply
 from recorder.daemon.devices.fleet import Devices
+from recorder.daemon.episode.bump_watch import BumpWatch, Views
 from recorder.daemon.episode.dataset_watch import DatasetWatch
 from recorder.daemon.episode.record_gate import device_refusals, disk_refusals
 from recorder.daemon.episode.recording import Ending, Recording, State
@@ -51,7 +52,10 @@ _DISCARDED = Ending("interrupted", "discarded while it was being recorded")
 class Session:
     """Records episodes into one dataset, one at a time. `episode` is None while it is idle."""
 
-    def __init__(self, rig: Rig, layout: Layout, devices: Devices, notices: Notices) -> None:
+    def __init__(
+        self, rig: Rig, layout: Layout, devices: Devices, notices: Notices, bumps: BumpWatch
+    ) -> None:
+        self._bumps, self.views = bumps, Future[Views]()  # as the latest episode began
         self._rig, self._devices, self._notices, self._blanks = rig, devices, notices, blanks(rig)
         settings = msgspec.structs.replace(rig.dataset, path=DatasetPaths(rig.dataset.path).given)
         self._dataset = DatasetWatch(settings, layout, notices)
@@ -105,11 +109,16 @@ class Session:
             unix_s,
             rewards,
             devices.losses(),
+            self._rig.masters,
         )
         timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
         self.client = ClientWatch(caller_pid, timeout_s + _CLIENT_GRACE_S) if request.by_client else None
         resolved, described = self._rig.resolved(), self._shelf.description_for(request)
         resolved["dataset"]["path"] = str(self.disk.path)
+        frames = {
+            name: devices.monitors[name].recent[-1] for name in self._bumps.cameras if name not in absent
+        }
+        self.views = self._bumps.check(self.disk.path, episode.id, frames)
         self.disk.begin(
             episode_id=episode.id,
             **described._asdict(),
@@ -277,7 +286,7 @@ class Session:
             )
             if ending.status != "complete" and ending is not _DISCARDED:
                 self._notices.post("fault", f"Episode {episode.id} {ending.status}: {ending.reason}")
-            self._saved = self.disk.finish(episode.verdict(self._devices.losses()))
+            self._saved = self.disk.finish(episode.verdict(self._devices.losses()), self.views)
 
     def _conclude(self, episode: Recording) -> None:
         """Tell everyone what the writer has stored. After a disk error, that is always a fault."""

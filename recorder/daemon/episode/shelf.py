@@ -17,7 +17,7 @@ Verdict = dict[str, Any]
 
 
 def verdict_of(episode: Episode) -> Verdict:
-    fields = ("id", "status", "outcome", "reason", "cause", "steps", "warnings")
+    fields = ("id", "status", "outcome", "reason", "cause", "steps", "warnings", "sync_s")
     return {name: getattr(episode, name) for name in fields} | {"saved": episode.steps > 0}
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from recorder.daemon.episode.memory import Description, description_of, keep_des
 from recorder.daemon.episode.recording import StepRow
 from recorder.daemon.episode.tally import Tally
 from recorder.rig.file import DatasetSettings
+from recorder.schema.cameras import bump_warnings
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.store import (
@@ -188,8 +189,16 @@ class WriterThread:
         self.rotations = rotations = rotations | self.rotations
         self._in_episode(lambda: self._writer.set_reference_rotations(rotations))
 
-    def finish(self, verdict: dict[str, Any]) -> Future[Episode]:
-        return self._change(lambda: self._writer.finish(**verdict, fault=self.error))
+    def finish(self, verdict: dict[str, Any], views: Future[Any]) -> Future[Episode]:
+        """`views` is the check of the cameras that began with the episode. A very short one may outrun it."""
+
+        def job() -> Episode:
+            seen = views.result() if wait([views], self._settings.max_writer_lag_s / 4).done else {}
+            facts = {camera: {"view": view} for camera, view in seen.items()}
+            verdict["warnings"][:0] = bump_warnings(facts).values()
+            return self._writer.finish(**verdict, facts=facts, fault=self.error)
+
+        return self._change(job)
 
     def discard(self, episode_id: str | None) -> Future[Episode | None]:
         def job() -> Episode | None:

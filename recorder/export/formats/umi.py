@@ -26,6 +26,7 @@ from recorder.schema.actions import (
     ROTATION,
     PoseSpace,
 )
+from recorder.schema.cameras import mount_of
 from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m
 from recorder.schema.guess import seems_on_the_wrist
 from recorder.store import ArraySpec, zip_put
@@ -73,9 +74,9 @@ def _notes(plan: Plan) -> Iterator[str]:
     names = [f"{arm} is robot{n}" for n, arm in enumerate(arms)]
     names += [f"{camera} is camera{n}_rgb" for n, camera in enumerate(cameras)]
     yield f"In UMI's names, {', '.join(names)}."
-    if cameras and not seems_on_the_wrist(cameras[0]):
+    if cameras and _wrist_of(plan, cameras[0]) is None:
         yield (
-            f"WARNING: UMI takes camera0_rgb for the wrist camera. No camera's name says that it is one, "
+            f"WARNING: UMI takes camera0_rgb for the wrist camera. No camera has a mount or such a name, "
             f"so that is {cameras[0]}. If another is, put it first with --rename NAME=wrist."
         )
     if cameras and not plan.options.image_size:
@@ -92,15 +93,19 @@ def _notes(plan: Plan) -> Iterator[str]:
         yield f"Left out, as UMI has no name for them: {', '.join(unused)}."
 
 
+def _wrist_of(plan: Plan, camera: str) -> int | None:
+    """The number of the arm that carries it, by its `mount`, or else by its name."""
+    arms, devices = list(_arms(plan)), plan.clips[0].episode.rig.get("devices", {})
+    if (mount := mount_of(devices, plan.keys[camera].declared.device)) in arms:
+        return arms.index(mount)
+    named = next((n for n, name in enumerate(arms) if name in camera), len(arms))
+    return named if seems_on_the_wrist(camera) else None
+
+
 def _cameras(plan: Plan) -> list[str]:
     """UMI pairs camera n with robot n, so those on a wrist come first, in the order of their arms."""
-    arms = list(_arms(plan))
-
-    def place(camera: str) -> tuple[bool, int]:
-        arm = next((n for n, name in enumerate(arms) if name in camera), len(arms))
-        return (False, arm) if seems_on_the_wrist(camera) else (True, 0)
-
-    return sorted(camera_numbers(plan), key=place)
+    wrists = {camera: _wrist_of(plan, camera) for camera in camera_numbers(plan)}
+    return sorted(wrists, key=lambda camera: (wrists[camera] is None, wrists[camera] or 0))
 
 
 def _arms(plan: Plan) -> dict[str, str]:
@@ -116,7 +121,7 @@ def _arms(plan: Plan) -> dict[str, str]:
 
 def _kept(plan: Plan) -> list[str]:
     """These keep their own names. UMI's loader takes any further key that a task's `shape_meta` lists."""
-    return plan.declarations.keys_of("clock", "sensor")
+    return plan.declarations.keys_of("clock", "sensor", "camera_pose")
 
 
 def _outputs(plan: Plan) -> list[Output]:

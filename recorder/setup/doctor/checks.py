@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from recorder.align.trigger import gap_s, offsets_ns, out_of_step
 from recorder.bus.control import ControlError, call
 from recorder.daemon.devices.cautions import rig_findings
 from recorder.device.driver import Finding
@@ -128,8 +129,12 @@ def _from_devices(
             if wait_s and real and (folder / f"{puck.name}.ready").exists():
                 say(f"Move the puck ({puck.name}) within {wait_s:g} s, unless another program obeys it.")
 
-    for name, report in run_jobs(jobs, folder, BLOCKING_CALL_S + 5 + wait_s, ask).items():
+    reports = run_jobs(jobs, folder, BLOCKING_CALL_S + 5 + wait_s, ask)
+    for name, report in reports.items():
         optional = rig.devices[name].settings.optional
+        if master := rig.masters.get(name):
+            offsets = offsets_ns(report.exposures_ns, reports[master].exposures_ns)
+            report.findings.append(_judge_sync(name, master, gap_s(offsets, streams[name].rate_hz)))
         for finding in _device_findings(report):
             # The daemon records without an optional device, but does not start with a misconfigured one.
             if finding.status == "fail" and optional and not report.needs_setup:
@@ -137,6 +142,16 @@ def _from_devices(
             yield name, finding
         if "cores" in report.figures:
             loads[name] = report.figures
+
+
+def _judge_sync(follower: str, master: str, gap: float | None) -> Finding:
+    if gap is None:
+        return Finding("sync", "skip", f"it or {master} gave too few frames")
+    if problem := out_of_step(follower, master, gap):
+        return _failure("sync", problem, "", fatal=False)
+    return Finding(
+        "sync", "ok", f"its exposures coincide with those of {master}, within {abs(gap) * 1e3:.2f} ms"
+    )
 
 
 def _device_findings(report: JobResult) -> list[Finding]:
@@ -160,6 +175,8 @@ def _from_daemon(status: dict[str, Any], rig: Rig | None) -> Iterator[Result]:
             yield name, _failure("device", Problem(**device["cause"]), _REPLUG, fatal=not device["optional"])
         else:
             yield name, Finding("device", "ok", f"healthy, at {device['rate_hz']:g} Hz")
+        if "sync_s" in device:
+            yield name, _judge_sync(name, device["master"], device["sync_s"])
         for warning in device["warnings"]:
             yield name, Finding(warning["code"], "warn", warning["what"], warning["fix"])
         if device.get("gate") == "latched":

@@ -101,6 +101,7 @@ def _camera(camera: Camera, settings: dict[str, Any], stream: Stream, report: Jo
     reader = CameraReader(camera, msgspec.convert(settings, CameraSettings))
     if not (frames := _listen(camera, stream, reader.read, _RATE_FIX, report)):
         return
+    report.exposures_ns = [frame.capture_ns for frame in frames if not frame.clock_fallback]
     if frames[-1].dark:
         report.findings.append(Finding("picture", "warn", "black", "Uncover the lens, or add light."))
         return

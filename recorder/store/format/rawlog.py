@@ -6,7 +6,7 @@ import io
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import cache, partial
 from typing import IO, Any, NamedTuple
 
@@ -244,7 +244,9 @@ def read_streams(paths: DatasetPaths, episode_id: str) -> list[Stream]:
         ) from error
 
 
-def read_messages(path: str | os.PathLike[str], episode_id: str) -> Iterator[LogMessage]:
+def read_messages(
+    path: str | os.PathLike[str], episode_id: str, topics: Container[str] | None = None
+) -> Iterator[LogMessage]:
     """An episode's messages in the order logged. While it is recording, they end at the last checkpoint."""
     paths = DatasetPaths(path)
     if os.path.exists(paths.store):
@@ -257,6 +259,8 @@ def read_messages(path: str | os.PathLike[str], episode_id: str) -> Iterator[Log
         with open(log, "rb") as file:
             finished = finished or _summary_start(file) is not None
             for message, channel, _ in _messages(file):
+                if topics is not None and channel.topic not in topics:
+                    continue
                 value = _decoded(log, channel, message.data, streams)
                 yield LogMessage(
                     channel.topic, value, message.sequence, message.publish_time, message.log_time

@@ -141,6 +141,8 @@ class DatasetWriter(Mover):
         cause: str = "",
         control_steps: Mapping[str, int] | None = None,
         takeovers: int | None = None,
+        sync_s: Mapping[str, float] | None = None,
+        facts: Mapping[str, dict[str, Any]] | None = None,  # by device, beside those that it began with
     ) -> Episode:
         """End the episode, durably. It is `faulted` if a disk error or the caller's `fault` cost steps."""
         current = self._current()
@@ -156,6 +158,8 @@ class DatasetWriter(Mover):
             cause=cause,
             control_steps=dict(control_steps or {}),
             takeovers=takeovers,
+            sync_s=dict(sync_s or {}),
+            devices={name: own | (facts or {}).get(name, {}) for name, own in current.record.devices.items()},
             counts=dict(counts),
             warnings=list(warnings),
             absent=sorted({*current.record.absent, *absent}),

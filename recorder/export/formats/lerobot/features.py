@@ -62,8 +62,8 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
         ):
             # LeRobot hands every float out as float32, whose steps in Unix time are 128 s.
             features[CAPTURE_TIME] = LeRobotFeature("int64", (1,), keys=(name,))
-        elif key.role == "clock":  # not under `observation`, since LeRobot offers all of those to a policy
-            features[f"clock.{name}"] = _vector(plan, [name], key.dtype.name)
+        elif key.role in ("clock", "camera_pose"):  # LeRobot offers all under `observation` to a policy
+            features[f"{key.role}.{name}"] = _vector(plan, [name], key.dtype.name)
         elif name not in state:
             dtype = {"action": "float32", "sensor": np.promote_types(key.dtype, "float32").name}.get(key.role)
             feature = _vector(plan, [name], dtype if key.dtype.kind == "f" or key.role == "action" else None)
@@ -134,11 +134,7 @@ def _state_keys(plan: Plan) -> list[str]:
     rows = [name for name in declared.keys_of(*SIGNALS) if declared[name].role != "sensor"]
     if "state" in rows:
         return ["state"]
-    return [
-        key
-        for arm, state in declared.arm_states().items()
-        for key in (state, *declared.keys_of("gripper", device=arm))
-    ] or rows
+    return declared.state_keys() or rows
 
 
 def usual_names(plan: Plan) -> dict[str, str]:

@@ -47,7 +47,7 @@ def blocks(
 ) -> Iterator[dict[str, NDArray[Any]]]:
     """An episode's rows, a parquet row group at a time."""
     stored = {name: feature for name, feature in features.items() if feature.dtype != "video"}
-    step_values = sum(math.prod(plan.source.array(k).shape[1:]) for f in stored.values() for k in f.keys)
+    step_values = sum(plan.key(key).declared.size for feature in stored.values() for key in feature.keys)
     step_values = max(step_values, sum(math.prod(feature.shape) for feature in stored.values()))
     size = max(1, BLOCK_BYTES // (2 * step_values))
     rewards = next_rewards(plan, clip).astype(np.float32) if NEXT_REWARD in features else None

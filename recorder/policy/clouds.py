@@ -1,0 +1,55 @@
+"""A running rig's point clouds, made as `export --points` made those that a policy was trained on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.client import Client, Observation
+from recorder.policy.translation import PolicyError
+from recorder.pose import compose
+from recorder.schema.cameras import Intrinsics, Placement
+from recorder.schema.contract import CloudRecipe
+from recorder.vision.clouds import DepthShot, filled, fuse
+
+
+class LiveClouds:
+    """It uses today's calibration, so a camera that has been moved and calibrated again still serves."""
+
+    def __init__(self, client: Client, recipe: CloudRecipe, facts: Mapping[str, Any]) -> None:
+        self._client, self._recipe, self._cameras = client, recipe, {}
+        self.misfits: list[str] = []
+        for name, _, depth in recipe.cameras:
+            placement = Placement.stated(client._rig["settings"], name)
+            size = client.arrays[depth]["shape"][::-1] if depth in client.arrays else None
+            lens, scale_m = (
+                size and Intrinsics.stated(facts[name], size),
+                facts.get(name, {}).get("depth_scale_m"),
+            )
+            if lens and scale_m and placement and placement.frame == recipe.frame:
+                self._cameras[name] = scale_m, lens, placement
+            else:
+                self.misfits.append(
+                    f"the clouds need {name} running, with depth and extrinsics in {recipe.frame}"
+                )
+
+    def of(self, seen: Observation) -> NDArray[Any]:
+        count = self._recipe.count
+        clouds = [
+            fuse(list(self._shots(seen, at)), self._recipe.box_m, count) for at in range(len(seen.time_s))
+        ]
+        if not all(map(len, clouds)):
+            raise PolicyError(
+                "No camera has any depth inside the box that the policy's clouds are cropped to."
+            )
+        return np.array([filled(cloud, count) for cloud in clouds])
+
+    def _shots(self, seen: Observation, at: int) -> Iterator[DepthShot]:
+        step, link = seen._steps[at], self._client._link
+        for name, image, depth in self._recipe.cameras:
+            scale_m, lens, (pose, mount, _) = self._cameras[name]
+            if mount:
+                with link.changed:
+                    pose = compose(link.live.tool_at(mount, step.time_ns + step.offsets_ns[name]), pose)
+            yield DepthShot(seen[image][at], seen[depth][at], scale_m, lens, pose)

@@ -1,0 +1,1 @@
+"""`recorder calibrate board` and `calibrate cameras`. The geometry is in `recorder.vision`."""

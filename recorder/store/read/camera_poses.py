@@ -1,0 +1,50 @@
+"""Where a camera was at each of its exposures in an episode."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recorder.pose import compose, nearest_branch
+from recorder.pose.paths import pose_on_path
+from recorder.schema.actions import POSITION, ROTATION
+from recorder.schema.cameras import Placement
+from recorder.schema.episodes import Episode
+from recorder.schema.errors import DatasetError
+from recorder.schema.streams import pose_field
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.rawlog import read_messages, read_streams
+
+
+def placement_in(episode: Episode, camera: str) -> Placement:
+    if not (placement := Placement.stated(episode.rig.get("devices", {}), camera)):
+        raise DatasetError(
+            f"{camera} had no extrinsics in episode {episode.id}, so its pose is not known.",
+            fix="Run `recorder calibrate cameras --write` before recording.",
+        )
+    if absent := {camera, placement.mount} & set(episode.absent):
+        raise DatasetError(f"{absent.pop()} was absent from episode {episode.id}, so {camera} has no pose.")
+    return placement
+
+
+def carried_poses(
+    dataset: str, episode: Episode, placement: Placement, exposures_s: NDArray[Any]
+) -> NDArray[np.float64]:
+    """At these Unix times. A step's own pose will not do, as an exposure is up to half a period from it."""
+    field = pose_field(read_streams(DatasetPaths(dataset), episode.id), placement.mount or "")
+    start_ns, times_ns, tools = None, list[int](), []
+    for message in read_messages(dataset, episode.id, topics=("daemon/event", placement.mount or "")):
+        if message.value.get("kind") == "start":
+            start_ns = message.capture_ns
+        elif (
+            field and message.topic == placement.mount and (not times_ns or message.capture_ns > times_ns[-1])
+        ):
+            times_ns.append(message.capture_ns)
+            tools.append(message.value["values"][field])
+    if start_ns is None or not tools:
+        raise DatasetError(f"The raw log of episode {episode.id} has no poses of {placement.mount}.")
+    poses: list[tuple[float, ...]] = []
+    for at_ns in np.rint((exposures_s - episode.started_unix_s) * 1e9).astype(np.int64).tolist():
+        pose = compose(pose_on_path(times_ns, tools, start_ns + at_ns), placement.pose)
+        poses.append((*pose[POSITION], *nearest_branch(pose[ROTATION], (poses or [pose])[-1][ROTATION])))
+    return np.array(poses).reshape(-1, 6)

@@ -1,0 +1,126 @@
+"""Cameras on a trigger cable: simulated ones, and the real RealSense driver on emulated ones."""
+
+import json
+import os
+import signal
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from recorder.align.trigger import gap_s, offsets_ns, out_of_step
+from recorder.device import SetupError
+from recorder_drivers.realsense import RealSenseCamera
+from recorder_drivers.sim.render import Renderer
+from tests.drivers.support import make, needs
+from tests.rig import PATIENT, PATIENT_DATASET, Daemon, recorder, wait_for
+from tools.emulators.bench import Bench
+
+ROLES = {"second": "follower", "first": "master", "loose": "follower"}
+
+
+def rig(keys_of):
+    tables = (
+        f'[devices.{name}]\nsync = "{role}"\n{PATIENT}\n{keys_of(name)}\n' for name, role in ROLES.items()
+    )
+    return f"[dataset]\n{PATIENT_DATASET}\n{''.join(tables)}"
+
+
+def simulated(name):
+    sim = (
+        "drift_ppm = 300"
+        if name == "second"
+        else 'faults = [{ kind = "cable", at_s = 0 }]'
+        if name == "loose"
+        else "seed = 0"
+    )
+    # The loose one's own rate is so far off that it cannot stay in step by luck.
+    drift = ", drift_ppm = 10000" * (name == "loose")
+    return f'driver = "sim-camera"\nwidth = 512\nheight = 16\nsim = {{ truth = true, {sim}{drift} }}'
+
+
+def restart(daemon, name):
+    before = daemon.device(name)
+    os.kill(before["pid"], signal.SIGKILL)
+    daemon.wait_status(lambda s: s["devices"][name]["restarts"] > before["restarts"] and s["ready"])
+
+
+def in_step(daemon, name):
+    daemon.wait_status(lambda status: abs(status["devices"][name]["sync_s"] or 1) < 0.0005)
+
+
+def test_a_follower_starts_after_its_master_and_is_in_step_again_after_the_masters_restart(tmp_path):
+    with Daemon(tmp_path, rig(simulated)) as daemon:
+        assert daemon.log.index("first is up") < daemon.log.index("second is up")
+        follower = daemon.device("second")["pid"]
+        for _ in range(2):
+            in_step(daemon, "second")
+            daemon.insist("start")
+            daemon.wait_steps(45)
+            said = daemon.cli("stop").stdout
+            assert "second: its exposures coincide" in said and "loose: its exposures are" in said
+            restart(daemon, "first")
+        assert daemon.device("second")["pid"] == follower
+    buffer = daemon.buffer()
+    true_ns = {name: np.array([Renderer.read_stamp(rgb) for rgb in buffer[name][:]]) for name in ROLES}
+    assert np.abs(true_ns["second"] - true_ns["first"]).max() < 1000
+    assert np.abs(true_ns["loose"] - true_ns["first"]).max() > 5e6
+    assert all(abs(each.sync_s["second"]) < 0.001 < abs(each.sync_s["loose"]) for each in buffer.episodes)
+
+
+def test_doctor_says_which_exposures_coincide_with_a_daemon_and_without(tmp_path):
+    def verdicts(env):
+        checks = json.loads(recorder("doctor", "--config", file, "--json", env=env).stdout)["checks"]
+        return {each["subject"]: each["status"] for each in checks if each["check"] == "sync"}
+
+    (file := tmp_path / "own.toml").write_text(
+        rig(simulated).replace("[dataset]", '[dataset]\npath = "dataset"')
+    )
+    with Daemon(tmp_path, rig(simulated)) as daemon:
+        in_step(daemon, "second")
+        assert verdicts(daemon.env) == {"second": "ok", "loose": "warn"}
+    wait_for(lambda: verdicts(daemon.env) == {"second": "ok", "loose": "warn"}, timeout_s=100)
+
+
+def test_a_gap_is_measured_across_lost_frames_and_its_fix_closes_it():
+    master = [n * 10**9 // 30 for n in range(40) if n % 7]
+    follower = [n * 10**9 // 30 + 4_000_000 for n in range(-3, 50)]
+    assert (gap := gap_s(offsets_ns(follower, master), 30)) == pytest.approx(0.004)
+    assert "4.0 ms after those of m" in (text := str(out_of_step("f", "m", gap))) and "add 0.0040" in text
+    assert gap_s(offsets_ns(follower, []), 30) is None
+
+
+@needs("pyrealsense2")
+@pytest.mark.parametrize(("model", "mode"), [("D415", 2), ("D455", 3)])
+def test_realsenses_follow_their_master_through_its_restart(tmp_path, model, mode):
+    with Bench() as bench:
+        cameras = {name: bench.realsense(name, model=model) for name in ROLES}
+        cameras["loose"].cut_cable()
+        text = rig(lambda name: f'driver = "realsense"\nserial = "{name}"\nwidth = 128\nheight = 96')
+        with Daemon(tmp_path, text, env=bench.env()) as daemon:
+            for _ in range(2):
+                restart(daemon, "first")
+                in_step(daemon, "second")
+            daemon.insist("start")
+            daemon.wait_steps(10)
+            daemon.call("stop")
+        pulses_ns = [frame.exposure_ns for frame in cameras["first"].frames()]
+        assert min(abs(cameras["second"].frames()[-9].exposure_ns - at) for at in pulses_ns) < 1000
+    (episode,) = daemon.buffer().episodes
+    assert [episode.devices[name]["sync_mode"] for name in ROLES] == [mode, 1, mode]
+    assert "second_depth" not in daemon.buffer()
+
+
+@needs("pyrealsense2")
+def test_a_d435_warns_that_its_colour_runs_freely_and_a_d405_refuses():
+    with Bench() as bench:
+        bench.attach("pyrealsense2")
+        bench.realsense("a", model="D435"), bench.realsense("b", model="D405")
+        with closing(make(RealSenseCamera, serial="a", sync="follower")) as driver:
+            assert driver.open()["sync_mode"] == 2
+            assert "colour runs freely" in driver.live_findings()[0].text
+        with (
+            closing(make(RealSenseCamera, serial="b", sync="master")) as driver,
+            pytest.raises(SetupError, match="no trigger"),
+        ):
+            driver.open()
