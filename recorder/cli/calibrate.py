@@ -105,7 +105,8 @@ def cameras(
         )
         if move:
             say(TOUR.format(arm))
-            _ = yes or typer.confirm("Is the space round it clear?", abort=True)
+            if not yes:
+                typer.confirm("Is the space round it clear?", abort=True)
             run.take_tour()
         else:
             say(
@@ -113,7 +114,8 @@ def cameras(
             )
             run.collector.watch(seconds, _entered)
     run.solve(square_mm / 1000)
-    print(*run.failures, sep="\n", end="\n" * bool(run.failures), file=sys.stderr)
+    for failure in run.failures:
+        print(failure, file=sys.stderr)
     if not check:
         _write(file, run.rig_values(file))
     if run.failures:

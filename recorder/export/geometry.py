@@ -13,7 +13,7 @@ from recorder.export.plan import Clip, Key, Maker, Plan
 from recorder.media.resizing import resize
 from recorder.pose import nearest_branch
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
-from recorder.schema.arrays import POINT_CLOUD, Declaration
+from recorder.schema.arrays import POINT_CLOUD, Declaration, pose_key_of
 from recorder.schema.cameras import Intrinsics, boxes_of, mount_of
 from recorder.schema.contract import CloudRecipe
 from recorder.store import DatasetError, carried_poses, has_whole_log, placement_in
@@ -95,7 +95,7 @@ def _with_pose(plan: Plan, name: str, poses: _CameraPoses) -> Plan:
     if plan.declarations.key_of("camera_pose", camera) or not (is_asked or is_usual):
         return plan
     try:
-        if (key := f"{name}_pose") in plan.keys:
+        if (key := pose_key_of(name)) in plan.keys:
             raise DatasetError(f"Another array is called {key}.", fix="Give it another name with --rename.")
         frame = poses.frame(camera)
     except DatasetError as error:

@@ -160,6 +160,10 @@ class Rig:
             d.name: _plain(d.settings) | _plain(d.options) | _plain(d.mapping or {})
             for d in self.devices.values()
         }
+        for camera in self.of_kind("camera"):  # readers expect no more than this in a user's own calibration
+            for key in ("error_rad", "view") if camera.settings.extrinsics else ():
+                if getattr(camera.settings.extrinsics, key) is None:
+                    del devices[camera.name]["extrinsics"][key]
         return {"dataset": _plain(self.dataset), "devices": devices}
 
 

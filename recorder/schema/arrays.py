@@ -23,6 +23,11 @@ TIME, STAGE, REWARD, ACTION = "timestamp", "stage", "reward", "action"
 POINT_CLOUD = "point_cloud"
 
 
+def pose_key_of(camera: str) -> str:
+    """The key under which an export holds a camera's pose."""
+    return f"{camera}_pose"
+
+
 class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
     """One array: whose it is, what it means, and how its samples are brought to a step's instant."""
 

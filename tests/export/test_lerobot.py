@@ -107,7 +107,9 @@ def test_episodes_share_a_file_until_it_is_full(source, tmp_path, monkeypatch, l
 
 
 def test_a_fractional_rate_and_other_options_apply(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(lerobot, "BLOCK_BYTES", 200)  # several row groups an episode
+    monkeypatch.setattr(
+        "recorder.export.formats.lerobot.rows.BLOCK_BYTES", 200
+    )  # several row groups an episode
     export(source, out := tmp_path / "out", rate_hz=7.5, rotation="6d", image_size=(32, 24))
     info = meta(out, "info")
     assert (info["fps"], info["total_frames"], info["features"][CAMERA]["shape"]) == (7.5, 14, [24, 32, 3])

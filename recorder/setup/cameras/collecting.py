@@ -24,6 +24,7 @@ from recorder.vision.coverage import BoardView, missing, stood_still
 
 _STILL_S = 0.4  # longer than any camera's delay, so that its latency need not be known
 _STILL_M, _STILL_RAD = 0.0003, math.radians(0.06)
+_SERVO_SLACK = 4  # the encoders of an arm that sags are coarse, and flicker by a count at rest
 _NEW_M, _NEW_RAD = 0.02, math.radians(4)
 _ENOUGH_VIEWS, _MOST_VIEWS, _SETTLE_S = 20, 60, 4.0
 
@@ -57,11 +58,9 @@ class Collector:
         seen = self._client.observe(self._steps, after_s=time.monotonic())
         poses = seen[self._pose_key].tolist()
         metres, radians = np.max([pose_distance(pose, poses[-1]) for pose in poses], axis=0)
-        if (
-            metres > _STILL_M
-            or radians > _STILL_RAD
-            or any(flags & HELD for flags in seen.flags[self._arm.name])
-        ):
+        slack = _SERVO_SLACK if self._arm.driver.sag_rad else 1
+        is_held = any(flags & HELD for flags in seen.flags[self._arm.name])
+        if is_held or metres > _STILL_M * slack or radians > _STILL_RAD * slack:
             return None
         return Observation(seen._steps[-1:], self._client.arrays)
 
@@ -97,36 +96,27 @@ class Collector:
         else:
             self._say("The arm did not come to rest, so no view was taken.")
 
-    def take_tour(self, *, carries_camera: bool) -> None:
+    def take_tour(self, mounted: Sequence[str]) -> None:
         """It ends where it began. Any other arm, and the gripper, stay as they are."""
-        client, arm, limits = self._client, self._arm, self._arm.settings.safety
+        client, name, limits = self._client, self._arm.name, self._client._limits[self._arm.name]
         client.take_control(source="replay")
         seen = client.observe(after_s=time.monotonic() + _STILL_S)
         first, start = seen[ACTION][-1], seen[self._pose_key][-1].tolist()
         if limits.outside_m(start) > 0.001:
-            raise ControlError(f"Nothing was moved: {arm.name} is outside its workspace box. Jog it inside.")
+            raise ControlError(f"Nothing was moved: {name} is outside its workspace box. Jog it inside.")
         self._take_at_rest()
         if not any(self.views.values()):
-            raise ControlError(
-                "Nothing was moved: no camera sees the board. Drive the arm to where one does."
-            )
-        space, part = next((space, part) for space, part in client._space if space.arm == arm.name)
-        kinematics, origin = (
-            kinematics_of(arm, client.status()["devices"][arm.name]),
-            space.place(first[part].tolist()),
-        )
-        here = first
-        for stop in tour.stops(
-            origin if space.role == "pose" else start, limits, carries_camera=carries_camera
-        ):
-            places = [list(stop)]
-            if space.role == "joints":
-                ranges_rad = np.array(limits.joint_ranges(arm.driver.joint_limits_rad))
-                ranges_rad += (limits.joint_margin_rad, -limits.joint_margin_rad)
-                places = tour.JointTour(kinematics, origin, start, ranges_rad).places(
-                    space.place(here[part]), stop
-                )
-            for place in places:
+            raise ControlError("Nothing was moved: no camera sees the board.", fix="Drive to where one does.")
+        space, part = next((space, part) for space, part in client._space if space.arm == name)
+        origin, joints, here = space.place(first[part].tolist()), None, first
+        if space.role == "joints":
+            kinematics = kinematics_of(self._arm, client.status()["devices"][name])
+            ranges_rad = np.array(limits.joint_ranges(self._arm.driver.joint_limits_rad))
+            ranges_rad += (limits.joint_margin_rad, -limits.joint_margin_rad)
+            joints = tour.JointTour(kinematics, origin, start, ranges_rad)
+        carries_camera = any(self.views[camera] for camera in mounted)
+        for stop in tour.stops(start if joints else origin, limits, carries_camera=carries_camera):
+            for place in joints.places(space.place(here[part]), stop) if joints else [list(stop)]:
                 there = first.copy()
                 there[part] = space.target(place, first[part][-1])
                 if can_follow(client, here, there, first):

@@ -68,7 +68,7 @@ class CameraCalibration:
         return {name: camera for name, camera in cameras.items() if name in (self.names or cameras)}
 
     def take_tour(self) -> None:
-        self.collector.take_tour(carries_camera=any(camera.arm for camera in self.cameras.values()))
+        self.collector.take_tour([name for name, camera in self.cameras.items() if camera.arm])
 
     def solve(self, square_m: float) -> None:
         refused = {}
@@ -79,9 +79,12 @@ class CameraCalibration:
             except NotCalibrated as why:
                 refused[name] = why
                 continue
-            self.fits[name], (is_good, text) = fit, (True, results.described(fit, self._frame(camera)))
-            is_good, text = results.checked(camera, fit) if self.is_check else (is_good, text)
-            (self.say if is_good else self.failures.append)(f"{name}: {text}")
+            self.fits[name] = fit
+            if self.is_check:
+                is_in_place, text = results.checked(camera, fit)
+                (self.say if is_in_place else self.failures.append)(f"{name}: {text}")
+            else:
+                self.say(f"{name}: {results.described(fit, self._frame(camera))}")
         # The board is either on the table or on the tool, so one run serves one kind of camera.
         served = {self.cameras[name].arm for name in self.fits}
         for name, refusal in refused.items():
