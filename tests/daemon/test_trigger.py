@@ -57,9 +57,21 @@ def take(daemon):
     return daemon.cli("stop").stdout
 
 
-def test_a_follower_starts_after_its_master_and_is_in_step_again_after_the_masters_restart(tmp_path):
+def test_a_follower_is_not_started_until_its_master_is_up(tmp_path):
+    (hang := tmp_path / "hang").touch()
+    slow = f'sim = {{ faults = [{{ kind = "hang", while_file = "{hang}" }}] }}'
+    daemon = Daemon(tmp_path, rig(lambda name: 'driver = "sim-camera"\n' + slow * (name == "first")))
+    daemon.launch()
+    try:
+        assert daemon.wait_status(lambda s: s["devices"]["first"]["pid"])["devices"]["second"]["pid"] is None
+        hang.unlink()
+        daemon.wait_status(lambda status: status["devices"]["second"]["pid"])
+    finally:
+        daemon.__exit__()
+
+
+def test_a_follower_is_in_step_again_after_the_masters_restart(tmp_path):
     with Daemon(tmp_path, rig(simulated)) as daemon:
-        assert daemon.log.index("first is up") < daemon.log.index("second is up")
         follower = daemon.device("second")["pid"]
         for _ in range(2):
             in_step(daemon, "second")

@@ -172,6 +172,18 @@ def test_a_policy_of_poses_runs_on_a_rig_that_takes_joints(tmp_path):
     assert_same_motion(ReplayBuffer(shown).get_episode(0), daemon.buffer().get_episode(0))
 
 
+def test_shifted_actions_are_due_that_much_later(rig, tmp_path):
+    daemon, client, shown = rig
+    export_dataset(shown, "zarr", tmp_path / "export", ExportOptions(action_shift=30), quiet=True)
+    daemon.call("open", path=str(tmp_path / "rollout"))
+    episode = PolicyEpisode(client, tmp_path / "export")
+    episode.start("shifted")
+    assert episode.act(hold(episode.observe(after_s=0)))
+    due_s = episode.planned_until_s - episode.seen.time_s[-1]
+    episode.stop()
+    assert due_s == pytest.approx((30 + 59) / 30)
+
+
 def test_a_history_is_padded_with_the_first_step_and_spaced_as_the_export_is(rig, tmp_path):
     daemon, client, shown = rig
     export_dataset(shown, "zarr", tmp_path / "export", ExportOptions(rate_hz=15), quiet=True)
