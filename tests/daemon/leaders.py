@@ -28,7 +28,7 @@ workspace_max_m = [1, 1, 1]
 {leader}
 {patient}
 """
-PATIENT_SAFETY = "state_timeout_s = 1\ndaemon_timeout_s = 5\ninput_timeout_s = 0.5\nclient_timeout_s = 2"
+PATIENT_SAFETY = "state_timeout_s = 1\ndaemon_timeout_s = 5\nclient_timeout_s = 2"
 
 
 class Pair(SimpleNamespace):
@@ -59,7 +59,17 @@ class Pair(SimpleNamespace):
 
 
 @contextlib.contextmanager
-def pair(folder, kind, *, gap=0.0, more="", patient=True, arm_keys="rate_hz = 125", **leader_settings):
+def pair(
+    folder,
+    kind,
+    *,
+    gap=0.0,
+    more="",
+    patient=True,
+    arm_keys="rate_hz = 125",
+    input_timeout_s=0.5,
+    **leader_settings,
+):
     """`kind` is "ur" or "so101". Without `patient`, every timeout is left at its default."""
     with Bench() as bench:
         if kind == "ur":
@@ -84,7 +94,8 @@ def pair(folder, kind, *, gap=0.0, more="", patient=True, arm_keys="rate_hz = 12
                 ticks = np.array([int.from_bytes(w.data, "little") for w in goals]).reshape(-1, 5)
                 return np.array([w.time_ns for w in goals[::5]]), (ticks - ZERO_TICKS) / TICKS_A_RAD
 
-        patience = {"dataset": PATIENT_DATASET, "patient": PATIENT, "safety": PATIENT_SAFETY}
+        safety = f"{PATIENT_SAFETY}\ninput_timeout_s = {input_timeout_s}"
+        patience = {"dataset": PATIENT_DATASET, "patient": PATIENT, "safety": safety}
         patience = patience if patient else dict.fromkeys(patience, "")
         with Daemon(
             folder, RIG.format(robot=robot, leader=leader_keys, **patience) + more, env=bench.env()

@@ -119,9 +119,6 @@ def leader_killed(rig):
     under_way(rig)
     os.kill(rig.daemon.device("leader")["pid"], signal.SIGKILL)
     faulted(rig, "leader is down")
-    rig.leader.unplug()  # so that it is away for longer than these tests' patient timeout
-    rig.wait_hold("released")
-    rig.leader.replug()
     resumes_only_by_the_clutch(rig)
 
 
@@ -169,17 +166,19 @@ def follower_stopped(rig):
 
 def follower_killed(rig):
     under_way(rig)
-    os.kill(rig.arm()["pid"], signal.SIGKILL)
+    pid = rig.arm()["pid"]
+    os.kill(pid, signal.SIGKILL)
     faulted(rig, "robot is down")
     if not hasattr(rig.follower, "servos"):
         wait_for(lambda: not rig.follower.program_running(), "the program to end")
         rig.follower.clear_stop()
-    stays_put_until_enabled(rig)
+    stays_put_until_enabled(rig, old_pid=pid)
 
 
-def stays_put_until_enabled(rig):
-    rig.daemon.wait_ready()
-    rig.daemon.call("reset")
+def stays_put_until_enabled(rig, old_pid=None):
+    # A driver ends the episode a moment before its process does, so the rig can look ready in between.
+    rig.daemon.wait_status(lambda status: status["ready"] and status["devices"]["robot"]["pid"] != old_pid)
+    rig.daemon.insist("reset")
     rig.daemon.wait_status(lambda status: status["devices"]["robot"]["gate"] == "disabled")
     rig.leader.hand, sent, target = None, len(rig.received()[0]), rig.received()[1][-1]
     rig.leader.place(target + 0.05)
@@ -191,6 +190,7 @@ def stays_put_until_enabled(rig):
 
 def follower_unplugged(rig):
     under_way(rig)
+    pid = rig.arm()["pid"]
     if hasattr(rig.follower, "servos"):
         rig.follower.unplug()
         faulted(rig, "was unplugged")
@@ -200,7 +200,7 @@ def follower_unplugged(rig):
         faulted(rig, "robot")
         wait_for(lambda: not rig.follower.program_running(), "the program to end")
         rig.follower.clear_stop()
-    stays_put_until_enabled(rig)
+    stays_put_until_enabled(rig, old_pid=pid)
 
 
 CASES = [
@@ -235,6 +235,10 @@ def run_case(folder, kind, case, **settings):
 @pytest.mark.parametrize("kind", ["ur", "so101"])
 def test_no_fault_makes_the_follower_jump_and_recording_goes_on(tmp_path, kind, case):
     run_case(tmp_path, kind, case)
+
+
+def test_a_leader_that_restarts_sooner_than_a_long_timeout_is_not_followed_either(tmp_path):
+    run_case(tmp_path, "so101", leader_killed, input_timeout_s=9)
 
 
 def test_the_clutch_takes_over_from_a_policy_once_the_leader_has_come_near(tmp_path):

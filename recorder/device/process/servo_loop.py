@@ -106,6 +106,7 @@ class ServoLoop:
         self._engagement = Engagement(arm, self._gripper, self._pilot, self._report, lifeline)
         self._first_place: Sequence[float] = ()  # a simulated arm's home, unless the rig gives one
         self._homing: Order | None = None
+        self._leader_sequence = 0
 
     def tick(self) -> None:
         self.sense()
@@ -164,6 +165,10 @@ class ServoLoop:
         now_ns = time.monotonic_ns()
         for m in messages:
             if isinstance(m, Input) and self._pilot.leader and m.stream == self._pilot.leader.name:
+                # A driver's last word can die with it, but its successor always counts from 1 again.
+                if m.sequence <= self._leader_sequence:
+                    self._pilot.leader.release("its driver restarted")
+                self._leader_sequence = m.sequence
                 self._pilot.hear_leader(now_ns, m.capture_ns, m.joint, m.gripper, m.actions)
             elif isinstance(m, Input):
                 if m.stream == KEYBOARD and self._takes_keyboard:
