@@ -9,14 +9,15 @@ import recorder.store
 
 ROOT = Path(__file__).parents[1]
 BELOW_DEVICES = ["bus", "media", "motion", "pose", "schema"]
-READERS = ["align", "bus.messages", "media", "pose", "schema", "store", "vision", "__version__"]
+READERS = ["align", "bus.messages", "media", "pose", "schema", "store", "vision", "work", "__version__"]
 ALLOWED = {
     "recorder/pose": [],
     "recorder/schema": ["pose"],
     "recorder/media": ["schema"],
     "recorder/bus": ["schema"],
     "recorder/vision": ["pose", "schema"],
-    "recorder/store": ["media", "pose", "schema"],
+    "recorder/work": ["schema", "__version__"],
+    "recorder/store": ["media", "pose", "schema", "work"],
     "recorder/motion": ["pose", "schema"],
     "recorder/align": ["pose", "schema"],
     "recorder/device": BELOW_DEVICES,
@@ -24,6 +25,7 @@ ALLOWED = {
     "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "vision", "__version__"],
     "recorder/export": READERS,
     "recorder/curate": [*READERS, "export", "bus.control"],
+    "recorder/archive": [*READERS, "export"],
     "recorder/train": ["media", "pose", "schema", "store"],
     "recorder/client": ["align", "bus", "media", "pose", "schema"],
     "recorder/policy": ["client", "curate.trials", "pose", "store", "vision"],

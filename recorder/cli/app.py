@@ -6,6 +6,7 @@ import typer
 
 from recorder import __version__
 from recorder.cli import (
+    archive,
     calibrate,
     control,
     curate,
@@ -18,7 +19,6 @@ from recorder.cli import (
     service,
     session,
     setup,
-    view,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -37,8 +37,9 @@ _PANELS: dict[str, list[Any]] = {
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
     "Policies": [control.hand_back, replay.replay],
     "Set-up": [setup.init, setup.doctor, service.install_service],
-    "Datasets": [dataset.inspect, dataset.verify, dataset.repair, view.view, export.export],
+    "Datasets": [dataset.inspect, dataset.verify, dataset.repair, dataset.view, export.export],
     "Curating": [curate.label, curate.exclude, curate.restore, curate.prune, curate.merge, curate.report],
+    "Archives": [archive.sync, archive.pull],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from recorder.cli.dataset import RoleOption, StoreArgument, parse_roles
+from recorder.cli.dataset import RayOption, RoleOption, StoreArgument, WorkersOption, parse_roles
 from recorder.cli.text import announce, count, printable
 
 _Dataset = Annotated[str, typer.Argument(help="The dataset's folder.")]
@@ -119,6 +119,8 @@ def merge(
         bool, typer.Option("--union", help="Every array. One that a source lacks is zeros, flagged absent.")
     ] = False,
     role: RoleOption = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
 ) -> None:
     """Join datasets into a new one, with their ids, labels and raw logs."""
     from recorder.curate.merge import merge_datasets
@@ -132,6 +134,8 @@ def merge(
         ignore_serials=ignore_serials,
         keys=parse_list(keys),
         union=union,
+        workers=workers,
+        ray=ray,
     )
     announce(out, manifest)
 

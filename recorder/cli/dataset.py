@@ -1,5 +1,6 @@
 """Commands that check a dataset. They print plain text, so nothing a user typed is read as markup."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +12,16 @@ from recorder.cli.text import count, printable, size
 
 DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder, or its replay_buffer.zarr.")]
 # Text, as a Path would fold the "//" of a URL.
-StoreArgument = Annotated[str, typer.Argument(help="A dataset or any ReplayBuffer: a folder, zip or URL.")]
+StoreArgument = Annotated[str, typer.Argument(help="A dataset, an archive or any ReplayBuffer.")]
 RoleOption = Annotated[
     list[str] | None,
     typer.Option("--role", metavar="KEY=ROLE", help="What an array is, where a guess is wrong."),
+]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="How many processes work. Default: one a core.")
+]
+RayOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
 ]
 
 
@@ -55,33 +62,45 @@ def inspect(
     if expect or obs or image_size:
         raise typer.BadParameter("--expect, --obs and --image-size need --spec.")
 
-    from recorder.store import summarize
+    from recorder.store import each_layout, summarize
 
-    summary = summarize(path, max_keys, parse_roles(role))
+    summaries = [summarize(each, max_keys, parse_roles(role)) for each in each_layout(path)]
     if as_json:
-        typer.echo(json.dumps(summary, indent=2))
-    else:
+        typer.echo(json.dumps({"layouts": summaries} if summaries[1:] else summaries[0], indent=2))
+    for number, summary in enumerate(() if as_json else summaries):
+        typer.echo("\n" if number else "", nl=False)
         _show(summary)
         _advise(summary["advice"])
         _report(summary["problems"])
-    if summary["problems"]:
+    if any(summary["problems"] for summary in summaries):
         raise typer.Exit(1)
 
 
-def verify(path: StoreArgument, role: RoleOption = None) -> None:
+def verify(
+    path: StoreArgument, role: RoleOption = None, workers: WorkersOption = None, ray: RayOption = None
+) -> None:
     """Check a dataset's structure, the checksum of every step, its timestamps and its raw logs."""
+    from recorder.store import each_layout
+    from recorder.work import on_workers
+
+    with on_workers(workers, ray):
+        if False in [_verifies(each, parse_roles(role)) for each in each_layout(path)]:
+            raise typer.Exit(1)
+
+
+def _verifies(path: str, roles: dict[str, str]) -> bool:
     from recorder.schema.errors import REPAIR
     from recorder.store import verify_dataset
 
-    findings = verify_dataset(path, roles=parse_roles(role))
+    findings = verify_dataset(path, roles=roles)
     buffer = findings.buffer
     _advise(findings.advice)
-    if findings.problems:
-        _report([str(problem) for problem in findings.problems])
-        if buffer.is_native and any(problem.mendable for problem in findings.problems):
-            typer.echo(printable(f"{REPAIR} Nothing is deleted."), err=True)
-        raise typer.Exit(1)
-    typer.echo(printable(f"{buffer.path}: OK, {size(buffer.n_episodes, buffer.n_steps)}"))
+    _report([str(problem) for problem in findings.problems])
+    if not findings.problems:
+        typer.echo(printable(f"{buffer.path}: OK, {size(buffer.n_episodes, buffer.n_steps)}"))
+    elif buffer.is_native and any(problem.mendable for problem in findings.problems):
+        typer.echo(printable(f"{REPAIR} Nothing is deleted."), err=True)
+    return not findings.problems
 
 
 def repair(
@@ -95,6 +114,32 @@ def repair(
 
     for line in repair_dataset(path, cut=cut).split("\n"):
         typer.echo(printable(line))
+
+
+def view(
+    path: StoreArgument,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any address but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8765, or a free one.")
+    ] = None,
+    token: Annotated[str | None, typer.Option(metavar="TEXT", help="What a browser must present.")] = None,
+    source_rate_hz: Annotated[
+        float | None, typer.Option(min=1e-3, max=1e5, help="The rate of a store that does not state its own.")
+    ] = None,
+    role: RoleOption = None,
+) -> None:
+    """Play and label a dataset's episodes in a browser. Any ReplayBuffer can be played."""
+    from recorder.console.launch import listen, url
+    from recorder.console.server import serve
+    from recorder.store import ReplayBuffer
+
+    reading: dict[str, Any] = {"roles": parse_roles(role), "rate_hz": source_rate_hz}
+    dataset = ReplayBuffer(path, **reading).path  # refuses a wrong path before a port is taken
+    with listen(host, port, token) as listener, contextlib.suppress(KeyboardInterrupt):
+        print(f"Review {dataset} at {url(listener, token)}\nPress Ctrl-C to stop.", flush=True)
+        serve(listener, token=token, dataset=dataset, runtime_dir=None, **reading)
 
 
 def _height_and_width(text: str) -> tuple[int, int]:

@@ -5,10 +5,27 @@ from typing import Annotated
 
 import typer
 
-from recorder.cli.dataset import RoleOption, parse_roles
+from recorder.cli.dataset import RayOption, RoleOption, WorkersOption, parse_roles
 from recorder.cli.text import announce
 
 _CHOOSE, _CHANGE = "Which episodes", "What to change"
+EpisodesOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID,ID", help="Just these, whatever their labels.", rich_help_panel=_CHOOSE),
+]
+AllOption = Annotated[
+    bool,
+    typer.Option("--all", help="Failed, faulted and excluded episodes too.", rich_help_panel=_CHOOSE),
+]
+OutcomeOption = Annotated[
+    str | None, typer.Option(help="Only success, failure or none.", rich_help_panel=_CHOOSE)
+]
+TaskOption = Annotated[str | None, typer.Option(help="Only this task.", rich_help_panel=_CHOOSE)]
+OperatorOption = Annotated[str | None, typer.Option(help="Only this operator.", rich_help_panel=_CHOOSE)]
+DrivenByOption = Annotated[
+    str | None,
+    typer.Option(help="Only teleop (demonstrations) or policy (rollouts).", rich_help_panel=_CHOOSE),
+]
 
 
 def export(
@@ -17,23 +34,12 @@ def export(
         str, typer.Option("--format", help="zarr, zip, diffusion-policy, umi, lerobot, lerobot-v2 or rlds.")
     ],
     out: Annotated[Path, typer.Option(help="A new or empty folder; for zip, it may be a new NAME.zip.")],
-    episodes: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID,ID", help="Just these, whatever their labels.", rich_help_panel=_CHOOSE),
-    ] = None,
-    everything: Annotated[
-        bool,
-        typer.Option("--all", help="Failed, faulted and excluded episodes too.", rich_help_panel=_CHOOSE),
-    ] = False,
-    outcome: Annotated[
-        str | None, typer.Option(help="Only success, failure or none.", rich_help_panel=_CHOOSE)
-    ] = None,
-    task: Annotated[str | None, typer.Option(help="Only this task.", rich_help_panel=_CHOOSE)] = None,
-    operator: Annotated[str | None, typer.Option(help="Only this operator.", rich_help_panel=_CHOOSE)] = None,
-    driven_by: Annotated[
-        str | None,
-        typer.Option(help="Only teleop (demonstrations) or policy (rollouts).", rich_help_panel=_CHOOSE),
-    ] = None,
+    episodes: EpisodesOption = None,
+    everything: AllOption = False,
+    outcome: OutcomeOption = None,
+    task: TaskOption = None,
+    operator: OperatorOption = None,
+    driven_by: DrivenByOption = None,
     corrections: Annotated[
         bool,
         typer.Option(
@@ -104,6 +110,8 @@ def export(
             metavar="X,Y,Z,X,Y,Z", help="Crop it to this, not the workspace.", rich_help_panel=_CHANGE
         ),
     ] = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
 ) -> None:
     """Write the good episodes of one dataset or several to a new folder, in a trainer's format."""
     from recorder.export.options import (
@@ -145,7 +153,7 @@ def export(
             points=points,
             points_box_m=None if points_box is None else parse_box(points_box),
         )
-        manifest = export_dataset(sources, format_name.lower(), out, options)
+        manifest = export_dataset(sources, format_name.lower(), out, options, workers=workers, ray=ray)
     except OptionError as error:
         raise typer.BadParameter(str(error)) from error
     announce(out, manifest)

@@ -47,16 +47,18 @@ def install_service(
         raise typer.BadParameter("a user service runs as you; give --user or --run-as, not both")
     account = _account(run_as, user)
     rig = config.expanduser().absolute()
-    dataset = _dataset(rig, account)
+    dataset, archive = _folders(rig, account)
     if not user and any(dataset.is_relative_to(folder) for folder in _READ_ONLY):
         raise ServiceError(f"{dataset} is read-only for the service. Move dataset.path, as to ~/data.")
+    if not user and archive and any(archive.is_relative_to(folder) for folder in _READ_ONLY):
+        raise ServiceError(f"{archive} is read-only for the service. Move sync.to, as to /mnt/archive.")
     unit, rules = _unit(rig, dataset, account, user), bundled(_RULES).read_text()
     files, commands = _user_plan(unit, rules, account) if user else _system_plan(unit, rules, account)
     for path, text in files.items():
         target = root / path.relative_to("/") if root else path
         print(f"==> {target} <==\n{text}" if dry_run else _write(target, text))
     print(f"The service runs as {account.name} and records into {dataset}.")
-    for problem in _access_problems(account, rig, dataset):
+    for problem in _access_problems(account, rig, [dataset, *filter(None, [archive])]):
         print(f"warning: {problem}", file=sys.stderr)
     print("Next:", *commands, sep="\n  ")
 
@@ -83,14 +85,18 @@ def _account(run_as: str | None, user: bool) -> _Account:
     return _Account(name, Path(entry.pw_dir), entry.pw_uid, tuple(os.getgrouplist(name, entry.pw_gid)))
 
 
-def _dataset(rig: Path, account: _Account) -> Path:
-    """Check the rig as the service will read it: `~` is the account's home, not sudo's."""
+def _folders(rig: Path, account: _Account) -> tuple[Path, Path | None]:
+    """The dataset's, and any archive's, as the service will read them: `~` is the account's home."""
     from recorder.rig.file import load_rig
 
     home = os.environ.get("HOME")
     os.environ["HOME"] = str(account.home)
     try:
-        return Path(os.path.realpath(load_rig(rig).dataset.path))
+        loaded = load_rig(rig)
+        archive = loaded.sync.to if loaded.sync and "://" not in loaded.sync.to else None
+        return Path(os.path.realpath(loaded.dataset.path)), Path(
+            os.path.realpath(archive)
+        ) if archive else None
     finally:
         del os.environ["HOME"]
         os.environ.update({} if home is None else {"HOME": home})
@@ -182,17 +188,20 @@ def _may(account: _Account, path: Path, bits: int) -> bool:
     return all(allows(folder, os.X_OK) for folder in (*path.parents, *real.parents)) and allows(real, bits)
 
 
-def _access_problems(account: _Account, rig: Path, dataset: Path) -> list[str]:
+def _access_problems(account: _Account, rig: Path, folders: list[Path]) -> list[str]:
     problems = [
         f"{account.name} may be unable to read {path}. Move it, or give --run-as its owner."
         for path in (Path(sys.executable), Path(__file__).parents[1], rig)
         if not _may(account, path, os.R_OK)
     ]
-    nearest = next(path for path in (dataset, *dataset.parents) if os.path.exists(path))
-    made_by_systemd = dataset.is_relative_to(Path("/var/lib") / _NAME)
-    if not made_by_systemd and not _may(account, nearest, os.W_OK | os.X_OK):
-        fix = shlex.join(["sudo", "install", "-d", "-o", account.name, str(dataset)])
-        problems.append(f"{account.name} may be unable to write to {nearest}. Before starting, run: {fix}")
+    for folder in folders:
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        made_by_systemd = folder.is_relative_to(Path("/var/lib") / _NAME)
+        if not made_by_systemd and not _may(account, nearest, os.W_OK | os.X_OK):
+            fix = shlex.join(["sudo", "install", "-d", "-o", account.name, str(folder)])
+            problems.append(
+                f"{account.name} may be unable to write to {nearest}. Before starting, run: {fix}"
+            )
     return problems
 
 

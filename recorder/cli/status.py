@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from recorder.bus.control import call
+from recorder.cli.text import count, printable
 
 
 def show_status(as_json: bool) -> None:
@@ -19,10 +20,21 @@ def progress(state: dict[str, Any]) -> str:
     )
 
 
+def _backlog(sync: dict[str, Any]) -> str:
+    episodes, edits = sync["waiting_episodes"], sync["waiting_edits"]
+    if episodes or edits:
+        text = f"{count(episodes, 'episode')} and {count(edits, 'edit')} waiting"
+    else:
+        text = "starting" if episodes is None else "nothing waiting"
+    return f"{text}. {printable(sync['error'])}" if sync["error"] else text
+
+
 def _lines(state: dict[str, Any]) -> list[str]:
     lines = [f"{state['state']}, {'ready' if state['ready'] else 'NOT READY'}: {state['dataset']}"]
     if "n_episodes" in state:
         lines.append(progress(state))
+    if sync := state.get("sync"):
+        lines.append(f"archive {sync['to']}: {_backlog(sync)}")
     if episode := state.get("episode"):
         lines.append(f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {episode['steps']} steps")
     elif last := state.get("last_episode"):

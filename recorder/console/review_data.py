@@ -21,6 +21,7 @@ from recorder.schema.arrays import PICTURES
 from recorder.schema.episodes import Episode, Label
 from recorder.schema.stages import marks_of
 from recorder.store import (
+    ArchivedFrames,
     DatasetError,
     DatasetPaths,
     ReplayBuffer,
@@ -90,7 +91,7 @@ class _Snapshot:
 
     def picture(self, camera: str, step: int) -> tuple[bytes, str]:
         array = self.buffer[camera]
-        if array.codec == "jpeg" and self.paths:
+        if array.codec == "jpeg" and (self.paths or isinstance(array, ArchivedFrames)):
             return array.encoded(step), "image/jpeg"
         if self.buffer.declarations[camera].role == "depth":
             pixels = _shaded(array[step].reshape(array.shape[1:3]))

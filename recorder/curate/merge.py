@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,15 +18,16 @@ from recorder.export.formats import zarr as snapshot
 from recorder.export.options import ExportOptions, OptionError
 from recorder.export.plan import Clip, Joined, Plan
 from recorder.export.run import check_out, write_manifest, writing
-from recorder.export.source import OneAtATime
-from recorder.export.work import Progress
+from recorder.export.source import LatestBuffer, OneAtATime
 from recorder.store import (
     DatasetError,
     check_id,
+    each_layout,
     episode_or_damage,
     recorded_ids,
     side_files,
 )
+from recorder.work import Progress, on_workers
 
 
 def merge_datasets(
@@ -40,6 +40,8 @@ def merge_datasets(
     keys: Sequence[str] | None = None,
     union: bool = False,
     quiet: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Write `out`, read it back, and return its manifest. A failure raises and leaves nothing."""
     if union and keys is not None:
@@ -49,7 +51,7 @@ def merge_datasets(
     target = Path(os.path.realpath(os.path.expanduser(out)))
     check_out(target)
     notes: list[str] = []
-    with contextlib.closing(Progress(quiet=quiet)) as progress:
+    with contextlib.closing(Progress(quiet=quiet)) as progress, on_workers(workers, ray):
         every = _open(sources, target, options, notes, progress)
         if not (parts := [part for part in every if part.clips]):
             raise DatasetError(
@@ -75,8 +77,8 @@ def _open(
     notes: list[str],
     progress: Progress,
 ) -> list[Part]:
-    parts, latest = {}, threading.local()
-    for path in sources:
+    parts, latest = {}, LatestBuffer()
+    for path in (layout for each in sources for layout in each_layout(each)):
         source = OneAtATime(os.fspath(path), latest, options)
         if (store := Path(source.paths.store).resolve()) in target.parents:
             raise DatasetError(f"{target} is inside a store being merged. Choose another --out.")

@@ -14,13 +14,13 @@ from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Key, Plan, with_columns
 from recorder.export.planning import find_damaged
 from recorder.export.source import Source
-from recorder.export.work import Progress
 from recorder.schema.actions import ActionSpace
 from recorder.schema.arrays import ACTION
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
 from recorder.schema.flags import warnings_of
 from recorder.schema.guess import what_was_guessed
 from recorder.store import DatasetError, is_locked, named, read_record
+from recorder.work import Progress
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,22 @@ from dataclasses import dataclass
 
 from recorder.bus.control import NoDaemon, call
 from recorder.curate.labels import known_ids, labelled_dataset
-from recorder.export.work import Progress
 from recorder.schema.episodes import Episode
 from recorder.store import (
     DatasetError,
     DatasetPaths,
+    LastWords,
     brief_episode,
     episode_spans,
     is_id,
     is_locked,
+    leave_last_words,
     prune_dataset,
     read_header,
     recorded_ids,
     side_files,
 )
+from recorder.work import Progress
 
 _IDS_A_REQUEST = 1500  # what the control socket's largest message holds
 _DAEMON_WAIT_S = 3600
@@ -85,6 +87,9 @@ def carry_out(chosen: Chosen) -> None:
             raise DatasetError(
                 f"Nothing was deleted: {episode.id} has been labelled meanwhile. Run it again."
             )
+    with contextlib.suppress(OSError):  # a full disk is the very reason for a prune
+        for episode in (each for each in (*chosen.episodes, *chosen.trashed) if not each.damage):
+            leave_last_words(paths, episode.id, LastWords(episode.label(), episode.id in trashed))
     with contextlib.closing(Progress()) as progress:
         if _daemon_has(paths):
             progress.start("The recorder is deleting them")

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.curate.jumps import first_jump
-from recorder.export.work import Progress, parallel_map, workers_needing
 from recorder.media.images import DARK_LEVEL, image_scale
 from recorder.schema.arrays import SIGNALS, Declaration
 from recorder.schema.episodes import Episode
+from recorder.schema.errors import Unreachable
 from recorder.schema.flags import ABSENT, DARK, FLAG_NAMES, HELD
 from recorder.schema.guess import what_was_guessed
 from recorder.schema.idle import active_span
 from recorder.store import DatasetError, ReplayBuffer, damage_in
+from recorder.work import Progress, parallel_map, workers_needing
 
 ASSUMED_RATE_HZ = 10.0  # only to judge pauses, in a store that states no rate
 OFFSET_BIN_MS, _OFFSET_BINS = 0.05, 10_000
@@ -66,6 +67,8 @@ class Survey:
         for key in self.declared.keys_of("image"):
             try:
                 self.cameras[key] = image_scale(buffer[key])
+            except Unreachable:
+                raise
             except DatasetError as error:
                 self.notes.append(f"{key} is not shown: {error}")
 
@@ -152,6 +155,8 @@ def episode_facts(survey: Survey, index: int, episode: Episode, *, deep: bool) -
                 _note(facts, stream, bit, column & bit)
         for camera in unjudged if deep else ():
             _frames(survey, facts, camera, actions)
+    except Unreachable:
+        raise
     except DatasetError as error:
         facts.damage = facts.damage or str(error)
     return facts

@@ -40,6 +40,7 @@ from recorder.daemon.episode.recording import Ending, State
 from recorder.daemon.episode.session import Session
 from recorder.daemon.notices import Notices
 from recorder.daemon.notify import Notifier
+from recorder.daemon.uploads import Uploads
 from recorder.device.process.lifeline import stay_in_memory
 from recorder.rig import arrays
 from recorder.rig.file import Rig
@@ -76,6 +77,7 @@ class Daemon:
         self._last_moments = LastMoments(self._devices.streams)
         self._latch_log: Future[str] | None = None
         self._driving = UnrecordedDriving()
+        self._uploads = Uploads(rig.sync) if rig.sync else None
         self._starting = True
         self._settled_by_ns: int | None = None
         self._stopping = False
@@ -193,6 +195,8 @@ class Daemon:
             self._cautions.tell_of_bumps(self._session.views)
             self._session.caution(now_ns, self._cautions.of_devices)
         self._keep_latch_log(now_ns)
+        if self._uploads and self._session and not self._starting:
+            self._uploads.follow(str(self._session.disk.path))
         if self._starting:
             self._finish_starting(now_ns)
         self._systemd.alive(self._headline())
@@ -306,6 +310,7 @@ class Daemon:
             "rate_hz": self._rig.dataset.rate_hz,
             "devices": devices,
             "malformed_messages": sum(self._devices.losses()["malformed_messages"].values()),
+            "sync": self._uploads.status() if self._uploads else None,
             "refusals": [],
             "problems": [],
             "warnings": self._cautions.current,
@@ -328,6 +333,8 @@ class Daemon:
             finally:
                 if self._session and not self._session.close(timeout_s=2.5):
                     log.error("The disk did not finish in time; the next start will recover the episode")
+                if self._uploads:
+                    self._uploads.close()
                 self._control.close()
                 for reply in self._shutdown_replies:
                     reply.send({"pid": os.getpid()})

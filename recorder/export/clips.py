@@ -47,6 +47,12 @@ def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str 
     return "failed" if episode.outcome == "failure" and not keep_failures else ABSENT_DEVICE
 
 
+def driver_of(control: np.ndarray) -> str:
+    """What drove an episode, from its `quality/control`."""
+    machines = {"policy": CONTROL_POLICY, "replay": CONTROL_REPLAY}
+    return next((name for name, value in machines.items() if (control == value).any()), "teleop")
+
+
 @dataclass(frozen=True)
 class Cutter:
     """Cuts an episode into clips. The plan numbers them afterwards."""
@@ -82,9 +88,7 @@ class Cutter:
     def _driver(self, whole: Clip) -> str | None:
         if "control" not in self.source.buffer.quality:
             return None
-        control = self._read(whole, "quality/control")
-        machines = {"policy": CONTROL_POLICY, "replay": CONTROL_REPLAY}
-        return next((name for name, value in machines.items() if (control == value).any()), "teleop")
+        return driver_of(self._read(whole, "quality/control"))
 
     def _corrections(self, whole: Clip) -> Iterator[Clip]:
         if whole.driven_by != "policy":

@@ -16,6 +16,7 @@ from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
 from recorder.schema.arrays import POINT_CLOUD, Declaration, pose_key_of
 from recorder.schema.cameras import Intrinsics, boxes_of, mount_of
 from recorder.schema.contract import CloudRecipe
+from recorder.schema.errors import Unreachable
 from recorder.store import DatasetError, carried_poses, has_whole_log, placement_in
 from recorder.vision.clouds import DepthShot, filled, fuse
 
@@ -79,7 +80,7 @@ class _CameraPoses:
         names = (source.declarations.time_key or "", "quality/offset_s")
         times_s, offsets_s = (source.read(clip.episode, clip.span, name, steps) for name in names)
         poses = carried_poses(
-            source.path, clip.episode, placement, times_s + offsets_s[:, column].astype(float)
+            source.paths, clip.episode, placement, times_s + offsets_s[:, column].astype(float)
         )
         # A camera that looks down is at half a turn, where each episode could start on either branch.
         first = self.plan.clips[0]
@@ -98,6 +99,8 @@ def _with_pose(plan: Plan, name: str, poses: _CameraPoses) -> Plan:
         if (key := pose_key_of(name)) in plan.keys:
             raise DatasetError(f"Another array is called {key}.", fix="Give it another name with --rename.")
         frame = poses.frame(camera)
+    except Unreachable:
+        raise
     except DatasetError as error:
         if is_asked:
             raise ExportError(f"{error} Or leave that camera or episode out.") from error

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,12 +15,12 @@ from recorder.export.joining import join
 from recorder.export.keys import keys_of
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip, Key, Plan
-from recorder.export.source import OneAtATime, Source
-from recorder.export.work import Progress, parallel_map, workers_needing
+from recorder.export.source import LatestBuffer, OneAtATime, Source
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.flags import HELD
 from recorder.schema.guess import what_was_guessed
-from recorder.store import named
+from recorder.store import each_layout, named
+from recorder.work import Progress, by_episode, workers_needing
 
 Location = str | os.PathLike[str]
 
@@ -33,7 +32,7 @@ def make_plan(
 ) -> Plan:
     """Of one source or several. Writes nothing."""
     options, paths = options or ExportOptions(), [path] if isinstance(path, str | os.PathLike) else path
-    latest = threading.local()
+    paths, latest = [layout for each in paths for layout in each_layout(each)], LatestBuffer()
     sources = [
         OneAtATime(os.fspath(each), latest, options) if len(paths) > 1 else Source(each, options)
         for each in paths
@@ -161,12 +160,12 @@ def find_damaged(
 ) -> dict[str, str]:
     """By id, why each of these episodes cannot be exported."""
     names, ids = [*keys, *(f"quality/{name}" for name in source.buffer.quality)], source.buffer.episode_ids
-    damage = {}
+    damage, n_steps = {}, int(source.buffer.episode_lengths[list(indexes)].sum())
     if progress:
         progress.start("Checking the source", len(indexes))
     with workers_needing(Plan(source, ExportOptions(), (), keys, {}, None).worker_bytes):
         for index, why in zip(
-            indexes, parallel_map(lambda at: source.damage(at, names), indexes), strict=True
+            indexes, by_episode(lambda at: source.damage(at, names), indexes, n_steps), strict=True
         ):
             if why:
                 damage[ids[index]] = why

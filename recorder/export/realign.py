@@ -40,11 +40,13 @@ class Realigned:
         return sum(array.nbytes for array in (*self.rows.values(), *self.frames.values()))
 
 
-def realign(buffer: ReplayBuffer, episode: Episode, span: range, latency_s: Mapping[str, float]) -> Realigned:
+def realign(
+    buffer: ReplayBuffer, paths: DatasetPaths, episode: Episode, span: range, latency_s: Mapping[str, float]
+) -> Realigned:
     """Steps at either end are lost where a stream no longer reaches them."""
-    log = read_messages(buffer.path, episode.id)
+    log = read_messages(paths, episode.id)
     start = next(log, None)
-    streams = read_streams(DatasetPaths(buffer.path), episode.id)
+    streams = read_streams(paths, episode.id)
     if start and not streams and start.value.get("text"):
         streams = streams_of_old_log(start.value["text"], buffer.declarations)
     if start is None or start.value.get("kind") != "start" or not streams:

@@ -8,6 +8,7 @@ A format is a module under `formats`, named in FORMATS, that offers:
     for_policies(plan, contract)    optional: the fields of the contract that its own names and units change
 
 It need not sync or clean up. It must leave the name manifest.json alone, and may append to `plan.notes`.
+It does the work on each clip through `recorder.export.work`.
 """
 
 import contextlib
@@ -28,8 +29,8 @@ from recorder.export.contract import contract_of
 from recorder.export.options import ExportError, ExportOptions, OptionError
 from recorder.export.plan import Plan
 from recorder.export.planning import Location, make_plan
-from recorder.export.work import Progress, workers_needing
 from recorder.store import DatasetError, staged
+from recorder.work import Progress, on_workers, shared_folder, workers_needing
 
 FORMATS = {
     "zarr": "zarr",
@@ -50,8 +51,13 @@ def export_dataset(
     options: ExportOptions | None = None,
     *,
     quiet: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
-    """Write `out`, read it back, and return its manifest. A failure raises and leaves nothing."""
+    """Write `out`, read it back, and return its manifest. A failure raises and leaves nothing.
+
+    `workers` is a number of processes, and `ray` the address of a cluster to use in their place.
+    """
     module = _load(format_name)
     target = Path(os.path.realpath(os.path.expanduser(out)))
     one_file = format_name == "zip" and target.suffix.lower() == ".zip"
@@ -60,7 +66,7 @@ def export_dataset(
     if options and options.points and format_name not in ("zarr", "zip", "diffusion-policy"):
         raise OptionError(f"--points is for zarr, zip and diffusion-policy, as {format_name} has no clouds.")
     check_out(target, is_file=one_file)
-    with contextlib.closing(Progress(quiet=quiet)) as progress:
+    with contextlib.closing(Progress(quiet=quiet)) as progress, on_workers(workers, ray):
         plan = make_plan(path, options, progress)
         if any(Path(part.source.paths.store).resolve() in target.parents for part in plan.parts):
             raise ExportError(f"{target} is inside the store being exported. Choose another --out.")
@@ -87,6 +93,7 @@ def writing(
         with (
             workers_needing(max(plan.worker_bytes for plan in plans)),
             staged(target, check, only=only) as folder,
+            shared_folder(folder),
         ):
             yield folder
             for plan in plans:

@@ -25,8 +25,10 @@ from recorder.store import (
     Header,
     ReplayBuffer,
     StoredArray,
+    buffer_of,
     damage_of,
     has_whole_log,
+    open_archive,
     open_view,
     read_header,
     spare_bytes,
@@ -37,14 +39,15 @@ from recorder.store import (
 class Source:
     """Reads the dataset that is exported, with a reader for each thread, and aligns it again if asked.
 
-    `header` is None unless this is a folder in our format.
+    `header` is None unless this is a folder in our format, or an archive.
     """
 
     def __init__(self, path: str | os.PathLike[str], options: ExportOptions) -> None:
         self.path = os.fspath(path)
         if "://" not in self.path:
             self.path = os.path.abspath(os.path.expanduser(self.path))
-        self.paths = DatasetPaths(self.path)
+        self._archive = open_archive(self.path)  # listed once, so that every worker sees the same episodes
+        self.paths = self._archive or DatasetPaths(self.path)
         self.latency_s, self.roles = dict(options.latency_s), dict(options.roles)
         self.asked_rate_hz = options.source_rate_hz
         self._white: dict[str, int] = {}
@@ -87,15 +90,20 @@ class Source:
 
     def _header(self) -> Header | None:
         try:
-            return read_header(self.paths)
+            return self._archive.layout.header if self._archive else read_header(self.paths)
         except DatasetError:
             return None  # another program's, or ReplayBuffer says what is wrong
 
     @property
     def buffer(self) -> ReplayBuffer:
         if not hasattr(self._local, "buffer"):
-            self._local.buffer = ReplayBuffer(self.path, rate_hz=self.given_rate_hz, roles=self.roles)
+            self._local.buffer = self._open()
         return self._local.buffer
+
+    def _open(self) -> ReplayBuffer:
+        if self._archive:
+            return buffer_of(self._archive, self.roles)
+        return ReplayBuffer(self.path, rate_hz=self.given_rate_hz, roles=self.roles)
 
     def array(self, name: str) -> Any:
         if name.startswith("quality/"):
@@ -137,7 +145,7 @@ class Source:
     def realigned(self, episode: Episode, span: range) -> Realigned:
         with self._lock:
             if episode.id not in self._realigned:
-                self._realigned[episode.id] = realign(self.buffer, episode, span, self.latency_s)
+                self._realigned[episode.id] = realign(self.buffer, self.paths, episode, span, self.latency_s)
                 while len(self._realigned) > 1 and (
                     sum(done.nbytes for done in self._realigned.values()) > CACHE_BYTES
                 ):
@@ -189,7 +197,7 @@ class Source:
         if self.latency_s or episode.status == "recording":
             return None
         path = f"{self.paths.root}/{video_file(episode.id, stored.spec.key)}"
-        return path if spare_bytes(self.paths, path, len(span)) == 0 else None
+        return path if self._archive or spare_bytes(self.paths, path, len(span)) == 0 else None
 
     def check_unchanged(self) -> None:
         """Recording may go on. A discard or an undo may not."""
@@ -204,10 +212,20 @@ class Source:
             )
 
 
+class LatestBuffer(threading.local):
+    """What each thread has open. It comes to another process empty."""
+
+    path: str
+    buffer: ReplayBuffer
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return LatestBuffer, ()
+
+
 class OneAtATime(Source):
     """A thread keeps only its latest source open, so caches do not grow with the number of sources."""
 
-    def __init__(self, path: str, latest: threading.local, options: ExportOptions) -> None:
+    def __init__(self, path: str, latest: LatestBuffer, options: ExportOptions) -> None:
         """The options' rate is only for a source that states none of its own."""
         self._latest = latest
         is_stated = options.source_rate_hz and open_view(path, {}, roles=options.roles).rate_is_stated
@@ -216,8 +234,5 @@ class OneAtATime(Source):
     @property
     def buffer(self) -> ReplayBuffer:
         if getattr(self._latest, "path", None) != self.path:
-            self._latest.buffer, self._latest.path = (
-                ReplayBuffer(self.path, rate_hz=self.given_rate_hz, roles=self.roles),
-                self.path,
-            )
+            self._latest.buffer, self._latest.path = self._open(), self.path
         return self._latest.buffer

@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import av
@@ -73,19 +73,27 @@ def write_recorded_video(
     return checksums
 
 
-def read_mp4(path: str | os.PathLike[str]) -> Iterator[NDArray[Any]]:
-    """Each frame in order, as uint8 RGB."""
+def read_mp4(path: str | os.PathLike[str], steps: range | None = None) -> Iterator[NDArray[Any]]:
+    """Each frame in order, as uint8 RGB. `steps` is a part of the file that begins with a key frame."""
     try:
         with av.open(os.path.abspath(path)) as container:
-            for frame in container.decode(video=0):
+            stream = container.streams.video[0]
+            if steps and stream.time_base and stream.average_rate:
+                middle_s = (steps.start + Fraction(1, 2)) / stream.average_rate
+                container.seek(int(middle_s / stream.time_base), stream=stream)
+            for frame in islice(container.decode(stream), (steps and len(steps)) or None):
                 yield frame.to_ndarray(format="rgb24")
     except av.FFmpegError as error:
         raise ExportError(f"Cannot read {path} back: {error.strerror}.") from error
 
 
-def check_mp4(path: str | os.PathLike[str], frames: Iterable[NDArray[Any]]) -> None:
+def check_mp4(
+    path: str | os.PathLike[str], frames: Iterable[NDArray[Any]], steps: range | None = None
+) -> None:
     """Raise ExportError unless the file has as many frames as these, each looking like its own."""
-    for step, (found, wanted) in enumerate(zip_longest(read_mp4(path), frames)):
+    for step, (found, wanted) in enumerate(
+        zip_longest(read_mp4(path, steps), frames), steps.start if steps else 0
+    ):
         if found is None or wanted is None or not looks_like(found, wanted):
             raise ExportError(f"{path} did not read back: frame {step} is missing, extra or different.")
 

@@ -1,81 +1,56 @@
-"""Use every core, and say how far the work has come."""
+"""Hand a plan's clips to the workers, and bring back what they have to tell."""
 
-import contextlib
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
-from typing import TypeVar
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+from recorder.export.plan import Clip, Plan
+from recorder.work import Progress, by_episode
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-MEMORY_BYTES = 300 << 20  # for the workers together, however many cores there are
-_max_workers: ContextVar[int] = ContextVar("max_workers", default=16)
+MAX_CARRIED_STEPS = 5000
 
 
-@contextlib.contextmanager
-def workers_needing(bytes_each: int) -> Iterator[None]:
-    """Within this, `parallel_map` starts no more workers than fit in memory, or two."""
-    token = _max_workers.set(max(2, MEMORY_BYTES // bytes_each))
-    try:
-        yield
-    finally:
-        _max_workers.reset(token)
+@contextmanager
+def results(plan: Plan, function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[Iterator[_R]]:
+    """In order, lazily. The workers have stopped when the block ends. See `by_episode` for the rules."""
+    lists = [each.notes for each in (plan, *plan.parts)]
+    known = [len(notes) for notes in lists]
+
+    def with_notes(item: _T) -> tuple[_R, list[list[str]]]:
+        return function(item), [notes[at:] for notes, at in zip(lists, known, strict=True)]
+
+    def unpacked(found: tuple[_R, list[list[str]]]) -> _R:
+        for notes, added in zip(lists, found[1], strict=True):
+            notes.extend(note for note in added if note not in notes)
+        return found[0]
+
+    work: Any = by_episode(with_notes, items, plan.n_steps)
+    with closing(work):
+        yield map(unpacked, work)
 
 
-def parallel_map(function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
-    """Results in order, lazily, with at most two items a core in hand.
-
-    Threads are enough, as codecs, resizing and file access release the GIL, and a kill leaves no orphans.
-    """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, _max_workers.get())
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="export")
-    pending: deque[Future[_R]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def for_each(plan: Plan, function: Callable[[_T], object], items: Iterable[_T]) -> None:
+    with results(plan, function, items) as done:
+        deque(done, maxlen=0)
 
 
-def parallel_each(function: Callable[[_T], object], items: Iterable[_T]) -> None:
-    deque(parallel_map(function, items), maxlen=0)
+@contextmanager
+def clip_results(
+    plan: Plan, function: Callable[[Clip], _R], progress: Progress | None
+) -> Iterator[Iterator[tuple[Clip, _R]]]:
+    def counted(found: Iterator[_R]) -> Iterator[tuple[Clip, _R]]:
+        for clip, result in zip(plan.clips, found, strict=True):
+            yield clip, result
+            if progress:
+                progress.advance(len(clip))
+
+    with results(plan, function, plan.clips) as found:
+        yield counted(found)
 
 
-class Progress:
-    """Shows on standard error how far the work has come: a bar on a terminal, and a line a stage in a log."""
-
-    def __init__(self, *, quiet: bool = False) -> None:
-        from rich import console, progress
-
-        columns = (
-            progress.TextColumn("{task.description}"),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-        )
-        screen = console.Console(stderr=True, quiet=quiet)
-        self._bar = progress.Progress(
-            *columns, progress.TimeRemainingColumn(), console=screen, transient=True
-        )
-        self._bar.disable = not screen.is_terminal
-
-    def start(self, label: str, total: int = 0) -> None:
-        """Begin a stage of `total` units, or of unknown length."""
-        for task in self._bar.task_ids:
-            self._bar.remove_task(task)
-        self._task = self._bar.add_task(label, total=total or None)
-        self._bar.console.print(f"{label}...") if self._bar.disable else self._bar.start()
-
-    def advance(self, amount: int = 1) -> None:
-        """Safe from any thread."""
-        self._bar.advance(self._task, amount)
-
-    def close(self) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+def carried(clip: Clip, blocks: Iterable[_T]) -> list[_T] | None:
+    """Rows share files across episodes, so a worker hands them over. A very long clip's are read again."""
+    return list(blocks) if len(clip) <= MAX_CARRIED_STEPS else None

@@ -31,6 +31,7 @@ from recorder.schema.actions import AnySpace
 from recorder.schema.cameras import SyncRole
 from recorder.schema.episodes import StageNames
 from recorder.schema.limits import Positive
+from recorder.store import DatasetError, archive_location
 
 _KINDS: dict[str, tuple[type, type[Settings]]] = {
     "camera": (Camera, CameraSettings),
@@ -66,6 +67,11 @@ class ConsoleSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, 
     host: str = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] | None = None
     token: str | None = None
+
+
+class SyncSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    to: str
+    max_mb_per_s: Annotated[float, msgspec.Meta(ge=0.1, le=100_000)] = 20.0
 
 
 @dataclass(frozen=True)
@@ -121,6 +127,7 @@ class Rig:
     dataset: DatasetSettings
     devices: dict[str, Device]
     console: ConsoleSettings
+    sync: SyncSettings | None = None
 
     def of_kind(self, kind: str) -> list[Device]:
         return [device for device in self.devices.values() if device.kind == kind]
@@ -155,7 +162,7 @@ class Rig:
         )
 
     def resolved(self) -> dict[str, Any]:
-        """The rig with every default filled in, as stored with each episode: so without the console."""
+        """The rig with every default filled in, as each episode stores it: without console or archive."""
         devices = {
             d.name: _plain(d.settings) | _plain(d.options) | _plain(d.mapping or {})
             for d in self.devices.values()
@@ -174,10 +181,11 @@ def _plain(value: Any) -> dict[str, Any]:
 def load_rig(file: Path, dataset: Path | None = None) -> Rig:
     """Read and check a rig file. `dataset` replaces its dataset path."""
     try:
-        tables = known_keys(text.parse(text.read_text(file)), "", ("dataset", "devices", "console"))
+        tables = known_keys(text.parse(text.read_text(file)), "", ("dataset", "devices", "console", "sync"))
         devices = _devices(tables.get("devices"))
         console = convert(tables.get("console", {}), ConsoleSettings, "console")
-        return Rig(file, _dataset(tables.get("dataset", {}), devices, file, dataset), devices, console)
+        sync = _sync(tables["sync"], file) if "sync" in tables else None
+        return Rig(file, _dataset(tables.get("dataset", {}), devices, file, dataset), devices, console, sync)
     except RigError as error:
         raise RigError(f"{file}: {error}") from error
 
@@ -259,6 +267,16 @@ def _driver(table: dict[str, Any], where: str) -> tuple[str, type[Driver]]:
             f"{where}.driver: `{name}` must be a Camera, Arm, Sensor, Teleop or Leader of recorder.device."
         )
     return names[name], driver_type
+
+
+def _sync(table: Any, file: Path) -> SyncSettings:
+    settings = convert(table, SyncSettings, "sync")
+    is_folder = settings.to.strip() and "://" not in settings.to
+    try:
+        to = archive_location(file.parent / Path(settings.to).expanduser() if is_folder else settings.to)
+    except (DatasetError, RuntimeError) as error:
+        raise RigError(f"sync.to: {error}") from error
+    return msgspec.structs.replace(settings, to=to)
 
 
 def _dataset(table: Any, devices: dict[str, Device], file: Path, path: Path | None) -> DatasetSettings:

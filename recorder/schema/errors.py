@@ -24,3 +24,7 @@ class DatasetError(UserError):
 
 class NewerFormat(DatasetError):
     """A later release wrote the dataset, so this one must not change it."""
+
+
+class Unreachable(DatasetError):
+    """The storage did not answer, or refused. That says nothing about the episodes in it."""

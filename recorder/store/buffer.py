@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,8 @@ from recorder.store.format.records import episode_or_damage
 from recorder.store.read.camera_poses import carried_poses, placement_in
 from recorder.store.read.files import is_url
 from recorder.store.read.lazy import LazyArray
-from recorder.store.read.views import MemoryView, RecordedView, StoreView, View, open_view
+from recorder.store.read.views import ArchiveView, MemoryView, RecordedView, StoreView, View, open_view
+from recorder.store.sealed.paths import ArchivePaths
 
 Location = str | os.PathLike[str]
 
@@ -28,9 +30,17 @@ def _opened(path: Location, options: dict[str, Any], rate_hz: float | None, role
     view = open_view(path, options, rate_hz, roles)
     if isinstance(view, StoreView) and view.contents.ends_fault:
         raise DatasetError(f"{view.path}: {view.contents.ends_fault}")
+    if isinstance(view, ArchiveView):
+        for why in view.paths.unreadable.values():
+            warnings.warn(f"{why} It is left out.", stacklevel=3)
     if roles and view.data:
         _ = view.declarations  # which refuses a wrong role now
     return view
+
+
+def buffer_of(archive: ArchivePaths, roles: Mapping[str, str]) -> "ReplayBuffer":
+    """Of an archive that has been listed already."""
+    return ReplayBuffer._of(ArchiveView(archive, roles))
 
 
 class ReplayBuffer(Mapping[str, LazyArray]):
@@ -51,7 +61,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         rate_hz: float | None = None,
         roles: Mapping[str, str] | None = None,
     ) -> None:
-        """`path` is a zarr store, a folder holding `replay_buffer.zarr`, a zip of either, or an fsspec URL.
+        """`path` is a zarr store, a folder holding one, a zip of either, an archive, or an fsspec URL.
 
         Mode "r+" or "a" allows adding and dropping episodes. Opening never writes. `rate_hz` is the rate of
         the steps in another program's store, which says where they fall in its videos. `roles` says by key
@@ -230,7 +240,8 @@ class ReplayBuffer(Mapping[str, LazyArray]):
             )
         if key := declared.key_of("camera_pose", declared[camera].device):  # an export has it written out
             return np.asarray(self[key][span], np.float64)
-        paths = DatasetPaths(self.path) if self.is_native else None
+        has_logs = self.is_native or isinstance(self._view, ArchiveView)
+        paths = self._view.paths if has_logs else None
         episode = episode_or_damage(paths, self.episode_ids[index]) if paths else self.episodes[index]
         if not (placement := placement_in(episode, declared[camera].device)).mount:
             return np.tile(placement.pose, (span.stop - span.start, 1))
@@ -241,7 +252,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         offsets = self.quality["offset_s"]
         offsets_s = offsets[span][:, offsets.attrs["columns"].index(declared[camera].device)]
         exposures_s = self[declared.time_key][span] + offsets_s.astype(np.float64)
-        return carried_poses(str(self.path), episode, placement, exposures_s)
+        return carried_poses(paths, episode, placement, exposures_s)
 
     def get_episode_idxs(self) -> NDArray[np.int64]:
         """The index of each step's episode."""

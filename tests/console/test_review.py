@@ -20,7 +20,7 @@ from tests.rig import wait_for
 from tests.store import samples
 
 HTML = '<img src=x onerror="document.title=1"><b>push</b>'
-VIEW = "import typer; from recorder.cli.view import view; typer.run(view)"
+VIEW = "import typer; from recorder.cli.dataset import view; typer.run(view)"
 
 
 @pytest.fixture

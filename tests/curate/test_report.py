@@ -7,9 +7,9 @@ from recorder.console.review_data import Reviewed
 from recorder.curate.ranking import constant_columns, worth_a_look
 from recorder.curate.report.writing import write_report
 from recorder.curate.survey import survey_dataset
-from recorder.export.work import Progress
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.quality import CLAMPED, DARK, HELD, REPEATED
+from recorder.work import Progress
 from tests.console.conftest import browser, page  # noqa: F401
 from tests.curate.samples import files, make, make_foreign, run
 

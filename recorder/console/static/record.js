@@ -53,7 +53,14 @@ function show(next) {
   showDevices();
 }
 
+function archiveText({ waiting_episodes: episodes, waiting_edits: edits, error }) {
+  const waiting = [episodes && count(episodes, "episode"), edits && count(edits, "edit")].filter(Boolean).join(" and ");
+  const state = waiting ? `${waiting} waiting` : episodes == null ? "starting" : "nothing waiting";
+  return `Archive: ${state}${error ? `. ${error}` : ""}`;
+}
+
 function showSession() {
+  fill("archive", [status.sync ? archiveText(status.sync) : ""]);
   const { goal, good_episodes: good = 0, takes_left: takes, free_bytes: free, episode, in_hand: take } = status;
   fill("tally", [status.state === "starting" ? "" : goal ? `${good} of ${goal} good` : `${good} good`]);
   Object.assign($("progress"), { hidden: !goal, max: goal || 1, value: good });

@@ -10,11 +10,11 @@ import numpy as np
 from recorder.curate.ranking import Concern, worth_a_look
 from recorder.curate.report.page import render
 from recorder.curate.survey import Facts, Survey, survey_dataset
-from recorder.export.work import Progress, parallel_map, workers_needing
 from recorder.media.codecs import encode_frame
 from recorder.media.images import as_rgb
 from recorder.media.resizing import scaled
 from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, replacing
+from recorder.work import Progress, parallel_map, workers_needing
 
 # These bound the page's size, however large the dataset.
 _STRIPS, _GALLERY, _THUMBNAIL_PX = 40, 30, 160

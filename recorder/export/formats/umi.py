@@ -1,6 +1,5 @@
 """The `umi` format: one zip with the key names of the Universal Manipulation Interface."""
 
-import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ from recorder.export.formats.diffusion_policy.store import Output, check_store, 
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
-from recorder.export.work import Progress
 from recorder.media.resizing import resize
 from recorder.schema.actions import (
     GRIPPER_UNITS,
@@ -29,7 +27,8 @@ from recorder.schema.actions import (
 from recorder.schema.cameras import mount_of
 from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m
 from recorder.schema.guess import seems_on_the_wrist
-from recorder.store import ArraySpec, zip_put
+from recorder.store import ArraySpec
+from recorder.work import Progress
 
 FILE_NAME = "dataset.zarr.zip"
 IMAGE_SIDE = 224
@@ -45,8 +44,7 @@ def validate(plan: Plan) -> None:
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
-    with zipfile.ZipFile(folder / FILE_NAME, "w") as archive:
-        write_store(zip_put(archive), plan, _outputs(plan), progress)
+    write_store(folder / FILE_NAME, plan, _outputs(plan), progress)
     ship_server(folder)
     plan.notes.extend(_notes(plan))
 

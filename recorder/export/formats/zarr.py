@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps, require_even, write_recorded_video
-from recorder.export.work import Progress, parallel_each, parallel_map
+from recorder.export.work import carried, clip_results, for_each
 from recorder.schema.episodes import EpisodeRecord, Label
 from recorder.schema.flags import COUNTED_FLAGS, steps_by_controller
 from recorder.schema.stages import marks_of
@@ -23,6 +23,7 @@ from recorder.store import (
     ENDS,
     GROUPS,
     IDS,
+    ArchivePaths,
     ArraySpec,
     ArrayWriter,
     DatasetPaths,
@@ -42,6 +43,7 @@ from recorder.store import (
     verify_dataset,
     video_file,
 )
+from recorder.work import Progress
 
 COPIED = "Frames were copied, as hard links were refused. They need the same disk and write permission."
 
@@ -99,7 +101,7 @@ def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
                     found, clip, at, wanted, lossy=array.spec.codec in ("jpeg", "h264") and not linked
                 )
 
-    parallel_each(compare_clip, plan.clips)
+    for_each(plan, compare_clip, plan.clips)
 
 
 def _ends(plan: Plan, clip: Clip, name: str) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -155,9 +157,21 @@ def link_or_copy(source: str, target: str | Path) -> bool:
     """False if it had to be copied."""
     try:
         os.link(source, target)
+    except FileExistsError:  # from a worker that was lost
+        os.unlink(target)
+        return link_or_copy(source, target)
     except OSError:
         shutil.copy(source, target)  # raises if the trouble was not only with links
         return False
+    return True
+
+
+def take_file(paths: DatasetPaths, source: str, target: str | Path) -> bool:
+    """A raw log or a video. False if it had to be copied although it is in a local dataset."""
+    if not isinstance(paths, ArchivePaths):
+        return link_or_copy(source, target)
+    with open(target, "wb") as file:
+        file.writelines(paths.blocks(source))
     return True
 
 
@@ -174,19 +188,29 @@ def write_snapshot(plan: Plan, folder: Path, progress: Progress) -> bool:
         ArrayWriter.of(put, IDS, len(plan.clips)).add(np.array([clip.id for clip in plan.clips], IDS.dtype))
         for side in (paths.episodes, paths.labels, paths.raw):
             FileSystem().ensure_dir(side)
-    copies = [_ClipCopy(plan.owner(clip), clip, paths, header) for clip in plan.clips]
-    for copy, crcs in zip(copies, parallel_map(lambda copy: copy.put_frames(writers), copies), strict=True):
-        for array in (array for array in header.layout if not array.is_frames):
-            crcs[array.name] = []
-            for block in plan.blocks(copy.clip, _name(array)):
-                crcs[array.name] += row_checksums(block)
-                writers[array.name].add(block)
+    numbers, is_linked = [array for array in header.layout if not array.is_frames], True
+
+    def copy_clip(clip: Clip) -> tuple[dict[str, Any], NDArray[Any], bool]:
+        copy = _ClipCopy(plan.owner(clip), clip, paths, header)
+        crcs, rows = copy.put_frames(writers), {}
+        for array in numbers:
+            rows[array.name] = carried(clip, plan.blocks(clip, _name(array)))
+            blocks = rows[array.name] or plan.blocks(clip, _name(array))
+            crcs[array.name] = [crc for block in blocks for crc in row_checksums(block)]
+        table = np.array([crcs[array.name] for array in header.layout], np.uint32).T
         if is_ours:
-            table = np.array([crcs[array.name] for array in header.layout], np.uint32).T
-            writers[header.checksums.name].add(table)
             copy.put_side_files(table, plan.notes)
-        progress.advance(len(copy.clip))
-    return all(copy.linked for copy in copies)
+        return rows, table, copy.linked
+
+    with clip_results(plan, copy_clip, progress) as copied:
+        for clip, (rows, table, linked) in copied:
+            for array in numbers:
+                for block in rows[array.name] or plan.blocks(clip, _name(array)):
+                    writers[array.name].add(block)
+            if is_ours:
+                writers[header.checksums.name].add(table)
+            is_linked &= linked
+    return is_linked
 
 
 @dataclass
@@ -216,8 +240,14 @@ class _ClipCopy:
             )
             if array.is_video:
                 self._link(f"{paths.root}/{video_file(clip.episode.id, old.spec.key)}", video)
-            for new, step in enumerate(() if array.is_video else steps.tolist(), clip.start):
-                self._link(old.chunk_path(paths, step), array.chunk_path(self.paths, new))
+            elif isinstance(paths, ArchivePaths):
+                for new, frame in enumerate(plan.source.array(name).each_encoded(steps.tolist()), clip.start):
+                    FileSystem().write_file(array.chunk_path(self.paths, new), frame, sync=False)
+            else:
+                for new, step in enumerate(steps.tolist(), clip.start):
+                    self._link(old.chunk_path(paths, step), array.chunk_path(self.paths, new))
+            if isinstance(paths, ArchivePaths):
+                return list(paths.manifests[clip.episode.id].crcs(old)[steps - clip.span.start].tolist())
             table = read_rows(paths, header.checksums, clip.span.start, clip.span.stop)
             return list(table[steps - clip.span.start, header.layout.index(old)].tolist())
         if writer is None:
@@ -232,7 +262,7 @@ class _ClipCopy:
         ]
 
     def _link(self, source: str, target: str) -> None:
-        self.linked &= link_or_copy(source, target)
+        self.linked &= take_file(self.plan.source.paths, source, target)
 
     def put_side_files(self, crcs: NDArray[Any], notes: list[str]) -> None:
         plan, clip, episode, paths = self.plan, self.clip, self.clip.episode, self.paths

@@ -8,8 +8,8 @@ from pathlib import Path
 from recorder.export.formats import zarr as snapshot
 from recorder.export.options import ExportError
 from recorder.export.plan import Plan
-from recorder.export.work import Progress
 from recorder.store import STORE_NAME
+from recorder.work import Progress
 
 FILE_NAME = f"{STORE_NAME}.zip"
 

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from recorder.schema.errors import DatasetError
+from recorder.schema.errors import DatasetError, Unreachable
 from recorder.store.read.checks import cause_of
 from recorder.store.read.lazy import LazyArray
 
@@ -31,6 +31,8 @@ def damage_in(arrays: Iterable[LazyArray], span: slice, *, deep: bool) -> str:
                 continue
             for start in range(span.start, span.stop, size):
                 array[start : min(start + size, span.stop)]
+    except Unreachable:
+        raise
     except DatasetError as error:
         return cause_of(error)
     return ""

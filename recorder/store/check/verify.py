@@ -31,10 +31,11 @@ from recorder.store.format.locks import is_locked
 from recorder.store.format.paths import DatasetPaths, video_file
 from recorder.store.format.rawlog import has_whole_log
 from recorder.store.format.records import episode_or_damage, read_episode, read_record, recorded_ids
-from recorder.store.read.checks import cause_of
+from recorder.store.read.checks import Damaged, cause_of
 from recorder.store.read.lazy import LazyArray
-from recorder.store.read.views import RecordedView, StoreView, open_view
+from recorder.store.read.views import ArchiveView, RecordedView, StoreView, open_view
 from recorder.store.write.video_files import spare_bytes
+from recorder.work import by_episode
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def verify_dataset(
         if not view.paths.has_records and buffer.n_steps:
             found.advice.append("episodes/ is not beside the store, so every episode shows as complete.")
         return found
+    if isinstance(view, ArchiveView):
+        return _verify_archive(view, buffer, deep, only)
     assert isinstance(view, StoreView)
     check, problems = StoreCheck(view.contents, deep), []
     for message, key, step in check.faults:
@@ -90,12 +93,34 @@ def verify_dataset(
     return Verification(buffer, list(view.episodes()), problems, check.advice)
 
 
+def _verify_archive(view: ArchiveView, buffer: ReplayBuffer, deep: bool, only: str | None) -> Verification:
+    paths, layout = view.paths, view.paths.layout
+    faults = (paths.unreadable | paths.label_faults).items()
+    problems = [Flaw(why, episode_id) for episode_id, why in faults if only in (None, episode_id)]
+
+    def read_through(index: int) -> list[Flaw]:
+        manifest = manifests[index]
+        try:
+            layout.check(manifest)
+        except Damaged as error:
+            return [Flaw(f"{error.why}. {error.fix}", manifest.record.id)]
+        return list(_timestamps(buffer, manifest.record.id, spans[index]))
+
+    manifests = list(paths.manifests.values())
+    spans = list(map(buffer.get_episode_slice, range(buffer.n_episodes)))
+    chosen = [at for at, each in enumerate(manifests) if deep and only in (None, each.record.id)]
+    for found in by_episode(read_through, chosen, buffer.n_steps, is_thread_safe=False):
+        problems += found
+    return Verification(buffer, list(view.episodes()), problems)
+
+
 def _verify(
     paths: DatasetPaths, buffer: ReplayBuffer, deep: bool, only: str | None, locked: bool
 ) -> Verification:
     header = read_header(paths)
     problems = [*_structure(paths, header, buffer, locked), *_entries(paths, buffer)] if only is None else []
     episodes: list[Episode | None] = []
+    to_read: list[tuple[str, slice, dict[str, int] | None]] = []
     for index, episode_id in enumerate(buffer.episode_ids):
         if only not in (None, episode_id):
             continue
@@ -121,11 +146,22 @@ def _verify(
             and (index < buffer.n_episodes - 1 or _is_abandoned(paths, episode_id))
         ):
             problems.append(Flaw("its record was never finished", episode_id))
-        problems += _videos(paths, header, episode_id, span, exact=deep and finished is not None)
         if deep:
-            problems += _steps(paths, header, buffer, episode_id, span, finished)
-            problems += _timestamps(buffer, episode_id, span)
-            problems += _log(paths, episode_id) if finished else ()
+            to_read.append((episode_id, span, finished.checksums if finished else None))
+        else:
+            problems += _videos(paths, header, episode_id, span, exact=False)
+
+    def read_through(job: tuple[str, slice, dict[str, int] | None]) -> list[Flaw]:
+        episode_id, span, checksums = job  # which are None unless it is finished
+        return [
+            *_videos(paths, header, episode_id, span, exact=checksums is not None),
+            *_steps(paths, header, buffer, episode_id, span, checksums),
+            *_timestamps(buffer, episode_id, span),
+            *(() if checksums is None else _log(paths, episode_id)),
+        ]
+
+    for found in by_episode(read_through, to_read, buffer.n_steps, is_thread_safe=False):
+        problems += found
     return Verification(buffer, episodes, problems)
 
 
@@ -219,12 +255,12 @@ def _steps(
     buffer: ReplayBuffer,
     episode_id: str,
     span: slice,
-    finished: Episode | None,
+    checksums: dict[str, int] | None,
 ) -> Iterator[Flaw]:
     table = header.checksums
     try:
         expected = read_rows(paths, table, span.start, span.stop)
-        if finished and folded(header.layout, expected) != finished.checksums:
+        if checksums is not None and folded(header.layout, expected) != checksums:
             yield Flaw(f"{table.name} does not match the episode's record", episode_id, table.name)
     except DatasetError as error:
         yield Flaw(str(error), episode_id, table.name)

@@ -89,6 +89,7 @@ class DatasetPaths:
         self.spare_attrs = f"{self.private}/attrs.json"  # without its attributes, no episode can be read
         self.rebuilt = f"{self.private}/rebuilt"  # a repaired store, for the moment before it is in place
         self.pruning = f"{self.private}/pruning.json"  # what a prune in hand is deleting
+        self.archives = f"{self.private}/archives"  # what has been sent, and where
         self.reserve = f"{self.private}/reserve"
         # Outside the store, so that zarr never lists a half-written file.
         self.staging = f"{self.private}/staging"

@@ -177,9 +177,13 @@ def is_whole(file: IO[bytes]) -> bool:
     return False
 
 
+def _open_log(paths: DatasetPaths, episode_id: str) -> IO[bytes]:
+    return io.BufferedReader(paths.open(paths.log(episode_id)))  # type: ignore[type-var]
+
+
 def has_whole_log(paths: DatasetPaths, episode_id: str) -> bool:
-    with contextlib.suppress(FileNotFoundError, IsADirectoryError), paths.open(paths.log(episode_id)) as file:
-        return is_whole(io.BufferedReader(file))  # type: ignore[type-var]
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError), _open_log(paths, episode_id) as file:
+        return is_whole(file)
     return False
 
 
@@ -236,7 +240,7 @@ def _declared(file: IO[bytes]) -> str:
 def read_streams(paths: DatasetPaths, episode_id: str) -> list[Stream]:
     """The streams that an episode's log declares. A log of the first release declares none in this way."""
     try:
-        with open(paths.log(episode_id), "rb") as file:
+        with _open_log(paths, episode_id) as file:
             return msgspec.json.decode(_declared(file) or "[]", type=list[Stream])
     except (OSError, msgspec.DecodeError) as error:
         raise DatasetError(
@@ -245,10 +249,10 @@ def read_streams(paths: DatasetPaths, episode_id: str) -> list[Stream]:
 
 
 def read_messages(
-    path: str | os.PathLike[str], episode_id: str, topics: Container[str] | None = None
+    path: str | os.PathLike[str] | DatasetPaths, episode_id: str, topics: Container[str] | None = None
 ) -> Iterator[LogMessage]:
     """An episode's messages in the order logged. While it is recording, they end at the last checkpoint."""
-    paths = DatasetPaths(path)
+    paths = path if isinstance(path, DatasetPaths) else DatasetPaths(path)
     if os.path.exists(paths.store):
         read_header(paths)  # refuses a newer format
     log = paths.log(episode_id)
@@ -256,7 +260,7 @@ def read_messages(
     finished = not (episode := episode_or_damage(paths, episode_id)).damage and episode.status != "recording"
     streams = cache(lambda: {stream.name: stream for stream in read_streams(paths, episode_id)})
     try:
-        with open(log, "rb") as file:
+        with _open_log(paths, episode_id) as file:
             finished = finished or _summary_start(file) is not None
             for message, channel, _ in _messages(file):
                 if topics is not None and channel.topic not in topics:

@@ -28,12 +28,12 @@ def placement_in(episode: Episode, camera: str) -> Placement:
 
 
 def carried_poses(
-    dataset: str, episode: Episode, placement: Placement, exposures_s: NDArray[Any]
+    paths: DatasetPaths, episode: Episode, placement: Placement, exposures_s: NDArray[Any]
 ) -> NDArray[np.float64]:
     """At these Unix times. A step's own pose will not do, as an exposure is up to half a period from it."""
-    field = pose_field(read_streams(DatasetPaths(dataset), episode.id), placement.mount or "")
+    field = pose_field(read_streams(paths, episode.id), placement.mount or "")
     start_ns, times_ns, tools = None, list[int](), []
-    for message in read_messages(dataset, episode.id, topics=("daemon/event", placement.mount or "")):
+    for message in read_messages(paths, episode.id, topics=("daemon/event", placement.mount or "")):
         if message.value.get("kind") == "start":
             start_ns = message.capture_ns
         elif (

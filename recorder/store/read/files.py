@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.errors import DatasetError
+from recorder.schema.errors import DatasetError, Unreachable
 from recorder.store.format.header import parse_json
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess
@@ -60,7 +60,8 @@ class Files:
         except DatasetError:
             raise
         except Exception as error:  # each file system and each zip method has its own
-            raise DatasetError(f"Cannot read {join(self.location, name)}: {error}.") from error
+            kind = Unreachable if is_url(self.location) else DatasetError
+            raise kind(f"Cannot read {join(self.location, name)}: {error}.") from error
 
     def open(self, name: str) -> IO[bytes]:
         with self._explained(name):

@@ -41,6 +41,10 @@ class LazyArray:
         """The step's frame as it is stored, where a chunk is one frame; `codec` says what it is."""
         raise DatasetError(f"{self.name} is not stored as one encoded frame a step. Index it instead.")
 
+    def each_encoded(self, steps: Iterable[int]) -> Iterator[bytes]:
+        """As `encoded`, but with fewer requests where the frames are far away."""
+        return map(self.encoded, steps)
+
     def frame_path(self, step: int) -> Path:
         """The file that holds `encoded(step)`, in a robot-recorder dataset's folder."""
         raise DatasetError(f"{self.name} is not stored as one local file a frame. Index it instead.")

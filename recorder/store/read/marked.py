@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.schema.stages import stages_at
-from recorder.store.read.lazy import LazyArray, RecordedArray, grouped
+from recorder.store.read.lazy import LazyArray, grouped
 
 
 class MarkedStages(LazyArray):
     """`marks(index)` gives an episode's corrected marks, or None if they are as recorded."""
 
     def __init__(
-        self, stored: RecordedArray, ends: NDArray[Any], marks: Callable[[int], list[int] | None]
+        self, stored: LazyArray, ends: NDArray[Any], marks: Callable[[int], list[int] | None]
     ) -> None:
         super().__init__(stored.name, stored.shape, stored.dtype, stored.chunks, stored.codec, stored.attrs)
         self._stored, self._ends, self._read_marks = stored, ends, marks

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.media import mp4
-from recorder.media.video import rgb_converter
 from recorder.schema.errors import DatasetError
 from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import StoredArray
@@ -22,6 +21,7 @@ from recorder.store.format.paths import DatasetPaths, video_file
 from recorder.store.read.checks import StepChecks
 from recorder.store.read.lazy import LazyArray
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess, check_fits_memory
+from recorder.store.read.video_decoder import VideoDecoder
 
 _INDEXED_STEPS = 500_000  # about 20 MB
 
@@ -34,9 +34,7 @@ class _State:
         self.indexed_steps = 0
         self.fetched = "", b""  # the path and the bytes of a zipped or remote episode's whole file
         self.frames = ArrayCache(CACHE_BYTES)  # overlapping windows would otherwise seek back
-        self.decoder: Any = None
-        self.to_rgb: Any = None
-        self.at = (-1, -1)  # the episode and frame last decoded
+        self.decoder = VideoDecoder()
 
 
 class RecordedVideo(LazyArray):
@@ -132,34 +130,14 @@ class RecordedVideo(LazyArray):
         return out
 
     def _decode(self, state: _State, episode: int, n: int) -> NDArray[Any]:
-        import av
-
-        name, last, state.at = self._file(state, episode), state.at, (-1, -1)
         with self._opened(state, episode, n) as (file, index):
-            first = index.keys[bisect.bisect_right(index.keys, n) - 1]
-            try:
-                if last[0] == episode and first - 1 <= last[1] < n:
-                    first = last[1] + 1
-                else:
-                    state.decoder = decoder = av.CodecContext.create("h264", "r")
-                    decoder.extradata = mp4.decoder_setup(
-                        self._piece(file, index, episode, 0)[: index.bounds[0]], name
-                    )
-                    # Loaders run a process a core. Damage must raise, not be painted over.
-                    decoder.thread_count, decoder.options = 1, {"err_detect": "explode"}
-                for at in range(first, n + 1):
-                    size = index.bounds[at + 1] - index.bounds[at] - mp4.FRAGMENT_HEAD_BYTES
-                    data = self._piece(file, index, episode, at)[-size:]
-                    packet = av.Packet(len(data))  # its own buffer, with the padding that decoders need
-                    packet.update(data)
-                    frames = state.decoder.decode(packet)
-                    if len(frames) != 1 or frames[0].is_corrupt:
-                        raise ValueError("it is damaged")
-                state.to_rgb = state.to_rgb or rgb_converter()
-                pixels: NDArray[Any] = state.to_rgb(frames[0])
-            except (av.FFmpegError, ValueError) as error:
-                raise DatasetError(f"{self.name}: frame {n} of {name} does not decode ({error}).") from error
-        if pixels.shape != self.shape[1:]:
-            raise DatasetError(f"{self.name}: {name} is {pixels.shape}, not {self.shape[1:]}.")
-        state.at = episode, n
-        return pixels
+
+            def head() -> bytes:
+                return self._piece(file, index, episode, 0)[: index.bounds[0]]
+
+            def packet(at: int) -> bytes:
+                size = index.bounds[at + 1] - index.bounds[at] - mp4.FRAGMENT_HEAD_BYTES
+                return self._piece(file, index, episode, at)[-size:]
+
+            key = index.keys[bisect.bisect_right(index.keys, n) - 1]
+            return state.decoder.frame(self, self._file(state, episode), key, n, head, packet)

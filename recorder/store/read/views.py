@@ -29,6 +29,8 @@ from recorder.store.read.lazy import LazyArray, MemoryArray, RecordedArray
 from recorder.store.read.local import check_fits_memory
 from recorder.store.read.marked import MarkedStages
 from recorder.store.read.recorded_video import RecordedVideo
+from recorder.store.sealed.arrays import archived_array
+from recorder.store.sealed.paths import ArchivePaths, open_archive
 
 # In a copy that was made while recording, episode_ends can be this far ahead of the arrays.
 _MOST_STEPS_AHEAD = 100_000
@@ -42,6 +44,7 @@ class View:
     ends: NDArray[np.int64]
     data: Mapping[str, LazyArray]
     quality: Mapping[str, LazyArray]
+    paths: DatasetPaths  # only in views of what we wrote
     rate_is_stated = True  # False if `rate_hz` is only that of a video, or None
     version: object = None  # differs where the steps do
     roles: Mapping[str, str]  # the user's, by key
@@ -166,6 +169,41 @@ class RecordedView(View):
             writer.drop_last(last)
 
 
+class ArchiveView(View):
+    """One layout of an archive, in the order of its ids, without the episodes that were discarded."""
+
+    paths: ArchivePaths
+
+    def __init__(self, paths: ArchivePaths, roles: Mapping[str, str]) -> None:
+        header, self.paths, self.roles = paths.layout.header, paths, roles
+        self.path, self.rate_hz = paths.root if is_url(paths.root) else Path(paths.root), header.rate_hz
+        self.ends = np.cumsum([each.record.steps for each in paths.manifests.values()], dtype=np.int64)
+        self.ends.flags.writeable = False
+        self.version = self._ids = list(paths.manifests)
+        self._episodes: list[Episode] | None = None
+        groups: dict[str, dict[str, LazyArray]] = {"data": {}, "quality": {}}
+        for array in header.layout if self._ids else ():
+            groups[array.spec.group][array.spec.key] = archived_array(paths, array, self.ends)
+        if (stages := groups["data"].get(STAGE)) is not None:
+            groups["data"][STAGE] = MarkedStages(stages, self.ends, self._marks)
+        self.data, self.quality = groups["data"], groups["quality"]
+
+    @property
+    def meta(self) -> Mapping[str, NDArray[Any]]:
+        return {"episode_ends": self.ends, "episode_ids": np.array(self._ids, "S64")}
+
+    def ids(self) -> list[str]:
+        return list(self._ids)
+
+    def episodes(self) -> list[Episode]:
+        if self._episodes is None:
+            self._episodes = list(map(self.paths.episode, self._ids))
+        return self._episodes
+
+    def _marks(self, index: int) -> list[int] | None:
+        return self.paths.facts.get(self._ids[index], {}).get("marks")
+
+
 class StoreView(View):
     """Another program's store."""
 
@@ -286,6 +324,8 @@ def open_view(
 ) -> View:
     if is_native(path):
         return RecordedView(DatasetPaths(path), roles or {})
+    if archive := open_archive(path, options):
+        return ArchiveView(archive, roles or {})
     location = str(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
     parent, _, name = location.rstrip("/").rpartition("/")
     files = open_files(

@@ -62,15 +62,19 @@ class ArrayWriter:
         zarray: Mapping[str, Any],
         attrs: Any,
         encode: Callable[[NDArray[Any]], bytes],
+        *,
+        describe: bool = True,
     ) -> None:
+        """Without `describe`, it adds chunks to an array that another writer has begun."""
         self._put, self._name, self._encode, self._dtype = put, name, encode, np.dtype(zarray["dtype"])
         self._shape, self._chunks = tuple(zarray["shape"]) or (1,), tuple(zarray["chunks"]) or (1,)
         self._index, self._waiting = 0, np.zeros((0, *self._shape[1:]), self._dtype)
-        put(f"{name}/.zarray", json.dumps(zarray).encode())
-        put(f"{name}/.zattrs", json.dumps(attrs).encode())
+        if describe:
+            put(f"{name}/.zarray", json.dumps(zarray).encode())
+            put(f"{name}/.zattrs", json.dumps(attrs).encode())
 
     @classmethod
-    def of(cls, put: Put, array: StoredArray, length: int) -> "ArrayWriter":
+    def of(cls, put: Put, array: StoredArray, length: int, *, describe: bool = True) -> "ArrayWriter":
         """For an array in the chunks and the codec that our own datasets use."""
 
         def encode(chunk: NDArray[Any]) -> bytes:
@@ -79,7 +83,7 @@ class ArrayWriter:
                 encode_frame(chunk[0], spec.codec, spec.jpeg_quality) if array.is_frames else chunk.tobytes()
             )
 
-        return cls(put, array.name, array.zarray(length), array.spec.attrs, encode)
+        return cls(put, array.name, array.zarray(length), array.spec.attrs, encode, describe=describe)
 
     def add(self, steps: NDArray[Any]) -> None:
         waiting, size = (

@@ -1,11 +1,11 @@
-"""Moving whole episodes between a dataset and its trash."""
+"""Moving whole episodes between a dataset and its trash, and into it from an archive."""
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
-from recorder.schema.episodes import Episode
+from recorder.schema.episodes import Episode, EpisodeRecord, Label
 from recorder.schema.errors import DatasetError
 from recorder.store.format.header import ENDS
 from recorder.store.format.index import read_ends, read_ids
@@ -19,7 +19,7 @@ from recorder.store.write.reserve import free_reserve
 
 
 class Mover(HeldDataset):
-    """Discards episodes and brings them back."""
+    """Discards episodes, brings them back, and takes in those that were recorded elsewhere."""
 
     _latest_unknown = False  # the last episode could not even be noted as it began
     passed_over: Sequence[str] = ()  # the damaged episodes in the trash that the last undo did not use
@@ -97,6 +97,44 @@ class Mover(HeldDataset):
                     with contextlib.closing(steps):
                         trash.restore_steps(paths, self._header, current, steps)
         return self._episode(current.id)
+
+    def take_in(
+        self, record: EpisodeRecord, label: Label, steps: Iterable[Mapping[str, bytes]], log: Iterable[bytes]
+    ) -> None:
+        """Append a finished episode, whole or not at all. `steps` hold stored bytes, by array."""
+        self._require_idle()
+        fs, paths = self._fs, self._paths
+        with self._disk():
+            self._settle()
+            if os.path.exists(paths.record(record.id)) or os.path.lexists(paths.trashed(record.id)):
+                raise DatasetError(f"{paths.root} already has an episode {record.id}.")
+            # To recovery this is an undo, which it takes back. It replaces no step, so readers may go on.
+            intent = Intent("undo", record.id, record.steps, self._header.generation)
+            fs.sync_dir(paths.private)
+            write_struct(fs, paths.intent, intent, via=paths.scratch)
+            try:
+                self._put_side_files(record, label, log)
+                appender = StepAppender(fs, paths, self._header, record.id, self.n_episodes, self.n_steps)
+                with contextlib.closing(appender):
+                    for step in steps:
+                        appender.append([step[array.name] for array in self._header.layout])
+                    appender.commit()
+            finally:
+                self._recover()
+
+    def _put_side_files(self, record: EpisodeRecord, label: Label, log: Iterable[bytes]) -> None:
+        fs, paths = self._fs, self._paths
+        fd = fs.create(paths.log(record.id))
+        try:
+            for block in log:
+                fs.write(fd, block)
+            fs.sync(fd)
+        finally:
+            fs.close(fd)
+        fs.sync_dir(paths.raw)
+        if label != Label():
+            write_struct(fs, paths.label(record.id), label, via=paths.scratch)
+        write_struct(fs, paths.record(record.id), record, via=paths.scratch)
 
     @contextlib.contextmanager
     def _moving(self, action: Literal["discard", "undo"], episode_id: str, steps: int) -> Iterator[Intent]:

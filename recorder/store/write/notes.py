@@ -1,10 +1,12 @@
 """What the recorder remembers beside a dataset for its next start. Losing a note harms no episode."""
 
 import contextlib
+import os
 from typing import TypeVar
 
 import msgspec
 
+from recorder.schema.episodes import Label
 from recorder.schema.errors import DatasetError
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.paths import DatasetPaths
@@ -23,3 +25,21 @@ def remember(dataset: str, name: str, note: msgspec.Struct) -> None:
     """Raises OSError."""
     path = f"{DatasetPaths(dataset).private}/{name}.json"
     write_struct(FileSystem(), path, note, via=f"{path}.new")
+
+
+class LastWords(msgspec.Struct):
+    """How an episode stood when it was pruned, for archives that have not been told yet."""
+
+    label: Label
+    discarded: bool
+
+
+def leave_last_words(paths: DatasetPaths, episode_id: str, words: LastWords) -> None:
+    """Raises OSError."""
+    if os.path.isdir(paths.archives):
+        FileSystem().ensure_dir(f"{paths.archives}/pruned")
+        remember(paths.root, f"archives/pruned/{episode_id}", words)
+
+
+def last_words(paths: DatasetPaths, episode_id: str) -> LastWords | None:
+    return recall(paths.root, f"archives/pruned/{episode_id}", LastWords)

@@ -9,14 +9,15 @@ import numpy as np
 
 from recorder.export.formats.diffusion_policy.config import stock_loader_fits, task_config
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
-from recorder.export.formats.zarr import COPIED, link_or_copy
+from recorder.export.formats.zarr import COPIED, take_file
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
-from recorder.export.work import Progress, parallel_each
+from recorder.export.work import clip_results, for_each
 from recorder.schema.cameras import numbered
 from recorder.schema.contract import Contract
-from recorder.store import STORE_NAME, ArraySpec, folder_put
+from recorder.store import STORE_NAME, ArraySpec
+from recorder.work import Progress
 
 CONFIG = "task/recorded.yaml"
 DATASET_CLASS = "recorded_dataset.py"
@@ -34,23 +35,23 @@ def validate(plan: Plan) -> None:
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
-    def put_videos(clip: Clip) -> None:
+    def put_videos(clip: Clip) -> bool:
+        linked = True
         for name, number in cameras.items():
             target = _video(folder, clip, number)
             if recorded := _recorded_video(plan, clip, name):
                 target.parent.mkdir(exist_ok=True)
-                linked.append(link_or_copy(recorded, target))
+                linked &= take_file(plan.owner(clip).source.paths, recorded, target)
             else:
                 write_mp4(target, plan.frames(clip, name), plan.rate_hz)
-        progress.advance(len(clip))
+        return linked
 
     cameras = camera_numbers(plan)
-    linked: list[bool] = []
-    write_store(folder_put(folder / STORE_NAME), plan, _outputs(plan))
+    write_store(folder / STORE_NAME, plan, _outputs(plan))
     (folder / "videos").mkdir()  # the loader wants it even with no camera
-    parallel_each(put_videos, plan.clips)
-    if not all(linked):
-        plan.notes.append(COPIED)
+    with clip_results(plan, put_videos, progress) as written:
+        if {linked for _, linked in written} != {True}:
+            plan.notes.append(COPIED)
     (folder / CONFIG).parent.mkdir()
     (folder / CONFIG).write_text(task_config(plan, cameras), encoding="utf-8")
     (folder / DATASET_CLASS).write_bytes((resources.files(__package__) / "dataset.py").read_bytes())
@@ -77,7 +78,7 @@ def check(plan: Plan, folder: Path) -> None:
             check_mp4(_video(folder, clip, number), plan.frames(clip, name))
 
     cameras = camera_numbers(plan)
-    parallel_each(check_videos, plan.clips)
+    for_each(plan, check_videos, plan.clips)
     check_store(folder / STORE_NAME, plan, _outputs(plan))
 
 

@@ -3,11 +3,12 @@
 import ctypes
 import json
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import av
 import numpy as np
@@ -33,7 +34,8 @@ from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
-from recorder.export.work import Progress, parallel_each, parallel_map
+from recorder.export.work import carried, for_each, results
+from recorder.work import Progress
 
 _EPISODES_A_GROUP = 100
 
@@ -81,25 +83,27 @@ def check(plan: Plan, folder: Path) -> None:
 
         return ((path, list(clips)) for path, clips in groupby(plan.clips, path_of))
 
-    def check_video(job: tuple[str, str, list[Clip]]) -> None:
-        name, path, clips = job
-        for clip in clips:
-            from_s = float((clip.start - clips[0].start) / frame_rate(plan))
-            require(rows[clip.index][f"videos/{name}/from_timestamp"] == from_s, "meta/episodes")
-        check_mp4(folder / path, (frame for c in clips for frame in plan.frames(c, features[name].keys[0])))
+    def check_video(name: str, path: str, clip: Clip, first: int) -> None:
+        from_s = float(first / frame_rate(plan))
+        require(rows[clip.index][f"videos/{name}/from_timestamp"] == from_s, "meta/episodes")
+        check_mp4(folder / path, plan.frames(clip, features[name].keys[0]), range(first, first + len(clip)))
+
+    def check_times(path: str, n_steps: int) -> None:
         with av.open(str(folder / path)) as container:
             times_s = [float(p.pts * p.time_base) for p in container.demux(video=0) if p.pts is not None]
-        require(np.allclose(times_s, np.arange(len(times_s)) / fps(plan), rtol=0, atol=1e-6), path)
+        wanted_s = np.arange(n_steps) / fps(plan)
+        require(len(times_s) == n_steps and np.allclose(times_s, wanted_s, rtol=0, atol=1e-6), path)
 
-    for name, clips in runs("data", files.DATA_PATH):
-        check_data(plan, features, tasks, folder / name, clips)
+    jobs: list[Callable[[], None]] = [
+        partial(check_data, plan, features, tasks, folder / name, clips)
+        for name, clips in runs("data", files.DATA_PATH)
+    ]
+    for name in videos_of(features):
+        for video, clips in runs(f"videos/{name}", files.VIDEO_PATH, video_key=name):
+            jobs.append(partial(check_times, video, sum(map(len, clips))))
+            jobs += [partial(check_video, name, video, clip, clip.start - clips[0].start) for clip in clips]
     _release_memory()
-    jobs = (
-        (name, *run)
-        for name in videos_of(features)
-        for run in runs(f"videos/{name}", files.VIDEO_PATH, video_key=name)
-    )
-    parallel_each(check_video, jobs)
+    for_each(plan, lambda job: job(), jobs)
 
 
 def _release_memory() -> None:
@@ -116,20 +120,24 @@ def _write_episodes(
     features, tasks = features_of(plan), tasks_of(plan)
     cameras = videos_of(features)
 
-    def encode(job: tuple[Clip, str]) -> tuple[Path, Stats]:
+    def make(job: tuple[Clip, str | None]) -> tuple[Any, Any]:
+        """A camera's video or, for no camera, the clip's rows. Either comes with its statistics."""
         clip, name = job
+        if name is None:
+            stats = new_stats(features, clip.index)
+            return carried(clip, tables(plan, features, tasks, clip, stats)), stats
         part = folder / f"{clip.index}-{name}.part"
         return part, write_video(plan, clip, features[name], part)
 
     with ExitStack() as stack:
         data = stack.enter_context(closing(files.Tables(folder, files.DATA_PATH)))
         videos = {n: stack.enter_context(closing(files.Videos(folder, n, frame_rate(plan)))) for n in cameras}
-        parts = parallel_map(encode, ((clip, name) for clip in plan.clips for name in cameras))
-        stack.callback(cast(Generator[Any, None, None], parts).close)  # workers end before any clean-up
+        jobs = ((clip, name) for clip in plan.clips for name in (None, *cameras))
+        parts = stack.enter_context(results(plan, make, jobs))
         for clip in plan.clips:
             row = _episode(clip) | _under("data", data.begin())
-            stats = new_stats(features, clip.index)
-            for table in tables(plan, features, tasks, clip, stats):
+            made, stats = next(parts)
+            for table in made or tables(plan, features, tasks, clip, stats):
                 data.write(table)
             for name in cameras:
                 part, stats[name] = next(parts)

@@ -21,7 +21,8 @@ from recorder.export.formats.lerobot.trainers import OPENPI_CONFIG, modality, no
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
-from recorder.export.work import Progress, parallel_each, parallel_map
+from recorder.export.work import clip_results, for_each
+from recorder.work import Progress
 
 EPISODES_A_CHUNK = 1000
 DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
@@ -48,13 +49,15 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
                 writer.write_table(table)
         for name in rows.videos_of(features):
             stats[name] = rows.write_video(plan, clip, features[name], _path(folder, VIDEO_PATH, clip, name))
-        progress.advance(len(clip))
         return stats
 
     (folder / "meta").mkdir()
     totals = rows.new_stats(features)
-    with open(folder / "meta/episodes_stats.jsonl", "w") as file:
-        for index, stats in enumerate(parallel_map(write_episode, plan.clips)):
+    with (
+        open(folder / "meta/episodes_stats.jsonl", "w") as file,
+        clip_results(plan, write_episode, progress) as written,
+    ):
+        for index, (_, stats) in enumerate(written):
             for name, own in stats.items():
                 totals[name].merge(own)
             summaries = {name: own.summary() for name, own in stats.items()}
@@ -80,7 +83,7 @@ def check(plan: Plan, folder: Path) -> None:
     with open(folder / "meta/episodes_stats.jsonl") as file:
         counts = [json.loads(line)["stats"]["index"]["count"] for line in file]
     rows.require(counts == [[len(clip)] for clip in plan.clips], "meta/episodes_stats.jsonl")
-    parallel_each(check_episode, plan.clips)
+    for_each(plan, check_episode, plan.clips)
 
 
 def _features(plan: Plan) -> rows.Features:

@@ -17,9 +17,10 @@ from recorder.export.formats.rlds.features import RldsFeature, blocks_of, descri
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import looks_like
-from recorder.export.work import Progress, parallel_each, parallel_map
+from recorder.export.work import results
 from recorder.media.codecs import decode_frame, encode_frame
 from recorder.schema.contract import Contract, PolicyInput
+from recorder.work import Progress
 
 NAME = "robot_recorder"
 SHARD_BYTES = 1 << 30  # of decoded values; a shard holds whole episodes
@@ -33,7 +34,7 @@ def validate(plan: Plan) -> None:
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
     features = features_of(plan)
 
-    def write_shard(shard: tuple[str, list[Clip]]) -> None:
+    def write_shard(shard: tuple[str, list[Clip]]) -> int:
         with open(folder / shard[0], "w+b") as file:
             for clip in shard[1]:
                 lists = ((path, _kind(f), _encoded(plan, clip, path, f)) for path, f in features.items())
@@ -44,9 +45,11 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
                         f"Episode {clip.id} is over 2 GiB, the most that RLDS holds in one episode. "
                         "Make it smaller with --image-size, --rate-hz or --keys."
                     ) from None
-                progress.advance(len(clip))
+        return sum(map(len, shard[1]))
 
-    parallel_each(write_shard, _shards(plan).items())
+    with results(plan, write_shard, _shards(plan).items()) as written:
+        for steps in written:
+            progress.advance(steps)
     for name, content in _descriptions(plan, folder).items():
         (folder / name).write_text(json.dumps(content, indent=1) + "\n")
     plan.notes.extend(_notes(plan))
@@ -68,7 +71,8 @@ def check(plan: Plan, folder: Path) -> None:
                 return False
 
     shards = _shards(plan)
-    intact = dict(zip(shards, parallel_map(is_intact, shards.items()), strict=True))
+    with results(plan, is_intact, shards.items()) as found:
+        intact = dict(zip(shards, found, strict=True))
     for name, content in _descriptions(plan, folder).items():
         intact[name] = json.loads((folder / name).read_text()) == content
     if damaged := [name for name, same in intact.items() if not same]:
@@ -121,7 +125,7 @@ def _passes_through(plan: Plan, feature: RldsFeature) -> bool:
 def _encoded(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterator[bytes]:
     if feature.key and _passes_through(owner := plan.owner(clip), feature):
         steps = owner.source.stored_steps(clip.episode, clip.span, feature.key, clip.kept)
-        yield from map(owner.source.array(feature.key).encoded, steps.tolist())
+        yield from owner.source.array(feature.key).each_encoded(steps.tolist())
         return
     for block in blocks_of(plan, clip, path, feature):
         if _kind(feature) == records.BYTES:

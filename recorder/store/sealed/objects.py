@@ -1,0 +1,174 @@
+"""The objects of an archive, by name, in a folder or in a bucket. Each appears whole or not at all."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from recorder.schema.errors import DatasetError, Unreachable
+from recorder.store.format.fs import FileSystem
+from recorder.store.sealed.format import MARKER
+
+_WRITE_BACK_BYTES = 8 << 20
+_NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+class Objects:
+    """A failure of the storage itself raises Unreachable. It can be pickled, and used from any thread."""
+
+    location: str
+    readers = 1  # how many small objects are best read at once
+
+    def inside(self, folder: str) -> "Objects":
+        raise NotImplementedError
+
+    def get(self, name: str, start: int = 0, size: int | None = None) -> bytes | None:
+        """With one request. None if there is no such object, and fewer bytes if it is too short."""
+        raise NotImplementedError
+
+    def folders(self) -> list[str]:
+        raise NotImplementedError
+
+    def names(self, folder: str, first: str = "", last: str | None = None) -> list[str]:
+        """Those under a folder, at any depth, from the folder and in order."""
+        raise NotImplementedError
+
+    def put(self, name: str, blocks: Iterable[bytes], *, replace: bool = False) -> bool:
+        """False if the name was taken. If `blocks` raises, nothing appears."""
+        raise NotImplementedError
+
+    def clear_drafts(self, folder: str) -> None:
+        """Remove what killed uploads have left."""
+        raise NotImplementedError
+
+
+class FolderObjects(Objects):
+    """On a disk or a network share."""
+
+    def __init__(self, location: str, top: str | None = None) -> None:
+        self.location, self._top = location, top or location
+
+    def inside(self, folder: str) -> "FolderObjects":
+        return FolderObjects(f"{self.location}/{folder}", self._top)
+
+    @contextlib.contextmanager
+    def _reaching(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            fix = "Check that its disk is mounted, has room, and allows that."
+            raise Unreachable(f"Cannot {doing} {self.location}: {error.strerror}.", fix=fix) from error
+
+    def _require_mounted(self) -> None:
+        """Without this, the objects of an unplugged disk would look deleted, or go to the disk below it."""
+        if not os.path.exists(f"{self._top}/{MARKER}"):
+            raise Unreachable(f"The archive {self._top} is not there.", fix="Mount or connect its disk.")
+
+    def get(self, name: str, start: int = 0, size: int | None = None) -> bytes | None:
+        with self._reaching("read"):
+            try:
+                with open(f"{self.location}/{name}", "rb") as file:
+                    file.seek(start)
+                    return file.read(size)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                if not name.endswith(MARKER):
+                    self._require_mounted()
+                return None
+
+    def folders(self) -> list[str]:
+        with self._reaching("list"):
+            return sorted(entry.name for entry in os.scandir(self.location) if entry.is_dir())
+
+    def names(self, folder: str, first: str = "", last: str | None = None) -> list[str]:
+        with self._reaching("list"):
+            names = sorted(_files_under(f"{self.location}/{folder}"))
+        self._require_mounted()
+        return [name for name in names if first <= name and (last is None or name <= last)]
+
+    def put(self, name: str, blocks: Iterable[bytes], *, replace: bool = False) -> bool:
+        fs, path = FileSystem(), f"{self.location}/{name}"
+        draft = f"{(folder := os.path.dirname(path))}/.{os.urandom(8).hex()}.partial"
+        with self._reaching("write to"):
+            if path != f"{self._top}/{MARKER}":
+                self._require_mounted()
+            fs.ensure_dir(folder)
+            try:
+                _write(fs, draft, blocks)
+                is_new = _name(draft, path, replace)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(draft)
+            fs.sync_dir(folder)
+        return is_new
+
+    def clear_drafts(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            for entry in os.scandir(f"{self.location}/{folder}"):
+                if entry.name.endswith(".partial"):
+                    os.unlink(entry.path)
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    with contextlib.suppress(FileNotFoundError):
+        for entry in (
+            entry for entry in os.scandir(folder) if entry.name[0] not in ".@"
+        ):  # a NAS adds @eaDir
+            if entry.is_dir():
+                yield from (f"{entry.name}/{name}" for name in _files_under(entry.path))
+            else:
+                yield entry.name
+
+
+def _write(fs: FileSystem, path: str, blocks: Iterable[bytes]) -> None:
+    """It is written back as it grows, since one long sync would hold up a recorder on the same disk."""
+    fd, unsent_bytes = fs.create(path), 0
+    try:
+        for block in blocks:
+            fs.write(fd, block)
+            if (unsent_bytes := unsent_bytes + len(block)) >= _WRITE_BACK_BYTES:
+                fs.start_sync(fd)
+                unsent_bytes = 0
+        fs.sync(fd)
+    finally:
+        fs.close(fd)
+
+
+def _name(draft: str, path: str, replace: bool) -> bool:
+    if not replace:
+        try:
+            os.link(draft, path)
+            return True
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, *_NO_LINKS):
+                raise
+        if os.path.lexists(path):  # exFAT has no links, so there the look and the rename are two steps
+            return False
+    os.replace(draft, path)
+    return True
+
+
+def archive_location(given: str | os.PathLike[str]) -> str:
+    """A folder's absolute path, or `s3://bucket/prefix`. No refusal repeats it, as it may hold a key."""
+    scheme, is_url, rest = (text := os.fspath(given)).strip().partition("://")
+    if not is_url:
+        if not text.strip() or "\0" in text:
+            raise DatasetError("An archive is a folder, or s3://bucket/prefix.")
+        return os.path.abspath(os.path.expanduser(text))
+    if scheme.lower() != "s3" or not (parts := [part for part in rest.split("/") if part]):
+        raise DatasetError(
+            "An archive is a folder, or s3://bucket/prefix.",
+            fix="For a server other than Amazon's, set AWS_ENDPOINT_URL, or endpoint_url in ~/.aws/config.",
+        )
+    if "?" in rest or {":", "@"} & set(parts[0]):
+        raise DatasetError(
+            "An archive's address holds no keys, port or options.",
+            fix="Put keys in ~/.aws/credentials, and the server's address in AWS_ENDPOINT_URL.",
+        )
+    return f"s3://{'/'.join(parts)}"
+
+
+def open_objects(location: str, options: dict[str, Any] | None = None) -> Objects:
+    from recorder.store.sealed.bucket import BucketObjects
+
+    return BucketObjects(location, options or {}) if location.startswith("s3://") else FolderObjects(location)

@@ -1,0 +1,100 @@
+"""Workers on a Ray cluster that is already running. Ray places the tasks, and redoes those that are lost."""
+
+import logging
+import os
+import socket
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from recorder.work.jobs import ATTEMPTS, Job, WorkersFailed, run_item
+
+_CONNECT_S, _LOOK_S, _CANCEL_S = 5, 10, 60
+NO_WORKERS_S = 600  # long enough for a cluster that scales up from none
+_START = "Start a cluster with `ray start`, and give its head as HOST:PORT, or `auto` on one of its nodes."
+
+
+def _require_listening(address: str) -> None:
+    """Ray would try for many minutes, and for some addresses it would start a cluster of its own."""
+    try:
+        parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError(address)
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_S).close()
+    except ValueError:
+        raise WorkersFailed(f"{address!r} is not the address of a Ray cluster.", fix=_START) from None
+    except OSError as error:
+        raise WorkersFailed(f"No Ray cluster answers at {address}: {error}.", fix=_START) from error
+
+
+def _run(name: str, stored: list[Any], index: int) -> Any:
+    """The job is inside a list so that Ray fetches it only when it is asked for."""
+    import ray
+
+    return run_item(name, lambda: ray.get(stored[0]), index)
+
+
+class Cluster:
+    """A connection to Ray. One that the calling program already has is used, and left open."""
+
+    def __init__(self, address: str) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ImportError:
+            raise WorkersFailed("--ray needs Ray.", fix="Run: pip install 'robot-recorder[ray]'") from None
+        self._ray, self._is_ours = ray, not ray.is_initialized()
+        if self._is_ours:
+            if address != "auto":
+                _require_listening(address)
+            try:
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except (ConnectionError, RuntimeError, ValueError) as error:
+                raise WorkersFailed(f"Cannot join Ray at {address}: {error}", fix=_START) from error
+        self._task = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, scheduling_strategy="SPREAD")(_run)
+
+    def _cores(self) -> int:
+        return int(self._ray.cluster_resources().get("CPU", 0))
+
+    def results(self, job: Job) -> Iterator[Any]:
+        ray, name, total = self._ray, os.urandom(8).hex(), len(job.items)
+        stored, pending, ahead = [ray.put(job.packed())], deque[Any](), 8
+        try:
+            for done in range(total):
+                if done % 64 == 0:  # nodes come and go
+                    ahead = 4 * max(2, self._cores())
+                while len(pending) < min(ahead, total - done):
+                    pending.append(self._task.remote(name, stored, done + len(pending)))
+                result = self._result(pending[0])
+                pending.popleft()
+                yield result
+        finally:
+            for task in pending:
+                ray.cancel(task, force=True)
+            if pending:
+                ray.wait(list(pending), num_returns=len(pending), timeout=_CANCEL_S, fetch_local=False)
+
+    def _result(self, task: Any) -> Any:
+        errors, seen_s = self._ray.exceptions, time.monotonic()
+        while True:
+            try:
+                return self._ray.get(task, timeout=_LOOK_S)
+            except errors.GetTimeoutError:
+                seen_s = time.monotonic() if self._cores() else seen_s
+                if time.monotonic() - seen_s > NO_WORKERS_S:
+                    what = f"The Ray cluster has had no CPU for {NO_WORKERS_S} s."
+                    raise WorkersFailed(what, fix="Add a node, and run it again.") from None
+            except errors.RayTaskError as error:
+                if isinstance(error.cause, ImportError | RuntimeError):
+                    fix = "Check that every node has this robot-recorder, with the same extras."
+                    raise WorkersFailed(f"A Ray worker failed: {error.cause}", fix=fix) from error
+                raise error.cause from error
+            except errors.RayError as error:
+                what = f"Ray could not finish an episode: {str(error).splitlines()[0]}"
+                raise WorkersFailed(what, fix="See the cluster's logs, and run it again.") from error
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._ray.shutdown()
