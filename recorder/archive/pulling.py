@@ -93,9 +93,11 @@ def _listed(location: str, paths: DatasetPaths) -> ArchivePaths:
     """Of several layouts, a dataset that has episodes takes its own."""
     if os.path.exists(paths.store):
         header = read_header(paths)
-        for layout in find_layouts(location) or ():
+        for layout in (layouts := find_layouts(location) or []):
             if belong_together(header, layout.header):
                 return ArchivePaths(layout)
+        if layouts and episode_spans(paths):
+            raise DatasetError(f"{paths.root} has another layout than any in {location}.", fix=_ELSEWHERE)
     elif paths.children(paths.root) and not os.path.isdir(paths.private):
         raise DatasetError(f"{paths.root} is neither empty nor a dataset.", fix="Choose another --out.")
     if (source := open_archive(location)) is None:

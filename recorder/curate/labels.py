@@ -12,6 +12,7 @@ from recorder.store import (
     DatasetError,
     DatasetPaths,
     ReplayBuffer,
+    find_layouts,
     recorded_ids,
     update_labels,
 )
@@ -49,6 +50,9 @@ def parse_marks(text: str) -> list[int] | msgspec.UnsetType:
 
 def labelled_dataset(path: str | os.PathLike[str]) -> tuple[ReplayBuffer, DatasetPaths]:
     buffer = ReplayBuffer(path)
+    if not buffer.is_native and find_layouts(path):
+        fix = "`recorder pull` makes a dataset of it, and `recorder sync` sends that dataset's edits back."
+        raise DatasetError(f"{buffer.path} is an archive, which is not changed in place.", fix=fix)
     if not buffer.is_native:
         rate = "" if buffer.rate_hz else " --source-rate-hz HZ"
         raise DatasetError(

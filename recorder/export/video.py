@@ -43,6 +43,8 @@ def write_mp4(
         with av.open(os.path.abspath(path), "w", format="mp4") as container:
             # No B-frames, so that the first frame is at time zero in every reader.
             options = {"crf": str(crf), "g": str(keyframe_every), "bf": "0", "preset": "veryfast"}
+            # Without this, x264's pixels can differ from one run to the next, and between machines.
+            options["x264-params"] = "cpu-independent=1"
             stream: Any = container.add_stream("libx264", rate=rate, options=options)
             stream.pix_fmt, stream.codec_context.thread_count = "yuv420p", 1  # files are encoded side by side
             for pixels in frames:

@@ -81,6 +81,9 @@ class ReplayBuffer(Mapping[str, LazyArray]):
                 f"{view.path} was recorded at {view.rate_hz:g} Hz. Leave out the rate that you gave."
             )
         self._writable = mode != "r"
+        if self._writable and isinstance(view, ArchiveView):
+            fix = "`recorder pull` makes a dataset of it."
+            raise DatasetError(f"{view.path} is an archive, which is not changed in place.", fix=fix)
         if self._writable and not self.is_native:
             raise DatasetError(
                 f"{view.path} is not a robot-recorder dataset's folder, so it cannot be changed safely. "

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import beside_zarr, cameras, curating, leaders, policy, reading, recording, sensor
+from . import archiving, beside_zarr, cameras, curating, leaders, policy, reading, recording, sensor
 from .workload import CACHE
 
 SECTIONS = {
@@ -16,6 +16,7 @@ SECTIONS = {
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
         *(leaders.leaders, curating.review, curating.prune, policy.policy),
         *(cameras.calibration, cameras.bumps, cameras.geometry),
+        *(archiving.sync, archiving.idle_sync, archiving.workers),
     )
 }
 

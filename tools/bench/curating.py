@@ -18,7 +18,7 @@ from .rigs import ARM
 RIG = "".join(f'[devices.camera_{n}]\ndriver = "sim-camera"\nwidth = 64\nheight = 48\n' for n in range(3))
 
 
-def _filled(folder, rig, episodes, steps):
+def filled(folder, rig, episodes, steps):
     (folder / "rig.toml").write_text(rig)
     fill(folder / "rig.toml", folder / "dataset", episodes, steps, synced=False)
     os.sync()
@@ -27,7 +27,7 @@ def _filled(folder, rig, episodes, steps):
 
 def review(folder, report):
     """Each visit has a new server, which has read nothing yet. The files are in the kernel's cache."""
-    dataset, times_s = _filled(folder, RIG + ARM, 5000, 10), []
+    dataset, times_s = filled(folder, RIG + ARM, 5000, 10), []
     wanted = ReplayBuffer(dataset).episode_ids[1234]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
@@ -54,7 +54,7 @@ def review(folder, report):
 
 
 def prune(folder, report):
-    dataset = _filled(folder, RIG + ARM, 500, 100)
+    dataset = filled(folder, RIG + ARM, 500, 100)
 
     def inodes():
         return {

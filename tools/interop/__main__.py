@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from .environments import ENVIRONMENTS, HERE, InteropError, build, run
+from .environments import ENVIRONMENTS, HERE, InteropError, Skipped, build, run
 from .workdir import prepare
 
 
@@ -33,9 +33,13 @@ def main() -> int:
         for name in arguments.names or known:
             start_s = time.monotonic()
             try:
-                for script in filter(None, (known[name].script, known[name].second_script)):
-                    run([build(known[name]), HERE / script, workdir], cwd=workdir, timeout_s=600)
+                first, second = known[name], known[known[name].second_in or name]
+                for environment, script in ((first, first.script), (second, first.second_script)):
+                    if script:
+                        run([build(environment), HERE / script, workdir], cwd=workdir, timeout_s=1200)
                 results[name] = f"passed in {time.monotonic() - start_s:.0f} s"
+            except Skipped:
+                results[name] = "skipped"
             except InteropError as error:
                 print(error, file=sys.stderr)
                 results[name] = "FAILED"

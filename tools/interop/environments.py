@@ -12,10 +12,15 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CACHE = ROOT / ".venv-interop"
 INSTALL_TIMEOUT_S = 1800
+SKIPPED = 77  # the status of a script that cannot run here
 
 
 class InteropError(Exception):
     pass
+
+
+class Skipped(Exception):
+    """The script has printed why."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Environment:
     installs: tuple[tuple[str, ...], ...]
     script: str  # never named after a package that it imports, which it would hide
     second_script: str | None = None
+    second_in: str | None = None  # the environment that runs the second script, if another does
+    programs: tuple[str, ...] = ()  # from conda-forge
 
 
 ENVIRONMENTS = (
@@ -49,6 +56,15 @@ ENVIRONMENTS = (
         "acme", "3.11", (("-r", "acme.txt", "-e", "../.."), ("--no-deps", "dm-acme==0.4.0")), "run_acme.py"
     ),
     Environment("franka", "3.11", (("franky-sim==1.0.4", "-e", "../..[franka]"),), "drive_franka.py"),
+    Environment(
+        "fleet",
+        "3.11",
+        (("ray==2.61.0", "psutil", "pytest", "-e", "../..[s3,ray,lerobot]"),),
+        "run_fleet.py",
+        "load_ray_export.py",
+        second_in="lerobot",
+        programs=("seaweedfs=4.18",),
+    ),
 )
 
 
@@ -63,12 +79,19 @@ def build(environment: Environment) -> Path:
     run([base, "-m", "venv", "--clear", folder])
     for arguments in environment.installs:
         run([python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], cwd=HERE)
+    if environment.programs:
+        if not shutil.which("micromamba"):
+            raise InteropError(
+                f"Install micromamba, which fetches {environment.programs[0]} from conda-forge."
+            )
+        create = ["micromamba", "create", "-y", "-q", "--override-channels", "-c", "conda-forge"]
+        run([*create, "-p", folder / "programs", *environment.programs])
     stamp.write_text(recipe)
     return python
 
 
 def recipe_hash(environment: Environment) -> str:
-    digest = hashlib.sha256(repr((environment.python, environment.installs)).encode())
+    digest = hashlib.sha256(repr((environment.python, environment.installs, *environment.programs)).encode())
     for arguments in environment.installs:
         for argument in arguments:
             path = HERE / argument.partition("[")[0]  # without a package's extras
@@ -109,5 +132,7 @@ def run(command: list[str | Path], *, cwd: Path = ROOT, timeout_s: float = INSTA
         code = subprocess.run(command, cwd=cwd, timeout=timeout_s).returncode
     except subprocess.TimeoutExpired:
         raise InteropError(f"`{text}` took over {timeout_s:g} s.") from None
+    if code == SKIPPED:
+        raise Skipped
     if code:
         raise InteropError(f"`{text}` exited with {code}.")

@@ -4,21 +4,19 @@ import os
 import subprocess
 import sys
 
-_OUTER = "INTEROP_OUTER_NETWORK"
+OUTER = "INTEROP_OUTER_NETWORK"
 
 
 def enter():
     """Run this script again in a new network namespace. Returns only inside it, with loopback up."""
-    if _OUTER not in os.environ:
-        os.execvpe(
-            "unshare", ["unshare", "-rn", sys.executable, *sys.argv], {**os.environ, _OUTER: _network()}
-        )
+    if OUTER not in os.environ:
+        os.execvpe("unshare", ["unshare", "-rn", sys.executable, *sys.argv], {**os.environ, OUTER: network()})
     require()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True, timeout=10)
 
 
 def require():
-    if os.environ.get(_OUTER, _network()) == _network():
+    if os.environ.get(OUTER, network()) == network():
         sys.exit("Refusing to start a server outside a network namespace of this script's own.")
     links = subprocess.run(
         ["ip", "-brief", "link", "show", "up"], check=True, timeout=10, capture_output=True
@@ -28,5 +26,5 @@ def require():
         sys.exit(f"Refusing to start a server while {', '.join(others)} is up.")
 
 
-def _network():
+def network():
     return os.readlink("/proc/self/ns/net")

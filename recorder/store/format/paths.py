@@ -49,6 +49,8 @@ def side_files(episode_id: str) -> tuple[str, ...]:
 
 def neighbouring_format(path: str, exists: Callable[[str], bool]) -> str | None:
     """A refusal by name, if this folder holds a dataset in a format that is close to ours."""
+    if exists("archive.json"):
+        return f"{path} is an archive, which is not changed in place. `recorder pull` makes a dataset of it."
     name = next((name for mark, name in _NEIGHBOURS.items() if exists(mark)), None)
     return name and f"{path} is {name}, and only zarr ReplayBuffers are read or recorded here."
 

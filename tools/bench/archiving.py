@@ -1,0 +1,68 @@
+"""Syncing to a folder beside rsync, and exports on one worker and on two."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import time
+
+from tests.rig import recorder
+
+from .curating import RIG, filled
+from .rigs import ARM
+
+
+def cameras(width, height):
+    table = f'driver = "sim-camera"\nwidth = {width}\nheight = {height}\n'
+    return "".join(f"[devices.camera_{n}]\n{table}" for n in range(3))
+
+
+def _timed_s(work):
+    """Until it is on the disk."""
+    start_s = time.monotonic()
+    assert (done := work()).returncode == 0, done.stderr
+    os.sync()
+    return time.monotonic() - start_s
+
+
+def _medians_s(out, *works):
+    """They take turns, so that a slow minute falls on all."""
+    times_s = [[] for _ in works]
+    for _ in range(3):
+        for work, own in zip(works, times_s, strict=True):
+            shutil.rmtree(out, ignore_errors=True)
+            os.sync()
+            own.append(_timed_s(work))
+    return map(statistics.median, times_s)
+
+
+def sync(folder, report):
+    dataset, out = filled(folder, cameras(640, 480) + ARM, 40, 900), folder / "out"
+    theirs_s, ours_s = _medians_s(
+        out,
+        lambda: subprocess.run(["rsync", "-a", f"{dataset}/", out]),
+        lambda: recorder("sync", dataset, out, "--new"),
+    )
+    size_mb = sum(file.stat().st_size for file in out.rglob("*") if file.is_file()) / 1e6
+    print(f"rsync {theirs_s:.1f} s, sync {ours_s:.1f} s, {size_mb:.0f} MB")
+    report("times as fast as rsync -a", theirs_s / ours_s, least=3)
+
+
+def idle_sync(folder, report):
+    dataset, out = filled(folder, RIG + ARM, 5000, 10), folder / "out"
+    first_s, *again_s = (_timed_s(lambda: recorder("sync", dataset, out)) for _ in range(4))
+    print(f"The first sync took {first_s:.0f} s.")
+    report("seconds for a sync with nothing new, at 5,000 episodes", statistics.median(again_s), most=2)
+
+
+def workers(folder, report):
+    dataset, out = filled(folder, cameras(320, 240) + ARM, 24, 300), folder / "out"
+    one_s, two_s = _medians_s(
+        out,
+        *(
+            lambda n=n: recorder("export", dataset, "--format", "lerobot", "--out", out, "--workers", n)
+            for n in (1, 2)
+        ),
+    )
+    print(f"One worker {one_s:.1f} s, two {two_s:.1f} s")
+    report("times as fast with two workers", one_s / two_s, least=1.7)

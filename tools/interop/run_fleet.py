@@ -1,0 +1,152 @@
+"""Three rigs, one real bucket and a real Ray cluster: `python run_fleet.py WORKDIR`."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).parents[2])
+
+import numpy as np
+
+from recorder.archive.syncing import sync_dataset
+from recorder.store import ArraySpec, DatasetWriter, Layout, ReplayBuffer, update_label
+from tests.archive.samples import assert_same_episodes, label_in, run
+from tests.rig import SMALL_RIG, Daemon, wait_for
+from tests.store.samples import begin, finish, snapshot
+from tools.interop import sandbox
+
+WORKDIR = Path(sys.argv[1]) / "fleet"
+ARCHIVE, KILLS, OUTAGES = "s3://lab/our archive", 50, 3
+
+
+def kill_uploaders(daemons, server):
+    """Each kill comes at a seeded moment while its uploader has something to send."""
+    rng, killed = random.Random(0), set()
+
+    def busy_uploader():
+        states = (daemon.status()["sync"] for daemon in rng.sample(daemons, len(daemons)))
+        return next((s["pid"] for s in states if s["waiting_episodes"] and s["pid"] not in killed), None)
+
+    for number in range(KILLS):
+        killed.add(pid := wait_for(busy_uploader, "an uploader with work", timeout_s=120))
+        time.sleep(rng.uniform(0, 1))
+        os.kill(pid, signal.SIGKILL)
+        if number % (KILLS // OUTAGES) == 8:
+            server.kill()
+            wait_for(
+                lambda: any("Cannot reach" in d.status()["sync"]["error"] for d in daemons), timeout_s=120
+            )
+            server.start()
+
+
+def record_through_trouble(server):
+    rig, over = f'{SMALL_RIG}\n[sync]\nto = "{ARCHIVE}"\n', threading.Event()
+
+    def record(daemon):
+        verdicts = []
+        while not over.is_set():
+            verdicts.append(daemon.record(90, task="push"))
+        return verdicts
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(3) as pool:
+        daemons = [stack.enter_context(Daemon(WORKDIR / f"rig{n}", rig)) for n in range(3)]
+        takes = pool.map(record, daemons)
+        try:
+            kill_uploaders(daemons, server)
+        finally:
+            over.set()
+        verdicts = [verdict for each in takes for verdict in each]
+        assert {verdict["status"] for verdict in verdicts} == {"complete"}
+        ids = sorted(verdict["id"] for verdict in verdicts)
+        wait_for(lambda: ReplayBuffer(ARCHIVE).episode_ids == ids, "every episode, once", timeout_s=240)
+        for daemon in daemons:
+            daemon.wait_status(lambda status: status["sync"]["waiting_episodes"] == 0, timeout_s=120)
+    for daemon in daemons:
+        assert_same_episodes(daemon.dataset, ARCHIVE)
+        files = snapshot(daemon.folder).values()
+        assert not any(key.encode() in data for data in files for key in sandbox.KEYS.values())
+    buffer = ReplayBuffer(ARCHIVE)
+    held = sum(sum(each.counts["held"].values()) for each in buffer.episodes)
+    print(f"{len(ids)} episodes arrived through {KILLS} kills; {held} holds in {buffer.n_steps} steps.")
+    return daemons[0].dataset
+
+
+def use_the_bucket(dataset):
+    buffer = ReplayBuffer(ARCHIVE)
+    steps = np.random.default_rng(0).choice(buffer.n_steps, 100, replace=False)
+    with sandbox.counting_requests() as requests:
+        for step in steps:
+            buffer["camera_0"][step]
+    assert requests == ["GET"] * len(steps), requests
+    update_label(dataset, first := ReplayBuffer(dataset).episode_ids[0], task="pull")
+    assert sync_dataset(dataset, ARCHIVE).edited == [first] and label_in(ARCHIVE, first).task == "pull"
+    run("pull", ARCHIVE, "--out", WORKDIR / "pulled", "--task", "pull")
+    assert ReplayBuffer(WORKDIR / "pulled").episode_ids == [first]
+    assert_same_episodes(WORKDIR / "pulled", dataset)
+    no_keys = dict.fromkeys(sandbox.KEYS, "")
+    assert "no credentials" in run("sync", dataset, ARCHIVE, env=no_keys, code=1)
+    said = run("sync", dataset, ARCHIVE, env={"AWS_SECRET_ACCESS_KEY": "wrong"}, code=1)
+    assert "Check the keys" in said and sandbox.KEYS["AWS_ACCESS_KEY_ID"] not in said
+    assert "no bucket" in run("sync", dataset, "s3://absent/x", code=1)
+    rng, layout = (
+        np.random.default_rng(0),
+        Layout(30, (ArraySpec("noise", (1024, 1024), "uint8", "lossless"),)),
+    )
+    with DatasetWriter(WORKDIR / "large", layout) as writer:  # an object that goes in several parts
+        begin(writer)
+        for _ in range(40):
+            writer.append({"noise": rng.integers(256, size=(1024, 1024), dtype=np.uint8)}, {})
+        finish(writer)
+    assert sync_dataset(WORKDIR / "large", "s3://lab/large", check=True).verified
+    assert_same_episodes(WORKDIR / "large", "s3://lab/large")
+
+
+def busy_worker(node):
+    import psutil
+
+    for child in psutil.Process(node.all_processes["raylet"][0].process.pid).children():
+        with contextlib.suppress(psutil.Error):
+            if "ray::_run" in " ".join(child.cmdline()):
+                return child
+
+
+def export_on_ray():
+    export = ["export", ARCHIVE, "--format", "lerobot", "--out"]
+    run(*export, WORKDIR / "local")
+    assert "not the address" in run("verify", ARCHIVE, "--ray", "local", code=1)
+    assert "No Ray cluster answers" in run("verify", ARCHIVE, "--ray", "127.0.0.1:1", code=1)
+    with sandbox.two_ray_nodes() as (cluster, node):
+        assert "OK" in run("verify", ARCHIVE, "--ray", cluster.address)
+        command = [sys.executable, "-m", "recorder", *export, WORKDIR / "ray", "--ray", cluster.address]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            assert any("Writing" in line for line in process.stderr)
+            worker = wait_for(lambda: busy_worker(node), "a task on the second node", timeout_s=120)
+            worker.suspend()
+            cluster.remove_node(node, allow_graceful=False)
+            with contextlib.suppress(Exception):  # it may have gone with its node
+                worker.kill()
+            assert not (WORKDIR / "ray").exists()
+            said = process.communicate(timeout=400)[1]
+        assert process.returncode == 0, said
+    local, ray = (
+        {f.relative_to(WORKDIR / n): d for f, d in snapshot(WORKDIR / n).items()} for n in ("local", "ray")
+    )
+    assert local == ray
+    buffer = ReplayBuffer(ARCHIVE)
+    steps = np.random.default_rng(1).choice(buffer.n_steps, 20)
+    wanted = {"action": buffer["action"][steps], "images": buffer["camera_0"][steps]}
+    np.savez(WORKDIR / "wanted.npz", steps=steps, ends=buffer.episode_ends, **wanted)
+    print("The export on Ray lost a node, and equals the local one byte for byte.")
+
+
+if __name__ == "__main__":
+    sandbox.enter(WORKDIR / "home")
+    use_the_bucket(record_through_trouble(sandbox.S3Server(WORKDIR / "s3")))
+    export_on_ray()
