@@ -6,15 +6,18 @@ import statistics
 import subprocess
 import time
 
+from recorder.media.codecs import encode_frame
 from tests.rig import recorder
 
 from .curating import RIG, filled
 from .rigs import ARM
+from .workload import clip
 
 
-def cameras(width, height):
-    table = f'driver = "sim-camera"\nwidth = {width}\nheight = {height}\n'
-    return "".join(f"[devices.camera_{n}]\n{table}" for n in range(3))
+def photographed(folder, episodes, steps):
+    """Three 640x480 cameras that show the other benchmarks' moving photographs, and an arm."""
+    rig = "".join(f'[devices.camera_{n}]\ndriver = "sim-camera"\n' for n in range(3)) + ARM
+    return filled(folder, rig, episodes, steps, [encode_frame(frame, "jpeg") for frame in clip(0)])
 
 
 def _timed_s(work):
@@ -37,7 +40,7 @@ def _medians_s(out, *works):
 
 
 def sync(folder, report):
-    dataset, out = filled(folder, cameras(640, 480) + ARM, 40, 900), folder / "out"
+    dataset, out = photographed(folder, 20, 600), folder / "out"
     theirs_s, ours_s = _medians_s(
         out,
         lambda: subprocess.run(["rsync", "-a", f"{dataset}/", out]),
@@ -56,7 +59,7 @@ def idle_sync(folder, report):
 
 
 def workers(folder, report):
-    dataset, out = filled(folder, cameras(320, 240) + ARM, 24, 300), folder / "out"
+    dataset, out = photographed(folder, 16, 150), folder / "out"
     one_s, two_s = _medians_s(
         out,
         *(

@@ -18,9 +18,9 @@ from .rigs import ARM
 RIG = "".join(f'[devices.camera_{n}]\ndriver = "sim-camera"\nwidth = 64\nheight = 48\n' for n in range(3))
 
 
-def filled(folder, rig, episodes, steps):
+def filled(folder, rig, episodes, steps, jpegs=()):
     (folder / "rig.toml").write_text(rig)
-    fill(folder / "rig.toml", folder / "dataset", episodes, steps, synced=False)
+    fill(folder / "rig.toml", folder / "dataset", episodes, steps, synced=False, jpegs=jpegs)
     os.sync()
     return folder / "dataset"
 

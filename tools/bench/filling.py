@@ -14,7 +14,8 @@ from tests.store.samples import Unsynced
 from .rigs import plugin_path
 
 
-def fill(rig_file, dataset, episodes, steps, *, synced=True):
+def fill(rig_file, dataset, episodes, steps, *, synced=True, jpegs=()):
+    """Every step is zeros, but that cameras show `jpegs` in turn if there are any."""
     sys.path.append(str(plugin_path()))
     rig = load_rig(rig_file, dataset)
     layout, row = arrays.layout(rig), {"data": {}, "quality": {}}
@@ -26,5 +27,8 @@ def fill(rig_file, dataset, episodes, steps, *, synced=True):
         for _ in range(episodes):
             writer.begin(episode_id=new_episode_id(), started_unix_s=0, **facts)
             for step in range(steps):
-                writer.append(row["data"] | {"timestamp": step / 30}, row["quality"])
+                images = {
+                    a.key: jpegs[step % len(jpegs)] for a in layout.arrays if jpegs and a.codec == "jpeg"
+                }
+                writer.append(row["data"] | images | {"timestamp": step / 30}, row["quality"])
             writer.finish(status="complete", outcome="success", counts={}, warnings=())

@@ -1,5 +1,7 @@
 """Three rigs, one real bucket and a real Ray cluster: `python run_fleet.py WORKDIR`."""
 
+# ruff: noqa: E402
+
 import contextlib
 import os
 import random
@@ -11,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parents[2])
+sys.path[0] = str(Path(__file__).parents[2])  # for the tests' helpers
 
 import numpy as np
 
