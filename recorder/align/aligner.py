@@ -5,6 +5,7 @@ from typing import Any
 
 from recorder.align.steps import AlignedStep
 from recorder.align.tracks import TRACKS, Track
+from recorder.pose import first_branch
 from recorder.schema.actions import ROTATION, AnySpace, on_branch
 from recorder.schema.arrays import ACTION
 from recorder.schema.flags import ABSENT
@@ -125,7 +126,8 @@ class Aligner:
         """Keep the pose's rotation vector continuous, and return the target on the same branch."""
         key = self._pose_keys[space.arm]
         pose = step.values[key]
-        step.values[key] = pose = on_branch(pose, self._rotations.get(space.arm, pose[ROTATION]))
+        near = self._rotations[space.arm] if space.arm in self._rotations else first_branch(pose[ROTATION])
+        step.values[key] = pose = on_branch(pose, near)
         self._rotations[space.arm] = rotation = pose[ROTATION]
         self.first_rotations.setdefault(space.arm, list(rotation))
         return space.on_branch(target, rotation)

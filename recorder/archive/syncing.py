@@ -74,12 +74,15 @@ def sync_dataset(
     new: bool = False,
     meter: Meter | None = None,
     in_background: bool = False,
+    only_news: bool = False,
     passed_over: Collection[str] = (),
 ) -> Synced:
     """Raises Unreachable if the archive is. An episode that cannot be sent is only listed in `problems`.
 
     `check` reads back what is there, and sends again what is damaged. `new` allows a new archive where
     this dataset has known another. In the background, one episode is sent at a time, and nothing is shown.
+    `only_news` does not look whether what was sent before is still there, which among the episodes of many
+    rigs is a long listing.
     """
     paths, meter, done = DatasetPaths(path), meter or Meter(), Synced(archive_location(archive))
     holdings, before_bytes = Holdings(paths), meter.total_bytes
@@ -93,7 +96,8 @@ def sync_dataset(
         for _ in range(_ROUNDS):
             try:
                 each = map if in_background else parallel_map
-                _Round(Holdings(paths), layout, ledger, meter, done, check).run(each, passed_over, progress)
+                this = _Round(Holdings(paths), layout, ledger, meter, done, check, only_news)
+                this.run(each, passed_over, progress)
                 break
             except _Moved:
                 time.sleep(0.1)
@@ -114,13 +118,15 @@ class _Round:
     meter: Meter
     done: Synced
     check: bool
+    only_news: bool
 
     def run(
         self, each: Callable[..., Iterator[None]], passed_over: Collection[str], progress: Progress
     ) -> None:
         spans, sealed, self._begun = self.holdings.spans, self.ledger.sealed(), self.ledger.begun()
-        wanted = {*spans, *self._begun}
-        self._there = set(self.layout.ids(wanted)) if wanted else set()
+        self._there = sealed - self._begun if self.only_news else set()
+        if wanted := {*spans, *self._begun} - self._there:
+            self._there.update(self.layout.ids(wanted))
         for episode_id in (self._begun & self._there) - spans.keys():  # discarded after a kill
             self.ledger.finish(episode_id)
         settled = set(self.done.verified) if self.check else sealed & self._there

@@ -48,7 +48,7 @@ class Uploader:
     def _changes(self) -> list[int]:
         return _stamp(*(f for p in self._datasets for f in (p.episodes, p.labels, p.trash)))
 
-    def _send_all(self) -> None:
+    def _send_all(self, only_news: bool) -> None:
         errors = []
         for paths in self._present():
             try:
@@ -57,6 +57,7 @@ class Uploader:
                     self._location,
                     meter=self._meter,
                     in_background=True,
+                    only_news=only_news,
                     passed_over=self._problems,
                 )
                 self._problems = self._problems | done.problems
@@ -70,10 +71,10 @@ class Uploader:
         while True:
             changes, now_s = self._changes(), time.monotonic()
             if now_s >= due_s or (changes != seen and not self._error):
-                if now_s >= full_s:  # a damaged episode may have been repaired
+                if is_full := now_s >= full_s:  # damage may have been repaired, or the archive restored
                     self._problems, full_s = {}, now_s + _FULL_LOOK_S
                 seen, self._busy_since_s = changes, now_s
-                self._send_all()
+                self._send_all(only_news=not is_full)
                 self._busy_since_s = None
                 retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if self._error else 0.5
                 due_s = time.monotonic() + (retry_s if self._error else _FULL_LOOK_S)

@@ -93,10 +93,9 @@ def _folders(rig: Path, account: _Account) -> tuple[Path, Path | None]:
     os.environ["HOME"] = str(account.home)
     try:
         loaded = load_rig(rig)
-        archive = loaded.sync.to if loaded.sync and "://" not in loaded.sync.to else None
-        return Path(os.path.realpath(loaded.dataset.path)), Path(
-            os.path.realpath(archive)
-        ) if archive else None
+        to = loaded.sync.to if loaded.sync else ""
+        archive = Path(os.path.realpath(to)) if to and "://" not in to else None
+        return Path(os.path.realpath(loaded.dataset.path)), archive
     finally:
         del os.environ["HOME"]
         os.environ.update({} if home is None else {"HOME": home})

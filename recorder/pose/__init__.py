@@ -71,6 +71,15 @@ def nearest_branch(rotvec: Sequence[float], near: Sequence[float]) -> Vec3:
     return x * scale, y * scale, z * scale
 
 
+def first_branch(rotvec: Sequence[float]) -> Sequence[float]:
+    """Where nothing came before. At half a turn noise decides the sign, so like rigs would disagree.
+
+    The direction that settles it is square to no axis that a tool with a round yaw has.
+    """
+    is_half_turn = abs(math.hypot(*rotvec) - math.pi) < 0.02
+    return nearest_branch(rotvec, (1.0, 0.77, 0.3)) if is_half_turn else rotvec
+
+
 def interpolate_pose(start: Sequence[float], end: Sequence[float], fraction: float) -> tuple[float, ...]:
     """Linear in position and spherical in rotation."""
     position = [a + (b - a) * fraction for a, b in zip(start[:3], end[:3], strict=True)]

@@ -44,7 +44,9 @@ class Cluster:
         try:
             import ray
         except ImportError:
-            raise WorkersFailed("--ray needs Ray.", fix="Run: pip install 'robot-recorder[ray]'") from None
+            raise WorkersFailed(
+                "--ray needs Ray.", fix="In the checkout, run: pip install '.[ray]'"
+            ) from None
         self._ray, self._is_ours = ray, not ray.is_initialized()
         if self._is_ours:
             if address != "auto":

@@ -152,6 +152,24 @@ def test_a_tool_pointing_down_keeps_to_the_reference_branch(sign):
         assert step.values["action"][3] == pytest.approx(sign * math.pi, abs=0.002)
 
 
+@pytest.mark.parametrize("yaw_deg", range(0, 360, 15))
+def test_rigs_whose_tools_point_down_alike_begin_on_one_branch(yaw_deg):
+    axis = np.array([math.cos(half := math.radians(yaw_deg / 2)), math.sin(half), 0])
+    one, other = (
+        align(camera(), arm(rotation=lambda n, s=sign: s * (math.pi - 0.001) * axis))[1][0].values[
+            "arm_eef_pose"
+        ]
+        for sign in (1, -1)
+    )
+    assert one == pytest.approx(other, abs=0.003)
+
+
+@pytest.mark.parametrize("angle", [-3.1, 3.1, -3.2, 4.0])
+def test_a_tilted_tool_begins_on_the_vector_that_the_arm_reports(angle):
+    _, steps = align(camera(), arm(rotation=lambda n: (angle, 0, 0)))
+    assert steps[0].values["arm_eef_pose"][3] == pytest.approx(angle)
+
+
 def test_a_clamp_between_steps_flags_the_next_step():
     _, steps = align(camera(), arm(clamped=[251]))
     assert [i for i, step in enumerate(steps) if step.flags["arm"] & CLAMPED] == [31]

@@ -163,3 +163,18 @@ def test_an_archive_cannot_be_changed_as_a_dataset(synced):
     assert "recorder pull" in run("exclude", synced[1], "good-a", code=1)
     assert "archive" in run("repair", synced[1], code=1)
     assert snapshot(synced[1]) == before
+
+
+def test_torch_workers_get_the_datasets_own_samples_from_it(synced):
+    torch = pytest.importorskip("torch")
+    from recorder.train import make_shape_meta
+    from recorder.train.torch import SequenceDataset
+
+    def samples(path, workers):
+        dataset = SequenceDataset(path, make_shape_meta(path), horizon=4)
+        return list(torch.utils.data.DataLoader(dataset, batch_size=16, num_workers=workers))
+
+    data, archive = synced
+    wanted = samples(data, 0)
+    assert wanted and any(value.ndim == 5 for value in wanted[0]["obs"].values())
+    torch.testing.assert_close(samples(archive, 2), wanted, rtol=0, atol=0)

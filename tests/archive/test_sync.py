@@ -15,6 +15,7 @@ from recorder.archive.syncing import Meter, sync_dataset
 from recorder.schema.errors import Unreachable
 from recorder.store import DatasetError, DatasetPaths, DatasetWriter, Layout, ReplayBuffer, verify_dataset
 from recorder.store.format.fs import FileSystem
+from recorder.store.sealed.objects import FolderObjects
 from tests.archive.samples import assert_same_episodes, flip_a_byte, run
 from tests.store.samples import ARRAYS, LAYOUT, add, assert_steps, begin, finish, record, snapshot
 
@@ -148,7 +149,7 @@ def test_other_layouts_and_other_rotation_branches_are_listed_apart(tmp_path, da
     layouts = json.loads(run("inspect", archive, "--json"))["layouts"]
     assert sorted((each["rate_hz"], each["n_steps"]) for each in layouts) == [(10, 4), (30, 6), (30, 19)]
     assert run("verify", archive).count("OK") == 3
-    with pytest.raises(DatasetError, match="holds 3 layouts"):
+    with pytest.raises(DatasetError, match=r"(?s)holds 3 layouts.*begin near \(-3.1, "):
         ReplayBuffer(archive)
     assert_same_episodes(tmp_path / "rechunked", max(layouts, key=lambda each: each["n_steps"])["path"])
 
@@ -242,3 +243,16 @@ def test_the_cap_holds_the_sender_back(monkeypatch):
     for _ in range(100):
         meter.take(200_000)
     assert clock[0] == pytest.approx(1010, abs=0.11)
+
+
+def test_the_uploaders_quick_look_lists_only_new_ids_and_its_full_one_finds_a_loss(
+    data, archive, monkeypatch
+):
+    first, *_ = sync_dataset(data, archive).sent
+    next(archive.glob(f"*/episodes/{first}.json")).unlink()
+    (new,) = record(data, 5)
+    listed, names = [], FolderObjects.names
+    monkeypatch.setattr(FolderObjects, "names", lambda self, *a: listed.append(a) or names(self, *a))
+    assert sync_dataset(data, archive, only_news=True).sent == [new.id]
+    assert listed == [("episodes", f"{new.id}.json", f"{new.id}.json")]
+    assert sync_dataset(data, archive).sent == [first]

@@ -105,6 +105,13 @@ def test_root_and_unknown_accounts_are_refused(install, root, arguments, why):
     assert not root.exists()
 
 
+def test_an_archive_that_the_sandbox_would_shut_out_is_refused(install, rig, root):
+    rig.write_text(rig.read_text() + '\n[sync]\nto = "/etc/archive"\n')
+    with pytest.raises(ServiceError, match=r"Move sync\.to"):
+        install()
+    assert not root.exists()
+
+
 @pytest.mark.parametrize(("path", "why"), [("/usr/data", "read-only"), ("/srv/a\\nb", "cannot hold")])
 def test_a_dataset_that_the_unit_cannot_serve_is_refused(install, rig, root, path, why):
     rig.write_text(rig.read_text().replace("~/data/50% $off", path))

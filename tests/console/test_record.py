@@ -246,3 +246,13 @@ def test_the_console_starts_on_demand_and_dies_with_the_daemon(tmp_path):
         assert os.getpriority(os.PRIO_PROCESS, console) > os.getpriority(os.PRIO_PROCESS, daemon.process.pid)
         daemon.process.kill()
         wait_for(lambda: not command(console), "the console to end")
+
+
+def test_the_banner_shows_what_waits_for_the_archive_and_why(page, tmp_path):
+    share = tmp_path / "<b>share"
+    with Daemon(tmp_path, f'{SMALL_RIG}\n{CONSOLE}[sync]\nto = "{share}/archive"\n') as daemon:
+        daemon.record()
+        visit(page, daemon)
+        expect(page.locator("#archive")).to_contain_text(f"1 episode waiting. There is no folder {share}.")
+        share.mkdir()
+        expect(page.locator("#archive")).to_have_text("Archive: nothing waiting", timeout=90_000)

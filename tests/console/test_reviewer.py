@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import zarr
 
+from recorder.archive.syncing import sync_dataset
 from recorder.export.run import export_dataset
 from recorder.store import ReplayBuffer, update_label
 from tests.console.support import Fingers, StallingProxy, press_on_layout
@@ -74,6 +75,21 @@ def test_any_store_plays_and_is_read_only_where_it_keeps_no_labels(page, dataset
             == 255
         )
     assert files(tmp_path) == before
+
+
+def test_an_archive_plays_in_place(page, dataset, tmp_path):
+    sync_dataset(dataset, tmp_path / "archive")
+    before = files(tmp_path / "archive")
+    with viewing(tmp_path / "archive") as url:
+        opened(page, url + "review", "good-a")
+        expect(page.locator("#rows tr")).to_have_count(ReplayBuffer(dataset).n_episodes)
+        expect(page.locator("#read-only")).to_be_visible()
+        page.fill("#scrubber", "13")
+        expect(page.locator("#plots figure").first.locator("output")).to_have_text(["0.1350", "0.1300"])
+        opacity = "c => c.getContext('2d').getImageData(9,9,1,1).data[3]"
+        assert page.locator("canvas").first.evaluate(opacity) == 255
+        expect(page.locator("#problem")).to_be_hidden()
+    assert files(tmp_path / "archive") == before
 
 
 def test_values_are_read_at_a_step_with_axes_and_zoom_beside_the_cameras(page, url):

@@ -5,7 +5,6 @@ Both contact outside addresses by default, Ray even with its statistics off.
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tools.interop import loopback
-from tools.interop.environments import SKIPPED
+from tools.interop.environments import CACHE, SKIPPED
 
 KEYS = {"AWS_ACCESS_KEY_ID": "interop-access", "AWS_SECRET_ACCESS_KEY": "interop-secret-0123456789"}
 _UNSHARE = ["unshare", "-r", "-n", "-u", "-m", "-p", "--fork", "--kill-child", "--mount-proc"]
@@ -54,8 +53,8 @@ def enter(home: Path):
 class S3Server:
     """SeaweedFS, with one bucket called `lab`."""
 
-    def __init__(self, folder: Path):
-        self.folder = folder
+    def __init__(self, folder: Path, volumes: int = 30):
+        self.folder, self.volumes = folder, volumes
         folder.mkdir()
         credentials = [dict(zip(("accessKey", "secretKey"), KEYS.values(), strict=True))]
         identity = {"name": "lab", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
@@ -68,9 +67,9 @@ class S3Server:
         loopback.require()
         options = (
             "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=256 "
-            "-volume.max=30 -s3 -s3.port.iceberg=0 -s3.config=keys.json -dir=."
+            f"-volume.max={self.volumes} -s3 -s3.port.iceberg=0 -s3.config=keys.json -dir=."
         )
-        weed = shutil.which("weed", path=f"{sys.prefix}/programs/bin:{os.environ['PATH']}") or "weed"
+        weed = CACHE / "fleet/programs/bin/weed"
         with open(self.folder / "log", "a") as log:
             command = [weed, "server", *options.split()]
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)

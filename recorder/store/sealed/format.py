@@ -89,9 +89,8 @@ def checked(data: bytes, kind: type[_S]) -> _S:
 
 def digest_of(record: EpisodeRecord) -> str:
     """The same for any two copies of an episode that hold the same steps."""
-    return hashlib.sha256(msgspec.json.encode([record.steps, sorted(record.checksums.items())])).hexdigest()[
-        :16
-    ]
+    content = msgspec.json.encode([record.steps, sorted(record.checksums.items())])
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def manifest_name(episode_id: str) -> str:

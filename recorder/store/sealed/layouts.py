@@ -99,7 +99,11 @@ class ArchivedLayout:
     def describe(self) -> str:
         arrays = (array.spec for array in self.header.layout if array.spec.group == "data")
         shapes = (f"{spec.key} {'x'.join(map(str, spec.shape))}".strip() for spec in arrays)
-        return f"{self.location}: {self.header.rate_hz:g} Hz; {', '.join(shapes)}"
+        turns = (
+            f"; {arm}'s rotation vectors begin near ({', '.join(f'{value:.1f}' for value in rotation)})"
+            for arm, rotation in self.header.reference_rotations.items()
+        )
+        return f"{self.location}: {self.header.rate_hz:g} Hz; {', '.join(shapes)}{''.join(turns)}"
 
     def ids(self, among: Iterable[str] = ()) -> list[str]:
         """Ids sort by time, so with `among` only that stretch of a large archive is listed."""

@@ -111,9 +111,9 @@ class FolderObjects(Objects):
 
 def _files_under(folder: str) -> Iterator[str]:
     with contextlib.suppress(FileNotFoundError):
-        for entry in (
-            entry for entry in os.scandir(folder) if entry.name[0] not in ".@"
-        ):  # a NAS adds @eaDir
+        for entry in os.scandir(folder):
+            if entry.name[0] in ".@":  # a NAS adds @eaDir
+                continue
             if entry.is_dir():
                 yield from (f"{entry.name}/{name}" for name in _files_under(entry.path))
             else:
