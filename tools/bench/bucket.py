@@ -7,8 +7,11 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from recorder.archive.syncing import sync_dataset
 from recorder.store import ReplayBuffer, find_layouts
+from recorder.store.quality import HELD
 from tools.interop import sandbox
 
 from .archiving import photographed
@@ -38,8 +41,8 @@ def takes(folder):
                 if table:
                     daemon.wait_status(lambda status: not status["sync"]["waiting_episodes"], timeout_s=120)
             total.update(verdict["status"] for verdict in verdicts)
-            for episode in daemon.buffer().episodes:
-                total.update(steps=episode.steps, held=sum(episode.counts["held"].values()))
+            flags = daemon.buffer().quality["flags"][:]
+            total.update(steps=len(flags), held=np.count_nonzero(flags & HELD))
     for table, total in totals.items():
         print(f"Takes {'with' if table else 'without'} an uploader: {dict(total)}", flush=True)
     buffer = ReplayBuffer("s3://lab/takes")

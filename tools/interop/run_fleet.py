@@ -19,6 +19,7 @@ import numpy as np
 
 from recorder.archive.syncing import sync_dataset
 from recorder.store import ArraySpec, DatasetWriter, Layout, ReplayBuffer, update_label
+from recorder.store.quality import HELD
 from tests.archive.samples import assert_same_episodes, label_in, run
 from tests.rig import SMALL_RIG, Daemon, wait_for
 from tests.store.samples import begin, finish, snapshot
@@ -75,7 +76,7 @@ def record_through_trouble(server):
         files = snapshot(daemon.folder).values()
         assert not any(key.encode() in data for data in files for key in sandbox.KEYS.values())
     buffer = ReplayBuffer(ARCHIVE)
-    held = sum(sum(each.counts["held"].values()) for each in buffer.episodes)
+    held = np.count_nonzero(buffer.quality["flags"][:] & HELD)
     print(f"{len(ids)} episodes arrived through {KILLS} kills; {held} holds in {buffer.n_steps} steps.")
     return daemons[0].dataset
 
