@@ -18,7 +18,7 @@ from recorder.device import settings
 from recorder.motion.buttons import ButtonAction
 from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
-from recorder.rig.file import ConsoleSettings, DatasetSettings
+from recorder.rig.file import ConsoleSettings, DatasetSettings, SyncSettings
 from recorder.schema.limits import Limits
 
 ROOT = Path(__file__).parents[1]
@@ -90,7 +90,15 @@ def test_requests_and_drivers_are_as_listed():
 
 
 def test_every_rig_key_is_documented():
-    structs = [DatasetSettings, ConsoleSettings, Limits, TeleopMap, LeaderMap, settings.Extrinsics]
+    structs = [
+        DatasetSettings,
+        ConsoleSettings,
+        SyncSettings,
+        Limits,
+        TeleopMap,
+        LeaderMap,
+        settings.Extrinsics,
+    ]
     structs += [settings.CameraSettings, settings.ArmSettings, settings.TeleopSettings]
     structs += [driver.load().options_type for driver in DRIVERS]
     keys = {field.encode_name for struct in structs for field in msgspec.structs.fields(struct)}

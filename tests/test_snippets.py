@@ -27,6 +27,7 @@ NOT_RUN = {
     r"recorder (init|doctor|run|status|open|policy)": "it needs a robot, or the service just installed",
     r"PYTHONPATH=.* train\.py": "it needs Diffusion Policy's checkout",
     r"python \S*serve_policy|uv run|lerobot-": "it needs a trainer; `make interop` runs LeRobot's",
+    r"recorder .* --ray ": "it needs a cluster; `make interop` starts one",
     r"recorder inspect PATH": "it is a synopsis",
 }
 RIG = f"""

@@ -213,7 +213,7 @@ class _Round:
         if agreed and agreed["excluded"] and ours["excluded"] and any(h.get("discarded") for h in history):
             wanted.pop("excluded", None)
         if changes := changed_since(theirs, wanted):
-            numbers = (name.rpartition("/")[2][:6] for name in names)
+            numbers = (name.rpartition("/")[2].partition("-")[0] for name in names)
             number = max((int(each) for each in numbers if each.isdecimal()), default=0) + 1
             edit = LabelEdit(changes, socket.gethostname(), time.time())
             name = f"labels/{episode_id}/{number:06}-{os.urandom(4).hex()}.json"
