@@ -18,6 +18,7 @@ sys.path[0] = str(Path(__file__).parents[2])  # for the tests' helpers
 import numpy as np
 
 from recorder.archive.syncing import sync_dataset
+from recorder.media.codecs import encode_frame
 from recorder.store import ArraySpec, DatasetWriter, Layout, ReplayBuffer, update_label
 from recorder.store.quality import HELD
 from tests.archive.samples import assert_same_episodes, label_in, run
@@ -105,7 +106,8 @@ def use_the_bucket(dataset):
     with DatasetWriter(WORKDIR / "large", layout) as writer:  # an object that goes in several parts
         begin(writer)
         for _ in range(40):
-            writer.append({"noise": rng.integers(256, size=(1024, 1024), dtype=np.uint8)}, {})
+            noise = rng.integers(256, size=(1024, 1024), dtype=np.uint8)
+            writer.append({"noise": encode_frame(noise, "lossless")}, {})
         finish(writer)
     assert sync_dataset(WORKDIR / "large", "s3://lab/large", check=True).verified
     assert_same_episodes(WORKDIR / "large", "s3://lab/large")
