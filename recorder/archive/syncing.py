@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from recorder.archive.ledger import Ledger
 from recorder.archive.local import Holdings
@@ -30,6 +31,7 @@ from recorder.store import (
 )
 from recorder.work import Progress, parallel_map
 
+_AT_ONCE = 4  # episodes, so that the disk or the link stays busy while one waits for its answer
 _ROUNDS = 20  # each discard or prune meanwhile begins another
 
 
@@ -95,7 +97,7 @@ def sync_dataset(
     with ledger.held(done.location), closing(Progress(quiet=in_background)) as progress:
         for _ in range(_ROUNDS):
             try:
-                each = map if in_background else parallel_map
+                each = map if in_background else partial(parallel_map, workers=_AT_ONCE)
                 this = _Round(Holdings(paths), layout, ledger, meter, done, check, only_news)
                 this.run(each, passed_over, progress)
                 break

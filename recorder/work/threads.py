@@ -30,9 +30,9 @@ def usable_cores() -> int:
     return min(cores, _max_workers.get())
 
 
-def parallel_map(function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
-    """Results in order, lazily, with at most two items a core in hand."""
-    workers = usable_cores()
+def parallel_map(function: Callable[[_T], _R], items: Iterable[_T], workers: int = 0) -> Iterator[_R]:
+    """Results in order, lazily, with at most two items a worker in hand. The default is a worker a core."""
+    workers = workers or usable_cores()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="export")
     pending: deque[Future[_R]] = deque()
     try:

@@ -41,13 +41,20 @@ def _medians_s(out, *works):
 
 def sync(folder, report):
     dataset, out = photographed(folder, 20, 600), folder / "out"
-    theirs_s, ours_s = _medians_s(
+    size_mb = sum(file.stat().st_size for file in dataset.rglob("*") if file.is_file()) // 10**6
+
+    def bare_write():
+        out.mkdir()
+        blocks = ["bs=8MB", f"count={size_mb // 8}", "status=none"]
+        return subprocess.run(["dd", "if=/dev/zero", f"of={out}/zeros", *blocks])
+
+    theirs_s, ours_s, bare_s = _medians_s(
         out,
         lambda: subprocess.run(["rsync", "-a", f"{dataset}/", out]),
         lambda: recorder("sync", dataset, out, "--new"),
+        bare_write,
     )
-    size_mb = sum(file.stat().st_size for file in out.rglob("*") if file.is_file()) / 1e6
-    print(f"rsync {theirs_s:.1f} s, sync {ours_s:.1f} s, {size_mb:.0f} MB")
+    print(f"{size_mb} MB: rsync {theirs_s:.1f} s, sync {ours_s:.1f} s, as many zeros by dd {bare_s:.1f} s")
     report("times as fast as rsync -a", theirs_s / ours_s, least=3)
 
 

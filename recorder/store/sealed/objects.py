@@ -10,7 +10,7 @@ from recorder.schema.errors import DatasetError, Unreachable
 from recorder.store.format.fs import FileSystem
 from recorder.store.sealed.format import MARKER
 
-_WRITE_BACK_BYTES = 8 << 20
+_WRITE_BYTES, _WRITE_BACK_BYTES = 1 << 20, 8 << 20
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
@@ -120,11 +120,22 @@ def _files_under(folder: str) -> Iterator[str]:
                 yield entry.name
 
 
+def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """A few large writes cost the kernel much less than one for each frame."""
+    held, held_bytes = [], 0
+    for block in blocks:
+        held.append(block)
+        if (held_bytes := held_bytes + len(block)) >= _WRITE_BYTES:
+            yield b"".join(held)
+            held, held_bytes = [], 0
+    yield b"".join(held)
+
+
 def _write(fs: FileSystem, path: str, blocks: Iterable[bytes]) -> None:
     """It is written back as it grows, since one long sync would hold up a recorder on the same disk."""
     fd, unsent_bytes = fs.create(path), 0
     try:
-        for block in blocks:
+        for block in _joined(blocks):
             fs.write(fd, block)
             if (unsent_bytes := unsent_bytes + len(block)) >= _WRITE_BACK_BYTES:
                 fs.start_sync(fd)
