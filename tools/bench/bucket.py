@@ -42,7 +42,7 @@ def takes(folder):
                     daemon.wait_status(lambda status: not status["sync"]["waiting_episodes"], timeout_s=120)
             total.update(verdict["status"] for verdict in verdicts)
             flags = daemon.buffer().quality["flags"][:]
-            total.update(steps=len(flags), held=np.count_nonzero(flags & HELD))
+            total.update(steps=len(flags), held=int(np.count_nonzero(flags & HELD)))
     for table, total in totals.items():
         print(f"Takes {'with' if table else 'without'} an uploader: {dict(total)}", flush=True)
     buffer = ReplayBuffer("s3://lab/takes")
