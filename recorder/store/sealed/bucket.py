@@ -104,9 +104,9 @@ class BucketObjects(Objects):
             try:
                 return bytes(client.cat_file(path, start=start, end=end))  # with no start, it asks twice
             except OSError as error:
-                if _code(error) not in ("NoSuchKey", "InvalidRange"):
+                if _code(error) not in ("NoSuchKey", "404", "InvalidRange"):  # a bare 404 has no other code
                     raise
-                return None if _code(error) == "NoSuchKey" else b""
+                return b"" if _code(error) == "InvalidRange" else None
 
     def _pages(self, prefix: str, **arguments: Any) -> Iterator[dict[str, Any]]:
         while True:
