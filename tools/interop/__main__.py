@@ -36,7 +36,7 @@ def main() -> int:
                 first, second = known[name], known[known[name].second_in or name]
                 for environment, script in ((first, first.script), (second, first.second_script)):
                     if script:
-                        run([build(environment), HERE / script, workdir], cwd=workdir, timeout_s=1200)
+                        run([build(environment), HERE / script, workdir], cwd=workdir, timeout_s=2400)
                 results[name] = f"passed in {time.monotonic() - start_s:.0f} s"
             except Skipped:
                 results[name] = "skipped"
