@@ -38,6 +38,7 @@ class Bus(ABC):
         library = self.library()
         self.port = Port(path, baud, self.extra)
         self.failed_reads = 0
+        self._unanswered: tuple[int, int] | None = None  # the address and size of the last failed read
         self._sdk = self._handler(library)
 
     @classmethod
@@ -70,6 +71,11 @@ class Bus(ABC):
 
     def read(self, ids: Sequence[int], address: int, size: int) -> list[Reply] | None:
         """Every servo's reply, or None if any one of them was lost or garbled."""
+        if self._unanswered not in (None, (address, size)):
+            # A reply does not say what it answers, so a late one would be taken for this register.
+            self._unanswered = None
+            self.port.setPacketTimeout(0)
+            self._let_the_rest_pass()
         replies = []
         if self._ask_all(address, size, ids) == _SUCCESS:
             self.port.setPacketTimeout((size + self.framing_bytes + 2) * (len(ids) + 1))
@@ -81,6 +87,7 @@ class Bus(ABC):
         if len(replies) == len(ids):
             return replies
         self.failed_reads += 1
+        self._unanswered = address, size
         self._let_the_rest_pass()
         return None
 

@@ -9,6 +9,8 @@ import pytest
 
 from recorder.device import DeviceError, SetupError
 from recorder.device.contract import ArmContract, LeaderContract
+from recorder_drivers.servos import port
+from recorder_drivers.servos.bus import FeetechBus
 from recorder_drivers.servos.gello import Gello
 from recorder_drivers.servos.so101_follower import SO101Follower
 from recorder_drivers.servos.so101_leader import SO101Leader
@@ -49,6 +51,17 @@ def leader(request, bench):
     if request.param == "gello":
         return Gello, bench.gello(UR, baud=1_000_000), UR
     return SO101Leader, bench.so101(SO101), SO101
+
+
+def test_a_late_reply_is_not_taken_for_the_answer_to_another_question(bench, monkeypatch):
+    monkeypatch.setattr(port, "_PATIENCE_S", 2.0)  # so that a slow machine's own delays are small beside it
+    arm, ids, model = bench.so101(SO101), range(1, 7), (3, 2)
+    bus = FeetechBus(msgspec.toml.decode(arm.rig_keys(calibrated=False))["port"], 1_000_000)
+    bench.callback(bus.port.close)
+    arm.adapter_s = 2.5
+    assert bus.read(ids, *bus.position) is None
+    arm.adapter_s = 0
+    assert [bus.number(reply.data) for reply in bus.insist(ids, *model)] == [777] * 6
 
 
 def report(driver):
