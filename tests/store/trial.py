@@ -174,7 +174,7 @@ class Commands:
         said = repair_dataset(self.path, fs=s.Unsynced())
         assert verify_dataset(self.path).problems == [], said
         assert set(sound) <= set(kept := whole_episodes(self.path)), said
-        assert "nothing to recover" in repair_dataset(self.path, fs=s.Unsynced())
+        assert "nothing to recover" in (again := repair_dataset(self.path, fs=s.Unsynced())), again
         make(self.path, "z")
         assert set(sound) | {"z"} <= set(self.export("repaired")) <= {*kept, "z"}
         return said

@@ -29,7 +29,7 @@ class Mender:
     def __init__(self, fs: FileSystem, paths: DatasetPaths) -> None:
         self._fs, self._paths = fs, paths
         self.aside = (
-            f"{paths.set_aside}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+            f"{paths.set_aside}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{os.urandom(6).hex()}"
         )
         self.said: list[str] = []
 
