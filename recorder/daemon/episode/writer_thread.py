@@ -139,12 +139,14 @@ class WriterThread:
     def _measure_disk(self) -> None:
         self._count()
         try:
-            self._writer.prove()
-            self.room = Room.of(self._writer.path)
+            try:
+                room, writable = Room.of(self._writer.path), os.access(self._writer.path, os.W_OK)
+            finally:
+                self._writer.prove()  # last, since a folder that has just been moved also looks read-only
         except (DatasetError, OSError) as error:
             self.trouble = str(error)
             return
-        writable = os.access(self._writer.path, os.W_OK)
+        self.room = room
         self.trouble = None if writable else "the dataset is read-only; check its disk"
         with contextlib.suppress(OSError, DatasetError):  # the next look finds what has become of it
             self.tally.update()
