@@ -25,7 +25,6 @@ from recorder.device import (
 from recorder_drivers import v4l
 
 RATE_TOLERANCE = 0.01  # lets 29.97 pass for 30
-_Captured = tuple[Any, int, int | None]  # the BGR pixels, the frame's number, and its time in nanoseconds
 
 
 class OpenCVOptions(CameraOptions, kw_only=True, frozen=True):
@@ -44,6 +43,34 @@ class OpenCVOptions(CameraOptions, kw_only=True, frozen=True):
                 f"path {self.path} can name another camera after a replug: "
                 "use its link in /dev/v4l/by-id/ or /dev/v4l/by-path/"
             )
+
+
+def _from_bgr(bgr: Any, number: int, device_ns: int | None) -> CameraFrame:
+    import cv2
+
+    return CameraFrame(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), number, device_ns)
+
+
+class _Mjpg:
+    """Makes frames of the JPEGs that a webcam sends."""
+
+    _sends_whole = False
+
+    def frame(self, sent: Any, number: int, device_ns: int | None) -> CameraFrame | None:
+        """None for one that was damaged on its way. The gap in the numbers then counts it as dropped."""
+        import cv2
+
+        from recorder.device.jpeg_frame import JpegFrame
+        from recorder.media.mjpeg import WebcamJpeg
+
+        try:
+            frame = JpegFrame(WebcamJpeg(sent.tobytes()), number, device_ns)
+        except ValueError:
+            # Some webcams never end a frame properly, or use a rare kind of JPEG. Theirs are decoded here.
+            bgr = None if self._sends_whole else cv2.imdecode(sent, cv2.IMREAD_COLOR)
+            return None if bgr is None else _from_bgr(bgr, number, device_ns)
+        self._sends_whole = True
+        return frame
 
 
 class OpenCVCamera(Camera):
@@ -152,19 +179,22 @@ class OpenCVCamera(Camera):
         capture.set(cv2.CAP_PROP_FPS, self.options.fps)
         return capture
 
-    def _film(self, capture: Any, fps: float) -> Iterator[_Captured]:
+    def _film(self, capture: Any, fps: float) -> Iterator[CameraFrame]:
         """OpenCV hides the kernel's frame counter, so a lost frame is told from the kernel's timestamps."""
         import cv2
 
+        is_mjpg = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"MJPG")
+        as_frame = _Mjpg().frame if is_mjpg and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0) else _from_bgr
         number, last_ns = 0, None
         while (result := capture.read())[0]:
             stamp_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6) or None
             number += max(round((stamp_ns - last_ns) * fps / 1e9), 1) if stamp_ns and last_ns else 1
             last_ns = stamp_ns
-            yield result[1], number, stamp_ns
+            if frame := as_frame(result[1], number, stamp_ns):
+                yield frame
         raise DeviceError(f"{self._path} stopped sending frames.", fix="Check its cable.")
 
-    def _play(self, capture: Any, fps: float) -> Iterator[_Captured]:
+    def _play(self, capture: Any, fps: float) -> Iterator[CameraFrame]:
         import cv2
 
         due_ns, numbers = time.monotonic_ns(), itertools.count()
@@ -172,7 +202,7 @@ class OpenCVCamera(Camera):
             played = False
             while (result := capture.read())[0]:
                 self._closed.wait(max(0, due_ns - time.monotonic_ns()) / 1e9)
-                yield result[1], next(numbers), due_ns
+                yield _from_bgr(result[1], next(numbers), due_ns)
                 played, due_ns = True, due_ns + round(1e9 / fps)
             if not played:
                 raise DeviceError(f"{self._path} has no frame that OpenCV can decode.")
@@ -180,14 +210,13 @@ class OpenCVCamera(Camera):
                 return  # silence, since an error would restart the driver and play the file again
             capture.set(cv2.CAP_PROP_POS_FRAMES, 0)
 
-    def _pump(self, capture: Any, frames: Iterator[_Captured]) -> None:
+    def _pump(self, capture: Any, frames: Iterator[CameraFrame]) -> None:
         import cv2
 
         try:
-            for bgr, number, device_ns in frames:
+            for frame in frames:
                 if self._closed.is_set():
                     break
-                frame = CameraFrame(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), number, device_ns)
                 with self._changed:
                     self._frames.append(frame)
                     self._changed.notify()

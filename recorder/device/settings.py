@@ -16,6 +16,7 @@ from recorder.schema.cameras import Intrinsics
 from recorder.schema.limits import Limits, Pose, Positive
 
 ENTRY_POINT_GROUP = "recorder.drivers"
+USUAL_JPEG_QUALITY = 90
 _Offset = Annotated[int, msgspec.Meta(ge=0)]
 _Side = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -44,7 +45,7 @@ class Extrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, froze
 
 class CameraSettings(Settings, kw_only=True, frozen=True):
     codec: Literal["jpeg", "lossless", "h264"] = "jpeg"
-    jpeg_quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = 90
+    jpeg_quality: Annotated[int, msgspec.Meta(ge=1, le=100)] = USUAL_JPEG_QUALITY
     crop: tuple[_Offset, _Offset, _Side, _Side] | None = None
     store_size: tuple[_Side, _Side] | None = None
     extrinsics: Extrinsics | None = None

@@ -17,6 +17,7 @@ from recorder.device.driver import DeviceError, SetupError
 from recorder_drivers.opencv import OpenCVCamera
 from tests.drivers.support import make, until
 from tools.emulators.pictures import colour_image, frame_number
+from tools.emulators.uvc import webcam
 
 
 @pytest.fixture
@@ -93,18 +94,9 @@ def film(tmp_path):
     if not shutil.which("cc"):
         pytest.skip("the emulated webcam needs a C compiler")
     root, log = Path(__file__).parents[2], tmp_path / "controls"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", tmp_path / "uvc.so", root / "tools/emulators/uvc.c"], check=True
-    )
-    log.touch()
 
     def run(drop=0, **options):
-        env = {
-            **os.environ,
-            "LD_PRELOAD": str(tmp_path / "uvc.so"),
-            "UVC_LOG": str(log),
-            "UVC_DROP": str(drop),
-        }
+        env = os.environ | webcam(tmp_path, drop=drop)
         output = subprocess.check_output([sys.executable, "-c", FILM, json.dumps(options)], env=env, cwd=root)
         return (*json.loads(output), dict(line.split() for line in log.read_text().splitlines()))
 

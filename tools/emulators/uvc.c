@@ -2,20 +2,30 @@
 
    It gives blank 128x96 YUYV frames at 30 fps, stamped as the kernel stamps them. Like a real one in dim
    light, it halves its rate while exposure_dynamic_framerate is on and exposure is automatic. The kernel
-   loses the frame whose number is UVC_DROP. Each control that is set is appended to the file UVC_LOG. */
+   loses the frame whose number is UVC_DROP. Each control that is set is appended to the file UVC_LOG.
+
+   With UVC_FILM it sends MJPG instead: the frames in that file, in a loop. The file holds 32-bit numbers
+   for the width and the height, and then each frame's length followed by its bytes. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/videodev2.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <time.h>
 
-enum { WIDTH = 128, HEIGHT = 96, BYTES = WIDTH * HEIGHT * 2, BUFFERS = 4, PERIOD_NS = 33333333 };
+enum { BUFFERS = 4, PERIOD_NS = 33333333 };
+static unsigned size[2] = {128, 96}, mapped;
+#define WIDTH size[0]
+#define HEIGHT size[1]
+#define BYTES (WIDTH * HEIGHT * 2)
+static char *film, *film_at, *film_end, *memory[BUFFERS];
 static int dynamic_rate = 1, exposure_mode = V4L2_EXPOSURE_APERTURE_PRIORITY, exposure = 156;
 static unsigned sequence, next_buffer;
 static long long due_ns;
@@ -43,6 +53,24 @@ static int set_control(struct v4l2_control *wanted) {
     return fclose(log);
 }
 
+static void load_film(const char *path) {
+    struct stat file;
+    int descriptor = open(path, O_RDONLY);
+    fstat(descriptor, &file);
+    film = mmap(NULL, file.st_size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor, 0);
+    memcpy(size, film, sizeof size);
+    film_at = film_end = film + file.st_size;
+}
+
+static unsigned next_jpeg(char *into) {
+    unsigned length;
+    if (film_at == film_end) film_at = film + sizeof size;
+    memcpy(&length, film_at, sizeof length);
+    memcpy(into, film_at + sizeof length, length);
+    film_at += sizeof length + length;
+    return length;
+}
+
 static int deliver(struct v4l2_buffer *buffer) {
     struct timespec at;
     clock_gettime(CLOCK_MONOTONIC, &at);
@@ -53,13 +81,15 @@ static int deliver(struct v4l2_buffer *buffer) {
     at = (struct timespec){due_ns / 1000000000, due_ns % 1000000000};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL);
     buffer->index = next_buffer++ % BUFFERS;
-    buffer->length = buffer->bytesused = BYTES;
+    buffer->length = BYTES;
+    buffer->bytesused = film ? next_jpeg(memory[buffer->index]) : BYTES;
     buffer->sequence = sequence;
     buffer->timestamp = (struct timeval){at.tv_sec, at.tv_nsec / 1000};
     return 0;
 }
 
 static int answer(unsigned request, void *argument) {
+    if (!film && getenv("UVC_FILM")) load_film(getenv("UVC_FILM"));
     switch (request) {
     case VIDIOC_QUERYCAP:
         ((struct v4l2_capability *)argument)->capabilities = V4L2_CAP_VIDEO_CAPTURE | V4L2_CAP_STREAMING;
@@ -67,7 +97,7 @@ static int answer(unsigned request, void *argument) {
     case VIDIOC_G_FMT:
     case VIDIOC_S_FMT:
         ((struct v4l2_format *)argument)->fmt.pix = (struct v4l2_pix_format){
-            WIDTH, HEIGHT, V4L2_PIX_FMT_YUYV, V4L2_FIELD_NONE, WIDTH * 2, BYTES};
+            WIDTH, HEIGHT, film ? V4L2_PIX_FMT_MJPEG : V4L2_PIX_FMT_YUYV, V4L2_FIELD_NONE, WIDTH * 2, BYTES};
         return 0;
     case VIDIOC_G_PARM:
     case VIDIOC_S_PARM:
@@ -94,14 +124,25 @@ static int answer(unsigned request, void *argument) {
     }
 }
 
+static int is_webcam(int descriptor) {
+    struct stat file;
+    return !fstat(descriptor, &file) && file.st_rdev == makedev(1, 5);
+}
+
+/* Buffers are mapped in the order of their numbers. */
+void *mmap(void *at, size_t length, int protection, int flags, int descriptor, off_t offset) {
+    void *(*real)(void *, size_t, int, int, int, off_t) = dlsym(RTLD_NEXT, "mmap");
+    if (descriptor < 0 || !is_webcam(descriptor)) return real(at, length, protection, flags, descriptor, offset);
+    return memory[mapped++ % BUFFERS] = real(at, length, protection | PROT_WRITE, flags, descriptor, offset);
+}
+void *mmap64(void *, size_t, int, int, int, off64_t) __attribute__((alias("mmap")));
+
 int ioctl(int descriptor, unsigned long request, ...) {
     va_list arguments;
     va_start(arguments, request);
     void *argument = va_arg(arguments, void *);
     va_end(arguments);
-    struct stat file;
-    if (_IOC_TYPE(request) == 'V' && !fstat(descriptor, &file) && file.st_rdev == makedev(1, 5))
-        return answer(request, argument);
+    if (_IOC_TYPE(request) == 'V' && is_webcam(descriptor)) return answer(request, argument);
     int (*real)(int, unsigned long, ...) = dlsym(RTLD_NEXT, "ioctl");
     return real(descriptor, request, argument);
 }

@@ -7,11 +7,12 @@ import numpy as np
 
 from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Frame
-from recorder.device.driver import Camera, SetupError
+from recorder.device.driver import Camera, CameraFrame, SetupError
 from recorder.device.framing import Framing
+from recorder.device.jpeg_frame import JpegFrame
 from recorder.device.process.lifeline import Lifeline
 from recorder.device.process.values import pack
-from recorder.device.settings import CameraSettings
+from recorder.device.settings import USUAL_JPEG_QUALITY, CameraSettings
 from recorder.media.codecs import encode_frame, frame_codec
 from recorder.media.images import DARK_LEVEL
 
@@ -26,6 +27,8 @@ class CameraReader:
         self._extras = {extra.name: extra for extra in camera.extras()}
         self._size = (camera.options.height, camera.options.width)
         self._last: Frame | None = None
+        is_usual = settings.codec == "jpeg" and settings.jpeg_quality == USUAL_JPEG_QUALITY
+        self._keeps_jpegs = is_usual and self.framing.size == self.framing.captured
         encode_frame(self.framing.apply(np.zeros((*self._size, 3), np.uint8)), self._codec)  # loads the codec
 
     def read(self, timeout_s: float) -> Frame | None:
@@ -33,12 +36,10 @@ class CameraReader:
         if (frame := camera.read(timeout_s)) is None or (last and frame.number == last.number):
             return None
         arrival_ns = time.monotonic_ns()
-        _require(frame.rgb, (*self._size, 3), "uint8", "image")
         if camera.options.depth:
             _require(frame.depth, self._size, "uint16", "depth image")
         capture_ns, fallback = self._clock.map(frame.device_ns, arrival_ns, frame.clock_domain)
-        rgb = self.framing.apply(frame.rgb)
-        image, dark = encode_frame(rgb, self._codec, self._quality), _is_dark(rgb)
+        image, dark = self._encoded(frame)
         self._last = Frame(
             stream=camera.context.name,
             capture_ns=capture_ns,
@@ -46,7 +47,7 @@ class CameraReader:
             number=frame.number,
             image=image,
             codec=self._codec,
-            size=rgb.shape[:2],
+            size=self.framing.size[::-1],
             depth=encode_frame(self.framing.apply(frame.depth), "lossless") if camera.options.depth else b"",
             values=pack(frame.extras, self._extras),
             device_ns=frame.device_ns,
@@ -57,6 +58,15 @@ class CameraReader:
             dark=dark,
         )
         return self._last
+
+    def _encoded(self, frame: CameraFrame) -> tuple[bytes, bool]:
+        """The bytes to store, and whether they show only darkness."""
+        sent = frame.untouched if self._keeps_jpegs and isinstance(frame, JpegFrame) else None
+        if sent and sent.shape == (*self._size, 3):
+            return sent.data, _is_dark(sent.top) and _is_dark(sent.pixels())
+        _require(frame.rgb, (*self._size, 3), "uint8", "image")
+        rgb = self.framing.apply(frame.rgb)
+        return encode_frame(rgb, self._codec, self._quality), _is_dark(rgb)
 
 
 def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> None:
