@@ -55,7 +55,8 @@ def _form(plan: Plan) -> RotationForm:
 
 def _observed(plan: Plan, key: Key) -> Observed:
     shapes = tuple(dict.fromkeys(part.keys[key.name].declared.shape for part in plan.parts))
-    seen = Observed(key.declared.key, key.role, shapes, key.shape)
+    is_reduced = any(part.reduces(key.name) for part in plan.parts)
+    seen = Observed(key.declared.key, key.role, shapes, key.shape, reduced_decode=is_reduced)
     if not (starts := key.declared.rotations):
         return seen
     # A new dataset may begin on the other branch, where a tool that points down reads -pi in place of pi.

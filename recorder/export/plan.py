@@ -197,6 +197,9 @@ class Plan:
             values = self.rows(clip, name, range(later[0], later[-1] + 1))[later - later[0]]
         elif key.role == "reward" and (clip.steps.step > 1 or clip.pauses):
             values = self._rewards(clip, name)[start:stop]
+        elif self.reduces(name):
+            steps = self.source.stored_steps(clip.episode, clip.span, name, clip.kept[start:stop])
+            values = self.source.array(name).reduced(steps, key.shape[:2])
         else:
             parts = [self.rows(clip, name, run) for run in runs]
             values = np.concatenate(parts) if len(parts) > 1 else parts[0]
@@ -210,6 +213,12 @@ class Plan:
                 "Leave it out with --keys or --episodes."
             )
         return np.ascontiguousarray(values, key.dtype)
+
+    def reduces(self, name: str) -> bool:
+        """Whether this source's frames are decoded at a reduced scale on their way to the key's size."""
+        key = self.key(name)
+        may = key.role == "image" and not self.options.full_decode
+        return may and self.source.array(name).reduces_to(key.shape[:2])
 
     def rows(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:
         """Some of the source episode's steps, in the output's action space and form of rotation."""

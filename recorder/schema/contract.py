@@ -36,6 +36,7 @@ class Observed(msgspec.Struct, frozen=True, omit_defaults=True):
     rotations: tuple[int, ...] = ()  # the columns at which the rig has a rotation vector
     rotation: RotationForm = "rotvec"
     branch: tuple[float, float, float] | None = None  # the rotation vector that episodes start nearest to
+    reduced_decode: bool = False  # its JPEGs were decoded at a reduced scale on their way to `shape`
 
 
 class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):

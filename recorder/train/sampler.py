@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from recorder.media.images import image_scale
+from recorder.schema.arrays import PICTURES
+from recorder.schema.guess import declarations_of
+from recorder.train.arguments import height_and_width
 from recorder.train.masks import usable_mask
-from recorder.train.source import as_buffer, in_memory_if_small, known_keys, take
+from recorder.train.source import as_buffer, in_memory_if_small, known_keys, take, take_resized
 
 _MAX_LENGTH = 100_000
 
@@ -15,7 +19,8 @@ _MAX_LENGTH = 100_000
 class SequenceSampler:
     """Windows never cross episodes; padding repeats an episode's first or last step.
 
-    With no `episode_mask`, it takes the episodes that `usable_mask` does.
+    With no `episode_mask`, it takes the episodes that `usable_mask` does. `image_size` is the
+    (height, width) at which to give every picture.
     """
 
     def __init__(
@@ -29,6 +34,7 @@ class SequenceSampler:
         episode_mask: ArrayLike | None = None,
         *,
         key_length: Mapping[str, int] | None = None,
+        image_size: tuple[int, int] | None = None,
     ) -> None:
         if not 1 <= sequence_length <= _MAX_LENGTH:
             raise ValueError(f"sequence_length must be from 1 to {_MAX_LENGTH}, not {sequence_length}.")
@@ -57,8 +63,10 @@ class SequenceSampler:
         first, stop = np.maximum(start, episode_start), np.minimum(start + sequence_length, episode_end)
         # A row is the stored steps [first, stop), then where in the window they land.
         self.indices: NDArray[np.int64] = np.stack([first, stop, first - start, stop - start], axis=1)
+        resized = {} if image_size is None else _resized(buffer, self.keys, image_size)
         self._arrays = {
-            key: in_memory_if_small(buffer[key], np.asarray(buffer.episode_ends), mask) for key in self.keys
+            key: resized.get(key) or in_memory_if_small(buffer[key], np.asarray(buffer.episode_ends), mask)
+            for key in self.keys
         }
 
     def __len__(self) -> int:
@@ -96,3 +104,25 @@ class SequenceSampler:
             raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")
         order = np.random.default_rng(seed).permutation(len(self))
         return (self.sample_batch(order[at : at + batch_size]) for at in range(0, len(self), batch_size))
+
+
+class _Resized:
+    """A camera's array at another size. It takes only arrays of steps."""
+
+    def __init__(self, array: Any, size: tuple[int, int], *, is_colour: bool) -> None:
+        self._array, self._size, self._white = array, size, image_scale(array) if is_colour else None
+        self.shape = (array.shape[0], *size, *((3,) if is_colour else array.shape[3:]))
+        self.dtype = np.dtype(np.uint8) if is_colour else array.dtype
+
+    def __getitem__(self, steps: NDArray[Any]) -> NDArray[Any]:
+        if not steps.size:
+            return np.empty(steps.shape + self.shape[1:], self.dtype)
+        frames = take_resized(self._array, steps.ravel(), self._size, self._white)
+        return frames.reshape(steps.shape + self.shape[1:])
+
+
+def _resized(buffer: Any, keys: list[str], image_size: Any) -> dict[str, _Resized]:
+    size, declared = height_and_width("image_size", image_size), declarations_of(buffer)
+    if not (pictures := [key for key in keys if declared[key].role in PICTURES]):
+        raise ValueError("image_size was given, and none of the keys is a picture. Leave it out.")
+    return {key: _Resized(buffer[key], size, is_colour=declared[key].role == "image") for key in pictures}

@@ -14,8 +14,8 @@ except ModuleNotFoundError as error:
         "torch is not installed. In the checkout, run: pip install '.[torch]'"
     ) from error
 
-from recorder.media.images import as_rgb, image_scale
-from recorder.media.resizing import crop, resize
+from recorder.media.images import image_scale
+from recorder.media.resizing import crop
 from recorder.pose.forms import COLUMNS, convert_rotations
 from recorder.schema.guess import declarations_of, keeps_x_and_y
 from recorder.train.masks import downsample_mask, get_val_mask, usable_mask
@@ -27,7 +27,7 @@ from recorder.train.shapes import (
     make_shape_meta,
     rotation_starts,
 )
-from recorder.train.source import as_buffer, chosen_rows, take
+from recorder.train.source import as_buffer, chosen_rows, take_resized
 
 __all__ = ["SequenceDataset"]
 
@@ -53,6 +53,7 @@ class SequenceDataset(torch.utils.data.Dataset):
         val_ratio: float = 0.0,
         max_train_episodes: int | None = None,
         seed: int = 42,
+        full_decode: bool = False,
     ) -> None:
         if not 1 <= n_obs_steps <= horizon:
             raise ValueError(f"n_obs_steps must be from 1 to the horizon ({horizon}), not {n_obs_steps}.")
@@ -73,6 +74,7 @@ class SequenceDataset(torch.utils.data.Dataset):
                 "No episode is complete, not a failure and not excluded. See `recorder inspect`."
             )
         self._scales = {key: image_scale(buffer[key]) for key in self._sizes}
+        self._full_decode = full_decode
         self._unit_columns: dict[str, list[int]] = {}
         self._rows = {
             k: self._load(k, e["shape"], rotation) for k, e in entries.items() if k not in self._sizes
@@ -146,9 +148,8 @@ class SequenceDataset(torch.utils.data.Dataset):
         return {"obs": observation, "action": action}
 
     def _frames(self, key: str, steps: NDArray[Any], rng: np.random.Generator | None) -> NDArray[Any]:
-        frames = resize(
-            as_rgb(take(self.replay_buffer[key], steps), scale=self._scales[key]), self._sizes[key]
-        )
+        array, size = self.replay_buffer[key], self._sizes[key]
+        frames = take_resized(array, steps, size, self._scales[key], full_decode=self._full_decode)
         if self._crop_size:
             frames = crop(frames, self._crop_size, rng)
         return np.multiply(frames.transpose(0, 3, 1, 2), np.float32(1 / 255), dtype=np.float32, order="C")

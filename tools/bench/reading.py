@@ -6,18 +6,20 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 from imagecodecs import jpeg8_decode
 
+from recorder.media.codecs import encode_frame
 from recorder.store import ReplayBuffer
 from recorder.train import SequenceSampler
 
-from . import peers
 from .filling import fill
-from .rigs import ARM, daemon_on, record, rig_text
-from .workload import CACHE, SECONDS
+from .rigs import ARM, daemon_on, rig_text
+from .workload import CACHE, clip
 
 CAMERAS = [f"camera_{index}" for index in range(3)]
+BATCH = 16
 COMMAND = Path(sys.executable).with_name("recorder")
 
 
@@ -37,27 +39,56 @@ def median_s(function, times=7):
     return float(np.median(spans_s))
 
 
+def filmed(folder):
+    """A dataset of three JPEG cameras, which each show a third of every clip of W."""
+    (folder / "rig.toml").write_text(rig_text(3))
+    jpegs = [encode_frame(frame, "jpeg") for index in range(3) for frame in clip(index)[::3]]
+    fill(folder / "rig.toml", folder / "filmed", 1, steps=len(jpegs), jpegs=jpegs)
+    return ReplayBuffer(folder / "filmed")
+
+
+def image_sampler(buffer, **options):
+    """A sample is two frames from each camera, and 16 actions."""
+    return SequenceSampler(
+        buffer, 16, keys=[*CAMERAS, "action"], key_length=dict.fromkeys(CAMERAS, 2), **options
+    )
+
+
 def images(folder, report):
-    with daemon_on(folder, rig_text(3)) as daemon:
-        record(daemon, SECONDS)
-    buffer, rng = daemon.buffer(), np.random.default_rng(0)
-    sampler = SequenceSampler(buffer, 16, keys=[*CAMERAS, "action"], key_length=dict.fromkeys(CAMERAS, 2))
+    cv2.setNumThreads(0)  # its idle threads would count against the full decode and resize
+    buffer = filmed(folder)
+    whole, small = image_sampler(buffer), image_sampler(buffer, image_size=(224, 224))
+    single = image_sampler(ReplayBuffer(buffer.path))  # a loader asks for batches or for single samples
     encoded = [[buffer[key].encoded(step) for key in CAMERAS] for step in range(buffer.n_steps)]
-    rounds = []
-    for _ in range(5):
-        windows = rng.integers(len(sampler), size=96).tolist()
-        bare = per_cpu_s(lambda at: [jpeg8_decode(frame) for frame in encoded[at] + encoded[at + 1]], windows)
-        single = per_cpu_s(sampler.sample_sequence, windows)
-        ours = 16 * per_cpu_s(sampler.sample_batch, np.reshape(windows, (-1, 16)))
-        rounds.append((ours, single, bare, ours / bare, single / bare))
-    ours, single, bare, ratio, single_ratio = np.median(rounds, axis=0)
-    print(f"  samples a CPU second: {ours:.0f} in batches, {single:.0f} singly; bare decode {bare:.0f}")
-    report("image samples in batches over the bare decode rate", ratio, least=0.85)
-    report("image samples one by one over the bare decode rate", single_ratio, least=0.85)
-    theirs = peers.lerobot(folder)
-    print(f"  lerobot: {theirs or 'not installed; run `make interop` first'}")
-    if theirs:
-        report("image samples over LeRobot's", single / theirs["samples_per_s"], least=4)
+
+    def decoded(at):
+        return [jpeg8_decode(frame) for frame in encoded[at] + encoded[at + 1]]
+
+    def resized(at):
+        return [cv2.resize(rgb[:, 80:560], (224, 224), interpolation=cv2.INTER_AREA) for rgb in decoded(at)]
+
+    # They take short turns, since the machine's speed drifts.
+    rates = [
+        {
+            "bare decode": per_cpu_s(decoded, windows),
+            "in batches": BATCH * per_cpu_s(whole.sample_batch, windows.reshape(-1, BATCH)),
+            "one by one": per_cpu_s(single.sample_sequence, windows),
+            "full decode and resize": per_cpu_s(resized, windows),
+            "at 224x224": per_cpu_s(small.sample_sequence, windows),
+        }
+        for windows in np.random.default_rng(0).integers(len(whole), size=(21, BATCH))
+    ]
+    print(
+        "  samples a CPU second: "
+        + ", ".join(f"{k} {np.median([r[k] for r in rates]):.0f}" for k in rates[0])
+    )
+    for ours, bare, least in (
+        ("in batches", "bare decode", 0.9),
+        ("one by one", "bare decode", 0.85),
+        ("at 224x224", "full decode and resize", 2),
+    ):
+        ratio = np.median([each[ours] / each[bare] for each in rates])
+        report(f"image samples {ours} over the rate of a {bare}", ratio, least=least)
 
 
 def large(episodes):

@@ -1,6 +1,7 @@
 """The `umi` format: one zip with the key names of the Universal Manipulation Interface."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from recorder.export.formats.diffusion_policy.store import Output, check_store, 
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
-from recorder.media.resizing import resize
 from recorder.schema.actions import (
     GRIPPER_UNITS,
     POSE,
@@ -62,7 +62,8 @@ def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
         model = next((each.model for each in contract.arms if each.space.arm == arm), None)
         arms.append(ArmOutput(space, "rotvec", plan.options.gripper_width_m, model, start_gripper(plan, arm)))
     for n, name in enumerate(_cameras(plan)):
-        observed[name] = msgspec.structs.replace(observed[name], shape=_image_shape(plan, name))
+        shape, is_reduced = _image_shape(plan, name), any(_sized(p, name).reduces(name) for p in plan.parts)
+        observed[name] = msgspec.structs.replace(observed[name], shape=shape, reduced_decode=is_reduced)
         inputs[f"camera{n}_rgb"] = PolicyInput((name,), observed[name].shape, "uint8")
     return {"observed": observed, "inputs": inputs, "arms": tuple(arms)}
 
@@ -198,11 +199,14 @@ def _image_shape(plan: Plan, name: str) -> tuple[int, ...]:
     return plan.keys[name].shape if plan.options.image_size else (IMAGE_SIDE, IMAGE_SIDE, 3)
 
 
+def _sized(part: Plan, name: str) -> Plan:
+    """One source's plan, with this camera at the size that UMI gets."""
+    return replace(part, keys=part.keys | {name: replace(part.keys[name], shape=_image_shape(part, name))})
+
+
 def _camera(plan: Plan, name: str, new_name: str) -> Output:
     shape = _image_shape(plan, name)
     spec = ArraySpec(new_name, shape, "uint8", "jpeg", {"source_key": name}, jpeg_quality=JPEG_QUALITY)
 
     # The middle square is what UMI shows a policy when it runs one.
-    return Output(
-        spec, lambda clip: (resize(block, (shape[0], shape[1])) for block in plan.blocks(clip, name))
-    )
+    return Output(spec, lambda clip: _sized(plan.owner(clip), name).blocks(clip, name))

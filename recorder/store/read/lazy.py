@@ -1,13 +1,16 @@
 """An array on disk that is read only where it is indexed."""
 
+import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from recorder.media.codecs import frame_fault
+from recorder.media.reduced import decode_reduced, reduction
 from recorder.schema.errors import DatasetError
 from recorder.store.format.checksums import row_checksums
 from recorder.store.format.chunks import decode_step, read_chunk, read_rows
@@ -15,7 +18,7 @@ from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import StoredArray
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.read.checks import StepChecks
-from recorder.store.read.local import PerProcess, check_fits_memory
+from recorder.store.read.local import PerProcess, Recycler, check_fits_memory
 
 
 class LazyArray:
@@ -23,6 +26,7 @@ class LazyArray:
 
     fault: str | None = None  # why no step of it can be read
     notes: Sequence[str] = ()  # what its files say that reading does not act on
+    is_ours = False  # another program's JPEGs may be in any colour space, and some may be left out
 
     def __init__(
         self,
@@ -44,6 +48,27 @@ class LazyArray:
     def each_encoded(self, steps: Iterable[int]) -> Iterator[bytes]:
         """As `encoded`, but with fewer requests where the frames are far away."""
         return map(self.encoded, steps)
+
+    def reduces_to(self, size: tuple[int, int]) -> bool:
+        """Whether `reduced` can give its frames at this height and width."""
+        is_jpeg = self.is_ours and self.codec == "jpeg" and self.shape[3:] == (3,)
+        return is_jpeg and reduction(self.shape[1:], size) > 1
+
+    def reduced(self, steps: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """These steps' frames at `size`, decoded at a reduced scale. Ask `reduces_to` first."""
+        wanted = self._steps(np.asarray(steps))
+        check_fits_memory(self.name, wanted.size * math.prod(size) * 3)
+        out, flat = np.empty((wanted.size, *size, 3), np.uint8), wanted.ravel()
+        order = np.argsort(flat)  # so that neighbours in an archive come in one request
+        for place, frame in zip(order.tolist(), self.each_encoded(flat[order].tolist()), strict=True):
+            what = f"{self.name}: the frame of step {flat[place]}"
+            if fault := frame_fault(frame, self.codec, self.shape[1:], self.dtype):
+                raise DatasetError(f"{what} {fault}.")
+            try:
+                out[place] = decode_reduced(frame, self.shape[1:], size)
+            except ValueError as error:
+                raise DatasetError(f"{what} does not decode ({error}).") from error
+        return out.reshape(*wanted.shape, *size, 3)
 
     def frame_path(self, step: int) -> Path:
         """The file that holds `encoded(step)`, in a robot-recorder dataset's folder."""
@@ -124,6 +149,8 @@ class MemoryArray(LazyArray):
 class RecordedArray(LazyArray):
     """An array of one of our datasets. Whatever is read is compared with its checksums."""
 
+    is_ours = True
+
     def __init__(
         self, paths: DatasetPaths, array: StoredArray, length: int, guard: GenerationGuard, checks: StepChecks
     ) -> None:
@@ -133,6 +160,7 @@ class RecordedArray(LazyArray):
         self._paths, self._array, self._guard = paths, array, guard
         self._checks = checks
         self._listed: PerProcess[NDArray[np.bool_]] = PerProcess()
+        self._recycler: PerProcess[Recycler] = PerProcess()
 
     def __getitem__(self, index: Any) -> Any:
         with self._guard.reading():
@@ -183,7 +211,7 @@ class RecordedArray(LazyArray):
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
         array = self._array
         check_fits_memory(self.name, len(steps) * array.step_bytes)
-        out = np.empty((len(steps), *array.spec.shape), self.dtype)
+        out = self._recycler.get(Recycler).empty((len(steps), *array.spec.shape), self.dtype)
         if array.is_frames:
             for at, step in enumerate(steps.tolist()):
                 decode_step(array, step, self._frame(step), out[at])

@@ -1,17 +1,21 @@
 """State that belongs to one process: open files, decoders, caches and their locks."""
 
+import math
 import os
 import threading
-from collections import OrderedDict
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from recorder.schema.errors import DatasetError
 
 _T = TypeVar("_T")
 CACHE_BYTES = 64 << 20  # for each array, in each process
+_RECYCLED_BYTES = range(1 << 20, 256 << 20)
 
 
 def check_fits_memory(what: str, size_bytes: int) -> None:
@@ -58,6 +62,40 @@ class ArrayCache:
             while self._free_bytes < 0 and len(self._arrays) > 1:
                 self._free_bytes += _cost(self._arrays.popitem(last=False)[1])
         return array
+
+
+class Recycler:
+    """Makes empty arrays, in the memory of an earlier one of the same size once nothing refers to that.
+
+    The system clears every page of a large new array, which can cost a third as much as decoding into it.
+    One block is kept, and only after two reads in a row of one size, as when batches are sampled.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[Any]] = deque(maxlen=1)
+        self._last_bytes = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        size_bytes = math.prod(shape) * dtype.itemsize
+        repeats, self._last_bytes = size_bytes == self._last_bytes, size_bytes
+        if not repeats or size_bytes not in _RECYCLED_BYTES:
+            return np.empty(shape, dtype)
+        try:
+            block = self._spare.pop()
+        except IndexError:  # looking first would let another thread take it in between
+            block = None
+        if block is None or block.nbytes != size_bytes:
+            block = np.empty(size_bytes, np.uint8)
+        loan = _Loan(block)
+        weakref.finalize(loan, self._spare.append, block)
+        return np.asarray(loan).view(dtype).reshape(shape)
+
+
+class _Loan:
+    """An array that is made from this keeps it alive, and so does every view of that array."""
+
+    def __init__(self, block: NDArray[Any]) -> None:
+        self._block, self.__array_interface__ = block, block.__array_interface__
 
 
 def _cost(array: NDArray[Any]) -> int:

@@ -25,6 +25,8 @@ _MOST_SKIPPED = 3  # reading past a few frames costs less than another request
 class ArchivedArray(LazyArray):
     """An array over all the episodes of one layout."""
 
+    is_ours = True
+
     def __init__(self, paths: ArchivePaths, array: StoredArray, ends: NDArray[Any]) -> None:
         spec = array.spec
         chunks = (array.chunk_steps, *spec.shape)

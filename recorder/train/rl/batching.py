@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.schema.guess import camera_of, row_axis
+from recorder.train.arguments import height_and_width, whole_number
 from recorder.train.rl.episodes import RLEpisode
 from recorder.train.rl.items import check_n_step, discounted, skipping_discarded
-from recorder.train.rl.structure import Transition, height_and_width, leaves, map_leaves, stack, whole_number
+from recorder.train.rl.structure import Transition, leaves, map_leaves, stack
 
 _SHUFFLE_BYTES = 2**30
 _OBSERVATIONS = ("observation", "next_observation")

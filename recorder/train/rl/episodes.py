@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from recorder.schema.episodes import Episode
 from recorder.schema.selection import is_terminated, is_usable, outcome_rewards, reward_source
 from recorder.store import warn_of
+from recorder.train.arguments import height_and_width
 from recorder.train.rl.fields import Fields
 from recorder.train.rl.rows import Rows, StoredRows
-from recorder.train.rl.structure import Step, height_and_width, map_leaves
+from recorder.train.rl.structure import Step, map_leaves
 from recorder.train.source import as_buffer
 
 RewardFunction = Callable[[Mapping[str, NDArray[Any]], Episode], ArrayLike]
@@ -96,7 +97,7 @@ class RLEpisode:
 
     def _observations(self, rows: range) -> dict[str, NDArray[Any]]:
         fields = self._owner._fields
-        return {key: fields.observed(key, self._rows.read(self.id, key, rows)) for key in fields.obs_keys}
+        return {k: self._rows.read(self.id, k, rows, partial(fields.observed, k)) for k in fields.obs_keys}
 
     def read(self, start: int = 0, stop: int | None = None) -> Step:
         """Steps `start` to `stop`, stacked. Step t has the action, reward and extras of stored row t+1."""
@@ -145,6 +146,7 @@ class RLEpisodes:
         reward: RewardFunction | None = None,
         terminated: Callable[[Episode], bool] | None = None,
         keep: Callable[[Episode], bool] | None = None,
+        full_decode: bool = False,
     ) -> None:
         for name, function in (("reward", reward), ("terminated", terminated), ("keep", keep)):
             if function is not None and not callable(function):
@@ -154,6 +156,7 @@ class RLEpisodes:
             _listed(obs_keys),
             _listed(extras),
             None if image_size is None else height_and_width("image_size", image_size),
+            full_decode,
         )
         self._rows = Rows(as_buffer(replay_buffer))
         self._damaged: set[str] = set()  # each is named once

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.media.images import as_rgb, image_scale
-from recorder.media.resizing import resize
+from recorder.media.images import image_scale
 from recorder.schema.arrays import PICTURES
 from recorder.schema.guess import declarations_of
 from recorder.store import ReplayBuffer
 from recorder.train.rl.structure import Spec, leaves
 from recorder.train.shapes import action_key
-from recorder.train.source import known_keys
+from recorder.train.source import known_keys, take_resized
 
 _BLOCK_BYTES, _BLOCK_STEPS = 16 * 2**20, 1024
 _FLOAT32 = np.dtype(np.float32)
@@ -29,6 +28,7 @@ class Fields:
         obs_keys: Iterable[str] | None,
         extras: Iterable[str] | None,
         image_size: tuple[int, int] | None,
+        full_decode: bool,
     ) -> None:
         if not buffer.n_steps:
             raise ValueError("The dataset has no steps yet, so its structure is unknown. Record an episode.")
@@ -46,7 +46,7 @@ class Fields:
                 raise ValueError(f"{key} holds {arrays[key].dtype}, not numbers. Leave it out.")
 
         colour = [key for key in declared.keys_of("image") if key in self.obs_keys]
-        self._images, self._size = declared.keys_of(*PICTURES), image_size
+        self._images, self._size, self._full_decode = declared.keys_of(*PICTURES), image_size, full_decode
         self._scales = {key: image_scale(buffer[key]) for key in colour if image_size}
         observation = {}
         for key in self.obs_keys:
@@ -73,9 +73,11 @@ class Fields:
         )
         self.block_steps = max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // max(map(sum, sizes))))
 
-    def observed(self, key: str, values: NDArray[Any]) -> NDArray[Any]:
+    def observed(self, key: str, array: Any, steps: slice) -> NDArray[Any]:
+        """These steps of the key's stored array, as the learner sees them."""
         if key not in self._images:
-            return values.astype(np.float32, copy=False)
+            return array[steps].astype(np.float32, copy=False)
         if self._size is None:
-            return values
-        return resize(as_rgb(values, scale=self._scales[key]) if key in self._scales else values, self._size)
+            return array[steps]
+        each = np.arange(steps.start, steps.stop)
+        return take_resized(array, each, self._size, self._scales.get(key), full_decode=self._full_decode)

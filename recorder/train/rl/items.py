@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from recorder.train.arguments import whole_number
 from recorder.train.rl.rows import EpisodeDiscarded
-from recorder.train.rl.structure import Step, Transition, map_leaves, stack, whole_number
+from recorder.train.rl.structure import Step, Transition, map_leaves, stack
 
 Episodes = Iterable[Iterable[Step]]
 _ENDS = ("zero_pad", "truncate", "write", "continue")

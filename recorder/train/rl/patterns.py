@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from recorder.train.arguments import whole_number
 from recorder.train.rl.items import Episodes, checked_end, skipping_discarded, tail_length
-from recorder.train.rl.structure import Step, leaves, map_leaves, stack, whole_number
+from recorder.train.rl.structure import Step, leaves, map_leaves, stack
 
 _HOW = "Count back from the newest step, as in step.action[-1] or step.observation['camera_0'][-3:]."
 

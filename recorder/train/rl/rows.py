@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from operator import getitem
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -83,8 +84,10 @@ class Rows:
 
         return self._retried(look)
 
-    def read(self, episode_id: str, key: str, rows: range) -> NDArray[Any]:
-        """`rows` count from the episode's start."""
+    def read(
+        self, episode_id: str, key: str, rows: range, take: Callable[[Any, slice], NDArray[Any]] = getitem
+    ) -> NDArray[Any]:
+        """`rows` count from the episode's start. `take` reads them from the stored array."""
 
         def read() -> NDArray[Any]:
             buffer, spans = self._view
@@ -93,7 +96,7 @@ class Rows:
             if key not in buffer and key not in buffer.quality:
                 raise KeyError(f"The dataset has no key {key!r}. It has: {', '.join(buffer)}.")
             array, first = buffer[key] if key in buffer else buffer.quality[key], spans[episode_id].start
-            return array[first + rows.start : first + rows.stop]
+            return take(array, slice(first + rows.start, first + rows.stop))
 
         return self._retried(read)
 
