@@ -160,6 +160,24 @@ class Disk(Unsynced):
         super().unlink(path)
         self._name(path, None)
 
+    def _link_batch(self, source, target, names):
+        def watched():
+            for old, new in names:
+                self.before()
+                yield old, new
+                self._name(f"{target}/{new}", self._node(f"{source}/{old}"))
+
+        super()._link_batch(source, target, watched())
+
+    def _unlink_batch(self, folder, names):
+        def watched():
+            for name in filter(self._node(folder).now.__contains__, names):
+                self.before()
+                yield name
+                self._name(f"{folder}/{name}", None)
+
+        super()._unlink_batch(folder, watched())
+
     def mkdir(self, path):
         self.before()
         super().mkdir(path)

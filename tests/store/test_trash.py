@@ -101,11 +101,11 @@ def test_undo_needs_the_same_arrays_in_any_order(tmp_path):
     assert stages(tmp_path) == [[0, 1, 2]]
 
 
-def test_a_disk_without_hard_links_gets_copies(tmp_path):
-    class NoLinks(s.Unsynced):
-        def link(self, source, target):
-            raise OSError(errno.EPERM, "no links")
+def test_a_disk_without_hard_links_gets_copies(tmp_path, monkeypatch):
+    def no_links(*_, **__):
+        raise OSError(errno.EPERM, "no links")
 
-    with DatasetWriter(tmp_path, s.LAYOUT, fs=NoLinks()) as writer:
+    monkeypatch.setattr(os, "link", no_links)
+    with DatasetWriter(tmp_path, s.LAYOUT, fs=s.Unsynced()) as writer:
         assert take(writer, range(600)) == writer.discard() == writer.undo()
     assert stages(tmp_path) == [list(range(600))]

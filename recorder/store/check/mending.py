@@ -100,7 +100,8 @@ class Mender:
             if not array.is_frames
         }
         rows[header.checksums.name] = episode.checksums.tobytes()
-        appender.adopt(steps, rows, lambda array, n: array.chunk_path(self._paths, start + n))
+        span = range(start, start + steps)
+        appender.adopt(steps, rows, lambda array: (array.folder(self._paths), array.chunk_names(span)))
         appender.commit()
 
     def side_files(self, header: Header, salvage: Salvage) -> None:

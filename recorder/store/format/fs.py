@@ -2,13 +2,19 @@
 
 import contextlib
 import errno
+import itertools
 import os
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from recorder.store.format.anchor import Anchor
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK)
 _COPY_BYTES = 1 << 20
+_FILES_A_PROOF = 256  # a proof costs as much as several links, and a long episode has tens of thousands
+
+_T = TypeVar("_T")
 
 
 class FileSystem:
@@ -18,6 +24,7 @@ class FileSystem:
     """
 
     anchor: Anchor | None = None
+    lacks_links = False  # known once a file has had to be copied instead
 
     def _at(self, path: str) -> tuple[str, int | None]:
         """The path to use, and the open folder that it counts from."""
@@ -29,6 +36,15 @@ class FileSystem:
     def _open_fd(self, path: str, flags: int) -> int:
         name, folder = self._at(path)
         return os.open(name, flags, 0o664, dir_fd=folder)
+
+    @contextlib.contextmanager
+    def _opened(self, folder: str) -> Iterator[int]:
+        """An open folder stays the same folder, wherever the dataset is moved to meanwhile."""
+        fd = self._open_fd(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield fd
+        finally:
+            os.close(fd)
 
     def create(self, path: str) -> int:
         """Open a new file. One already there is unlinked, never truncated: it may have hard links."""
@@ -72,11 +88,8 @@ class FileSystem:
         os.close(fd)
 
     def sync_dir(self, path: str) -> None:
-        fd = self._open_fd(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with self._opened(path) as fd:
             os.fsync(fd)
-        finally:
-            os.close(fd)
 
     def rename(self, source: str, target: str) -> None:
         old, folder = self._at(source)
@@ -95,6 +108,24 @@ class FileSystem:
         os.unlink(name, dir_fd=folder)
         if self.anchor:
             self.anchor.changed(path)
+
+    def _link_batch(self, source: str, target: str, names: Iterable[tuple[str, str]]) -> None:
+        with self._opened(source) as source_fd, self._opened(target) as target_fd:
+            for old, new in names:
+                try:
+                    os.link(old, new, src_dir_fd=source_fd, dst_dir_fd=target_fd)
+                except OSError:  # the slow way replaces a leftover, copies, or raises with the whole path
+                    self.link_or_copy(f"{source}/{old}", f"{target}/{new}")
+
+    def _unlink_batch(self, folder: str, names: Iterable[str]) -> None:
+        with self._opened(folder) as fd:
+            for name in names:
+                try:
+                    os.unlink(name, dir_fd=fd)
+                except FileNotFoundError:
+                    continue
+                if self.anchor:
+                    self.anchor.changed(f"{folder}/{name}")
 
     def mkdir(self, path: str) -> None:
         name, folder = self._at(path)
@@ -137,11 +168,13 @@ class FileSystem:
     def remove_tree(self, path: str) -> None:
         if not os.path.isdir(path):
             return
+        files = []
         for entry in list(os.scandir(path)):
             if entry.is_dir(follow_symlinks=False):
                 self.remove_tree(entry.path)
             else:
-                self.unlink(entry.path)
+                files.append(entry.name)
+        self.unlink_all(path, files)
         self.rmdir(path)
 
     def remove(self, path: str) -> None:
@@ -164,7 +197,18 @@ class FileSystem:
         except OSError as error:
             if error.errno not in _NO_LINKS:
                 raise
+            self.lacks_links = True
             self._copy(source, target, os.path.getsize(source))
+
+    def link_all(self, source: str, target: str, names: Iterable[tuple[str, str]]) -> None:
+        """`link_or_copy` for many files. Each pair is a name in the folder `source` and one in `target`."""
+        for batch in _batches(names):
+            self._link_batch(source, target, batch)
+
+    def unlink_all(self, folder: str, names: Iterable[str]) -> None:
+        """Remove those of these files that the folder has."""
+        for batch in _batches(names):
+            self._unlink_batch(folder, batch)
 
     def write_file(self, path: str, data: bytes, *, sync: bool = True) -> None:
         """Write a file that no reader looks at yet."""
@@ -229,6 +273,12 @@ class SyncBatch:
         while self._fds:
             with contextlib.suppress(OSError):  # only a sync decides whether data is safe
                 self._fs.close(self._fds.pop())
+
+
+def _batches(items: Iterable[_T]) -> Iterator[list[_T]]:
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, _FILES_A_PROOF)):
+        yield batch
 
 
 def _share(target: int, mode: int) -> None:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -103,6 +103,10 @@ class StoredArray(msgspec.Struct, frozen=True, dict=True):
 
     def folder(self, paths: DatasetPaths) -> str:
         return f"{paths.store}/{self.name}"
+
+    def chunk_names(self, indices: Iterable[int]) -> Iterator[str]:
+        other_axes = ".0" * len(self.spec.shape)
+        return (f"{index}{other_axes}" for index in indices)
 
     def chunk_path(self, paths: DatasetPaths, index: int) -> str:
         return f"{paths.store}/{self.name}/{index}{'.0' * len(self.spec.shape)}"

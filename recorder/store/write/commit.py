@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -70,15 +70,20 @@ class StepAppender:
         self._pending_crcs += crcs
         self.end += 1
 
-    def adopt(self, steps: int, rows: Mapping[str, bytes], frame: Callable[[StoredArray, int], str]) -> None:
-        """Append steps that are already encoded: rows by array, and the file of each frame."""
+    def adopt(
+        self,
+        steps: int,
+        rows: Mapping[str, bytes],
+        frames: Callable[[StoredArray], tuple[str, Iterable[str]]],
+    ) -> None:
+        """Append steps that are already encoded: rows by array, and each array's folder and frame files."""
         if self.end == 0:
             self._make_folders()
         for array in self._arrays:
             if array.is_frames:
-                for n in range(steps):
-                    target = array.chunk_path(self._paths, self.end + n)
-                    self._fs.link_or_copy(frame(array, n), target)
+                chunks = array.chunk_names(range(self.end, self.end + steps))
+                folder, names = frames(array)
+                self._fs.link_all(folder, array.folder(self._paths), zip(names, chunks, strict=True))
             else:
                 self._tails[array.name].add(rows[array.name])
         self.end += steps

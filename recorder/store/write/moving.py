@@ -24,6 +24,11 @@ class Mover(HeldDataset):
     _latest_unknown = False  # the last episode could not even be noted as it began
     passed_over: Sequence[str] = ()  # the damaged episodes in the trash that the last undo did not use
 
+    @property
+    def moves_by_copying(self) -> bool:
+        """Whether the disk has been found to have no hard links, so that a move can take minutes."""
+        return self._fs.lacks_links
+
     def latest(self) -> tuple[Episode | None, bool]:
         """The most recently started episode, if it is still anywhere, and whether that is in the trash."""
         paths = self._paths

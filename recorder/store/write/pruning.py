@@ -142,8 +142,9 @@ def _rebuild(
         batch.sync()
     for span in kept.values():
         for array in (array for array in arrays if array.is_frames):
-            for step, old in enumerate(span, start):
-                fs.link_or_copy(array.chunk_path(paths, old), array.chunk_path(new, step))
+            steps = range(start, start + len(span))
+            names = zip(array.chunk_names(span), array.chunk_names(steps), strict=True)
+            fs.link_all(array.folder(paths), array.folder(new), names)
         start += len(span)
         progress(len(span))
     for array in (*arrays, ENDS, IDS):

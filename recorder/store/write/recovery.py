@@ -64,6 +64,8 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
         header = msgspec.structs.replace(header, generation=intent.generation)
         fs.publish(paths.attrs, ascii_json(header), via=paths.scratch)
     start = n_steps if not is_last else int(ends[-2]) if n_episodes > 1 else 0
+    if moved and intent.action == "undo":
+        slack = 0  # every chunk that it wrote is committed, so there are none to look for past the end
     # Frames first, as on a full disk that makes the room for the rest.
     if intent.action == "record":
         trim_videos(fs, paths, header, intent.episode_id, n_steps - start)
@@ -144,9 +146,8 @@ def _trim(fs: FileSystem, paths: DatasetPaths, array: StoredArray, length: int, 
         fs.remove(folder)  # the upstream reader fails on arrays with no episodes
         return
     # A power cut can leave holes, so a missing chunk does not end the search.
-    for index in range(-(-length // array.chunk_steps), (length + slack) // array.chunk_steps + 1):
-        if os.path.exists(chunk := array.chunk_path(paths, index)):
-            fs.unlink(chunk)
+    beyond = range(-(-length // array.chunk_steps), (length + slack) // array.chunk_steps + 1)
+    fs.unlink_all(folder, array.chunk_names(beyond))
     if read_length(paths, array) != length:
         fs.publish(array.zarray_path(paths), array.zarray_bytes(length), via=paths.scratch)
     if not array.is_frames:

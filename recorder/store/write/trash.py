@@ -61,9 +61,8 @@ def newest(paths: DatasetPaths, only: str | None = None) -> tuple[Trashed | None
     """The most recently discarded episode that is whole, and why any that were passed over are not."""
     found, faults = _contents(paths)
     for trashed in (each for each in found if only in (None, each.id)):
-        if os.path.exists(
-            paths.record(trashed.id)
-        ):  # a backup that deletes nothing keeps what an undo took out
+        # A backup that deletes nothing still has the trash folder of an episode that was brought back.
+        if os.path.exists(paths.record(trashed.id)):
             faults.append(f"{paths.trashed(trashed.id)} is a copy of an episode that the dataset already has")
         elif fault := _fault(paths.trashed(trashed.id), trashed):
             faults.append(f"{paths.trashed(trashed.id)} is damaged ({fault})")
@@ -83,14 +82,8 @@ def _fault(folder: str, trashed: Trashed) -> str | None:
         table = _rows(folder, trashed, trashed.header.checksums)
         for at, array in enumerate(trashed.header.layout):
             if array.is_video:
-                whole = (
-                    spare_bytes(
-                        DatasetPaths(folder),
-                        f"{folder}/{video_file(trashed.id, array.spec.key)}",
-                        trashed.steps,
-                    )
-                    == 0
-                )
+                video = f"{folder}/{video_file(trashed.id, array.spec.key)}"
+                whole = spare_bytes(DatasetPaths(folder), video, trashed.steps) == 0
             elif array.is_frames:
                 whole = set(map(str, range(trashed.steps))) <= set(os.listdir(f"{folder}/steps/{array.name}"))
             else:
@@ -130,8 +123,9 @@ def store_steps(fs: FileSystem, paths: DatasetPaths, header: Header, intent: Int
             touched.add(parent := target if array.is_frames else os.path.dirname(target))
             fs.ensure_dir(parent)
             if array.is_frames:
-                for n in range(intent.steps):
-                    fs.link_or_copy(array.chunk_path(paths, start + n), f"{target}/{n}")
+                chunks = array.chunk_names(range(start, start + intent.steps))
+                names = zip(chunks, map(str, range(intent.steps)), strict=True)
+                fs.link_all(array.folder(paths), target, names)
             else:
                 batch.add(target, read_rows(paths, array, start, start + intent.steps).tobytes())
         batch.sync()
@@ -150,7 +144,8 @@ def restore_steps(paths: DatasetPaths, header: Header, trashed: Trashed, appende
         :, [was.index(array.name) for array in header.layout]
     ]
     rows[header.checksums.name] = table.tobytes()
-    appender.adopt(trashed.steps, rows, lambda array, n: f"{folder}/steps/{array.name}/{n}")
+    steps = range(trashed.steps)
+    appender.adopt(len(steps), rows, lambda array: (f"{folder}/steps/{array.name}", map(str, steps)))
     appender.commit()
 
 
