@@ -21,7 +21,6 @@ from recorder.policy import evaluate
 
 RIG = """
 [dataset]
-max_writer_lag_s = 10
 [devices.camera_0]
 driver = "sim-camera"
 width = 320

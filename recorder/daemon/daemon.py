@@ -149,7 +149,7 @@ class Daemon:
 
     def _watch_for_unrecorded_driving(self, now_ns: int) -> None:
         driven = any(process.arm.driven for process in self._devices.processes.values())
-        recording = bool(self._session and self._session.episode)
+        recording = bool(self._session and self._session.is_in(State.RECORDING, State.STOPPING))
         if self._driving.update(now_ns, _TEND_NS, driven=driven, recording=recording):
             self._notices.post("warning", "The arm is being driven, but nothing is being recorded")
 
@@ -313,7 +313,7 @@ class Daemon:
             "sync": self._uploads.status() if self._uploads else None,
             "refusals": [],
             "problems": [],
-            "warnings": self._cautions.current,
+            "warnings": [*(session.warnings() if session else ()), *self._cautions.current],
             "notices": list(self._notices.recent),
             **(session.status(now_ns) if session else {}),
         }
@@ -331,7 +331,7 @@ class Daemon:
             try:
                 self._devices.close()
             finally:
-                if self._session and not self._session.close(timeout_s=2.5):
+                if self._session and not self._session.close(self._rig.dataset.max_writer_lag_s + 0.5):
                     log.error("The disk did not finish in time; the next start will recover the episode")
                 if self._uploads:
                     self._uploads.close()

@@ -59,7 +59,7 @@ class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, 
     chunk_steps: dict[str, Annotated[int, msgspec.Meta(ge=1, le=2**20)]] = {}
     max_episode_s: Positive = 900.0
     min_free_gb: Annotated[float, msgspec.Meta(ge=0)] = 1.0
-    max_writer_lag_s: Annotated[float, msgspec.Meta(gt=0, le=60)] = 2.0
+    max_writer_lag_s: Annotated[float, msgspec.Meta(gt=0, le=60)] = 60.0
 
 
 class ConsoleSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):

@@ -47,6 +47,7 @@ TROUBLES = {
     "late_replies": Trouble("slow policy", "gave {} replies too late to act on", 20),
     "ran_dry": Trouble("slow policy", "left the arm holding {} times, as its actions ran out", 20),
     "late_rewards": Trouble("late rewards", "gave {} rewards late, which went to later steps", 20),
+    "hurried_frames": Trouble("hurried encoder", "had {} frames encoded in more bytes, to catch up", 1),
     "input_lost": Trouble("lost input", "lost its teleop input {} times", 100),
 }
 COUNTED_FLAGS = {name: trouble.flag for name, trouble in TROUBLES.items() if trouble.flag}

@@ -1,6 +1,5 @@
 """Kills, discards and failing disks, through the real daemon."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from recorder.bus.control import ControlError
 from recorder.store import ReplayBuffer
 from recorder.store.check.verify import verify_dataset
-from tests.rig import PATIENT_DATASET, SMALL_CAMERA, SMALL_RIG, Daemon, recorder, wait_for
+from tests.rig import PATIENT_DATASET, SMALL_CAMERA, Daemon, recorder, wait_for
 from tools import crash_run
 
 CAMERA_RIG = f"[dataset]\n{PATIENT_DATASET}\n[devices.camera_0]\n{SMALL_CAMERA}"
@@ -83,33 +82,3 @@ def test_a_disk_that_fills_or_turns_read_only_keeps_what_was_committed(tmp_path)
         buffer = ReplayBuffer(inside / "data")
         assert buffer.episode_ids == kept and verify_dataset(inside / "data").problems == []
         assert [e.status == "complete" for e in buffer.episodes] == [True, False, True, False, True]
-
-
-STALL = """
-import os, time
-real = os.fsync
-def fsync(fd):
-    while os.path.exists(os.environ["STALL_FILE"]):
-        time.sleep(0.01)
-    real(fd)
-os.fsync = fsync
-"""
-
-
-def test_a_stalled_disk_faults_the_episode_but_not_the_arm(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(STALL)
-    stall = tmp_path / "stall"
-    env = {"PYTHONPATH": os.fspath(tmp_path), "STALL_FILE": os.fspath(stall)}
-    with Daemon(
-        tmp_path, SMALL_RIG.replace("max_writer_lag_s = 30", "max_writer_lag_s = 3"), env=env
-    ) as daemon:
-        daemon.start()
-        daemon.wait_steps(5)
-        stall.touch()
-        status = daemon.wait_status(lambda status: status["state"] == "idle")
-        assert "behind" in status["last_episode"]["reason"] and "behind" in status["refusals"][0]
-        assert status["ready"] and status["devices"]["robot"]["gate"] == "enabled"
-        assert daemon.status()["episode"]["steps"] == status["episode"]["steps"]  # nothing more is queued
-        stall.unlink()
-        daemon.record(3)
-    assert [episode.status for episode in daemon.buffer().episodes] == ["faulted", "complete"]

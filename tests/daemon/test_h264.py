@@ -171,7 +171,8 @@ def test_a_merge_keeps_the_videos(session, tmp_path):
 
 
 def test_a_stalled_encoder_faults_the_episode_and_is_replaced(tmp_path):
-    rig = f"[dataset]\nmin_free_gb = 0.01\n[devices.camera_0]\n{SMALL_CAMERA}\ncodec = 'h264'"
+    limits = "min_free_gb = 0.01\nmax_writer_lag_s = 2"
+    rig = f"[dataset]\n{limits}\n[devices.camera_0]\n{SMALL_CAMERA}\ncodec = 'h264'"
     with Daemon(tmp_path, rig) as daemon:
         daemon.insist("start")
         daemon.wait_steps(3)

@@ -2,7 +2,6 @@
 
 import io
 import random
-import re
 import shutil
 
 import numpy as np
@@ -91,15 +90,16 @@ def test_a_webcam_whose_frames_cannot_be_kept_as_they_are_still_records(tmp_path
     assert np.abs(frames[0] - PICTURES[frame_number(frames[0])].astype(int)).mean() < 6
 
 
-@pytest.mark.parametrize(("picture", "said"), [(PICTURES[0], "frozen"), (PICTURES[0] * 0, "black")])
-def test_a_frozen_or_black_picture_is_still_noticed(tmp_path, picture, said):
-    with filming(tmp_path, [as_sent(picture, b"frame %d" % n) for n in range(8)], ready=False) as daemon:
-        daemon.wait_status(lambda status: re.search(said, str(status["problems"] + status["warnings"])))
+def test_a_frozen_picture_is_noticed_though_its_notes_change(tmp_path):
+    with filming(tmp_path, [as_sent(PICTURES[0], b"frame %d" % n) for n in range(8)], ready=False) as daemon:
+        daemon.wait_status(lambda status: "frozen" in str(status["refusals"]))
 
 
-def test_a_picture_that_is_black_only_at_the_top_is_not_called_black(tmp_path):
-    shaded = [np.concatenate([picture[:32] * 0, picture[32:]]) for picture in PICTURES]
-    assert recorded(tmp_path, list(map(as_sent, shaded))).episodes[0].status == "complete"
+@pytest.mark.parametrize(("black_rows", "is_black"), [(32, False), (96, True)])
+def test_a_picture_is_called_black_only_if_all_of_it_is(tmp_path, black_rows, is_black):
+    shaded = [np.concatenate([picture[:black_rows] * 0, picture[black_rows:]]) for picture in PICTURES]
+    (episode,) = recorded(tmp_path, list(map(as_sent, shaded))).episodes
+    assert episode.counts["dark_steps"].get("camera_0", 0) == episode.steps * is_black
 
 
 def test_whatever_is_accepted_of_garbled_frames_decodes():

@@ -74,6 +74,8 @@ class Monitor:
 
         if self.misfit and (age_s is None or age_s > stream.max_age_s):
             return problem("misfit", self.misfit, "correct its driver")
+        if age_s is None and self.recent and getattr(self.recent[-1], "frozen", False):
+            return problem("frozen", "is frozen: it has only ever sent one image")
         if age_s is None:
             return problem("silent", "has sent no usable data yet")
         if age_s > stream.max_age_s:

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from recorder.daemon.devices.fleet import Devices
+from recorder.daemon.episode.backlog import Backlog
 from recorder.daemon.episode.memory import last_away, note_away
 from recorder.daemon.episode.writer_thread import WriterThread
 from recorder.daemon.notices import Notices
@@ -12,6 +13,7 @@ from recorder.schema.problems import Problem
 from recorder.store import DatasetError, DatasetPaths, Layout, named, read_header
 
 _EPISODE_GUESS_S = 20
+_WARNING_LAG_S = 1.5  # past a checkpoint that is due
 _LOG_BYTES_A_STEP, _ROW_BYTES_A_STEP = 4400, 600  # allowances for the raw log and for the numbers
 
 
@@ -24,6 +26,7 @@ class DatasetWatch:
         self._told_trouble: str | None = None
         had_parent = os.path.isdir(parent := os.path.dirname(DatasetPaths(settings.path).root))
         self.disk = WriterThread(settings, layout, settings.path)
+        self._backlog = Backlog(settings.max_writer_lag_s, self.disk.clocks)
         if not had_parent:
             notices.post(
                 "warning",
@@ -57,12 +60,20 @@ class DatasetWatch:
 
     def backlog(self) -> Problem | None:
         """What is wrong if the writer thread is further behind than the rig allows."""
-        if (lag_s := self.disk.lag_s()) <= self._settings.max_writer_lag_s:
+        self._backlog.update(self.disk.lag_s(), self.disk.waiting_bytes())
+        return self._backlog.problem()
+
+    def not_durable_s(self, steps: int) -> float:
+        """How much of the running episode, which has this many steps, a crash would lose."""
+        return (steps - self.disk.durable_steps) / self._settings.rate_hz
+
+    def risk(self, steps: int) -> str | None:
+        """A warning, for as long as more of the running episode is only in memory than usual."""
+        at_risk_s = self.not_durable_s(steps)
+        usual_s = self._settings.checkpoint_s + 1 / self._settings.rate_hz
+        if at_risk_s <= usual_s + _WARNING_LAG_S or not self.disk.lag_s():
             return None
-        if camera := self.disk.encoders.awaited:
-            what = f"the encoder of {camera} is {lag_s:.1f} s behind"
-            return Problem("behind", what, "lower its store_size, or use jpeg", camera)
-        return Problem("behind", f"the writer is {lag_s:.1f} s behind", "the disk is stalled or too slow")
+        return str(self._backlog.warning(at_risk_s))
 
     def tell_of_changes(self) -> None:
         if (trouble := self.disk.trouble) != self._told_trouble:

@@ -10,9 +10,14 @@ from recorder.schema.problems import Problem
 from recorder.store import LayoutMismatch
 
 _MAX_WAITING = 16
-# While one of these is under way no episode starts, and the last two let nothing else follow them.
-_BUSY = {
+# An episode may start behind one of these, as its steps wait only a moment. A disk without hard links
+# has to copy every frame, though, and an episode that waited for that would be lost.
+_MOVES = {
+    "discard": Problem("discarding", "an episode is being copied to the trash", "wait for it"),
     "undo": Problem("undoing", "an episode is being brought back from the trash", "wait for it"),
+}
+# While one of these is under way, no episode starts and no other edit is taken.
+_EXCLUSIVE = {
     "open": Problem("opening", "another dataset is being opened", "wait for it"),
     "prune": Problem("pruning", "episodes are being deleted", "wait for it"),
 }
@@ -28,14 +33,19 @@ class Edit(NamedTuple):
 class Edits:
     """The edits that the writer thread has been given, until each has been answered."""
 
-    def __init__(self) -> None:
+    def __init__(self, moves_by_copying: Callable[[], bool]) -> None:
+        self._moves_by_copying = moves_by_copying
         self._waiting: list[Edit] = []
 
     def busy(self) -> Problem | None:
-        return next((_BUSY[edit.name] for edit in reversed(self._waiting) if edit.name in _BUSY), None)
+        """Why no episode can start until an edit has finished."""
+        return self._under_way(_EXCLUSIVE | _MOVES if self._moves_by_copying() else _EXCLUSIVE)
+
+    def _under_way(self, kinds: dict[str, Problem]) -> Problem | None:
+        return next((kinds[edit.name] for edit in reversed(self._waiting) if edit.name in kinds), None)
 
     def require_room(self, name: str) -> None:
-        if (busy := self.busy()) and busy is not _BUSY["undo"]:
+        if busy := self._under_way(_EXCLUSIVE):
             raise ControlError(f"Cannot {name}: {busy}.")
         if len(self._waiting) > _MAX_WAITING:
             raise ControlError(f"Cannot {name}: the disk is not keeping up. Wait for it.")

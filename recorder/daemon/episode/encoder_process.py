@@ -7,7 +7,8 @@ import socket
 import struct
 import sys
 
-NUMBER = struct.Struct("=I")
+REQUEST = struct.Struct("=I?")  # the step's number, and whether to hurry
+LENGTH = struct.Struct("=I")  # of the packet that follows
 
 
 def main() -> None:
@@ -19,17 +20,17 @@ def main() -> None:
     on_daemon_death(signal.SIGKILL)
     link_fd, memory_fd, height, width = map(int, sys.argv[1:5])
     rate_hz, frame = float(sys.argv[5]), mmap.mmap(memory_fd, 0)
-    encoder = Encoder((height, width), rate_hz)
+    encoder, next_step = Encoder((height, width), rate_hz), 0
     with socket.socket(fileno=link_fd) as link:
-        while request := link.recv(NUMBER.size, socket.MSG_WAITALL):
-            (step,) = NUMBER.unpack(request)
-            if step == 0 and encoder.steps:
-                del encoder  # first, so that two never take up memory together
-                encoder = Encoder((height, width), rate_hz)
-            if step != encoder.steps:
+        while request := link.recv(REQUEST.size, socket.MSG_WAITALL):
+            step, hurried = REQUEST.unpack(request)
+            if step not in (0, next_step):
                 return  # started part-way through an episode, which has to fault
-            packet = encoder.encode(frame)
-            link.sendall(NUMBER.pack(len(packet)) + packet)
+            if (step == 0 and encoder.steps) or hurried != encoder.hurried:
+                del encoder  # first, so that two never take up memory together
+                encoder = Encoder((height, width), rate_hz, hurried=hurried)
+            packet, next_step = encoder.encode(frame), step + 1
+            link.sendall(LENGTH.pack(len(packet)) + packet)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from recorder.daemon.devices.supervisor import child_environment
-from recorder.daemon.episode.encoder_process import NUMBER
+from recorder.daemon.episode.encoder_process import LENGTH, REQUEST
+from recorder.media.h264 import GROUP_FRAMES
 from recorder.store import ArraySpec, Layout
 
 
@@ -54,17 +56,17 @@ class _Process:
             self.stop()
             self._spawn()
 
-    def send(self, step: int, frame: bytes) -> None:
+    def send(self, step: int, frame: bytes, hurried: bool) -> None:
         if len(frame) != len(self._frame):
             raise EncoderError(f"{self._key} sent a frame of {len(frame)} bytes, not {len(self._frame)}")
         self._frame[:], self._owed = frame, True
         try:
-            self._link.sendall(NUMBER.pack(step))
+            self._link.sendall(REQUEST.pack(step, hurried))
         except OSError as error:
             raise self._died() from error
 
     def receive(self) -> bytes:
-        packet = self._read(NUMBER.unpack(self._read(NUMBER.size))[0])
+        packet = self._read(LENGTH.unpack(self._read(LENGTH.size))[0])
         self._owed = False
         return packet
 
@@ -91,13 +93,26 @@ class _Process:
 
 
 class Encoders:
-    """Nothing queues here: a slow encoder holds the writer thread back, whose lag faults the episode."""
+    """Nothing queues here: a slow encoder holds the writer thread back, whose backlog is watched."""
 
     def __init__(self, layout: Layout, timeout_s: float) -> None:
         videos = [spec for spec in layout.arrays if spec.codec == "h264"]
         self._processes = {spec.key: _Process(spec, layout.rate_hz, timeout_s) for spec in videos}
-        self._step = 0
-        self.awaited: str | None = None  # the camera whose packet is being waited for
+        self._step = self._hurried_steps = 0
+        self.hurried = False  # whether this group of frames is encoded the quick way
+        self._waited_s = dict.fromkeys(self._processes, 0.0)
+        self._awaited: tuple[str, float] | None = None  # the camera, and since when
+
+    def waited_s(self) -> dict[str, float]:
+        """By camera, all the time spent waiting for its packets so far. Any thread may ask."""
+        totals_s = dict(self._waited_s)
+        if awaited := self._awaited:
+            totals_s[awaited[0]] += time.monotonic() - awaited[1]
+        return totals_s
+
+    def hurried_frames(self) -> dict[str, int]:
+        """By camera, in the latest episode."""
+        return dict.fromkeys(self._processes, self._hurried_steps) if self._hurried_steps else {}
 
     def pids(self) -> dict[str, int]:
         return {camera: process.child.pid for camera, process in self._processes.items()}
@@ -108,23 +123,28 @@ class Encoders:
             process.tend()
 
     def begin(self) -> None:
-        self._step = 0
+        self._step = self._hurried_steps = 0
+        self.hurried = False
         self.tend()
 
-    def encode(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+    def encode(self, data: Mapping[str, Any], *, behind: bool) -> Mapping[str, Any]:
         """The next step, with packets in place of its raw frames."""
         if not self._processes:
             return data
+        if self._step % GROUP_FRAMES == 0:
+            self.hurried = behind
         for key, process in self._processes.items():
-            process.send(self._step, data[key])
+            process.send(self._step, data[key], self.hurried)
         self._step += 1
+        self._hurried_steps += self.hurried
         encoded = dict(data)
-        try:
-            for key, process in self._processes.items():
-                self.awaited = key
+        for key, process in self._processes.items():
+            self._awaited = key, (since_s := time.monotonic())
+            try:
                 encoded[key] = process.receive()
-        finally:
-            self.awaited = None
+            finally:
+                self._awaited = None
+                self._waited_s[key] += time.monotonic() - since_s
         return encoded
 
     def close(self) -> None:

@@ -58,6 +58,7 @@ class Recording:
     def __post_init__(self) -> None:
         self.state, self.ending = State.RECORDING, Ending("recording", "")
         self.steps = self._first_ns = self._last_ns = 0
+        self.fell_behind = False  # whether the operator has been told that its writer did
         self.marks_ns: list[int] = []
         self.cautions: dict[tuple[str, str], str] = {}  # each that stood during it, as it was first worded
         self.unlogged: list[Message] = []

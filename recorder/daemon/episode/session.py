@@ -273,6 +273,10 @@ class Session:
             episode.end(Ending("interrupted", "the process of its client ended"), now_ns)
         elif now_ns > (limit_ns := episode.start_ns + round(limit_s * 1e9)):
             episode.end(Ending("interrupted", f"it reached max_episode_s ({limit_s:g})"), limit_ns)
+        if not episode.fell_behind and (risk := self._dataset.risk(episode.steps)):
+            episode.fell_behind = True
+            episode.note(now_ns, "warning", risk)
+            self._notices.post("warning", risk)
         rows = episode.poll(now_ns)
         if rows and episode.steps == len(rows):
             self.disk.keep_rotations(dict(episode.aligner.first_rotations))
@@ -318,6 +322,13 @@ class Session:
         """True until the episode is durable, unless it is stuck behind a stalled disk."""
         return self.episode is not None and not (self.is_in(State.SAVING) and self._dataset.backlog())
 
+    def warnings(self) -> list[str]:
+        """Those about the running episode that stand now."""
+        if self.episode is None:
+            return []
+        hurried = self.disk.encoders.hurried and "The h264 encoders spend more bytes, to catch up"
+        return [text for text in (self._dataset.risk(self.episode.steps), hurried) if text]
+
     def status(self, now_ns: int) -> dict[str, Any]:
         episode, problems = self.episode, self.refusals(now_ns)
         running = episode and {
@@ -325,6 +336,7 @@ class Session:
             "steps": episode.steps,
             "stage": len(episode.marks_ns),
             "elapsed_s": (now_ns - episode.start_ns) / 1e9,
+            "not_durable_s": self._dataset.not_durable_s(episode.steps),
             "saving": episode.state is not State.RECORDING,
         }
         return self._dataset.status(self._devices) | {

@@ -30,7 +30,7 @@ class Shelf:
 
     def __init__(self, settings: DatasetSettings, dataset: DatasetWatch, notices: Notices) -> None:
         self._dataset, self._disk, self._notices = dataset, dataset.disk, notices
-        self.edits = Edits()
+        self.edits = Edits(self._disk.moves_by_copying)
         self.description = description_of(str(self._disk.path), settings)
         self._kept = self._disk.path, self.description
         self.last: Verdict | None = None

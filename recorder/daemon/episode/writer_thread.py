@@ -13,6 +13,7 @@ from typing import Any
 
 from recorder.bus.log_form import log_schema, to_log
 from recorder.bus.messages import Message
+from recorder.daemon.episode.backlog import Clocks
 from recorder.daemon.episode.encoders import Encoders
 from recorder.daemon.episode.memory import Description, description_of, keep_description, note_away
 from recorder.daemon.episode.recording import StepRow
@@ -21,6 +22,7 @@ from recorder.rig.file import DatasetSettings
 from recorder.schema.cameras import bump_warnings
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
+from recorder.schema.flags import warnings_of
 from recorder.store import (
     DatasetPaths,
     DatasetWriter,
@@ -34,14 +36,15 @@ from recorder.store import (
 )
 
 _DISK_CHECK_S = 0.25
-_ENCODER_GRACE_S = 3  # past the writer's limit, after which an encoder is taken to have hung
+_ENCODER_HUNG_S = 10
+_HURRY_LAG_S = 0.3  # from here on, the encoders spend bytes to save time
 
 
 class WriterThread:
     """Owns the dataset's writer, which no other thread touches. The daemon gives it jobs, done in order.
 
     The daemon reads only the plain attributes that it leaves. The queue of jobs is bounded by the daemon,
-    which stops adding to it once `lag_s` is past its limit.
+    which stops adding to it once `lag_s` or `waiting_bytes` is past its limit.
     """
 
     def __init__(self, settings: DatasetSettings, layout: Layout, path: str) -> None:
@@ -54,15 +57,19 @@ class WriterThread:
         self.newest_in_trash: str | None = None
         self._begun = True  # whether the latest episode reached the disk at all
         self._checkpoint_s = settings.checkpoint_s
-        self._checkpoint_due_s = self._disk_check_due_s = 0.0
+        self._checkpoint_due_s = self._checkpoint_late_s = self._disk_check_due_s = 0.0
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._queued_s: deque[float] = deque()
-        threading.Thread(target=self._run, name="writer", daemon=True).start()
+        self.durable_steps = 0  # of the episode being written
+        self._first_step = 0
+        self._given_bytes = self._done_bytes = 0  # of frames; each total has one thread that adds to it
+        self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
+        self._thread.start()
         self._submit(lambda: self._start(path)).result()
 
     def _start(self, path: str) -> None:
         self._use(DatasetWriter(path, self._wanted))
-        self.encoders = Encoders(self._wanted, self._settings.max_writer_lag_s + _ENCODER_GRACE_S)
+        self.encoders = Encoders(self._wanted, _ENCODER_HUNG_S)
 
     def _use(self, writer: DatasetWriter) -> None:
         self._writer, self._begun = writer, True
@@ -115,6 +122,18 @@ class WriterThread:
         except IndexError:
             return 0.0
 
+    def waiting_bytes(self) -> int:
+        return self._given_bytes - self._done_bytes
+
+    def clocks(self) -> Clocks:
+        running_ns = waiting_ns = 0
+        with (
+            contextlib.suppress(OSError),  # a kernel may be built without these figures
+            open(f"/proc/self/task/{self._thread.native_id}/schedstat") as file,
+        ):
+            running_ns, waiting_ns, _ = map(int, file.read().split())
+        return Clocks(time.monotonic(), (running_ns + waiting_ns) / 1e9, self.encoders.waited_s())
+
     def _submit(self, job: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         self._queued_s.append(time.monotonic())
@@ -152,13 +171,13 @@ class WriterThread:
             self.tally.update()
 
     def begin(self, **record: Any) -> None:
-        self.error = None
+        self.error, self.durable_steps = None, 0
         self._checkpoint_due_s = time.monotonic() + self._checkpoint_s
 
         def job() -> None:
             self._begun = False
             self._writer.begin(**record)
-            self._begun = True
+            self._begun, self._first_step = True, self._writer.n_steps
             self.encoders.begin()
 
         self._in_episode(job)
@@ -174,17 +193,25 @@ class WriterThread:
                     arrival_ns=arrival_ns,
                     schema=schema,
                 )
+            behind = time.monotonic() - self._queued_s[0] > _HURRY_LAG_S
             for data, quality in rows:
-                self._writer.append(self.encoders.encode(data), quality)
-            if (now_s := time.monotonic()) >= self._checkpoint_due_s:
-                self._writer.checkpoint()
-                self._count()
-                # A slow disk gets time to catch up between checkpoints.
-                self._checkpoint_due_s = max(
-                    now_s + self._checkpoint_s, time.monotonic() + self._checkpoint_s / 4
-                )
+                self._writer.append(self.encoders.encode(data, behind=behind), quality)
+            if time.monotonic() >= (self._checkpoint_late_s if behind else self._checkpoint_due_s):
+                self._checkpoint()
+            self.durable_steps = self._writer.n_steps - self._first_step
 
-        self._in_episode(job)
+        size = sum(len(value) for data, _ in rows for value in data.values() if isinstance(value, bytes))
+        self._given_bytes += size
+        self._in_episode(job, size)
+
+    def _checkpoint(self) -> None:
+        began_s = time.monotonic()
+        self._writer.checkpoint()
+        self._count()
+        # A writer that is behind spends at most half of its time on checkpoints, so that it can catch up.
+        ended_s = time.monotonic()
+        self._checkpoint_due_s = max(began_s + self._checkpoint_s, ended_s + self._checkpoint_s / 4)
+        self._checkpoint_late_s = max(self._checkpoint_due_s, ended_s + (ended_s - began_s))
 
     def keep_rotations(self, rotations: dict[str, list[float]]) -> None:
         """An arm's first episode in the dataset fixes the branch of its rotation vectors."""
@@ -198,6 +225,9 @@ class WriterThread:
             seen = views.result() if wait([views], self._settings.max_writer_lag_s / 4).done else {}
             facts = {camera: {"view": view} for camera, view in seen.items()}
             verdict["warnings"][:0] = bump_warnings(facts).values()
+            if hurried := self.encoders.hurried_frames():
+                verdict["counts"]["hurried_frames"] = hurried
+                verdict["warnings"] += warnings_of({"hurried_frames": hurried}, ())
             return self._writer.finish(**verdict, facts=facts, fault=self.error)
 
         return self._change(job)
@@ -210,6 +240,9 @@ class WriterThread:
             return episode
 
         return self._change(job)
+
+    def moves_by_copying(self) -> bool:
+        return self._writer.moves_by_copying
 
     def undo(self, episode_id: str | None) -> Future[Episode]:
         def job() -> Episode:
@@ -254,7 +287,7 @@ class WriterThread:
         self.watch_disk(now=True)
         return future
 
-    def _in_episode(self, job: Callable[[], Any]) -> None:
+    def _in_episode(self, job: Callable[[], Any], frame_bytes: int = 0) -> None:
         """Queue part of an episode. Once one part has failed, the rest are skipped."""
 
         def guarded() -> None:
@@ -263,6 +296,7 @@ class WriterThread:
                     job()
                 except Exception as error:
                     self.error = str(error) or type(error).__name__
+            self._done_bytes += frame_bytes
 
         self._submit(guarded)
 

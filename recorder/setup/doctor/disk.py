@@ -23,6 +23,7 @@ from recorder.setup.children import JobResult, run_jobs
 from recorder.store import SPARE_FILES, ArraySpec, DatasetWriter, FileSystem, Room
 
 _REHEARSAL_S = 2.0
+_SLOW_CHECKPOINT_S = 2
 _LESS_DATA = "or record less: fewer or smaller images, a lower rate_hz, or the jpeg codec."
 
 
@@ -140,7 +141,7 @@ def judge_speed(rig: Rig, report: JobResult) -> Finding:
         return Finding("disk_speed", "fail", text, fix)
     return (
         Finding("disk_speed", "warn", text, fix)
-        if figures["speed"] < 2
+        if figures["speed"] < 2 or figures["slowest_s"] > _SLOW_CHECKPOINT_S
         else Finding("disk_speed", "ok", text)
     )
 
