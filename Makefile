@@ -8,7 +8,13 @@ BIN := .venv/bin
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: .venv/installed
+# The demo needs only the package. The other targets add the development tools to the same environment.
+.venv/runnable: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+demo: .venv/runnable
 	$(BIN)/recorder demo
 
 bench: .venv/installed
