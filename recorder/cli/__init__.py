@@ -7,6 +7,8 @@ from recorder.schema.errors import UserError
 
 
 def main() -> None:
+    # No command has large matrices, and BLAS's threads spin for a tenth of a second in every process.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         _dispatch(sys.argv[1:])
     except BrokenPipeError:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -91,8 +92,10 @@ def verify(
 def _verifies(path: str, roles: dict[str, str]) -> bool:
     from recorder.schema.errors import REPAIR
     from recorder.store import verify_dataset
+    from recorder.work import Progress
 
-    findings = verify_dataset(path, roles=roles)
+    with closing(Progress()):
+        findings = verify_dataset(path, roles=roles)
     buffer = findings.buffer
     _advise(findings.advice)
     _report([str(problem) for problem in findings.problems])
@@ -111,8 +114,11 @@ def repair(
 ) -> None:
     """Recover a dataset after a crash, or salvage the sound episodes of a damaged one or a torn copy."""
     from recorder.store import repair_dataset
+    from recorder.work import Progress
 
-    for line in repair_dataset(path, cut=cut).split("\n"):
+    with closing(Progress()):
+        said = repair_dataset(path, cut=cut)
+    for line in said.split("\n"):
         typer.echo(printable(line))
 
 

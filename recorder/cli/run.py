@@ -24,10 +24,8 @@ def run(
     if bool(config) == sim:
         raise typer.BadParameter("give either --config RIG or --sim")
     import logging
-    import os
     import shlex
 
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from recorder.bus.runtime import runtime_dir
     from recorder.console import launch
     from recorder.daemon.daemon import Daemon

@@ -66,7 +66,6 @@ def doctor(
     import json
     import os
 
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from recorder.setup.doctor.checks import examine
 
     if config is None and os.path.lexists("rig.toml"):

@@ -37,7 +37,8 @@ class Part(Plan):
                 f"{source.path}: {name} holds NaN or infinity in episode {clip.episode.id}. "
                 "Leave that key out with --keys, or merge an export without that episode."
             )
-        values = self.turned(clip, name, values, steps, source.declarations.action_space)
+        if self.may_turn(name):
+            values = self.turned(clip, name, values, steps, source.declarations.action_space)
         if key.role == "action":
             return with_columns(values, source.declarations[name].columns, key.declared.columns)
         return self.widened(name, values)

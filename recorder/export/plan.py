@@ -66,7 +66,7 @@ class Key:
     def role(self) -> Role:
         return self.declared.role
 
-    @property
+    @cached_property
     def is_framed(self) -> bool:
         """Whether each step is stored as a compressed chunk of its own."""
         return self.role in PICTURES or math.prod(self.shape) * self.dtype.itemsize >= _FRAME_BYTES
@@ -103,12 +103,14 @@ class Clip:
             "stages": self.episode.stages,
         }
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         return self.steps == range(len(self.span)) and not self.pauses
 
     def runs(self, start: int, stop: int | None) -> list[range]:
         """The source's steps for the clip's `start:stop`, between one pause and the next."""
+        if not self.pauses:
+            return [run] if (run := self.steps[start:stop]) else []
         kept, stride = self.kept[start:stop], self.steps.step
         parts = np.split(kept, np.flatnonzero(np.diff(kept) != stride) + 1)
         return [range(part[0], part[-1] + 1, stride) for part in parts if len(part)]
@@ -166,7 +168,7 @@ class Plan:
     def episode_ends(self) -> NDArray[np.int64]:
         return np.array([clip.stop for clip in self.clips], np.int64)
 
-    @property
+    @cached_property
     def declarations(self) -> Declarations:
         return Declarations({name: key.declared for name, key in self.keys.items()})
 
@@ -182,6 +184,12 @@ class Plan:
         header = self.source.header
         caches = len(header.videos) if header else sum(key.is_framed for key in self.keys.values())
         return 4 * BLOCK_BYTES + 2 * chunk_bytes + caches * CACHE_BYTES
+
+    @property
+    def is_light(self) -> bool:
+        """Whether it only copies rows of numbers, with nothing to decode, solve or align."""
+        is_framed = any(key.is_framed for key in self.keys.values())
+        return not (is_framed or self.conversion or self.made or self.source.latency_s)
 
     def key(self, name: str) -> Key:
         return self.quality[name.removeprefix("quality/")] if name.startswith("quality/") else self.keys[name]
@@ -213,6 +221,15 @@ class Plan:
                 "Leave it out with --keys or --episodes."
             )
         return np.ascontiguousarray(values, key.dtype)
+
+    def copies(self, clip: Clip, name: str) -> bool:
+        """Whether no option changes these rows of the source's episode."""
+        key, options = self.key(name), self.options
+        if not clip.is_whole or self.source.latency_s or key.rotations or name in self.made:
+            return False
+        if key.role == "action" and (self.conversion or options.action_shift):
+            return False
+        return not self.may_turn(name) and not (key.role == "stage" and clip.episode.marks is not None)
 
     def reduces(self, name: str) -> bool:
         """Whether this source's frames are decoded at a reduced scale on their way to the key's size."""
@@ -261,7 +278,7 @@ class Plan:
         self, clip: Clip, name: str, values: NDArray[Any], steps: range, spaces: ActionSpace
     ) -> NDArray[Any]:
         """These steps' poses or targets, with their rotation vectors on the result's branch."""
-        for arm in self.turned_arms(clip) if self.may_turn(name) else ():
+        for arm in self.turned_arms(clip):
             pose, values = self.source.declarations.arms()[arm], values.copy()
             stored = self._rotations(clip, pose, steps[-1] + 1)
             rotations = continued_from(self.references[arm], stored)[steps.start :: steps.step]

@@ -22,6 +22,7 @@ from recorder.schema.guess import what_was_guessed
 from recorder.store import each_layout, named
 from recorder.work import Progress, by_episode, workers_needing
 
+_RUN_STEPS = 16_384  # short episodes share their chunks, and are quicker to check together
 Location = str | os.PathLike[str]
 
 
@@ -160,18 +161,30 @@ def find_damaged(
 ) -> dict[str, str]:
     """By id, why each of these episodes cannot be exported."""
     names, ids = [*keys, *(f"quality/{name}" for name in source.buffer.quality)], source.buffer.episode_ids
-    damage, n_steps = {}, int(source.buffer.episode_lengths[list(indexes)].sum())
+    damage, n_steps = dict[str, str](), int(source.buffer.episode_lengths[list(indexes)].sum())
     if progress:
         progress.start("Checking the source", len(indexes))
-    with workers_needing(Plan(source, ExportOptions(), (), keys, {}, None).worker_bytes):
-        for index, why in zip(
-            indexes, by_episode(lambda at: source.damage(at, names), indexes, n_steps), strict=True
-        ):
-            if why:
-                damage[ids[index]] = why
+    reading = Plan(source, ExportOptions(), (), keys, {}, None)
+    with workers_needing(reading.worker_bytes):
+        runs = _runs(indexes, source.buffer.episode_lengths.tolist(), _RUN_STEPS if reading.is_light else 0)
+        found = by_episode(lambda run: source.damage(run, names), runs, n_steps, is_light=reading.is_light)
+        for run, whys in zip(runs, found, strict=True):
+            damage |= {ids[index]: why for index, why in zip(run, whys, strict=True) if why}
             if progress:
-                progress.advance()
+                progress.advance(len(run))
     return damage
+
+
+def _runs(indexes: Sequence[int], lengths: list[int], most_steps: int) -> list[list[int]]:
+    """Neighbouring episodes, together up to that many steps."""
+    runs, steps = list[list[int]](), 0
+    for index in indexes:
+        if not runs or index != runs[-1][-1] + 1 or steps + lengths[index] > most_steps:
+            runs.append([])
+            steps = 0
+        runs[-1].append(index)
+        steps += lengths[index]
+    return runs
 
 
 def _holds(plan: Plan) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import threading
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from recorder.store import (
     ReplayBuffer,
     StoredArray,
     buffer_of,
+    damage_in,
     damage_of,
     has_whole_log,
     open_archive,
@@ -181,8 +182,17 @@ class Source:
         counts = self.header is None and buffer.episode_ids == list(map(str, range(buffer.n_episodes)))
         return f"{zlib.crc32(self.path.encode(errors='replace')):08x}-" if counts else ""
 
-    def damage(self, index: int, names: Iterable[str]) -> str:
-        """Why an episode cannot be exported, or "". New checksums must not come to vouch for damage."""
+    def damage(self, run: Sequence[int], names: Sequence[str]) -> list[str]:
+        """Why each of these neighbouring episodes cannot be exported, or "".
+
+        New checksums must not come to vouch for damage.
+        """
+        first, last = (self.buffer.get_episode_slice(run[end]) for end in (0, -1))
+        if len(run) > 1 and not damage_in(map(self.array, names), slice(first.start, last.stop), deep=True):
+            names = ()  # only their records and logs are left to look at
+        return [self._damage(index, names) for index in run]
+
+    def _damage(self, index: int, names: Sequence[str]) -> str:
         buffer = self.buffer
         if why := damage_of(buffer, index, map(self.array, names), deep=True):
             self.check_unchanged()  # a discard looks like damage too

@@ -1,12 +1,12 @@
 """Hand a plan's clips to the workers, and bring back what they have to tell."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from recorder.export.plan import Clip, Plan
-from recorder.work import Progress, by_episode
+from recorder.work import Progress, by_episode, counted
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -27,28 +27,28 @@ def results(plan: Plan, function: Callable[[_T], _R], items: Iterable[_T]) -> It
             notes.extend(note for note in added if note not in notes)
         return found[0]
 
-    work: Any = by_episode(with_notes, items, plan.n_steps)
+    work: Any = by_episode(with_notes, items, plan.n_steps, is_light=plan.is_light)
     with closing(work):
         yield map(unpacked, work)
 
 
-def for_each(plan: Plan, function: Callable[[_T], object], items: Iterable[_T]) -> None:
+def check_each(plan: Plan, function: Callable[[_T], object], items: Sequence[_T]) -> None:
     with results(plan, function, items) as done:
-        deque(done, maxlen=0)
+        deque(counted("Reading back", done, len(items)), maxlen=0)
 
 
 @contextmanager
 def clip_results(
     plan: Plan, function: Callable[[Clip], _R], progress: Progress | None
 ) -> Iterator[Iterator[tuple[Clip, _R]]]:
-    def counted(found: Iterator[_R]) -> Iterator[tuple[Clip, _R]]:
+    def paired(found: Iterator[_R]) -> Iterator[tuple[Clip, _R]]:
         for clip, result in zip(plan.clips, found, strict=True):
             yield clip, result
             if progress:
                 progress.advance(len(clip))
 
     with results(plan, function, plan.clips) as found:
-        yield counted(found)
+        yield paired(found)
 
 
 def carried(clip: Clip, blocks: Iterable[_T]) -> list[_T] | None:

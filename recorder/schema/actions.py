@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -243,7 +244,11 @@ class ActionSpace(msgspec.Struct, frozen=True):
     @classmethod
     def of_columns(cls, columns: Sequence[str], only_arm: str = "") -> "ActionSpace":
         """The space that has exactly these columns, or an empty one. Bare names are those of `only_arm`."""
-        named = tuple(c if "_" in c else f"{only_arm}_{c}" for c in columns)
+        return cls._of_named(tuple(c if "_" in c else f"{only_arm}_{c}" for c in columns))
+
+    @classmethod
+    @lru_cache(64)  # an export asks for every array of every episode
+    def _of_named(cls, named: tuple[str, ...]) -> "ActionSpace":
         by_arm: dict[str, list[str]] = {}
         for match in filter(None, map(_COLUMN.fullmatch, named)):
             by_arm.setdefault(match[1], []).append(match[2])

@@ -11,7 +11,7 @@ from recorder.store.check.damage import damage_in, damage_of, find_damage, named
 from recorder.store.check.repair import repair_dataset
 from recorder.store.check.summary import summarize
 from recorder.store.check.verify import verify_dataset
-from recorder.store.format.checksums import folded, row_checksums
+from recorder.store.format.checksums import folded, row_checksums, rows_match
 from recorder.store.format.chunks import read_chunk, read_rows
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import ENDS, GROUPS, IDS, ArraySpec, Header, StoredArray, read_header

@@ -13,6 +13,7 @@ from recorder.work.threads import parallel_map, usable_cores
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 POOL_STEPS = 3000  # fewer are done before processes would have started
+_LIGHT_POOL_STEPS = 1000 * POOL_STEPS
 MAX_WORKERS = 256
 
 
@@ -57,23 +58,30 @@ def shared_folder(folder: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def by_episode(
-    function: Callable[[_T], _R], items: Iterable[_T], n_steps: int, *, is_thread_safe: bool = True
+    function: Callable[[_T], _R],
+    items: Iterable[_T],
+    n_steps: int,
+    *,
+    is_thread_safe: bool = True,
+    is_light: bool = False,
 ) -> Iterator[_R]:
     """Results in order, lazily. Close the iterator before removing what the workers write to.
 
     The function may run in another process, and more than once for an item. So it must return all that it
-    has to tell, and write over its own files.
+    has to tell, and write over its own files. Light work is only on rows of numbers, at which threads would
+    just wait for each other.
     """
     items, choice = list(items), _choice.get()
     if choice and not choice.pool and len(items) > 1:
-        count = choice.count or (usable_cores() if n_steps >= POOL_STEPS else 1)
+        is_long = n_steps >= (_LIGHT_POOL_STEPS if is_light else POOL_STEPS)
+        count = choice.count or (usable_cores() if is_long else 1)
         if count > 1:
             from recorder.work.processes import Processes
 
             choice.pool = Processes(count)
     if choice and choice.pool:
         yield from choice.pool.results(Job(function, items, _folder.get()))
-    elif is_thread_safe and not (choice and choice.count == 1):
+    elif is_thread_safe and not is_light and not (choice and choice.count == 1):
         yield from parallel_map(function, items)
     else:
         yield from map(function, items)

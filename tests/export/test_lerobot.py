@@ -173,9 +173,9 @@ def test_a_missing_extra_names_its_install(source, tmp_path, monkeypatch):
 
 def test_merged_statistics_weigh_long_and_short_episodes_fairly():
     values = np.arange(4.0 * SAMPLE_VALUES)[:, None]
-    total = Stats(1)
+    total = Stats(1, random=np.random.default_rng(0))
     for seed, part in enumerate(np.split(values, [10, 1000, 3 * SAMPLE_VALUES])):
-        (own := Stats(1, seed=seed)).add(part)
+        (own := Stats(1, random=np.random.default_rng(seed))).add(part)
         total.merge(own)
     found = total.summary()
     assert (found["count"], found["max"]) == ([len(values)], [len(values) - 1])

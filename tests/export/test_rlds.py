@@ -108,3 +108,9 @@ def test_what_rlds_cannot_hold_is_refused(source, tmp_path, monkeypatch, keys, m
     with pytest.raises(ExportError, match=message):
         export(source, tmp_path / "out", keys=keys)
     assert not list(tmp_path.iterdir())
+
+
+def test_integers_are_packed_as_protobuf_documents_them():
+    """150 and -2 are the examples in protobuf's guide to its encoding."""
+    packed = records.pack(records.INTEGERS, np.array([[0, 150], [-2, 127], [128, 2**35]]))
+    assert packed.hex(" ") == "00 96 01 fe ff ff ff ff ff ff ff ff 01 7f 80 01 80 80 80 80 80 01"

@@ -3,8 +3,9 @@
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps, require_even, write_recorded_video
-from recorder.export.work import carried, clip_results, for_each
+from recorder.export.work import carried, check_each, clip_results
 from recorder.schema.episodes import EpisodeRecord, Label
 from recorder.schema.flags import COUNTED_FLAGS, steps_by_controller
 from recorder.schema.stages import marks_of
@@ -39,6 +40,7 @@ from recorder.store import (
     put_groups,
     read_rows,
     row_checksums,
+    rows_match,
     seal_cut_log,
     verify_dataset,
     video_file,
@@ -84,14 +86,25 @@ def check(plan: Plan, folder: Path) -> None:
 
 
 def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
-    """Frames that were linked have the source's checksums, so only each clip's ends are decoded."""
+    """The files have been verified, so what has the source's checksums holds the source's values.
+
+    Of frames that were linked, only each clip's ends are decoded.
+    """
     buffer, layout = ReplayBuffer(path), header_for(plan).layout
     if not np.array_equal(buffer.episode_ends, plan.episode_ends) or set(buffer) != set(plan.keys):
         raise ExportError("The export did not read back: its episodes or keys differ.")
 
+    checksums = [episode.checksums for episode in buffer.episodes]
+
     def compare_clip(clip: Clip) -> None:
         for array in layout:
-            name, key = _name(array), array.spec.key
+            name, key, checksum = _name(array), array.spec.key, checksums[clip.index].get(array.name, -1)
+            if (
+                not array.is_frames
+                and plan.owner(clip).copies(clip, name)
+                and checksum == clip.episode.checksums.get(array.name)
+            ):
+                continue
             found = buffer[key] if array.spec.group == "data" else buffer.quality[key]
             linked = _same_frames(plan, clip, array) is not None
             # A cloud is slow to make, and its stored chunks have been verified by their checksums.
@@ -101,7 +114,7 @@ def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
                     found, clip, at, wanted, lossy=array.spec.codec in ("jpeg", "h264") and not linked
                 )
 
-    for_each(plan, compare_clip, plan.clips)
+    check_each(plan, compare_clip, plan.clips)
 
 
 def _ends(plan: Plan, clip: Clip, name: str) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -196,7 +209,7 @@ def write_snapshot(plan: Plan, folder: Path, progress: Progress) -> bool:
         for array in numbers:
             rows[array.name] = carried(clip, plan.blocks(clip, _name(array)))
             blocks = rows[array.name] or plan.blocks(clip, _name(array))
-            crcs[array.name] = [crc for block in blocks for crc in row_checksums(block)]
+            crcs[array.name] = copy.checksums_of(array, blocks)
         table = np.array([crcs[array.name] for array in header.layout], np.uint32).T
         if is_ours:
             copy.put_side_files(table, plan.notes)
@@ -223,7 +236,23 @@ class _ClipCopy:
     header: Header
     linked: bool = True
 
-    def put_frames(self, writers: Mapping[str, ArrayWriter]) -> dict[str, list[int]]:
+    def checksums_of(self, array: StoredArray, blocks: Iterable[NDArray[Any]]) -> NDArray[np.uint32]:
+        """Rows that have not changed keep the source's, which are quicker to confirm than to make."""
+        old, parts, at = self._source_checksums.get(array.name, np.zeros(0, np.uint32)), [], 0
+        for block in blocks:
+            likely, at = old[at : at + len(block)], at + len(block)
+            parts.append(likely if rows_match(block, likely) else np.array(row_checksums(block), np.uint32))
+        return np.concatenate(parts)
+
+    @cached_property
+    def _source_checksums(self) -> dict[str, NDArray[np.uint32]]:
+        source, span = self.plan.source, self.clip.span
+        if not source.header or source.latency_s or isinstance(source.paths, ArchivePaths):
+            return {}
+        table = read_rows(source.paths, source.header.checksums, span.start, span.stop)[self.clip.kept]
+        return {array.name: column for array, column in zip(source.header.layout, table.T, strict=True)}
+
+    def put_frames(self, writers: Mapping[str, ArrayWriter]) -> dict[str, Any]:
         """Returns their checksums, by array."""
         arrays = (array for array in self.header.layout if array.is_frames)
         return {array.name: self._put_array(array, writers.get(array.name)) for array in arrays}

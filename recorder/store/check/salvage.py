@@ -24,6 +24,7 @@ from recorder.store.format.chunks import read_chunk, read_rows
 from recorder.store.format.header import ENDS, IDS, Header, StoredArray, read_length
 from recorder.store.format.paths import DatasetPaths, is_id, video_file
 from recorder.store.format.records import read_record, recorded_ids
+from recorder.work import counted
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,15 @@ class _Search:
     def __init__(self, paths: DatasetPaths, header: Header) -> None:
         self._paths, self._header = paths, header
         self.kept: dict[int, Salvaged] = {}  # by start
+        self.ends: list[int] = []  # of the finished episodes that are kept
         self.lost: dict[str, str] = {}
 
     def finished(self, record: EpisodeRecord, starts: Iterable[int]) -> bool:
         """Keep it at the first of these starts at which every array matches its record."""
         arrays = sorted(self._header.layout, key=lambda array: array.is_frames)  # the cheap ones first
-        for start in dict.fromkeys(start for start in starts if start not in self.kept):
+        tried = set[int]()
+        for start in (start for start in starts if start not in self.kept and start not in tried):
+            tried.add(start)
             found = {}
             for array in arrays:
                 steps = range(start, start + record.steps)
@@ -103,6 +107,7 @@ class _Search:
             else:
                 table = np.array([found[array.name] for array in self._header.layout], np.uint32).T
                 self.kept[start] = Salvaged(record, start, table)
+                self.ends.append(start + record.steps)
                 self.lost.pop(record.id, None)
                 return True
         return False
@@ -155,7 +160,8 @@ def find_salvage(paths: DatasetPaths, header: Header) -> Salvage:
         except DatasetError as error:
             search.lost[episode_id] = f"its record cannot be read ({error})"
     position = 0
-    for episode_id in dict.fromkeys([*listed, *filter(None, ids), *sorted(records)]):
+    every = dict.fromkeys([*listed, *filter(None, ids), *sorted(records)])
+    for episode_id in counted("Checking the episodes", every, len(every)):
         record = records.get(episode_id)
         if record is None or record.status == "recording" or not record.steps:
             continue
@@ -163,8 +169,7 @@ def find_salvage(paths: DatasetPaths, header: Header) -> Salvage:
             search.lost[episode_id] = "it was discarded, and is in the trash"
             continue
         likely = [listed[episode_id].start] if episode_id in listed else []
-        after_kept = (start + each.record.steps for start, each in list(search.kept.items()))
-        starts = (s for s in itertools.chain(likely, [position, 0], after_kept, ends) if s >= 0)
+        starts = (s for s in itertools.chain(likely, [position, 0], search.ends, ends) if s >= 0)
         if search.finished(record, starts):
             position = next(reversed(search.kept))
         position += record.steps

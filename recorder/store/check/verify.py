@@ -1,27 +1,22 @@
 """Find what is wrong with a dataset. Writes nothing, and is safe beside a live writer."""
 
-import contextlib
 import os
-import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
-from recorder.schema.guess import time_key
 from recorder.store.buffer import ReplayBuffer
+from recorder.store.check.verify_steps import BATCH_STEPS, Fault, ToRead, batched, step_faults, time_faults
 from recorder.store.check.verify_store import StoreCheck
-from recorder.store.format.checksums import folded
-from recorder.store.format.chunks import read_chunk, read_rows
 from recorder.store.format.header import (
     ENDS,
     GROUPS,
     IDS,
     Header,
-    StoredArray,
     read_header,
     read_json,
     read_length,
@@ -31,11 +26,10 @@ from recorder.store.format.locks import is_locked
 from recorder.store.format.paths import DatasetPaths, video_file
 from recorder.store.format.rawlog import has_whole_log
 from recorder.store.format.records import episode_or_damage, read_episode, read_record, recorded_ids
-from recorder.store.read.checks import Damaged, cause_of
-from recorder.store.read.lazy import LazyArray
+from recorder.store.read.checks import Damaged
 from recorder.store.read.views import ArchiveView, RecordedView, StoreView, open_view
 from recorder.store.write.video_files import spare_bytes
-from recorder.work import by_episode
+from recorder.work import by_episode, counted
 
 
 @dataclass(frozen=True)
@@ -104,12 +98,13 @@ def _verify_archive(view: ArchiveView, buffer: ReplayBuffer, deep: bool, only: s
             layout.check(manifest)
         except Damaged as error:
             return [Flaw(f"{error.why}. {error.fix}", manifest.record.id)]
-        return list(_timestamps(buffer, manifest.record.id, spans[index]))
+        return _flaws(manifest.record.id, time_faults(buffer, spans[index]))
 
     manifests = list(paths.manifests.values())
     spans = list(map(buffer.get_episode_slice, range(buffer.n_episodes)))
     chosen = [at for at, each in enumerate(manifests) if deep and only in (None, each.record.id)]
-    for found in by_episode(read_through, chosen, buffer.n_steps, is_thread_safe=False):
+    results = by_episode(read_through, chosen, buffer.n_steps, is_thread_safe=False)
+    for found in counted("Verifying", results, len(chosen)):
         problems += found
     return Verification(buffer, list(view.episodes()), problems)
 
@@ -120,8 +115,8 @@ def _verify(
     header = read_header(paths)
     problems = [*_structure(paths, header, buffer, locked), *_entries(paths, buffer)] if only is None else []
     episodes: list[Episode | None] = []
-    to_read: list[tuple[str, slice, dict[str, int] | None]] = []
-    for index, episode_id in enumerate(buffer.episode_ids):
+    to_read: list[ToRead] = []
+    for index, episode_id in enumerate(counted("Reading the records", buffer.episode_ids, buffer.n_episodes)):
         if only not in (None, episode_id):
             continue
         span = buffer.get_episode_slice(index)
@@ -147,22 +142,30 @@ def _verify(
         ):
             problems.append(Flaw("its record was never finished", episode_id))
         if deep:
-            to_read.append((episode_id, span, finished.checksums if finished else None))
+            to_read.append(ToRead(episode_id, span, finished.checksums if finished else None))
         else:
             problems += _videos(paths, header, episode_id, span, exact=False)
 
-    def read_through(job: tuple[str, slice, dict[str, int] | None]) -> list[Flaw]:
-        episode_id, span, checksums = job  # which are None unless it is finished
-        return [
-            *_videos(paths, header, episode_id, span, exact=checksums is not None),
-            *_steps(paths, header, buffer, episode_id, span, checksums),
-            *_timestamps(buffer, episode_id, span),
-            *(() if checksums is None else _log(paths, episode_id)),
-        ]
+    def read_through(jobs: list[ToRead]) -> list[Flaw]:
+        flaws: list[Flaw] = []
+        for (episode_id, span, checksums), faults in zip(
+            jobs, step_faults(paths, header, buffer, jobs), strict=True
+        ):
+            flaws += _videos(paths, header, episode_id, span, exact=checksums is not None)
+            flaws += _flaws(episode_id, faults)
+            flaws += () if checksums is None else _log(paths, episode_id)
+        return flaws
 
-    for found in by_episode(read_through, to_read, buffer.n_steps, is_thread_safe=False):
+    is_light = not any(array.is_frames for array in header.layout)
+    batches = batched(to_read, BATCH_STEPS if is_light else 1)
+    results = by_episode(read_through, batches, buffer.n_steps, is_thread_safe=False, is_light=is_light)
+    for found in counted("Verifying", results, len(batches)):
         problems += found
     return Verification(buffer, episodes, problems)
+
+
+def _flaws(episode_id: str, faults: Iterable[Fault]) -> list[Flaw]:
+    return [Flaw(each.message, episode_id, each.key, each.step, each.mendable) for each in faults]
 
 
 def _is_abandoned(paths: DatasetPaths, episode_id: str) -> bool:
@@ -247,67 +250,6 @@ def _videos(
                 yield Flaw(f"{name} has {spare} bytes after its last step", episode_id, array.name)
         except OSError as error:
             yield Flaw(f"{name} cannot be read ({error.strerror})", episode_id, array.name, span.start)
-
-
-def _steps(
-    paths: DatasetPaths,
-    header: Header,
-    buffer: ReplayBuffer,
-    episode_id: str,
-    span: slice,
-    checksums: dict[str, int] | None,
-) -> Iterator[Flaw]:
-    table = header.checksums
-    try:
-        expected = read_rows(paths, table, span.start, span.stop)
-        if checksums is not None and folded(header.layout, expected) != checksums:
-            yield Flaw(f"{table.name} does not match the episode's record", episode_id, table.name)
-    except DatasetError as error:
-        yield Flaw(str(error), episode_id, table.name)
-        return
-    for array, crcs in zip(header.layout, expected.T, strict=True):
-        if array.is_video:
-            faults = _video_faults(buffer[array.spec.key], span)
-        else:
-            faults = _faults(paths, array, span, crcs.tolist())
-        if first := next(faults, None):
-            step, message = first
-            more = sum(1 for _ in faults)
-            yield Flaw(message + (f" (and {more} more)" if more else ""), episode_id, array.name, step)
-
-
-def _video_faults(video: LazyArray, span: slice) -> Iterator[tuple[int, str]]:
-    for step in range(span.start, span.stop):
-        try:
-            video.encoded(step)  # which compares it with its checksum
-        except DatasetError as error:
-            yield step, cause_of(error)
-
-
-def _faults(
-    paths: DatasetPaths, array: StoredArray, span: slice, crcs: list[int]
-) -> Iterator[tuple[int, str]]:
-    steps, size = array.chunk_steps, array.step_bytes
-    for index in range(span.start // steps, -(-span.stop // steps)):
-        first = index * steps
-        inside = range(max(first, span.start), min(first + steps, span.stop))
-        try:
-            chunk = read_chunk(paths, array, index)
-        except DatasetError as error:
-            yield inside[0], str(error)
-            continue
-        for step in inside:
-            at = (step - first) * size
-            if zlib.crc32(chunk if array.is_frames else chunk[at : at + size]) != crcs[step - span.start]:
-                yield step, f"{array.name}: step {step} does not match its checksum"
-
-
-def _timestamps(buffer: ReplayBuffer, episode_id: str, span: slice) -> Iterator[Flaw]:
-    with contextlib.suppress(DatasetError):  # damage is reported with the checksums
-        times = buffer[key][span].ravel() if (key := time_key(buffer, {})) else np.zeros(0)
-        if (late := np.flatnonzero(times[1:] <= times[:-1])).size:
-            step = span.start + int(late[0]) + 1
-            yield Flaw(f"data/{key} does not increase at step {step}", episode_id, f"data/{key}", step, False)
 
 
 def _log(paths: DatasetPaths, episode_id: str) -> Iterator[Flaw]:

@@ -9,6 +9,7 @@ from recorder.schema.errors import DatasetError
 from recorder.store.read.contents import Contents
 from recorder.store.read.video_array import VideoArray
 from recorder.store.read.zarr_array import ZarrArray
+from recorder.work import counted
 
 Fault = tuple[str, str | None, int | None]  # message, key, first step
 _LARGE_CHUNK_BYTES = 8 << 20
@@ -65,7 +66,8 @@ class StoreCheck:
         length, steps = min(len(array), array.stored_shape[0]), array.chunks[0]
         first: dict[str, Fault] = {}
         missing = run = bad_steps = 0
-        for index, start in enumerate(range(0, length, steps)):
+        starts = range(0, length, steps)
+        for index, start in enumerate(counted(f"Verifying {array.name}", starts, len(starts))):
             bad = np.zeros(min(steps, length - start), bool)
             for at in array.band(index):
                 try:
@@ -107,7 +109,8 @@ class StoreCheck:
 
     def _video(self, array: VideoArray, deep: bool) -> Iterator[Fault]:
         ends, longer = self._contents.ends.tolist(), 0
-        for episode, (start, stop) in enumerate(zip([0, *ends], ends, strict=False)):
+        spans = zip([0, *ends], ends, strict=False)
+        for episode, (start, stop) in enumerate(counted(f"Verifying {array.name}", spans, len(ends))):
             try:
                 longer += array.spare_frames(episode) > 0
                 for step in range(start, stop) if deep else ():

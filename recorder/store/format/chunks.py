@@ -1,5 +1,6 @@
 """Steps to chunk bytes and back."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,14 @@ def _encode_row(array: StoredArray, value: Any) -> bytes:
             row = given.astype(array.dtype)
         if array.dtype.kind != "f" and row.tolist() != given.tolist():
             raise DatasetError(f"{array.name}: {given.tolist()} does not fit {array.dtype}.")
-    if array.dtype.kind == "f" and not np.isfinite(row).all():
+    if array.dtype.kind == "f" and not _is_finite(row):
         raise DatasetError(f"{array.name}: {given.tolist()} is not finite in {array.dtype}.")
     return row.tobytes()
+
+
+def _is_finite(row: NDArray[Any]) -> bool:
+    # For a handful of numbers, numpy's overhead is several times the work.
+    return all(map(math.isfinite, row.ravel().tolist())) if row.size <= 32 else bool(np.isfinite(row).all())
 
 
 def decode_step(array: StoredArray, step: int, frame: bytes, out: NDArray[Any]) -> None:
@@ -72,12 +78,13 @@ def read_chunk(paths: DatasetPaths, array: StoredArray, index: int) -> bytes:
 
 
 def read_rows(paths: DatasetPaths, array: StoredArray, start: int, stop: int) -> NDArray[Any]:
-    data = bytearray()
+    parts = []
     steps, size = array.chunk_steps, array.step_bytes
     for index in range(start // steps, -(-stop // steps)) if stop > start else ():
         first = index * steps
-        data += read_chunk(paths, array, index)[max(start - first, 0) * size : (stop - first) * size]
-    return np.frombuffer(data, array.dtype).reshape(-1, *array.spec.shape)
+        chunk = memoryview(read_chunk(paths, array, index))
+        parts.append(chunk[max(start - first, 0) * size : (stop - first) * size])
+    return np.frombuffer(bytearray().join(parts), array.dtype).reshape(-1, *array.spec.shape)
 
 
 class RowTail:

@@ -1,11 +1,21 @@
 """Notice that steps were taken away or replaced under a reader."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 from recorder.schema.errors import DatasetError
 from recorder.store.format.header import read_header
 from recorder.store.format.paths import DatasetPaths
+
+
+def _read(path: str) -> bytes:
+    """This follows every read of an array, and a file object would double its cost."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, os.fstat(fd).st_size)
+    finally:
+        os.close(fd)
 
 
 class GenerationGuard:
@@ -19,8 +29,7 @@ class GenerationGuard:
         if not self._paths.is_local:
             return False
         try:
-            with open(self._paths.attrs, "rb", buffering=0) as file:
-                attrs = file.readall()
+            attrs = _read(self._paths.attrs)
         except OSError as error:
             raise DatasetError(f"Cannot read {self._paths.attrs}: {error.strerror}.") from error
         if attrs != self._checked:

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from recorder.schema.episodes import EpisodeRecord
 from recorder.schema.errors import DatasetError
-from recorder.store.format.checksums import folded, row_checksums
+from recorder.store.format.checksums import folded, row_checksums, rows_match
 from recorder.store.format.header import Header
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess
+
+_FEW_ROWS = 32
 
 
 class StepChecks:
@@ -52,31 +54,38 @@ class StepChecks:
             raise damaged(episode_id, "checksums/crc32 does not match the episode's record")
         return table
 
-    def expected(self, name: str, start: int, stop: int) -> list[int]:
+    def _expected(self, name: str, start: int, stop: int) -> NDArray[np.uint32]:
         cache, bounds, found = self._cache.get(lambda: ArrayCache(CACHE_BYTES)), self._bounds, []
         while start < stop:
             episode = bisect.bisect_right(bounds, start) - 1
             table, first = cache.get(episode, partial(self._proved, episode)), bounds[episode]
-            found += table[start - first : stop - first, self._columns[name]].tolist()
+            found.append(table[start - first : stop - first, self._columns[name]])
             start = bounds[episode + 1]
-        return found
+        return found[0] if len(found) == 1 else np.concatenate(found)
 
-    def check(self, name: str, start: int, checksums: list[int]) -> None:
+    def _check(self, name: str, start: int, checksums: list[int]) -> None:
         """Raise unless these are the checksums of the steps from `start` on."""
-        if checksums != (expected := self.expected(name, start, start + len(checksums))):
+        if checksums != (expected := self._expected(name, start, start + len(checksums)).tolist()):
             step = start + next(at for at, crc in enumerate(checksums) if crc != expected[at])
             raise self.blame(step, f"{name}: step {step} does not match its checksum")
 
     def check_frame(self, name: str, step: int, frame: bytes) -> bytes:
-        self.check(name, step, [zlib.crc32(frame)])
+        self._check(name, step, [zlib.crc32(frame)])
         return frame
+
+    def check_span(self, name: str, start: int, rows: NDArray[Any]) -> None:
+        """For steps in a row. A few are quicker one by one, which is also how the one at fault is found."""
+        if len(rows) > _FEW_ROWS and rows_match(rows, self._expected(name, start, start + len(rows))):
+            return
+        if len(rows):
+            self._check(name, start, row_checksums(rows))
 
     def check_rows(self, name: str, steps: NDArray[Any], rows: NDArray[Any]) -> None:
         """For steps in any order."""
         checksums = row_checksums(rows)
         edges = [0, *(np.flatnonzero(np.diff(steps) != 1) + 1).tolist(), len(steps)]
         for first, stop in pairwise(edges) if len(steps) else ():
-            self.check(name, int(steps[first]), checksums[first:stop])
+            self._check(name, int(steps[first]), checksums[first:stop])
 
     def blame(self, step: int, why: str) -> DatasetError:
         return damaged(self._record(bisect.bisect_right(self._bounds, step) - 1)[0], why)

@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from recorder.media.codecs import frame_fault
 from recorder.media.reduced import decode_reduced, reduction
 from recorder.schema.errors import DatasetError
-from recorder.store.format.checksums import row_checksums
 from recorder.store.format.chunks import decode_step, read_chunk, read_rows
 from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import StoredArray
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.read.checks import StepChecks
-from recorder.store.read.local import PerProcess, Recycler, check_fits_memory
+from recorder.store.read.local import PerProcess, ReadAhead, Recycler, check_fits_memory
 
 
 class LazyArray:
@@ -161,6 +160,7 @@ class RecordedArray(LazyArray):
         self._checks = checks
         self._listed: PerProcess[NDArray[np.bool_]] = PerProcess()
         self._recycler: PerProcess[Recycler] = PerProcess()
+        self._ahead: PerProcess[ReadAhead] = PerProcess()
 
     def __getitem__(self, index: Any) -> Any:
         with self._guard.reading():
@@ -204,8 +204,14 @@ class RecordedArray(LazyArray):
     def _span(self, start: int, stop: int) -> NDArray[Any]:
         if self._array.is_frames:
             return super()._span(start, stop)
+        if not self._paths.is_local:  # where each chunk may be a request
+            return self._rows(start, stop)
+        ahead = self._ahead.get(lambda: ReadAhead(self._length, self._array.step_bytes))
+        return ahead.rows(start, stop, self._rows)
+
+    def _rows(self, start: int, stop: int) -> NDArray[Any]:
         rows = read_rows(self._paths, self._array, start, stop)
-        self._checks.check(self.name, start, row_checksums(rows))
+        self._checks.check_span(self.name, start, rows)
         return rows
 
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """State that belongs to one process: open files, decoders, caches and their locks."""
 
+import contextlib
 import math
 import os
 import threading
@@ -16,6 +17,7 @@ from recorder.schema.errors import DatasetError
 _T = TypeVar("_T")
 CACHE_BYTES = 64 << 20  # for each array, in each process
 _RECYCLED_BYTES = range(1 << 20, 256 << 20)
+_AHEAD_BYTES, _AHEAD_STEPS = 1 << 20, 16_384
 
 
 def check_fits_memory(what: str, size_bytes: int) -> None:
@@ -62,6 +64,28 @@ class ArrayCache:
             while self._free_bytes < 0 and len(self._arrays) > 1:
                 self._free_bytes += _cost(self._arrays.popitem(last=False)[1])
         return array
+
+
+class ReadAhead:
+    """Serves a reader who goes through an array in order from ever larger reads, which cost less a row."""
+
+    def __init__(self, length: int, step_bytes: int) -> None:
+        self._length, self._most_steps = length, min(_AHEAD_STEPS, _AHEAD_BYTES // step_bytes)
+        # The latest read, and its rows if it went ahead. They are replaced together, so threads need no lock.
+        self._latest: tuple[int, int, NDArray[Any] | None] = -1, -1, None
+
+    def rows(self, start: int, stop: int, read: Callable[[int, int], NDArray[Any]]) -> NDArray[Any]:
+        first, end, held = self._latest
+        if held is not None and first <= start <= stop <= end:
+            return held[start - first : stop - first].copy()
+        further = min(start + min(4 * (end - first), self._most_steps), self._length)
+        if first < start <= end and start < stop < further:
+            with contextlib.suppress(DatasetError):  # the damage may be in rows that were not asked for
+                held = read(start, further)
+                self._latest = start, further, held
+                return held[: stop - start].copy()
+        self._latest = start, stop, None
+        return read(start, stop)
 
 
 class Recycler:

@@ -21,16 +21,23 @@ class MarkedStages(LazyArray):
         self._marks: dict[int, list[int] | None] = {}
 
     def _span(self, start: int, stop: int) -> NDArray[Any]:
-        return self._corrected(np.arange(start, stop), self._stored[start:stop])
+        first, last = self._ends.searchsorted((start, stop - 1), "right").tolist()
+        stages = self._stored[start:stop]
+        if start >= stop or all(self._marks_of(episode) is None for episode in range(first, last + 1)):
+            return stages
+        return self._corrected(np.arange(start, stop), stages)
 
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
         return self._corrected(steps, self._stored[steps])
 
     def _corrected(self, steps: NDArray[Any], stages: NDArray[Any]) -> NDArray[Any]:
         for episode, places in grouped(np.searchsorted(self._ends, steps, side="right")):
-            if episode not in self._marks:
-                self._marks[episode] = self._read_marks(episode)
-            if (marks := self._marks[episode]) is not None:
+            if (marks := self._marks_of(episode)) is not None:
                 start = self._ends[episode - 1] if episode else 0
                 stages[places] = stages_at(steps[places] - start, marks).reshape(-1, *[1] * (self.ndim - 1))
         return stages
+
+    def _marks_of(self, episode: int) -> list[int] | None:
+        if episode not in self._marks:
+            self._marks[episode] = self._read_marks(episode)
+        return self._marks[episode]

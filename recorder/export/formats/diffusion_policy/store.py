@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps
-from recorder.export.work import carried, clip_results, for_each
+from recorder.export.work import carried, check_each, clip_results
 from recorder.store import (
     ENDS,
     EPISODE_TEXTS,
@@ -105,4 +105,4 @@ def check_store(path: Path, plan: Plan, outputs: Sequence[Output]) -> None:
                 check_steps(buffer[spec.key], clip, at, block.astype(spec.dtype), lossy=spec.codec == "jpeg")
                 at += len(block)
 
-    for_each(plan, check, plan.clips)
+    check_each(plan, check, plan.clips)

@@ -13,7 +13,7 @@ from recorder.export.formats.zarr import COPIED, take_file
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
-from recorder.export.work import clip_results, for_each
+from recorder.export.work import check_each, clip_results
 from recorder.schema.cameras import numbered
 from recorder.schema.contract import Contract
 from recorder.store import STORE_NAME, ArraySpec
@@ -78,7 +78,7 @@ def check(plan: Plan, folder: Path) -> None:
             check_mp4(_video(folder, clip, number), plan.frames(clip, name))
 
     cameras = camera_numbers(plan)
-    for_each(plan, check_videos, plan.clips)
+    check_each(plan, check_videos, plan.clips)
     check_store(folder / STORE_NAME, plan, _outputs(plan))
 
 

@@ -34,7 +34,7 @@ from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
-from recorder.export.work import carried, for_each, results
+from recorder.export.work import carried, check_each, results
 from recorder.work import Progress
 
 _EPISODES_A_GROUP = 100
@@ -103,7 +103,7 @@ def check(plan: Plan, folder: Path) -> None:
             jobs.append(partial(check_times, video, sum(map(len, clips))))
             jobs += [partial(check_video, name, video, clip, clip.start - clips[0].start) for clip in clips]
     _release_memory()
-    for_each(plan, lambda job: job(), jobs)
+    check_each(plan, lambda job: job(), jobs)
 
 
 def _release_memory() -> None:

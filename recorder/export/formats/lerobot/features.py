@@ -87,7 +87,7 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
 def read_feature(plan: Plan, clip: Clip, name: str, feature: LeRobotFeature, steps: range) -> NDArray[Any]:
     """Some steps of a feature that comes from keys and is not a video, as (steps, *shape)."""
     parts = [plan.read(clip, key, steps.start, steps.stop).reshape(len(steps), -1) for key in feature.keys]
-    values = np.concatenate(parts, axis=1).reshape(len(steps), *feature.shape)
+    values = (np.concatenate(parts, axis=1) if parts[1:] else parts[0]).reshape(len(steps), *feature.shape)
     dtype = feature.dtype
     if name == CAPTURE_TIME:
         if np.abs(values).max() > _MOST_S:
@@ -98,9 +98,10 @@ def read_feature(plan: Plan, clip: Clip, name: str, feature: LeRobotFeature, ste
         if feature.info.get("depth_unit") == "m":
             values = values * _depth_scale_m(clip, plan.keys[feature.keys[0]])
         dtype = "uint16" if values.dtype == np.uint16 else "float32"
-    if dtype == "float32" and values.dtype.kind == "f" and np.abs(values).max() > np.finfo(np.float32).max:
+    is_narrowed = dtype == "float32" and values.dtype.kind == "f" and values.itemsize > 4
+    if is_narrowed and np.abs(values).max() > np.finfo(np.float32).max:
         raise ExportError(f"{name} is too large for float32 in episode {clip.episode.id}. See --keys.")
-    return values.astype(dtype)
+    return values.astype(dtype, copy=False)
 
 
 def subtasks(plan: Plan, clip: Clip) -> list[tuple[float, str]]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from recorder.export.formats.lerobot.features import SUBTASKS
 from recorder.export.options import ExportError
 
 FILES_A_CHUNK, DATA_FILE_MB, VIDEO_FILE_MB = 1000, 100, 200  # LeRobot's defaults
@@ -20,6 +21,11 @@ _NUMBERED = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 DATA_PATH = f"data/{_NUMBERED}.parquet"
 EPISODES_PATH = f"meta/episodes/{_NUMBERED}.parquet"
 VIDEO_PATH = f"videos/{{video_key}}/{_NUMBERED}.mp4"
+
+
+def parquet_writer(file: Any, schema: Any) -> Any:
+    """Measured numbers seldom repeat, so a dictionary of them would cost both time and room."""
+    return pq.ParquetWriter(file, schema, use_dictionary=SUBTASKS in schema.names)
 
 
 class _Series:
@@ -49,7 +55,7 @@ class Tables(_Series):
     def write(self, table: Any) -> None:
         if self._writer is None:
             self._file = pa.OSFile(self._new_path(), "wb")
-            self._writer = pq.ParquetWriter(self._file, table.schema)
+            self._writer = parquet_writer(self._file, table.schema)
         self._writer.write_table(table)
 
     def close(self) -> None:

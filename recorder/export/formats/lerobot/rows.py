@@ -53,7 +53,7 @@ def blocks(
     rewards = next_rewards(plan, clip).astype(np.float32) if NEXT_REWARD in features else None
     for start in range(0, len(clip), size):
         steps = range(len(clip))[start : start + size]
-        frames = np.array(steps, np.int64)[:, None]
+        frames = np.arange(steps.start, steps.stop)[:, None]
         block: dict[str, Any] = {
             name: read_feature(plan, clip, name, f, steps) for name, f in stored.items() if f.keys
         } | {
@@ -85,7 +85,7 @@ def tables(
 
 
 def write_video(plan: Plan, clip: Clip, feature: LeRobotFeature, path: Path) -> Stats:
-    stats = Stats(3, pictures=True, seed=clip.index)
+    stats = Stats(3, pictures=True, random=np.random.default_rng(clip.index))
 
     def frames() -> Iterator[NDArray[Any]]:
         for block in plan.blocks(clip, feature.keys[0]):
@@ -98,7 +98,10 @@ def write_video(plan: Plan, clip: Clip, feature: LeRobotFeature, path: Path) -> 
 
 def new_stats(features: Features, seed: int = 0) -> dict[str, Stats]:
     numeric = {name: each.shape for name, each in features.items() if name != SUBTASKS}
-    return {name: Stats(shape[-1], pictures=len(shape) == 3, seed=seed) for name, shape in numeric.items()}
+    random = np.random.default_rng(seed)
+    return {
+        name: Stats(shape[-1], pictures=len(shape) == 3, random=random) for name, shape in numeric.items()
+    }
 
 
 def check_data(plan: Plan, features: Features, tasks: dict[str, int], path: Path, clips: list[Clip]) -> None:

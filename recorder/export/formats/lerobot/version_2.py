@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from recorder.export.formats.lerobot import rows
 from recorder.export.formats.lerobot.features import (
     SUBTASKS,
@@ -16,18 +14,18 @@ from recorder.export.formats.lerobot.features import (
     fps,
 )
 from recorder.export.formats.lerobot.features import for_policies as for_policies
+from recorder.export.formats.lerobot.files import parquet_writer
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.trainers import OPENPI_CONFIG, modality, notes_for, openpi_config
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
-from recorder.export.work import clip_results, for_each
+from recorder.export.work import check_each, clip_results
 from recorder.work import Progress
 
 EPISODES_A_CHUNK = 1000
 DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
-_KNOWN_STATS = ("min", "max", "mean", "std", "count")
 
 
 def validate(plan: Plan) -> None:
@@ -43,7 +41,7 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
         stats, path = rows.new_stats(features, clip.index), _path(folder, DATA_PATH, clip)
         path.parent.mkdir(parents=True, exist_ok=True)
         tables = rows.tables(plan, features, tasks, clip, stats)
-        with open(path, "wb") as file, pq.ParquetWriter(file, (first := next(tables)).schema) as writer:
+        with open(path, "wb") as file, parquet_writer(file, (first := next(tables)).schema) as writer:
             writer.write_table(first)
             for table in tables:
                 writer.write_table(table)
@@ -60,8 +58,7 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
         for index, (_, stats) in enumerate(written):
             for name, own in stats.items():
                 totals[name].merge(own)
-            summaries = {name: own.summary() for name, own in stats.items()}
-            known = {name: {what: each[what] for what in _KNOWN_STATS} for name, each in summaries.items()}
+            known = {name: own.moments() for name, own in stats.items()}
             file.write(_lines([{"episode_index": index, "stats": known}]))
     whole = {name: total.summary() for name, total in totals.items()}  # GR00T reads these, with the quantiles
     for name, text in (_descriptions(plan) | {"meta/stats.json": _json(whole)}).items():
@@ -83,7 +80,7 @@ def check(plan: Plan, folder: Path) -> None:
     with open(folder / "meta/episodes_stats.jsonl") as file:
         counts = [json.loads(line)["stats"]["index"]["count"] for line in file]
     rows.require(counts == [[len(clip)] for clip in plan.clips], "meta/episodes_stats.jsonl")
-    for_each(plan, check_episode, plan.clips)
+    check_each(plan, check_episode, plan.clips)
 
 
 def _features(plan: Plan) -> rows.Features:

@@ -82,9 +82,10 @@ def blocks_of(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterat
     elif group == "steps":
         blocks = iter([_derived(plan, clip, name)])
     else:
-        blocks = iter([np.array([_metadata(plan, clip)[name]], object)])
+        value = reward_source(plan, clip) if name == "reward_source" else _metadata(clip)[name]
+        blocks = iter([np.array([value], object)])
     for block in blocks:
-        if feature.dtype == "float32" and np.abs(block).max() > np.finfo(np.float32).max:
+        if feature.dtype == "float32" != block.dtype and np.abs(block).max() > np.finfo(np.float32).max:
             raise ExportError(f"{name} is too large for float32 in episode {clip.episode.id}. See --keys.")
         yield block.reshape(-1, *feature.shape).astype(object if feature.dtype == "text" else feature.dtype)
 
@@ -113,7 +114,7 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
     }[name]
 
 
-def _metadata(plan: Plan, clip: Clip) -> dict[str, Any]:
+def _metadata(clip: Clip) -> dict[str, Any]:
     episode = clip.episode
     return {
         "episode_id": clip.id,
@@ -122,7 +123,6 @@ def _metadata(plan: Plan, clip: Clip) -> dict[str, Any]:
         "status": episode.status,
         "outcome": episode.outcome or "",
         "ending": "terminated" if selection.is_terminated(episode) else "truncated",
-        "reward_source": reward_source(plan, clip),
         "success": episode.outcome == "success",
     }
 

@@ -7,6 +7,7 @@ import contextlib
 import os
 import struct
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any, BinaryIO
 
 import google_crc32c
@@ -18,6 +19,7 @@ MAX_RECORD_BYTES = 2**31 - 1  # protobuf's limit
 _HEADER = struct.Struct("<QI")
 _BLOCK_BYTES = 1 << 20
 _SIZE_BYTES = 5
+_STRING = b"\x0a"  # the tag of field 1, with a length
 
 
 class RecordTooLarge(Exception):
@@ -25,21 +27,18 @@ class RecordTooLarge(Exception):
 
 
 def write_record(file: BinaryIO, features: Iterable[tuple[str, int, Iterable[bytes]]]) -> None:
-    """Each feature is a name, a kind, and its values: strings for BYTES, else the results of `pack`."""
+    """Each feature is a name, a kind, and its values as `pack` or `string` gives them."""
     header_at = file.tell()
     file.write(bytes(_HEADER.size))
     start = file.tell()
-    with _field(file, 1):
+    with _nested(file, (1, b"")):
         for name, kind, values in features:
-            with _field(file, 1):
-                file.write(_string(name.encode()))
-                with _field(file, 2), _field(file, kind), contextlib.ExitStack() as packed:
-                    if kind != BYTES:
-                        packed.enter_context(_field(file, 1))
-                    for value in values:
-                        file.write(_string(value) if kind == BYTES else value)
-                        if file.tell() - start > MAX_RECORD_BYTES:
-                            raise RecordTooLarge
+            packed = () if kind == BYTES else ((1, b""),)
+            with _nested(file, (1, string(name.encode())), (2, b""), (kind, b""), *packed):
+                for value in values:
+                    file.write(value)
+                    if file.tell() - start > MAX_RECORD_BYTES:
+                        raise RecordTooLarge
     size = file.tell() - start
     file.seek(header_at)
     file.write(_header(size))
@@ -69,26 +68,56 @@ def read_values(file: BinaryIO, place: range) -> Iterator[bytes]:
     return (_read(file, value) for _, value in _fields(file, place))
 
 
+def holds(file: BinaryIO, kind: int, place: range, values: Iterable[bytes]) -> bool:
+    """Whether the list at `place` is exactly what `write_record` makes of these values."""
+    if kind != BYTES:
+        [(_, place)] = _fields(file, place)
+    file.seek(place.start)
+    return all(file.read(len(value)) == value for value in values) and file.tell() == place.stop
+
+
 def pack(kind: int, values: NDArray[Any]) -> bytes:
+    """A block of steps. For BYTES, each step is a string: its text, or else its array's own bytes."""
     if kind == FLOATS:
         return values.astype("<f4").tobytes()
-    return b"".join(map(_varint, values.astype(np.int64).view(np.uint64).ravel().tolist()))
+    if kind == INTEGERS:
+        return _varints(values.astype(np.int64).view(np.uint64).ravel())
+    if values.dtype.hasobject:
+        return b"".join(string(text.encode()) * len(list(run)) for text, run in groupby(values.tolist()))
+    rows = np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
+    prefix = np.frombuffer(_STRING + _varint(rows.shape[1]), np.uint8)
+    return np.hstack([np.broadcast_to(prefix, (len(rows), len(prefix))), rows]).tobytes()
+
+
+def string(value: bytes) -> bytes:
+    return _STRING + _varint(len(value)) + value
+
+
+def _varints(values: NDArray[np.uint64]) -> bytes:
+    if (bits := int(values.max(initial=0)).bit_length()) <= 7:
+        return values.astype(np.uint8).tobytes()
+    rests = values[:, None] >> np.arange(0, bits, 7, dtype=np.uint64)
+    is_needed = rests > 0
+    is_needed[:, 0] = True
+    return (rests.astype(np.uint8) & 127 | (rests > 127).astype(np.uint8) << 7)[is_needed].tobytes()
 
 
 @contextlib.contextmanager
-def _field(file: BinaryIO, number: int) -> Iterator[None]:
-    """Its size is filled in afterwards, as a varint padded to a fixed width."""
-    file.write(bytes([number << 3 | 2, *bytes(_SIZE_BYTES)]))
+def _nested(file: BinaryIO, *fields: tuple[int, bytes]) -> Iterator[None]:
+    """Fields that lie one inside the other and end together, each as its number and its first bytes.
+
+    Their sizes are filled in afterwards, as varints padded to a fixed width.
+    """
     start = file.tell()
+    file.write(bytes(sum(1 + _SIZE_BYTES + len(first) for _, first in fields)))
     yield
-    end = file.tell()
-    file.seek(start - _SIZE_BYTES)
-    file.write(_varint(end - start, _SIZE_BYTES))
+    end, heads = file.tell(), b""
+    for number, first in fields:
+        size = end - start - len(heads) - 1 - _SIZE_BYTES
+        heads += bytes([number << 3 | 2]) + _varint(size, _SIZE_BYTES) + first
+    file.seek(start)
+    file.write(heads)
     file.seek(end)
-
-
-def _string(value: bytes) -> bytes:
-    return b"\x0a" + _varint(len(value)) + value
 
 
 def _varint(value: int, width: int = 1) -> bytes:

@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,7 +18,7 @@ from recorder.export.video import looks_like
 from recorder.export.work import results
 from recorder.media.codecs import decode_frame, encode_frame
 from recorder.schema.contract import Contract, PolicyInput
-from recorder.work import Progress
+from recorder.work import Progress, counted
 
 NAME = "robot_recorder"
 SHARD_BYTES = 1 << 30  # of decoded values; a shard holds whole episodes
@@ -72,7 +70,7 @@ def check(plan: Plan, folder: Path) -> None:
 
     shards = _shards(plan)
     with results(plan, is_intact, shards.items()) as found:
-        intact = dict(zip(shards, found, strict=True))
+        intact = dict(zip(shards, counted("Reading back", found, len(shards)), strict=True))
     for name, content in _descriptions(plan, folder).items():
         intact[name] = json.loads((folder / name).read_text()) == content
     if damaged := [name for name, same in intact.items() if not same]:
@@ -125,11 +123,11 @@ def _passes_through(plan: Plan, feature: RldsFeature) -> bool:
 def _encoded(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterator[bytes]:
     if feature.key and _passes_through(owner := plan.owner(clip), feature):
         steps = owner.source.stored_steps(clip.episode, clip.span, feature.key, clip.kept)
-        yield from owner.source.array(feature.key).each_encoded(steps.tolist())
+        yield from map(records.string, owner.source.array(feature.key).each_encoded(steps.tolist()))
         return
     for block in blocks_of(plan, clip, path, feature):
-        if _kind(feature) == records.BYTES:
-            yield from map(partial(_encode, feature), block)
+        if feature.encoding in ("jpeg", "png"):
+            yield from (records.string(_encode(feature, frame)) for frame in block)
         else:
             yield records.pack(_kind(feature), block)
 
@@ -137,20 +135,16 @@ def _encoded(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterato
 def _encode(feature: RldsFeature, value: Any) -> bytes:
     if feature.encoding == "jpeg":
         return encode_frame(value, "jpeg", _JPEG_QUALITY)
-    if feature.encoding == "png":
-        return bytes(imagecodecs.png_encode(value, level=3))
-    return value.encode() if feature.dtype == "text" else value.tobytes()
+    return bytes(imagecodecs.png_encode(value, level=3))
 
 
 def _same(plan: Plan, clip: Clip, path: str, feature: RldsFeature, file: BinaryIO, place: range) -> bool:
-    found = records.read_values(file, place)
     if feature.encoding in ("jpeg", "png") and not _passes_through(plan.owner(clip), feature):
         frames = (frame for block in blocks_of(plan, clip, path, feature) for frame in block)
-        return all(_decodes_to(feature, *pair) for pair in zip(found, frames, strict=True))
-    wanted = _encoded(plan, clip, path, feature)
-    if _kind(feature) != records.BYTES:
-        return b"".join(found) == b"".join(wanted)
-    return all(a == b for a, b in zip_longest(found, wanted))
+        return all(
+            _decodes_to(feature, *pair) for pair in zip(records.read_values(file, place), frames, strict=True)
+        )
+    return records.holds(file, _kind(feature), place, _encoded(plan, clip, path, feature))
 
 
 def _decodes_to(feature: RldsFeature, data: bytes, frame: NDArray[Any]) -> bool:
