@@ -84,10 +84,13 @@ class Renderer:
 
     def draw(self, scenes: Sequence[Snapshot | None]) -> tuple[Any, Any]:
         """RGB and depth (or None). An arm with no scene is left out."""
-        self.view.place(compose(self._pose(scenes), self.optics.knock))
-        if self.view.pose != self._room_pose:
+        if (pose := compose(self._pose(scenes), self.optics.knock)) != self._room_pose:
+            self.view.place(pose)
             self._draw_room()
-        self._rgb[:] = self._room
+        if self.optics.noise_levels:
+            self._rgb[:] = self._room
+        else:  # faint noise only has to show that the camera is live, so the room's will do
+            cv2.add(self._room, self._next_noise(), self._rgb)
         if self._depth is not None:
             self._depth[:] = self._room_depth
         cylinders: list[Cylinder] = []
@@ -98,8 +101,8 @@ class Renderer:
         for place, scene in enumerate(scenes):
             if scene is not None and scene.board == "tool":  # it is held out in front of the arm
                 self._draw_board(base_pose(scenes, place), scene)
-        bias = -3 * (self.optics.noise_levels or 0)
-        cv2.addWeighted(self._rgb, 1, self._next_noise(), 1, bias, dst=self._rgb)
+        if levels := self.optics.noise_levels:
+            cv2.addWeighted(self._rgb, 1, self._next_noise(), 1, -3 * levels, dst=self._rgb)
         return self._rgb, self._depth
 
     def _pose(self, scenes: Sequence[Snapshot | None]) -> Sequence[float]:
@@ -146,8 +149,8 @@ class Renderer:
         self._offset = (self._offset + 7919) % _NOISE_OFFSETS
         return self._noise[self._offset : self._offset + self._room.size].reshape(self._room.shape)
 
-    def _fill(self, outline: Any, colour: Colour) -> None:
-        cv2.fillConvexPoly(self._rgb, outline, colour, cv2.LINE_AA, SUBPIXEL_BITS)
+    def _fill(self, outline: Any, colour: Colour, *, smooth: bool = True) -> None:
+        cv2.fillConvexPoly(self._rgb, outline, colour, cv2.LINE_AA if smooth else cv2.LINE_8, SUBPIXEL_BITS)
 
     def _draw_place(self, pose: Sequence[float], scene: Snapshot) -> list[Cylinder]:
         """Draw what lies flat round one arm, and return what stands up."""
@@ -191,9 +194,12 @@ class Renderer:
         return (cut if near <= 0 else start, cut if far <= 0 else end, *cylinder[2:])
 
     def _draw_cylinders(self, cylinders: list[Cylinder]) -> None:
-        if not (cylinders := list(filter(None, map(self._ahead, cylinders)))):
-            return
         ends = np.array([cylinder[:2] for cylinder in cylinders])
+        if cylinders and self.view.depth_of(ends).min() <= NEAR_M + max(each[2] for each in cylinders):
+            cylinders = list(filter(None, map(self._ahead, cylinders)))
+            ends = np.array([cylinder[:2] for cylinder in cylinders])
+        if not cylinders:
+            return
         radii = np.array([cylinder[2] for cylinder in cylinders])
         axis = _unit(ends[:, 1] - ends[:, 0])
         sight = self.view.eye - ends.mean(axis=1)
@@ -207,8 +213,8 @@ class Renderer:
         distances = depths.mean(axis=1)
         for i in np.argsort(-distances).tolist():
             side, cap = cylinders[i][3:]
-            for outlines, light in bands:
-                self._fill(outlines[i], _shade(side, light))
+            for band, (outlines, light) in enumerate(bands):
+                self._fill(outlines[i], _shade(side, light), smooth=not band)  # the first is the outline
             self._fill(pixels[i, 20:], cap if along[i, 0] > 0 else _shade(side, 0.86))
             if self._depth is not None:
                 # One depth for a whole part: enough to tell things apart, not to measure their shape.

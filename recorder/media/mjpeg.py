@@ -16,7 +16,7 @@ _NOTES = {*range(0xE0, 0xF0), _COMMENT} - {_ADOBE}  # Adobe's changes what the c
 _SEGMENT = struct.Struct(">BBH")  # 0xFF, its kind, and its length
 _SIZE = struct.Struct(">HHB")  # height, width and channels, from the sixth byte of a frame header
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # whatever ends the coded pixels
-_TOP_ROWS = 8
+_TOP_ROWS, _TOP_BYTES = 8, 4096
 
 
 class WebcamJpeg:
@@ -47,7 +47,9 @@ class WebcamJpeg:
     def _top(self) -> Any:
         """The first rows' pixels. They cost little, and show that a decoder accepts the tables."""
         shape = min(self.shape[0], _TOP_ROWS), self.shape[1], 3
-        short = bytearray(self.data)
+        # A decoder would search all the rest for its end. Only a picture that is far from black has more
+        # than this in its first rows.
+        short = bytearray(self.data[: _TOP_BYTES + self._size_at + shape[1]]) + bytes([0xFF, _END])
         _SIZE.pack_into(short, self._size_at, *shape)
         try:
             return decode_frame(bytes(short), "jpeg", np.empty(shape, np.uint8))

@@ -1,4 +1,4 @@
-"""The control socket's requests, each a struct of its own. docs/architecture.md describes the socket."""
+"""The control socket's requests, each a struct of its own. docs/control.md describes the socket."""
 
 from typing import Annotated, Any, Literal, Union
 

@@ -61,6 +61,7 @@ class Recording:
         self.fell_behind = False  # whether the operator has been told that its writer did
         self.marks_ns: list[int] = []
         self.cautions: dict[tuple[str, str], str] = {}  # each that stood during it, as it was first worded
+        self.unwritten: list[StepRow] = []
         self.unlogged: list[Message] = []
         self._control_steps, self._takeovers = Counter[str](), Counter[str]()
         self._lags_ns: dict[str, list[int]] = {follower: [] for follower in self.masters}

@@ -280,9 +280,11 @@ class Session:
         rows = episode.poll(now_ns)
         if rows and episode.steps == len(rows):
             self.disk.keep_rotations(dict(episode.aligner.first_rotations))
-        if rows or episode.state is State.SAVING or len(episode.unlogged) > _MAX_UNLOGGED:
-            self.disk.write(rows, episode.unlogged)
-            episode.unlogged = []
+        episode.unwritten += rows
+        is_due = rows and self.disk.wants_steps()
+        if is_due or episode.state is State.SAVING or len(episode.unlogged) > _MAX_UNLOGGED:
+            self.disk.write(episode.unwritten, episode.unlogged)
+            episode.unwritten, episode.unlogged = [], []
         if episode.state is State.SAVING:
             ending = episode.ending
             self._shelf.ended(

@@ -36,6 +36,7 @@ from recorder.store import (
 )
 
 _DISK_CHECK_S = 0.25
+_BATCH_S = 0.2
 _ENCODER_HUNG_S = 10
 _HURRY_LAG_S = 0.3  # from here on, the encoders spend bytes to save time
 
@@ -57,7 +58,7 @@ class WriterThread:
         self.newest_in_trash: str | None = None
         self._begun = True  # whether the latest episode reached the disk at all
         self._checkpoint_s = settings.checkpoint_s
-        self._checkpoint_due_s = self._checkpoint_late_s = self._disk_check_due_s = 0.0
+        self._checkpoint_due_s = self._checkpoint_late_s = self._disk_check_due_s = self._batch_due_s = 0.0
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._queued_s: deque[float] = deque()
         self.durable_steps = 0  # of the episode being written
@@ -182,6 +183,10 @@ class WriterThread:
 
         self._in_episode(job)
 
+    def wants_steps(self) -> bool:
+        """Steps cost less in batches. None is kept from a checkpoint, so a crash loses no more for that."""
+        return time.monotonic() >= min(self._batch_due_s, self._checkpoint_due_s)
+
     def write(self, rows: Sequence[StepRow], messages: Sequence[Message]) -> None:
         def job() -> None:
             for topic, json, sequence, capture_ns, arrival_ns, schema in _log_entries(messages):
@@ -202,6 +207,7 @@ class WriterThread:
 
         size = sum(len(value) for data, _ in rows for value in data.values() if isinstance(value, bytes))
         self._given_bytes += size
+        self._batch_due_s = time.monotonic() + (0 if self.encoders.pids() else _BATCH_S)
         self._in_episode(job, size)
 
     def _checkpoint(self) -> None:
