@@ -6,15 +6,28 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import archiving, beside_zarr, cameras, curating, leaders, policy, reading, recording, sensor
+from . import (
+    archiving,
+    beside_zarr,
+    cameras,
+    curating,
+    jobs,
+    leaders,
+    limits,
+    policy,
+    reading,
+    recording,
+    sensor,
+)
 from .workload import CACHE
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(recording.cpu, recording.h264, recording.depth, recording.eight, recording.stops, sensor.sensor),
+        *(recording.cpu, recording.idle, recording.mjpg, recording.sim, recording.h264, recording.lerobot),
+        *(limits.twelve, limits.depth, limits.stops, limits.busy_disk, limits.busy_cores, sensor.sensor),
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
-        *(leaders.leaders, curating.review, curating.prune, policy.policy),
+        *(leaders.leaders, curating.review, curating.prune, curating.discard, jobs.jobs, policy.policy),
         *(cameras.calibration, cameras.bumps, cameras.geometry),
         *(archiving.sync, archiving.idle_sync, archiving.workers),
     )

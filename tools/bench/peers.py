@@ -84,15 +84,17 @@ def x264_as_diffusion_policy(folder):
     return {"cpu_ms": cpu_s / count * 1e3, "bytes": size / count, "psnr_db": psnr_db(pairs())}
 
 
-def lerobot(folder):
+def lerobot(folder, *, tuned):
     """None unless `make interop` has built its environment."""
     python = ENVIRONMENTS / "lerobot/bin/python"
     if not python.exists():
         return None
     command = [
+        *("unshare", "-r", "-n"),  # so that it has no network
         python,
         Path(__file__).with_name("with_lerobot.py"),
-        Path(folder) / "lerobot",
+        Path(folder) / f"lerobot-{tuned}",
+        "tuned" if tuned else "default",
         *map(clip_path, range(3)),
     ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=1800)

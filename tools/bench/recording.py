@@ -1,25 +1,32 @@
-"""What recording costs, and how many cameras two cores carry."""
+"""The CPU that recording costs."""
 
-import random
-import time
-
+import cv2
 import numpy as np
 
+from tools.emulators.uvc import webcam
+
 from . import peers
-from .filling import fill
-from .rigs import daemon_on, record, rig_text
-from .stalls import watch_stalls
-from .workload import FPS, SECONDS, clip
+from .reading import filmed, image_sampler, per_cpu_s
+from .rigs import ARM, daemon_on, record, released, rig_text
+from .workload import CACHE, FPS, SECONDS, clip
+
+ROUNDS = 3
+
+
+def _listed(shares):
+    return ", ".join(f"{name} {share:.3f}" for name, share in shares.items())
+
+
+def _cores(folder, rig, **options):
+    with daemon_on(folder, rig, **options) as daemon:
+        shares, _, verdict = record(daemon, SECONDS)
+    assert verdict["status"] == "complete", verdict
+    print(f"  {folder.name}: {_listed(shares)}")
+    return sum(shares.values()), daemon
 
 
 def _run_w(folder, cameras, codec):
-    with daemon_on(folder, rig_text(cameras, codec)) as daemon:
-        shares, _, verdict = record(daemon, SECONDS)
-    assert verdict["status"] == "complete", verdict
-    print(
-        f"  {cameras} cameras, {codec}: " + ", ".join(f"{name} {share:.3f}" for name, share in shares.items())
-    )
-    return sum(shares.values()), daemon
+    return _cores(folder, rig_text(cameras, codec))
 
 
 def _frame_ms(with_cameras, without):
@@ -28,7 +35,7 @@ def _frame_ms(with_cameras, without):
 
 def cpu(folder, report):
     rounds = []
-    for index in range(3):  # side by side, since the machine's speed drifts
+    for index in range(ROUNDS):  # side by side, since the machine's speed drifts
         without, _ = _run_w(folder / f"none-{index}", 0, "jpeg")
         whole, _ = _run_w(folder / f"jpeg-{index}", 3, "jpeg")
         bare = peers.bare_jpeg()
@@ -39,8 +46,67 @@ def cpu(folder, report):
     print(f"  ours {frame_ms:.2f} ms a frame; bare JPEG {bare_ms:.2f} ms, {bare['bytes']:.0f} bytes")
     print(f"  bare JPEG at 30 Hz: {peers.paced_jpeg_ms():.2f} ms")
     print(f"  mcap with JPEG: {peers.mcap_jpeg(folder)}")
-    report("CPU a frame over the bare JPEG encode", ratio, most=1.6)
+    report("CPU a frame over the bare JPEG encode", ratio, most=1.5)
     report("cores for the whole rig", whole, most=0.5)
+
+
+def idle(folder, report):
+    """The rig with no cameras, while its arm moves and an episode is recorded."""
+    rounds = []
+    for index in range(ROUNDS):
+        with daemon_on(folder / str(index), ARM.replace("sim-arm", "timed-arm")) as daemon:
+            before_s = daemon.device("robot")["physics_s"]
+            shares, _, verdict = record(daemon, SECONDS)
+            physics = (daemon.device("robot")["physics_s"] - before_s) / verdict["duration_s"]
+        assert verdict["status"] == "complete", verdict
+        bare = 3 * FPS * peers.bare_jpeg()["cpu_ms"] / 1e3
+        print(f"  cores: {_listed(shares)}; of the robot's, physics {physics:.3f}; bare encodes {bare:.3f}")
+        rounds.append((sum(shares.values()) - physics) / bare)
+    report("the rig with no cameras, less physics, over 90 bare encodes a second", np.median(rounds), most=1)
+
+
+def mjpg(folder, report):
+    """The real `opencv` driver on three emulated webcams, which all send the first clip."""
+    options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_422, *peers.JPEG_90]
+    jpegs = [cv2.imencode(".jpg", frame, options)[1].tobytes() for frame in clip(0)]
+    env = webcam(folder, size=(640, 480), jpegs=jpegs)
+    rig = "".join(
+        f'[devices.camera_{n}]\ndriver = "opencv"\npath = "/dev/{"./" * n}zero"\ncheck_view = false\n'
+        for n in range(3)
+    )
+    rounds = []
+    for index in range(ROUNDS):
+        without = _cores(folder / f"none-{index}", ARM)[0]
+        frame_ms = _frame_ms(_cores(folder / f"mjpg-{index}", rig + ARM, env=env)[0], without)
+        rounds.append((frame_ms / peers.bare_jpeg()["cpu_ms"], frame_ms))
+    ratio, frame_ms = np.median(rounds, axis=0)
+    print(f"  {frame_ms:.2f} ms a frame of {np.mean(list(map(len, jpegs))):.0f} bytes")
+    report("CPU an MJPG frame over the bare JPEG encode", ratio, most=0.7)
+
+
+def sim(folder, report):
+    """All the processes of `recorder run --sim`, beside those of the first release."""
+    old, rounds = released(folder / "released"), []
+    old_rig, rig = ((code / "config/sim.toml").read_text() for code in (old, CACHE.parent))
+    for index in range(ROUNDS):
+        theirs = _cores(folder / f"old-{index}", old_rig, prefix=["env", "-C", old, f"PYTHONPATH={old}"])[0]
+        ours = _cores(folder / f"new-{index}", rig)[0]
+        rounds.append((ours / theirs, _frame_ms(ours, 0), _frame_ms(theirs, 0)))
+    ratio, ours_ms, theirs_ms = np.median(rounds, axis=0)
+    print(f"  {ours_ms:.1f} ms a frame; the release takes {theirs_ms:.1f} ms")
+    report("CPU of `run --sim` over the release's", ratio, most=0.5)
+
+
+def lerobot(folder, report):
+    """At its defaults, and with its streaming encoder tuned for speed. We are compared with the better."""
+    if not (theirs := [peers.lerobot(folder, tuned=tuned) for tuned in (False, True)])[0]:
+        return print("  lerobot is not installed; run `make interop` first")
+    print(f"  at its defaults: {theirs[0]}\n  streaming, tuned: {theirs[1]}")
+    ours_ms = _frame_ms(_run_w(folder / "jpeg", 3, "jpeg")[0], _run_w(folder / "none", 0, "jpeg")[0])
+    report("LeRobot's least CPU a frame over ours", min(t["cpu_ms"] for t in theirs) / ours_ms, least=1)
+    sampler = image_sampler(filmed(folder))
+    ours = per_cpu_s(sampler.sample_sequence, np.random.default_rng(0).integers(len(sampler), size=100))
+    report("image samples over LeRobot's best", ours / max(t["samples_per_s"] for t in theirs), least=4)
 
 
 def h264(folder, report):
@@ -66,57 +132,3 @@ def h264(folder, report):
     report("h264 CPU over Diffusion Policy's", ours["cpu_ms"] / theirs["cpu_ms"], most=0.45)
     report("h264 bytes over Diffusion Policy's", ours["bytes"] / theirs["bytes"], most=2)
     report("h264 PSNR less Diffusion Policy's, dB", ours["psnr_db"] - theirs["psnr_db"], least=-0.5)
-
-
-def _carry(folder, report, what, rig, seconds):
-    with daemon_on(folder, rig) as daemon, watch_stalls() as stalls:
-        shares, memory, verdict = record(daemon, seconds)
-    counts = daemon.buffer().episodes[0].counts
-    print(f"  {what}: {verdict}; {sum(shares.values()):.2f} cores")
-    print(f"  stalls of the machine itself (core, seconds): {stalls}")
-    troubles = sum(sum(counts[name].values()) for name in ("held_steps", "dropped_frames", "lost_messages"))
-    report(f"{what}: seconds recorded", verdict["duration_s"], least=seconds - 1)
-    report(f"{what}: frames dropped and steps held", troubles, most=0)
-    report(f"{what}: the largest process, MB", max(map(max, memory.values())), most=200)
-    return memory if verdict["status"] == "complete" else None
-
-
-def eight(folder, report):
-    for cameras in (8, 5, 3):  # a slower machine still shows what it can carry, and its memory
-        what = f"{cameras} cameras"
-        if memory := _carry(folder / str(cameras), report, what, rig_text(cameras), 600):
-            sizes = (f"{name} {mb[1]:.0f} {mb[-1]:.0f}" for name, mb in memory.items())
-            print(f"  MB after 2 and 10 minutes: {', '.join(sizes)}")
-            growth_mb = max(mb[-1] - mb[1] for mb in memory.values())
-            report(f"{what}: the largest growth from minute 2 to 10, MB", growth_mb, most=5)
-            return
-
-
-def depth(folder, report):
-    _carry(folder, report, "3 at 1280x720 with depth", rig_text(3, width=1280, height=720, depth=True), 60)
-
-
-def stops(folder, report):
-    rng, rig = random.Random(0), rig_text(3)
-    for episodes in (0, 1000):
-        daemon = daemon_on(folder / str(episodes), rig)
-        fill(daemon.rig_file, daemon.dataset, episodes, steps=1)
-        durable_s, restarted_s = [], []
-        with daemon:
-            daemon.start()
-            for _ in range(100):
-                time.sleep(rng.uniform(0.3, 0.8))  # any moment between two checkpoints
-                start_s = time.monotonic()
-                assert daemon.call("stop")["status"] == "complete"
-                durable_s.append(time.monotonic() - start_s)
-                daemon.insist("start")
-                restarted_s.append(time.monotonic() - start_s)
-        print(f"  from episode {episodes}: stop to durable, median {np.median(durable_s) * 1e3:.0f} ms")
-        report(
-            f"stop to durable from episode {episodes}, p99 ms", np.percentile(durable_s, 99) * 1e3, most=250
-        )
-        report(
-            f"stop to the next start from episode {episodes}, p99 ms",
-            np.percentile(restarted_s, 99) * 1e3,
-            most=250,
-        )

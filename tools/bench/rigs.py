@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from tests.rig import Daemon
 
 from .workload import CACHE, clip_path
 
+RELEASE = "96435d5"
 ARM = '[devices.robot]\ndriver = "sim-arm"\nrate_hz = 500\n[devices.teleop]\ndriver = "sim-teleop"\n'
 
 
@@ -31,13 +34,26 @@ def plugin_path():
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: workload\nVersion: 0\n")
     (info / "entry_points.txt").write_text(
         "[recorder.drivers]\nworkload = tools.bench.camera:WorkloadCamera\n"
+        "timed-arm = tools.bench.timed_arm:TimedArm\n"
     )
     return info.parent
 
 
-def daemon_on(folder, rig, **options):
+def released(folder):
+    """The first release's code. Python prefers it to this checkout's when it runs in this folder."""
+    folder.mkdir()
+    packed = subprocess.check_output(["git", "archive", RELEASE], cwd=CACHE.parent)
+    subprocess.run(["tar", "-x"], input=packed, cwd=folder, check=True)
+    (folder / "recorder_drivers").symlink_to("drivers")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", "recorder", "drivers"], cwd=folder, check=True)
+    return folder
+
+
+def daemon_on(folder, rig, env=None, **options):
     os.sync()  # so that an earlier run's writing is not this one's trouble
-    return Daemon(folder, rig, env={"PYTHONPATH": f"{plugin_path()}:{CACHE.parent}"}, **options)
+    return Daemon(
+        folder, rig, env={"PYTHONPATH": f"{plugin_path()}:{CACHE.parent}", **(env or {})}, **options
+    )
 
 
 def tree(pid):

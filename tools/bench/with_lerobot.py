@@ -1,4 +1,4 @@
-"""Write and read W with the real lerobot package at its defaults: `python with_lerobot.py FOLDER CLIP...`."""
+"""Write and read W with the real lerobot package: `python with_lerobot.py FOLDER default|tuned CLIP...`."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HOME=f"{sys.argv[1]}-home")
 
 import numpy as np
+from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 SAMPLES = 100
@@ -17,7 +18,13 @@ def cpu_s():
     return sum(os.times()[:4])  # with its encoder processes
 
 
-def main(root, *paths):
+def tuned():
+    """Its cheapest way. It may not drop frames, since these come faster than a camera's would."""
+    encoder = RGBEncoderConfig(vcodec="h264", preset="ultrafast")
+    return dict(streaming_encoding=True, rgb_encoder=encoder, encoder_threads=1, encoder_drop_on_full=False)
+
+
+def main(root, way, *paths):
     clips = {
         f"observation.images.camera_{n}": np.memmap(p, np.uint8, "r").reshape(-1, 480, 640, 3)
         for n, p in enumerate(paths)
@@ -28,7 +35,8 @@ def main(root, *paths):
     }
     features["action"] = {"dtype": "float32", "shape": (6,), "names": None}
     steps = min(map(len, clips.values()))
-    dataset, start_s = LeRobotDataset.create("local/w", 30, features, root=root), cpu_s()
+    options = tuned() if way == "tuned" else {}
+    dataset, start_s = LeRobotDataset.create("local/w", 30, features, root=root, **options), cpu_s()
     for step in range(steps):
         images = {key: np.array(frames[step]) for key, frames in clips.items()}
         dataset.add_frame({**images, "action": np.zeros(6, np.float32), "task": "w"})
