@@ -27,9 +27,10 @@ example: .venv/installed
 
 # The tests start hundreds of processes. Each would compile our source again where Python may not cache it,
 # and spin up BLAS threads.
+PYTEST := $(BIN)/python -m compileall -q recorder drivers tools && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 3
+
 test: .venv/installed
-	$(BIN)/python -m compileall -q recorder drivers tools
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 3
+	$(PYTEST) -m 'not slow'
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -37,4 +38,5 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 interop: .venv/installed
+	$(PYTEST) -m slow
 	$(BIN)/python -m tools.interop

@@ -28,6 +28,7 @@ NOT_RUN = {
     r"PYTHONPATH=.* train\.py": "it needs Diffusion Policy's checkout",
     r"python \S*serve_policy|uv run|lerobot-": "it needs a trainer; `make interop` runs LeRobot's",
     r"recorder .* --ray ": "it needs a cluster; `make interop` starts one",
+    r"\.venv/bin/pytest": "it would run the tests within a test",
     r"recorder inspect PATH": "it is a synopsis",
 }
 RIG = f"""
@@ -90,6 +91,7 @@ def run(home, *command, **env):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p not in RUN_BY_INTEROP + RUN_BELOW]
 )
@@ -99,6 +101,7 @@ def test_python_runs(page, home):
     run(home, sys.executable, "-c", source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands_run(page, home):
     if "rsync" in (script := "\n".join(commands(page))) and not shutil.which("rsync"):

@@ -26,6 +26,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 def test_takes_arrive_through_an_outage_a_kill_and_a_change_of_dataset(tmp_path):
     archive = tmp_path / "nas"
     with Daemon(tmp_path, f'{SMALL_RIG}\n[sync]\nto = "{archive}"\n') as daemon:

@@ -65,6 +65,7 @@ def test_a_pulled_dataset_is_brought_up_to_date_and_takes_episodes_of_its_own(tm
     assert not verify_dataset(out).problems
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_pull_that_is_killed_anywhere_is_finished_by_the_next(tmp_path):
     record(tmp_path / "rig", 5, 3)
@@ -165,6 +166,7 @@ def test_an_archive_cannot_be_changed_as_a_dataset(synced):
     assert snapshot(synced[1]) == before
 
 
+@pytest.mark.slow
 def test_torch_workers_get_the_datasets_own_samples_from_it(synced):
     torch = pytest.importorskip("torch")
     from recorder.train import make_shape_meta

@@ -139,6 +139,7 @@ def test_a_takeover_makes_no_jump_and_a_killed_policy_leaves_the_arm_still(tmp_p
     ]
 
 
+@pytest.mark.slow
 def test_replay_approaches_slowly_and_follows_the_episode(tmp_path):
     with Daemon(tmp_path) as daemon:
         episode_id = daemon.record(45)["id"]

@@ -83,6 +83,7 @@ def test_two_arms_both_take_a_chunk_or_both_keep_to_the_old_one(tmp_path):
         assert client.observe(after_s=end_s + 0.5)["action"][-1] == pytest.approx(here + 0.05 * x, abs=1e-4)
 
 
+@pytest.mark.slow
 @emulated[1]
 def test_when_one_arm_drops_its_plan_the_other_does_too(tmp_path):
     rig = arms("left", "right") + f'[devices.teleop]\ndriver = "spacemouse"\narm = "left"\n{PATIENT}\n'
@@ -140,6 +141,7 @@ def test_enables_that_come_at_once_all_tell_the_truth(tmp_path):
             assert daemon.device("robot")["gate"] == "enabled"
 
 
+@pytest.mark.slow
 def test_a_latch_outside_an_episode_keeps_the_ten_seconds_before_it(tmp_path):
     fault = f'sim = {{ faults = [{{ kind = "force", while_file = "{tmp_path}/push" }}] }}'
     with Daemon(tmp_path, arms("robot", keys=fault)) as daemon, Client(daemon.runtime) as client:

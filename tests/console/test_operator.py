@@ -50,6 +50,7 @@ def gate(daemon):
     return daemon.device("robot")["gate"]
 
 
+@pytest.mark.slow
 def test_the_task_outlasts_a_restart_and_the_page_tells_of_the_take_that_it_cut(page, tmp_path):
     with Daemon(tmp_path, SMALL_RIG + CONSOLE) as daemon:
         visit(page, daemon.status()["console_url"], "Not ready")
@@ -176,6 +177,7 @@ def test_the_ghost_stands_still_during_a_take_and_is_never_of_a_discarded_one(pa
     expect(ghost).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_tablet_obeys_a_second_finger_and_shows_driving_beside_the_scene(tablet, daemon):
     visit(tablet, daemon.status()["console_url"])
     fingers = Fingers(tablet)
@@ -253,6 +255,7 @@ def test_the_page_switches_datasets_and_review_follows(page, daemon):
     expect(page.locator("#title")).to_have_text("#0 first")
 
 
+@pytest.mark.slow
 @needs("pyrealsense2")
 @needs("rtde_control")
 @needs("pyspacemouse", "libhidapi-hidraw.so.0")

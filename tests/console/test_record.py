@@ -97,6 +97,7 @@ def wait_still(daemon):
     daemon.wait_status(lambda status: not status["devices"]["robot"]["driven"])
 
 
+@pytest.mark.slow
 def test_a_session_from_the_first_key_to_review(page, daemon):
     visit(page, daemon)
     expect(page.locator("figcaption")).to_have_text(["camera_0", "camera_1"])
@@ -248,6 +249,7 @@ def test_the_console_starts_on_demand_and_dies_with_the_daemon(tmp_path):
         wait_for(lambda: not command(console), "the console to end")
 
 
+@pytest.mark.slow
 def test_the_banner_shows_what_waits_for_the_archive_and_why(page, tmp_path):
     share = tmp_path / "<b>share"
     with Daemon(tmp_path, f'{SMALL_RIG}\n{CONSOLE}[sync]\nto = "{share}/archive"\n') as daemon:

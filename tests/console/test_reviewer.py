@@ -48,6 +48,7 @@ def opened(page, url, episode_id):
     expect(page.locator("#position")).to_contain_text("step 0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["foreign.zarr", "foreign.zip", "zip", "diffusion-policy", "umi"])
 def test_any_store_plays_and_is_read_only_where_it_keeps_no_labels(page, dataset, tmp_path, form):
     if is_foreign := form.startswith("foreign"):

@@ -42,6 +42,7 @@ def test_integers_and_switches_are_held_and_exact(tmp_path):
     assert np.array_equal(buffer["robot_switch"][:].ravel(), count % 2 == 1)
 
 
+@pytest.mark.slow
 def test_a_pedal_joins_and_leaves_and_the_dataset_stays_one(tmp_path):
     for name, rigs in {"joins": (arm(), arm() + PEDAL), "leaves": (arm() + PEDAL, arm())}.items():
         with Daemon(tmp_path / name, rigs[0]) as daemon:
@@ -84,6 +85,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG)
 def test_doctor_names_what_was_sent_and_what_was_expected(tmp_path, name):
     rig, words = WRONG[name]
@@ -101,6 +103,7 @@ def test_a_daemon_does_not_start_with_a_driver_that_cannot_work(tmp_path, name):
     assert result.returncode == 1 and words in result.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a short extra", "a wrong name"])
 def test_a_running_daemon_names_a_misfit_and_starts_no_episode(tmp_path, name):
     rig, words = WRONG[name]

@@ -73,6 +73,7 @@ def test_a_shutdown_waits_for_the_steps_that_the_disk_has_not_taken(stall):
     assert daemon.buffer().n_steps >= steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", ["jpeg", "h264"])
 def test_a_rigs_own_limit_faults_the_episode_but_not_the_arm_and_blames_the_disk(stall, codec):
     rig = SMALL_RIG.replace("max_writer_lag_s = 30", "max_writer_lag_s = 3")
@@ -117,6 +118,7 @@ def work():
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("slowing", "cause"),
     [

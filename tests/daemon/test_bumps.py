@@ -3,10 +3,13 @@
 import os
 import time
 
+import pytest
+
 from recorder.client import Client
 from tests.rig import PATIENT, PATIENT_DATASET, SMALL_RIG, Daemon, recorder
 
 
+@pytest.mark.slow
 def test_a_take_is_compared_with_the_datasets_start_and_a_bump_shows_everywhere(tmp_path):
     fault = f'{{ kind = "bump", by = [0.01, 0, 0, 0, 0, 0], while_file = "{tmp_path}/bump" }}'
     camera = f'driver = "sim-camera"\nfps = 10\n{PATIENT}\nsim = {{ faults = [{fault}] }}\n'

@@ -14,6 +14,7 @@ from tools import crash_run
 CAMERA_RIG = f"[dataset]\n{PATIENT_DATASET}\n[devices.camera_0]\n{SMALL_CAMERA}"
 
 
+@pytest.mark.slow
 def test_random_kills_lose_no_acknowledged_episode(tmp_path):
     result = crash_run.run(tmp_path, kills=4, seed=1)  # which asserts the promises after each kill
     assert sum(result["killed_during"].values()) == 4

@@ -3,6 +3,7 @@
 import signal
 
 import numpy as np
+import pytest
 
 from tests.daemon.faults import NEEDS, each, run_case
 from tests.rig import wait_for
@@ -99,6 +100,7 @@ def clock_jumps(rig):
 CASES = [link_dropped_for_a_moment, killed, hung, slowed, clock_jumps, frozen, unplugged, link_dropped]
 
 
+@pytest.mark.slow
 @each(CASES)
 def test_recording_survives_a_fault_of_the_arm(tmp_path, case):
     run_case(

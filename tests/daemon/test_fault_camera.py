@@ -4,6 +4,7 @@ import signal
 import time
 
 import numpy as np
+import pytest
 
 from tests.daemon.faults import NEEDS, each, run_case
 from tests.rig import wait_for
@@ -87,6 +88,7 @@ def clock_jumps(rig):
 CASES = [killed, hung, unplugged, frozen, clock_jumps, slowed, wedged]
 
 
+@pytest.mark.slow
 @each(CASES)
 def test_recording_survives_a_fault_of_a_camera(tmp_path, case):
     run_case(tmp_path, case, {"camera_s": 1})

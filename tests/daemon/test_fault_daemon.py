@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.daemon.faults import NEEDS, each, run_case
 from tests.rig import wait_for
@@ -85,6 +86,7 @@ def killed_while_its_drivers_hang(rig):
 CASES = [wall_clock_steps, hung, killed, killed_while_its_drivers_hang]
 
 
+@pytest.mark.slow
 @each(CASES)
 def test_recording_survives_a_fault_of_the_daemon(tmp_path, case):
     run_case(tmp_path, case, {"daemon_s": 1.5})

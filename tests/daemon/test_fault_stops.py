@@ -1,5 +1,7 @@
 """The robot's own stops and a failing gripper latch the arm with their cause, and restart nothing."""
 
+import pytest
+
 from tests.daemon.faults import NEEDS, each, run_case
 
 pytestmark = NEEDS
@@ -48,6 +50,7 @@ def gripper_unplugged(rig):
 CASES = [protective_stop, emergency_stop_cuts_tool_power, gripper_unplugged]
 
 
+@pytest.mark.slow
 @each(CASES)
 def test_recording_survives_a_fault_of_the_robot_or_gripper(tmp_path, case):
     run_case(tmp_path, case, {})

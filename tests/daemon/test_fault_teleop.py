@@ -73,6 +73,7 @@ def slowed(rig):
 CASES = [hung, unplugged, killed, frozen, slowed]
 
 
+@pytest.mark.slow
 @each(CASES)
 def test_recording_survives_a_fault_of_the_puck(tmp_path, case):
     run_case(tmp_path, case, {"teleop_s": 1, "input_s": 0.5})

@@ -170,6 +170,7 @@ def test_a_merge_keeps_the_videos(session, tmp_path):
         assert (tmp_path / "out" / name).samefile(session.path / name)
 
 
+@pytest.mark.slow
 def test_a_stalled_encoder_faults_the_episode_and_is_replaced(tmp_path):
     limits = "min_free_gb = 0.01\nmax_writer_lag_s = 2"
     rig = f"[dataset]\n{limits}\n[devices.camera_0]\n{SMALL_CAMERA}\ncodec = 'h264'"

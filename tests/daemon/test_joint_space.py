@@ -28,6 +28,7 @@ def rig(*tables):
     return f"[dataset]\n{PATIENT_DATASET}\n" + "".join(tables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "action", "driver"),
     [
@@ -55,6 +56,7 @@ def test_the_scripted_operator_does_the_task_and_the_cameras_see_it(tmp_path, mo
     assert (np.abs(buffer["camera_0"][0].astype(int) - buffer["camera_0"][-1]).max(axis=2) > 40).sum() > 10
 
 
+@pytest.mark.slow
 def test_two_arms_of_different_kinds_follow_a_client_go_home_and_replay(tmp_path):
     tables = arm_table("left", "so101"), arm_table("right", "fr3", "pose"), arm_table("third", "ur5e")
     with Daemon(tmp_path, rig(*tables)) as daemon, Client(daemon.runtime) as client:
@@ -113,6 +115,7 @@ def test_an_environment_has_the_joints_bounds_and_steps_by_them(tmp_path):
     assert 0.02 < moved[6] <= 20 * 1.5 / 30 / 2 + 1e-6 and np.delete(moved, 6) == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_replay_refuses_joints_that_would_take_the_tool_out_of_the_box(tmp_path):
     with Daemon(tmp_path, rig(arm_table("robot", "ur5e"), input_table("sim-leader"))) as daemon:
         daemon.start()

@@ -18,6 +18,7 @@ pytestmark = NEEDS
 NEAR_NS = 250_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "exact_rad"), [("ur", 1e-12), ("so101", 0.51 / TICKS_A_RAD)])
 def test_the_stored_actions_are_those_that_the_follower_received(tmp_path, kind, exact_rad):
     with pair(tmp_path, kind, gap=0.1) as rig:
@@ -231,6 +232,7 @@ def run_case(folder, kind, case, **settings):
         assert not verify_dataset(rig.daemon.dataset).problems
 
 
+@pytest.mark.slow
 @each(CASES)
 @pytest.mark.parametrize("kind", ["ur", "so101"])
 def test_no_fault_makes_the_follower_jump_and_recording_goes_on(tmp_path, kind, case):

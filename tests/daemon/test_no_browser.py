@@ -93,6 +93,7 @@ def recording(status):
     return status["episode"] and status["episode"]["steps"] > 10
 
 
+@pytest.mark.slow
 @needs("pyspacemouse", "libhidapi-hidraw.so.0")
 def test_a_whole_run_from_a_puck_and_a_pedal(tmp_path):
     pedal = Pedal(tmp_path)
@@ -175,6 +176,7 @@ def test_a_whole_run_from_the_terminal(tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_driving_with_nothing_recording_brings_a_warning_and_silent_keys_stop_the_arm(tmp_path):
     with Daemon(tmp_path, f'{RIG}\n[devices.teleop]\ndriver = "sim-teleop"\n{PATIENT}') as daemon:
         daemon.call("jog")  # which retires the scripted operator

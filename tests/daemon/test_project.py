@@ -39,6 +39,7 @@ def cameras_of(*sources, out, more=()):
     return json.loads(re.search("source_cameras: (.*)", (out / "task/recorded.yaml").read_text())[1])
 
 
+@pytest.mark.slow
 def test_a_released_dataset_takes_a_new_camera_by_the_commands_that_are_printed(tmp_path):
     old = shutil.copytree(RELEASED / "dataset", tmp_path / "my data")
     succeeds("repair", old)
@@ -116,6 +117,7 @@ def test_a_union_makes_room_for_a_gripper_and_a_second_arm(tmp_path):
     assert usable_mask(buffer).tolist() == [False, True, True]
 
 
+@pytest.mark.slow
 def test_a_second_task_needs_no_restart_and_a_restart_forgets_nothing(tmp_path):
     rig = SMALL_RIG.replace("[dataset]", '[dataset]\ntask = "pick"\nstages = ["reach", "lift"]')
     with Daemon(tmp_path, rig) as daemon:

@@ -172,6 +172,7 @@ def test_it_is_plotted_in_the_console_and_the_report(recorded, tmp_path):
     assert "<td>skin_force fz<td>N<td>5<td>5<td>5" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optional", [False, True])
 def test_a_silent_sensor_is_gated_and_flagged(tmp_path, optional):
     fault = f'sim = {{ faults = [{{ kind = "silence", while_file = "{tmp_path / "silent"}" }}] }}'

@@ -70,6 +70,7 @@ def test_a_follower_is_not_started_until_its_master_is_up(tmp_path):
         daemon.__exit__()
 
 
+@pytest.mark.slow
 def test_a_follower_is_in_step_again_after_the_masters_restart(tmp_path):
     with Daemon(tmp_path, rig(simulated)) as daemon:
         follower = daemon.device("second")["pid"]
@@ -86,6 +87,7 @@ def test_a_follower_is_in_step_again_after_the_masters_restart(tmp_path):
     assert abs(buffer.episodes[-1].sync_s["second"]) <= 0.001 < abs(buffer.episodes[-1].sync_s["loose"])
 
 
+@pytest.mark.slow
 def test_doctor_says_which_exposures_coincide_with_a_daemon_and_without(tmp_path):
     def verdicts(env):
         checks = json.loads(recorder("doctor", "--config", file, "--json", env=env).stdout)["checks"]
@@ -113,6 +115,7 @@ def truly_apart_ns(camera, master):
     return abs((ahead_ns + PERIOD_NS / 2) % PERIOD_NS - PERIOD_NS / 2)
 
 
+@pytest.mark.slow
 @needs("pyrealsense2")
 @pytest.mark.parametrize(("model", "mode"), [("D415", 2), ("D455", 3)])
 def test_realsenses_follow_their_master_through_its_restart(tmp_path, model, mode):

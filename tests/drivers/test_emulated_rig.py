@@ -126,6 +126,7 @@ def check_actions_are_those_received(take):
 
 
 # One test, so that parallel workers do not each record the episode.
+@pytest.mark.slow
 def test_the_puck_moves_the_arm_and_the_dataset_holds_what_the_devices_sent_and_received(take):
     check_only_the_puck_moved_the_arm(take)
     check_pixels_are_those_sent(take)

@@ -63,6 +63,7 @@ def test_its_own_pixels_are_stored_in_a_jpeg_that_stands_alone(tmp_path):
         assert b"\xff\xc4" in frames.encoded(step) and b"AVI1" not in frames.encoded(step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "shape"),
     [

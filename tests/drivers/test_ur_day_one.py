@@ -40,6 +40,7 @@ def mean_force(daemon):
     return buffer.get_episode(buffer.n_episodes - 1)["robot_wrench"][:, :3].mean(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "push", "words"),
     [

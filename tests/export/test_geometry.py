@@ -89,6 +89,7 @@ def test_a_wrist_cameras_pose_is_that_of_its_own_exposure(dataset):
         buffer.get_camera_poses(0, "robot")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_every_format_carries_a_wrist_cameras_pose_and_gives_it_to_no_policy(dataset, tmp_path, format_name):
     manifest = export(dataset, tmp_path / "out", format_name, rate_hz=5, image_size=(32, 32))

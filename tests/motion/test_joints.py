@@ -144,6 +144,7 @@ def explore(model, seeds):
     return clamps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_no_twist_from_any_pose_breaks_a_joint_limit_or_traps_the_operator(model):
     clamps = explore(model, range(12))

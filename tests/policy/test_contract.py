@@ -128,6 +128,7 @@ def test_every_format_has_a_case():
     assert CASES.keys() == FORMATS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_the_server_gets_the_exports_steps_and_its_actions_repeat_the_motion(rig, tmp_path, case):
     (daemon, client, shown), (kind, options) = rig, CASES[case]
@@ -161,6 +162,7 @@ def test_the_server_gets_the_exports_steps_and_its_actions_repeat_the_motion(rig
         assert np.abs(frames - request[pictures[0]].astype(float)).mean(axis=(1, 2, 3)).min() < 5
 
 
+@pytest.mark.slow
 def test_a_policy_of_poses_runs_on_a_rig_that_takes_joints(tmp_path):
     rig = RIG.replace("gripper = true", 'gripper = true\naction = "joint"')
     with enabled(tmp_path / "pose") as (daemon, client):
@@ -205,6 +207,7 @@ def test_a_history_is_padded_with_the_first_step_and_spaced_as_the_export_is(rig
     assert lasts[0] < 32 < lasts[-1] and not np.any(np.mod(lasts, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "says"),
     [

@@ -47,6 +47,7 @@ def test_the_order_is_seeded_balanced_and_cannot_be_guessed():
     assert len(rounds) == 6 and all(sorted(each) == ["a", "b", "c"] and n > 15 for each, n in rounds.items())
 
 
+@pytest.mark.slow
 def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_path):
     fault = f'[[devices.robot.sim.faults]]\nkind = "force"\nwhile_file = "{tmp_path}/hit"\n'
     numbers = iter(range(4))
@@ -87,6 +88,7 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
     assert old.table[1][:7] == ("(unnamed)", "4", "2", "1", "0", "1", "0")
 
 
+@pytest.mark.slow
 def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_path):
     def grab(request):
         return creep(request) * [1, 1, 1, 1, 1, 1, 0] + np.eye(7)[6]

@@ -156,6 +156,7 @@ BABBLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", BABBLE)
 def test_a_server_that_babbles_or_dies_leaves_the_arm_holding_and_the_episode_says_why(rig, case):
     (daemon, client), (babble, says), calls = rig, BABBLE[case], itertools.count()
@@ -195,6 +196,7 @@ def test_a_server_that_never_answers_is_blamed_when_the_time_is_up(rig):
     assert last(daemon)[0].cause == "policy_server"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["stop", "discard", "ctrl-c", "kill"])
 def test_the_arm_stops_with_the_episode_even_while_the_server_thinks(rig, how):
     daemon, client = rig

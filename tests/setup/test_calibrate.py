@@ -35,6 +35,7 @@ def calibrate(daemon, *arguments, way=(1, 0.5, 0, 0, 0, 0)):
         time.sleep(0.04)
 
 
+@pytest.mark.slow
 def test_calibration_recovers_the_delays_and_the_box_and_keeps_the_files_comments(tmp_path):
     with Daemon(tmp_path, RIG) as daemon:
         still = daemon.cli("calibrate", "latency", "--seconds", 1, "--write")
@@ -54,6 +55,7 @@ def test_calibration_recovers_the_delays_and_the_box_and_keeps_the_files_comment
     assert text.startswith("# my rig") and text.count("# a guess") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fps", "way"), [(30, (0, 0, 0, 0.3, 0.1, 0)), (10, (1, 0.5, 0, 0, 0, 0))])
 def test_a_wrist_cameras_delay_is_found_from_turns_or_from_moves(tmp_path, fps, way):
     rig = RIG.partition("[devices.b]")[0].replace("[devices.a]", f'[devices.a]\nmount = "robot"\nfps = {fps}')

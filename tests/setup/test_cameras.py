@@ -60,6 +60,7 @@ def test_the_printed_board_has_the_stated_size_and_is_the_one_that_is_looked_for
         assert why in recorder("calibrate", "board", "--out", tmp_path / name).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_fixed_camera_is_calibrated_and_then_a_bump_is_noticed_and_measured(tmp_path):
     bump = f', faults = [{{ kind = "bump", while_file = "{tmp_path}/bump" }}]'
@@ -91,6 +92,7 @@ def test_a_fixed_camera_is_calibrated_and_then_a_bump_is_noticed_and_measured(tm
     assert daemon.rig_file.read_text() == text
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_cropped_webcam_on_an_arm_in_joint_space_gets_its_lens_and_the_tour_keeps_its_promise(tmp_path):
     webcam = camera(
@@ -117,6 +119,7 @@ def test_a_cropped_webcam_on_an_arm_in_joint_space_gets_its_lens_and_the_tour_ke
     assert (found.extrinsics.frame, found.extrinsics.view) == ("tool", None)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_an_operator_is_told_what_is_missing_and_turns_about_one_axis_write_nothing(tmp_path):
     text = rig("table", camera("eye", 0, is_mounted=True))
@@ -140,6 +143,7 @@ def test_an_operator_is_told_what_is_missing_and_turns_about_one_axis_write_noth
     assert daemon.rig_file.read_text() == text
 
 
+@pytest.mark.slow
 def test_the_tour_stops_for_good_when_the_arm_is_disabled_and_never_starts_without_a_board(tmp_path):
     text = rig(
         "table",

@@ -24,6 +24,7 @@ def rig_for(robot):
     )
 
 
+@pytest.mark.slow
 def test_it_measures_the_rig_with_small_motions_and_writes_one_report(tmp_path):
     with Bench() as bench:
         robot, puck, _ = bench.ur(), bench.spacemouse(), bench.realsense("1")
@@ -61,6 +62,7 @@ def test_it_measures_the_rig_with_small_motions_and_writes_one_report(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["report.json", "rig.toml", "run"]
 
 
+@pytest.mark.slow
 def test_it_says_which_assumptions_did_not_hold_and_uses_a_running_daemon(tmp_path):
     with Bench() as bench:
         robot, _, lens = bench.ur(), bench.spacemouse(), bench.realsense("1")
@@ -97,6 +99,7 @@ def test_a_limit_in_the_wrong_unit_is_warned_of_wherever_the_operator_looks(tmp_
             assert "looks like degrees" in said and "max_turn_rad_s = 1.05 " in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ur5e", "ur10"])
 def test_the_rig_that_init_writes_records_and_verifies_at_the_shipped_limits(tmp_path, model):
     """A stall of a busy machine rightly ends a take at these timeouts, so a take may be tried again."""

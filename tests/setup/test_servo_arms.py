@@ -62,6 +62,7 @@ def guided(arm, pose, ranges, *arguments, sloppy=0.08):
     return process.returncode, printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pose", [UR_POSE, FRANKA_POSE], ids=["ur", "franka"])
 def test_calibrating_a_gello_finds_its_offsets_signs_and_ranges_and_keeps_the_comments(tmp_path, pose):
     file, ranges = tmp_path / "rig.toml", np.transpose([np.subtract(pose, 1.2), np.add(pose, 1.5)])
@@ -163,6 +164,7 @@ def test_init_finds_the_buses_and_moves_nothing(tmp_path, kind):
         assert devices["robot"].settings.action == "joint" and "voltage; check that" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_doctor_checks_the_buses_and_proves_an_arm_in_joint_space(tmp_path):
     start = (0.2, -0.3, 0.5, 0.9, -0.3)
     with Bench() as bench:

@@ -79,6 +79,7 @@ def cases(folder, copier, phases):
         yield f"{copier} from {start}, in {moments[start][0]}", partial(one_case, folder, files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phases", ["checkpoint", "start,stop,discard"])
 @pytest.mark.parametrize("copier", ["torn", "synced_twice"])
 def test_a_copy_from_any_moment_reads_right_or_not_at_all_and_can_be_repaired(folder, copier, phases):

@@ -120,6 +120,7 @@ NEEDED_IN_RECOVERY = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("phase", "site"),
     [(phase, site) for phase in NEEDED for site in NEEDED[phase]] + [("stop", s) for s in NEEDED_IN_RECOVERY],

@@ -104,6 +104,7 @@ def cases(folder, way):
         yield f"{file} {way}", partial(one_case, folder, file, way)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_every_command_gives_right_values_or_a_clear_error_and_repair_keeps_the_sound(folder, way):
     assert trial.in_a_process(__name__, "cases", folder, way) == 26

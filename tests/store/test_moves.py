@@ -59,6 +59,7 @@ def files(path):
     return {file.relative_to(path): data for file, data in s.snapshot(path).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [moved, replaced, relinked])
 @pytest.mark.parametrize("change", CHANGES)
 def test_no_saved_episode_changes_on_either_side(folder, change, way):

@@ -80,6 +80,7 @@ DEGENERATE = {
 }
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("case", DEGENERATE)
 def test_a_set_that_cannot_determine_the_pose_is_refused_with_what_it_lacks(case, is_mounted):
