@@ -2,11 +2,16 @@
 
 import random
 import time
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from recorder.device import Context
 
+from .faults import Faults
 from .options import SimOptions
 
+_R = TypeVar("_R")
 _SPIN_NS = 200_000  # about how late the kernel wakes a sleeper
 
 
@@ -53,3 +58,34 @@ def sleep_until(when_ns: int, *, precisely: bool = False) -> None:
         time.sleep(left_ns / 1e9)
     while time.monotonic_ns() < when_ns:
         pass
+
+
+class Reports(Generic[_R]):
+    """An input device's reports, from the tick at which each is made until it reaches the host.
+
+    `make(now_ns, tick, ticks_since)` gives a tick's report, or None if the device says nothing then.
+    """
+
+    def __init__(
+        self, clock: DeviceClock, faults: Faults, make: Callable[[int, int, int], _R | None]
+    ) -> None:
+        self._clock, self._faults, self._make, self._tick = clock, faults, make, -1
+        self._in_flight: deque[tuple[int, _R]] = deque(maxlen=1024)
+
+    def read(self, timeout_s: float) -> _R | None:
+        deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
+        while True:
+            self._faults.poll(time.monotonic_ns())
+            now_ns = time.monotonic_ns()
+            if (tick := self._clock.last_tick(now_ns)) > self._tick:
+                report, self._tick = self._make(now_ns, tick, tick - self._tick), tick
+                if report is not None:
+                    self._in_flight.append((self._clock.arrival_ns(now_ns), report))
+            wake_ns = self._clock.tick_ns(self._tick + 1)
+            if self._in_flight:
+                if self._in_flight[0][0] <= now_ns:
+                    return self._in_flight.popleft()[1]
+                wake_ns = min(wake_ns, self._in_flight[0][0])
+            if now_ns >= deadline_ns:
+                return None
+            sleep_until(min(wake_ns, deadline_ns))

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -12,7 +11,7 @@ from recorder.device import Context, Leader, LeaderReport, Options
 from recorder.pose import displacement
 
 from .bodies import BODIES
-from .clock import DeviceClock, sleep_until
+from .clock import DeviceClock, Reports
 from .faults import Faults
 from .options import SimOptions
 from .scene import SceneReader, Snapshot
@@ -88,8 +87,7 @@ class SimLeader(Leader):
         if self._scene is None:
             self._operator.joint = BODIES["ur5e"].first_joints()
         self._clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
-        self._tick = -1
-        self._in_flight: deque[tuple[int, LeaderReport]] = deque(maxlen=1024)
+        self._reports = Reports(self._clock, self._faults, self._report)
         return {"model": "scripted operator with a leader arm"}
 
     def close(self) -> None:
@@ -97,30 +95,15 @@ class SimLeader(Leader):
             self._scene.close()
 
     def read(self, timeout_s: float) -> LeaderReport | None:
-        deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
-        while True:
-            self._faults.poll(time.monotonic_ns())
-            now_ns = time.monotonic_ns()
-            if (tick := self._clock.last_tick(now_ns)) > self._tick:
-                ticks, self._tick = min(tick - self._tick, 4), tick
-                self._report(now_ns, ticks / _REPORT_HZ)
-            wake_ns = self._clock.tick_ns(self._tick + 1)
-            if self._in_flight:
-                if self._in_flight[0][0] <= now_ns:
-                    return self._in_flight.popleft()[1]
-                wake_ns = min(wake_ns, self._in_flight[0][0])
-            if now_ns >= deadline_ns:
-                return None
-            sleep_until(min(wake_ns, deadline_ns))
+        return self._reports.read(timeout_s)
 
-    def _report(self, now_ns: int, dt_s: float) -> None:
+    def _report(self, now_ns: int, tick: int, ticks_since: int) -> LeaderReport | None:
         operator, faults = self._operator, self._faults.active
         if self._scene and (scene := self._scene.latest()) and "freeze" not in faults:
-            operator.move(scene, now_ns, dt_s)
-        if not operator.joint or self._faults.loses(self._tick):
-            return
+            operator.move(scene, now_ns, min(ticks_since, 4) / _REPORT_HZ)
+        if not operator.joint or self._faults.loses(tick):
+            return None
         error_rad = math.tau * ("lost_turn" in faults)
-        error_rad += _WILD_RAD * ("wild" in faults and self._tick % _WILD_EVERY == 0)
+        error_rad += _WILD_RAD * ("wild" in faults and tick % _WILD_EVERY == 0)
         joint = [angle + error_rad for angle in operator.joint]
-        report = LeaderReport(joint, operator.trigger, device_ns=self._clock.device_ns(now_ns))
-        self._in_flight.append((self._clock.arrival_ns(now_ns), report))
+        return LeaderReport(joint, operator.trigger, device_ns=self._clock.device_ns(now_ns))

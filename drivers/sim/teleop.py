@@ -3,13 +3,12 @@
 import math
 import random
 import time
-from collections import deque
 from typing import Any
 
 from recorder.device import Context, Options, Teleop, TeleopReport
 
 from .bodies import BODIES
-from .clock import DeviceClock, sleep_until
+from .clock import DeviceClock, Reports
 from .faults import Faults
 from .options import SimOptions
 from .scene import SceneReader, Snapshot
@@ -96,10 +95,9 @@ class SimTeleop(Teleop):
     def open(self) -> dict[str, Any]:
         self._faults.poll(time.monotonic_ns())
         self._operator = Operator(f"operator {self.context.name} {self.options.sim.seed}")
-        self._clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
-        self._tick = -1
+        clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
         self._deflected = False  # as far as the host has been told
-        self._in_flight: deque[tuple[int, TeleopReport]] = deque(maxlen=1024)
+        self._reports = Reports(clock, self._faults, self._report)
         return {"model": "scripted operator"}
 
     def close(self) -> None:
@@ -107,27 +105,13 @@ class SimTeleop(Teleop):
             self._scene.close()
 
     def read(self, timeout_s: float) -> TeleopReport | None:
-        deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
-        while True:
-            self._faults.poll(time.monotonic_ns())
-            now_ns = time.monotonic_ns()
-            if (tick := self._clock.last_tick(now_ns)) > self._tick:
-                self._tick = tick
-                self._report(now_ns)
-            wake_ns = self._clock.tick_ns(self._tick + 1)
-            if self._in_flight:
-                if self._in_flight[0][0] <= now_ns:
-                    return self._in_flight.popleft()[1]
-                wake_ns = min(wake_ns, self._in_flight[0][0])
-            if now_ns >= deadline_ns:
-                return None
-            sleep_until(min(wake_ns, deadline_ns))
+        return self._reports.read(timeout_s)
 
-    def _report(self, now_ns: int) -> None:
+    def _report(self, now_ns: int, tick: int, _: int) -> TeleopReport | None:
         axes = self._operator.axes(self._scene.latest() if self._scene else None, now_ns)
         if not (any(axes) or self._deflected):
-            return
-        if self._faults.loses(self._tick) or (self._deflected and "freeze" in self._faults.active):
-            return
+            return None
+        if self._faults.loses(tick) or (self._deflected and "freeze" in self._faults.active):
+            return None
         self._deflected = any(axes)
-        self._in_flight.append((self._clock.arrival_ns(now_ns), TeleopReport(axes)))
+        return TeleopReport(axes)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from recorder.export.formats.clip_copy import take_file
 from recorder.export.formats.diffusion_policy.config import stock_loader_fits, task_config
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
-from recorder.export.formats.zarr import COPIED, take_file
+from recorder.export.formats.zarr import COPIED
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
