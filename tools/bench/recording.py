@@ -10,7 +10,7 @@ from .reading import filmed, image_sampler, per_cpu_s
 from .rigs import ARM, daemon_on, record, released, rig_text
 from .workload import CACHE, FPS, SECONDS, clip
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 def _listed(shares):
