@@ -1,5 +1,6 @@
 """A leader's latency, cost and braking, with real drivers on emulated buses and three cameras."""
 
+import gc
 import math
 import time
 
@@ -72,6 +73,14 @@ def _braking_ms(rig):
 
 
 def leaders(folder, report):
+    gc.disable()  # the servos are emulated in this process, and would fall silent during a long collection
+    try:
+        _measure(folder, report)
+    finally:
+        gc.enable()
+
+
+def _measure(folder, report):
     for name, kind, settings in (
         ("gello at 1 M", "ur", {}),
         ("gello at 57,600", "ur", {"baud": 57_600}),
