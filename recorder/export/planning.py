@@ -19,10 +19,9 @@ from recorder.export.source import LatestBuffer, OneAtATime, Source
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.flags import HELD
 from recorder.schema.guess import what_was_guessed
-from recorder.store import each_layout, named
+from recorder.store import each_layout, named, runs_to_check
 from recorder.work import Progress, by_episode, workers_needing
 
-_RUN_STEPS = 16_384  # short episodes share their chunks, and are quicker to check together
 Location = str | os.PathLike[str]
 
 
@@ -166,25 +165,13 @@ def find_damaged(
         progress.start("Checking the source", len(indexes))
     reading = Plan(source, ExportOptions(), (), keys, {}, None)
     with workers_needing(reading.worker_bytes):
-        runs = _runs(indexes, source.buffer.episode_lengths.tolist(), _RUN_STEPS if reading.is_light else 0)
+        runs = runs_to_check(indexes, source.buffer.episode_lengths.tolist(), is_light=reading.is_light)
         found = by_episode(lambda run: source.damage(run, names), runs, n_steps, is_light=reading.is_light)
         for run, whys in zip(runs, found, strict=True):
             damage |= {ids[index]: why for index, why in zip(run, whys, strict=True) if why}
             if progress:
                 progress.advance(len(run))
     return damage
-
-
-def _runs(indexes: Sequence[int], lengths: list[int], most_steps: int) -> list[list[int]]:
-    """Neighbouring episodes, together up to that many steps."""
-    runs, steps = list[list[int]](), 0
-    for index in indexes:
-        if not runs or index != runs[-1][-1] + 1 or steps + lengths[index] > most_steps:
-            runs.append([])
-            steps = 0
-        runs[-1].append(index)
-        steps += lengths[index]
-    return runs
 
 
 def _holds(plan: Plan) -> list[str]:

@@ -7,7 +7,7 @@ from recorder.media.images import as_rgb, image_keys, image_scale
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.store.buffer import ReplayBuffer, buffer_of
-from recorder.store.check.damage import damage_in, damage_of, find_damage, named, warn_of
+from recorder.store.check.damage import damage_in, damage_of, find_damage, named, runs_to_check, warn_of
 from recorder.store.check.repair import repair_dataset
 from recorder.store.check.summary import summarize
 from recorder.store.check.verify import verify_dataset

@@ -23,6 +23,7 @@ from recorder.store import (
     Header,
     Layout,
     ReplayBuffer,
+    StoredArray,
     check_id,
     folder_put,
     put_groups,
@@ -79,19 +80,15 @@ def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
 
     checksums = [episode.checksums for episode in buffer.episodes]
 
+    def is_proved(clip: Clip, array: StoredArray) -> bool:
+        if array.is_frames or not plan.owner(clip).copies(clip, name_in_plan(array)):
+            return False
+        checksum = checksums[clip.index].get(array.name)
+        return checksum is not None and checksum == clip.episode.checksums.get(array.name)
+
     def compare_clip(clip: Clip) -> None:
-        for array in layout:
-            name, key, checksum = (
-                name_in_plan(array),
-                array.spec.key,
-                checksums[clip.index].get(array.name, -1),
-            )
-            if (
-                not array.is_frames
-                and plan.owner(clip).copies(clip, name)
-                and checksum == clip.episode.checksums.get(array.name)
-            ):
-                continue
+        for array in (array for array in layout if not is_proved(clip, array)):
+            name, key = name_in_plan(array), array.spec.key
             found = buffer[key] if array.spec.group == "data" else buffer.quality[key]
             linked = same_frames(plan, clip, array) is not None
             # A cloud is slow to make, and its stored chunks have been verified by their checksums.

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from recorder.schema.errors import DatasetError, Unreachable
@@ -11,6 +11,19 @@ from recorder.store.read.lazy import LazyArray
 
 _SMALL_STEP_BYTES, _BLOCK_BYTES = 4096, 4 << 20
 _MAX_NAMED = 10
+_RUN_STEPS = 16_384
+
+
+def runs_to_check(indexes: Iterable[int], lengths: Sequence[int], *, is_light: bool) -> list[list[int]]:
+    """Neighbouring episodes of only numbers share chunks, and are quicker together. Others stay apart."""
+    runs, steps = list[list[int]](), 0
+    for index in indexes:
+        if not (is_light and runs and index == runs[-1][-1] + 1 and steps + lengths[index] <= _RUN_STEPS):
+            runs.append([])
+            steps = 0
+        runs[-1].append(index)
+        steps += lengths[index]
+    return runs
 
 
 def damage_of(buffer: Any, index: int, arrays: Iterable[LazyArray], *, deep: bool) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.store.buffer import ReplayBuffer
-from recorder.store.check.verify_steps import BATCH_STEPS, Fault, ToRead, batched, step_faults, time_faults
+from recorder.store.check.damage import runs_to_check
+from recorder.store.check.verify_steps import Fault, ToRead, step_faults, time_faults
 from recorder.store.check.verify_store import StoreCheck
 from recorder.store.format.header import (
     ENDS,
@@ -157,7 +158,9 @@ def _verify(
         return flaws
 
     is_light = not any(array.is_frames for array in header.layout)
-    batches = batched(to_read, BATCH_STEPS if is_light else 1)
+    lengths = [each.span.stop - each.span.start for each in to_read]
+    runs = runs_to_check(range(len(to_read)), lengths, is_light=is_light)
+    batches = [[to_read[at] for at in run] for run in runs]
     results = by_episode(read_through, batches, buffer.n_steps, is_thread_safe=False, is_light=is_light)
     for found in counted("Verifying", results, len(batches)):
         problems += found

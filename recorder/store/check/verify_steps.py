@@ -18,7 +18,6 @@ from recorder.store.format.paths import DatasetPaths
 from recorder.store.read.checks import cause_of
 from recorder.store.read.lazy import LazyArray
 
-BATCH_STEPS = 16_384  # short episodes share their chunks, and are quicker to check together
 _BLOCK_BYTES = 1 << 20
 
 
@@ -35,16 +34,6 @@ class Fault(NamedTuple):
     mendable: bool = True
 
 
-def batched(episodes: Sequence[ToRead], steps: int) -> list[list[ToRead]]:
-    """Runs of episodes that start within that many steps of their first."""
-    batches: list[list[ToRead]] = []
-    for each in episodes:
-        if not batches or each.span.start >= batches[-1][0].span.start + steps:
-            batches.append([])
-        batches[-1].append(each)
-    return batches
-
-
 def step_faults(
     paths: DatasetPaths, header: Header, buffer: ReplayBuffer, batch: Sequence[ToRead]
 ) -> Iterator[list[Fault]]:
@@ -55,8 +44,9 @@ def step_faults(
     except DatasetError as error:
         if len(batch) == 1:
             yield [Fault(str(error), name)]
-        for each in batch if len(batch) > 1 else ():
-            yield from step_faults(paths, header, buffer, [each])
+        else:
+            for each in batch:
+                yield from step_faults(paths, header, buffer, [each])
         return
     doubtful = [
         (at, array)

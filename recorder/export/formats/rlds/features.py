@@ -85,7 +85,8 @@ def blocks_of(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterat
         value = reward_source(plan, clip) if name == "reward_source" else _metadata(clip)[name]
         blocks = iter([np.array([value], object)])
     for block in blocks:
-        if feature.dtype == "float32" != block.dtype and np.abs(block).max() > np.finfo(np.float32).max:
+        is_narrowed = feature.dtype == "float32" and block.dtype != np.float32
+        if is_narrowed and np.abs(block).max() > np.finfo(np.float32).max:
             raise ExportError(f"{name} is too large for float32 in episode {clip.episode.id}. See --keys.")
         yield block.reshape(-1, *feature.shape).astype(object if feature.dtype == "text" else feature.dtype)
 
