@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta
 
 from recorder.device import (
@@ -25,6 +26,7 @@ from recorder.device import (
 from recorder_drivers import v4l
 
 RATE_TOLERANCE = 0.01  # lets 29.97 pass for 30
+MISSING_GREY = 128  # what a JPEG decoder paints from where the data stops to the last pixel
 
 
 class OpenCVOptions(CameraOptions, kw_only=True, frozen=True):
@@ -51,6 +53,16 @@ def _from_bgr(bgr: Any, number: int, device_ns: int | None) -> CameraFrame:
     return CameraFrame(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), number, device_ns)
 
 
+def _decode_unended(sent: bytes) -> Any:
+    """The pixels of a JPEG that may lack its end marker, or None if it also lacks some of its picture."""
+    import cv2
+
+    # Padding would be decoded as pixels. One zero stays, because the coded pixels may end with it.
+    ended = sent.rstrip(b"\0") + b"\0\xff\xd9"
+    bgr = cv2.imdecode(np.frombuffer(ended, np.uint8), cv2.IMREAD_COLOR)
+    return None if bgr is None or (bgr[-4:, -4:] == MISSING_GREY).all() else bgr
+
+
 class _Mjpg:
     """Makes frames of the JPEGs that a webcam sends."""
 
@@ -58,8 +70,6 @@ class _Mjpg:
 
     def frame(self, sent: Any, number: int, device_ns: int | None) -> CameraFrame | None:
         """None for one that was damaged on its way. The gap in the numbers then counts it as dropped."""
-        import cv2
-
         from recorder.device.jpeg_frame import JpegFrame
         from recorder.media.mjpeg import WebcamJpeg
 
@@ -67,7 +77,7 @@ class _Mjpg:
             frame = JpegFrame(WebcamJpeg(sent.tobytes()), number, device_ns)
         except ValueError:
             # Some webcams never end a frame properly, or use a rare kind of JPEG. Theirs are decoded here.
-            bgr = None if self._sends_whole else cv2.imdecode(sent, cv2.IMREAD_COLOR)
+            bgr = None if self._sends_whole else _decode_unended(sent.tobytes())
             return None if bgr is None else _from_bgr(bgr, number, device_ns)
         self._sends_whole = True
         return frame
@@ -186,13 +196,14 @@ class OpenCVCamera(Camera):
         is_mjpg = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"MJPG")
         as_frame = _Mjpg().frame if is_mjpg and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0) else _from_bgr
         number, last_ns = 0, None
-        while (result := capture.read())[0]:
+        while not self._closed.is_set() and (result := capture.read())[0]:
             stamp_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6) or None
             number += max(round((stamp_ns - last_ns) * fps / 1e9), 1) if stamp_ns and last_ns else 1
             last_ns = stamp_ns
             if frame := as_frame(result[1], number, stamp_ns):
                 yield frame
-        raise DeviceError(f"{self._path} stopped sending frames.", fix="Check its cable.")
+        if not self._closed.is_set():
+            raise DeviceError(f"{self._path} stopped sending frames.", fix="Check its cable.")
 
     def _play(self, capture: Any, fps: float) -> Iterator[CameraFrame]:
         import cv2

@@ -86,6 +86,17 @@ def test_a_frame_that_is_cut_short_is_counted_as_dropped_and_never_stored(tmp_pa
     assert buffer.episodes[0].counts["dropped_frames"]["camera_0"] >= 2
 
 
+@pytest.mark.parametrize("padding", [0, 4000])
+def test_a_webcam_that_never_ends_its_frames_records_all_but_the_cut_ones(tmp_path, padding):
+    jpegs = [whole(picture).removesuffix(b"\xff\xd9") for picture in PICTURES]
+    jpegs[5] = jpegs[5][:-300]
+    buffer = recorded(tmp_path, [jpeg + bytes(padding) for jpeg in jpegs])
+    for stored in buffer["camera_0"][:]:
+        assert frame_number(stored) != 5
+        assert np.abs(stored - PICTURES[frame_number(stored)].astype(int)).mean() < 6
+    assert buffer.episodes[0].counts["dropped_frames"]["camera_0"] >= 2
+
+
 def test_a_webcam_whose_frames_cannot_be_kept_as_they_are_still_records(tmp_path):
     frames = recorded(tmp_path, [whole(picture, progressive=True) for picture in PICTURES])["camera_0"]
     assert np.abs(frames[0] - PICTURES[frame_number(frames[0])].astype(int)).mean() < 6
