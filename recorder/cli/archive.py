@@ -15,7 +15,7 @@ from recorder.cli.export import (
     OutcomeOption,
     TaskOption,
 )
-from recorder.cli.text import count, printable
+from recorder.schema.words import count, printable
 
 ArchiveArgument = Annotated[str, typer.Argument(help="A folder, or s3://bucket/prefix.")]
 

@@ -13,7 +13,7 @@ import typer
 from recorder.align.trigger import COINCIDE_S
 from recorder.bus.control import call
 from recorder.cli.status import show_status
-from recorder.cli.text import count, printable
+from recorder.schema.words import count, printable
 
 _Named = Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this episode.")]
 
@@ -122,10 +122,11 @@ def stop(
 
 def verdict(episode: dict[str, Any]) -> str:
     if not episode["saved"]:
-        return f"Episode {episode['id']} had no steps, so nothing was saved ({episode['reason']})."
+        return printable(f"Episode {episode['id']} had no steps, so nothing was saved ({episode['reason']}).")
     how = episode["outcome"] or "no outcome"
     how = how if episode["status"] == "complete" else f"{episode['status'].upper()}: {episode['reason']}"
-    head = f"Saved episode {episode['id']}: {episode['steps']} steps, {episode['duration_s']:.1f} s, {how}"
+    steps = count(episode["steps"], "step")
+    head = f"Saved episode {episode['id']}: {steps}, {episode['duration_s']:.1f} s, {how}"
     lines = [f"  warning: {warning}" for warning in episode["warnings"]]
     head += "" if lines else ", clean"
     lines += [
@@ -133,7 +134,7 @@ def verdict(episode: dict[str, Any]) -> str:
         for camera, gap_s in episode.get("sync_s", {}).items()
         if abs(gap_s) <= COINCIDE_S
     ]
-    return "\n".join([head, *lines])
+    return "\n".join(map(printable, [head, *lines]))
 
 
 def mark() -> None:

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from recorder.cli.dataset import RayOption, RoleOption, StoreArgument, WorkersOption, parse_roles
-from recorder.cli.text import announce, count, printable
+from recorder.cli.text import announce
+from recorder.schema.words import count, printable
 
 _Dataset = Annotated[str, typer.Argument(help="The dataset's folder.")]
 _Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Episode ids, as `inspect` lists them.")]

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from recorder.cli.text import count, printable, size
+from recorder.cli.text import size
+from recorder.schema.words import count, printable
 
 DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder, or its replay_buffer.zarr.")]
 # Text, as a Path would fold the "//" of a URL.

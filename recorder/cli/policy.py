@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from recorder.cli.control import verdict
-from recorder.cli.text import printable
+from recorder.schema.words import printable
 
 app = typer.Typer(no_args_is_help=True, help="Run a served policy on the rig, or compare several.")
 _Task = Annotated[str | None, typer.Option(help="The prompt. Default: the export's task.")]

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from recorder.bus.control import call
-from recorder.cli.text import count, printable
+from recorder.schema.words import count, printable
 
 
 def show_status(as_json: bool) -> None:
     state = call("status", timeout_s=5)
-    print(json.dumps(state, indent=2) if as_json else "\n".join(_lines(state)))
+    print(json.dumps(state, indent=2) if as_json else "\n".join(map(printable, _lines(state))))
 
 
 def progress(state: dict[str, Any]) -> str:
@@ -26,7 +26,7 @@ def _backlog(sync: dict[str, Any]) -> str:
         text = f"{count(episodes, 'episode')} and {count(edits, 'edit')} waiting"
     else:
         text = "starting" if episodes is None else "nothing waiting"
-    return f"{text}. {printable(sync['error'])}" if sync["error"] else text
+    return f"{text}. {sync['error']}" if sync["error"] else text
 
 
 def _lines(state: dict[str, Any]) -> list[str]:
@@ -36,7 +36,9 @@ def _lines(state: dict[str, Any]) -> list[str]:
     if sync := state.get("sync"):
         lines.append(f"archive {sync['to']}: {_backlog(sync)}")
     if episode := state.get("episode"):
-        lines.append(f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {episode['steps']} steps")
+        lines.append(
+            f"episode {episode['id']}: {episode['elapsed_s']:.1f} s, {count(episode['steps'], 'step')}"
+        )
     elif last := state.get("last_episode"):
         how = "discarded" if last.get("discarded") else f"{last['status']} ({last['reason']})"
         lines.append(f"last episode {last['id']}: {how}")

@@ -15,13 +15,12 @@ from recorder.bus import runtime
 from recorder.bus.control import ControlError, call
 from recorder.client.link import BusConnection
 from recorder.client.observations import MAX_STEPS, Observation
-from recorder.schema.actions import ActionSpace
+from recorder.schema.actions import MAX_ACTIONS, ActionSpace
 from recorder.schema.episodes import Outcome
 from recorder.schema.limits import Limits
 from recorder.schema.problems import Problem
 
 _ANSWER_TIMEOUT_S = 5.0
-_MAX_ACTIONS = 256
 _LATE_MARGINS_S = (0.012, 0.04, 0.1)
 _CHUNK_FAULTS = ("malformed", "late", "far")
 _REHEARSED_AT_ONCE = 32
@@ -138,8 +137,8 @@ class Client:
         """
         width = len(self._space.columns)
         rows, times = np.array(actions, float, ndmin=2), np.array(times_s, float, ndmin=1)
-        if rows.shape != (len(times), width) or times.ndim != 1 or not 1 <= len(times) <= _MAX_ACTIONS:
-            expected = f"expected 1 to {_MAX_ACTIONS} actions of {width} numbers with a time each"
+        if rows.shape != (len(times), width) or times.ndim != 1 or not 1 <= len(times) <= MAX_ACTIONS:
+            expected = f"expected 1 to {MAX_ACTIONS} actions of {width} numbers with a time each"
             raise _refused(
                 [Problem("malformed", f"{expected}, but got shapes {rows.shape} and {times.shape}")]
             )

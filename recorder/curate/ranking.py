@@ -111,7 +111,7 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
     for trouble, who, count in counted(episode.counts):
         if (who, trouble.flag) not in facts.flags:
             points = trouble.points * (0.1 + min(count / steps, 1))
-            yield Concern(trouble.label, points, f"{who} {trouble.words.format(count)}")
+            yield Concern(trouble.label, points, f"{who} {trouble.said(count)}")
     if facts.backward_steps:
         yield Concern("timing", 100, f"Time does not advance on {facts.backward_steps} of {steps} steps")
     if facts.late_steps:
@@ -120,6 +120,8 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
     yield from (Concern("camera moved", 110, text, camera, 0) for camera, text in bumps.items())
     # The recorder's verdict is made from these too.
     said = [*warnings_of(episode.counts, episode.absent), *bumps.values()]
+    # Some stored verdicts have the plural after a count of one.
+    said += [f"{who} {trouble.words.format(1)}" for trouble, who, n in counted(episode.counts) if n == 1]
     yield from (Concern("warning", 5, warning) for warning in episode.warnings if warning not in said)
 
 

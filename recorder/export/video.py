@@ -16,6 +16,7 @@ from recorder.export.plan import Clip
 from recorder.media import mp4
 from recorder.media.codecs import encode_frame
 from recorder.media.h264 import Encoder
+from recorder.media.mp4 import video_rate
 
 MAX_MEAN_ERROR = 12.0  # of 255, over 8x8 blocks: far above the codec's loss, and below swapped colours
 
@@ -36,7 +37,7 @@ def write_mp4(
     keyframe_every: int = 30,
 ) -> int:
     """Encode uint8 RGB frames, with frame n at exactly n / rate_hz. Returns their number."""
-    rate = Fraction(rate_hz).limit_denominator(1001)
+    rate = video_rate(rate_hz)
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     count = 0
     try:

@@ -1,10 +1,10 @@
 """One episode's frames to H.264 packets."""
 
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from recorder.media.mp4 import video_rate
 from recorder.schema.errors import DatasetError
 
 GROUP_FRAMES = 30  # shorter groups are quicker to sample, and larger
@@ -29,7 +29,7 @@ class Encoder:
 
         self._frame_type = av.VideoFrame
         self._codec: Any = av.CodecContext.create("libx264", "w")
-        codec, rate = self._codec, Fraction(rate_hz).limit_denominator(1001)
+        codec, rate = self._codec, video_rate(rate_hz)
         codec.height, codec.width = shape[:2]
         codec.pix_fmt, codec.thread_count = "yuv420p", 1
         codec.options = _OPTIONS | {"x264-params": f"{_COMMON}:{_HURRIED if hurried else _USUAL}"}

@@ -19,6 +19,11 @@ _FRAGMENT = struct.Struct(">4x4s12xI68xII8x")  # "moof", its number from 1, the 
 FRAGMENT_HEAD_BYTES = _FRAGMENT.size
 
 
+def video_rate(rate_hz: float) -> Fraction:
+    """A video states its rate as a fraction. The denominator must reach 1001 for rates such as 29.97."""
+    return Fraction(rate_hz).limit_denominator(1001)
+
+
 def _box(kind: bytes, *parts: bytes) -> bytes:
     return b"".join([struct.pack(">I4s", 8 + sum(map(len, parts)), kind), *parts])
 
@@ -35,7 +40,7 @@ def piece(packet: bytes, step: int, shape: tuple[int, ...], rate_hz: float) -> b
         raise ValueError("is not an H.264 picture in Annex B form")
     if step == 0 and not by_type.keys() >= {_IDR, _SPS, _PPS}:
         raise ValueError("starts an episode, and is not a key frame with its parameter sets")
-    rate = Fraction(rate_hz).limit_denominator(1001)
+    rate = video_rate(rate_hz)
     ticks_s, frame_ticks = rate.numerator * 512, rate.denominator * 512
     data = b"".join(_words(len(unit)) + unit for unit in units)
     flags = _KEY if _IDR in by_type else _NOT_KEY

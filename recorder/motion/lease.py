@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from recorder.motion.gate import Gate
 from recorder.motion.trajectory import Trajectory, Waypoint
-from recorder.schema.actions import AnySpace
+from recorder.schema.actions import MAX_ACTIONS, AnySpace
 from recorder.schema.problems import Problem
 
-MAX_ACTIONS, _HORIZON_S = 256, 10
+_HORIZON_S = 10
 _COMMIT_GRACE_NS = 100_000_000
 _MIN_STEP_NS = 1_000_000
 _TAKEN_OVER = Problem("taken over", "the operator has the arm until it is handed back")

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from recorder.client import ActionRefused, Client
 from recorder.policy.joining import Course, has_strayed, joined
+from recorder.schema.actions import MAX_ACTIONS
 
 _MARGINS_S = (0.003, 0.012, 0.04, 0.1)  # for the way to the arm, which is longer on a busy machine
 _GRACE_S = 0.25  # a chunk whose last action was due longer ago describes a scene that has gone
-_MAX_ACTIONS, _HORIZON_S = 256, 9.0  # what a gate takes at once
+_HORIZON_S = 9.0  # a little less than a gate looks ahead
 
 
 class Steering:
@@ -63,7 +64,7 @@ class Steering:
         old, is_fresh = self.course, False
         if old is None or has_strayed(old, now_s, commanded, client._limits):
             old, is_fresh = Course(client._space, [now_s], [commanded]), True
-        ahead = np.flatnonzero((times_s > now_s + margin_s) & (times_s < now_s + _HORIZON_S))[:_MAX_ACTIONS]
+        ahead = np.flatnonzero((times_s > now_s + margin_s) & (times_s < now_s + _HORIZON_S))[:MAX_ACTIONS]
         new = Course(client._space, times_s[ahead].tolist(), rows[ahead].tolist())
         if not len(ahead):  # a policy that gives one step at a time is always a little late
             new = Course(client._space, [now_s + margin_s + min(period_s, 1)], rows[-1:].tolist())

@@ -12,10 +12,11 @@ from recorder.client import Client
 from recorder.policy.evaluation import RESUME, Operator
 from recorder.policy.translation import PolicyError
 from recorder.schema.episodes import Outcome
+from recorder.schema.words import printable
 
 
 def say(text: str) -> None:
-    print("".join(c if c.isprintable() else "?" for c in text), file=sys.stderr, flush=True)
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -15,6 +15,7 @@ POSE_COLUMNS = ("x", "y", "z", "rx", "ry", "rz")
 POSE_UNITS = ("m",) * 3 + ("rad",) * 3
 GRIPPER_UNITS = "0 open to 1 closed"
 POSITION, ROTATION, POSE = slice(3), slice(3, 6), slice(6)
+MAX_ACTIONS = 256  # in one chunk that a policy sends to a gate
 _GRIPPER_SLACK = 0.5  # a policy's overshoot is clamped, but a value further out must be in other units
 _ARRIVED_M, _ARRIVED_RAD = 0.01, 0.15  # a hobby servo rests several degrees from its target
 _COLUMN = re.compile(r"(.*?)_(joint_\d+|[^_]+)")  # an arm's name, and the column's own

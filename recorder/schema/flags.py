@@ -19,6 +19,14 @@ CONTROL_NONE, CONTROL_TELEOP, CONTROL_POLICY, CONTROL_HOME, CONTROL_REPLAY = ran
 CONTROL_NAMES = ("none", "teleop", "policy", "home", "replay")
 
 
+_SINGULARS = {
+    "1 times": "once",
+    "replies": "reply",
+    "which were": "which was",
+    "later steps": "a later step",
+} | {f"{noun}s": noun for noun in ("step", "frame", "message", "chunk", "target", "reward")}
+
+
 class Trouble(NamedTuple):
     """Something that an episode counts. The recorder's verdict, the console and the report all use these."""
 
@@ -26,6 +34,12 @@ class Trouble(NamedTuple):
     words: str  # follows the name of the stream, with the count in place of {}
     points: float  # in the ranking, if it happens on every step
     flag: int = 0
+
+    def said(self, n: int) -> str:
+        sentence = self.words.format(n)
+        for plural, singular in _SINGULARS.items() if n == 1 else ():
+            sentence = sentence.replace(plural, singular)
+        return sentence
 
 
 # By the name under which an episode's record counts it. A repeated frame is within tolerance, so it is none.
@@ -69,5 +83,5 @@ def steps_by_controller(control: Any) -> dict[str, int]:
 
 
 def warnings_of(counts: Mapping[str, Any], absent: Iterable[str]) -> list[str]:
-    sentences = [f"{who} {trouble.words.format(n)}" for trouble, who, n in counted(counts)]
+    sentences = [f"{who} {trouble.said(n)}" for trouble, who, n in counted(counts)]
     return sentences + [f"{device} {ABSENCE.words}" for device in absent]

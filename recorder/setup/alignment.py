@@ -6,6 +6,7 @@ import numpy as np
 
 from recorder.rig.file import Rig
 from recorder.schema.flags import ABSENT, HELD
+from recorder.schema.words import count
 from recorder.store import ReplayBuffer
 
 
@@ -29,7 +30,9 @@ def timing_lines(buffer: ReplayBuffer, rig: Rig) -> list[str]:
     lines = ["Alignment (nearest sample's distance from the step, 99th percentile):"]
     for index, name in enumerate(buffer.quality["flags"].attrs["columns"]):
         held = np.count_nonzero(flags[:, index] & HELD)
-        line = f"  {name:<16}{np.percentile(offsets_ms[:, index], 99):6.2f} ms, {held} steps held"
+        line = (
+            f"  {name:<16}{np.percentile(offsets_ms[:, index], 99):6.2f} ms, {count(int(held), 'step')} held"
+        )
         is_camera = name in buffer.declarations.keys_of("image") and not (flags[steps, index] & ABSENT).any()
         if is_camera and (skew_s := true_skew_s(buffer, rig, name, steps)) is not None:
             line += f"; true image-to-state skew {np.percentile(np.abs(skew_s), 99) * 1e3:.2f} ms"

@@ -71,7 +71,7 @@ def test_the_console_and_the_report_share_one_order_and_one_wording(tmp_path):
         ("cut", ["Faulted: unplugged"]),
         ("held", ["camera_0 held its last value on 3 of 6 steps, from step 1", "camera_0: too hot"]),
         ("short", ["0.2 s long, where 0.6 s is usual"]),
-        ("dropped", ["camera_0 dropped 1 frames"]),
+        ("dropped", ["camera_0 dropped 1 frame"]),
         ("clamped", ["robot was limited by the motion gate on 1 of 6 steps, from step 1"]),
         ("slow", ["slow"]),
         ("other", []),

@@ -58,7 +58,7 @@ def frozen(rig):
     target = rig.wait_holding()
     rig.puck.silence(False)
     holds_while_the_puck_is_held(rig, target)
-    rig.completes("robot lost its teleop input 1 times")
+    rig.completes("robot lost its teleop input once")
 
 
 def slowed(rig):

@@ -144,3 +144,8 @@ def test_the_demo_records_verifies_and_reports(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "OK, 2 episodes" in result.stdout and str(tmp_path / "recorder-demo") in result.stdout
     assert recorder("run").returncode == 2
+
+
+def test_status_shows_a_terminal_code_in_a_path_as_text(tmp_path):
+    with Daemon(tmp_path, dataset=tmp_path / "red\x1b[31m") as daemon:
+        assert "red\\x1b[31m" in daemon.cli("status").stdout

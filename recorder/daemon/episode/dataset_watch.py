@@ -10,6 +10,7 @@ from recorder.daemon.episode.writer_thread import WriterThread
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
 from recorder.schema.problems import Problem
+from recorder.schema.words import count
 from recorder.store import DatasetError, DatasetPaths, Layout, named, read_header
 
 _EPISODE_GUESS_S = 20
@@ -55,7 +56,7 @@ class DatasetWatch:
     def tell_of_recovery(self) -> None:
         if found := self.disk.recovered:
             self._notices.post(
-                "warning", f"Recovered episode {found.id}: {found.steps} steps, {found.status}"
+                "warning", f"Recovered episode {found.id}: {count(found.steps, 'step')}, {found.status}"
             )
 
     def backlog(self) -> Problem | None:

@@ -40,6 +40,7 @@ from recorder.rig.arrays import blanks
 from recorder.rig.file import Rig
 from recorder.schema.episodes import Episode, Outcome
 from recorder.schema.problems import Problem
+from recorder.schema.words import count
 from recorder.store import DatasetPaths, Layout, new_episode_id
 
 _MAX_UNLOGGED = 500
@@ -310,7 +311,7 @@ class Session:
             self._notices.post("warning", f"Episode {stored.id} had no steps, so nothing was saved")
         elif stored.status == "complete":
             notes = "".join(f"; {warning}" for warning in stored.warnings)
-            self._notices.post("saved", f"Saved episode {stored.id}: {stored.steps} steps{notes}")
+            self._notices.post("saved", f"Saved episode {stored.id}: {count(stored.steps, 'step')}{notes}")
         elif episode.ending.status == "complete":
             self._notices.post("fault", f"Episode {stored.id} {stored.status}: {stored.reason}")
         for reply, outcome in replies:

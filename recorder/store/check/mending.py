@@ -9,6 +9,7 @@ import msgspec
 
 from recorder.schema.episodes import Label
 from recorder.schema.errors import DatasetError, NewerFormat
+from recorder.schema.words import count
 from recorder.store.check.salvage import Salvage, Salvaged
 from recorder.store.format.chunks import read_rows
 from recorder.store.format.fs import FileSystem
@@ -89,7 +90,8 @@ class Mender:
         fs.rename(paths.rebuilt, paths.store)
         fs.sync_dir(paths.root)
         self.said.append(
-            f"Rebuilt the store from what matches its checksums: {len(salvage.kept)} episodes, {start} steps."
+            "Rebuilt the store from what matches its checksums: "
+            f"{count(len(salvage.kept), 'episode')}, {count(start, 'step')}."
         )
 
     def _copy_steps(self, header: Header, episode: Salvaged, appender: StepAppender) -> None:

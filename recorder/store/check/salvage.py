@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from recorder.media import mp4
 from recorder.schema.episodes import EpisodeRecord
 from recorder.schema.errors import DatasetError
+from recorder.schema.words import count
 from recorder.store.format.checksums import folded, row_checksums
 from recorder.store.format.chunks import read_chunk, read_rows
 from recorder.store.format.header import ENDS, IDS, Header, StoredArray, read_length
@@ -139,7 +140,7 @@ class _Search:
             steps=len(table),
             checksums=folded(self._header.layout, table),
         )
-        note = f"Kept {len(table)} steps of episode {episode_id} as interrupted: {reason}."
+        note = f"Kept {count(len(table), 'step')} of episode {episode_id} as interrupted: {reason}."
         self.kept[steps.start] = Salvaged(record, steps.start, table, note)
 
 

@@ -1,6 +1,5 @@
 """The `diffusion-policy` format: low-dimensional arrays in zarr, and a video an episode and camera."""
 
-from fractions import Fraction
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
 from recorder.export.work import check_each, clip_results
+from recorder.media.mp4 import video_rate
 from recorder.schema.cameras import numbered
 from recorder.schema.contract import Contract
 from recorder.store import STORE_NAME, ArraySpec
@@ -118,7 +118,7 @@ def _outputs(plan: Plan) -> list[Output]:
     # The loader gives a frame to step floor(its time / (timestamp[1] - timestamp[0])). Near today's Unix
     # time, float64 rounds that difference enough to shift the frames, so this clock starts at zero.
     # It runs on through the episodes, as the first may have one step, and at the videos' exact rate.
-    period_s = float(1 / Fraction(plan.rate_hz).limit_denominator(1001))
+    period_s = float(1 / video_rate(plan.rate_hz))
     attrs = {"units": "s", "frame": "regular steps from the start of the export"}
     outputs = [
         Output(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from recorder.export.actions import stated_model
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Plan
+from recorder.media.mp4 import video_rate
 from recorder.schema.actions import JointSpace, joint_columns
 from recorder.schema.arrays import PICTURES, SIGNALS
 from recorder.schema.contract import Contract, PolicyInput
@@ -40,7 +41,7 @@ class LeRobotFeature:
 
 def frame_rate(plan: Plan) -> Fraction:
     """As the video writer rounds it, so that rows and frames share one grid."""
-    return Fraction(plan.rate_hz).limit_denominator(1001)
+    return video_rate(plan.rate_hz)
 
 
 def fps(plan: Plan) -> float:
