@@ -14,13 +14,13 @@ from msgspec import Meta
 from recorder.device import Arm, ArmOptions, ArmState, Context, DeviceError, Extra, Gripper, Kinematics
 from recorder.pose import Quat, displacement, multiply, to_quat, to_rotvec
 
-from .bodies import BODIES
 from .clock import DeviceClock
 from .faults import Faults
 from .gripper import SimGripper
 from .options import SimOptions
-from .scene import SceneReader, SceneWriter, Snapshot
-from .task import Task
+from .world.bodies import BODIES
+from .world.scene import SceneReader, SceneWriter, Snapshot
+from .world.task import Task
 
 _LAG_S = 0.05
 _RESTING_SCENE_NS = 10_000_000

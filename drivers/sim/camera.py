@@ -15,8 +15,8 @@ from recorder.schema.limits import Pose
 from .clock import DeviceClock, sleep_until
 from .faults import Faults
 from .options import SimOptions
-from .scene import SceneReader
 from .trigger import Cable
+from .world.scene import SceneReader
 
 _QUEUE_FRAMES = 16
 _TRUTH_WIDTH = 64 * 8
@@ -59,7 +59,10 @@ class SimCamera(Camera):
         self._cable, self._is_driving = Cable(context), False
 
     def open(self) -> dict[str, Any]:
-        from .render import Optics, Renderer  # OpenCV is slow to import, and reading a rig file needs none
+        from .world.render import (
+            Optics,
+            Renderer,
+        )  # OpenCV is slow to import, and reading a rig file needs none
 
         options, context = self.options, self.context
         self._faults.poll(time.monotonic_ns())
@@ -118,7 +121,7 @@ class SimCamera(Camera):
 
     def exposure_s(self, image: Any) -> float | None:
         """The true time that `sim.truth` draws along an image's top edge. `recorder demo` asks for it."""
-        from .render import Renderer
+        from .world.render import Renderer
 
         return Renderer.read_stamp(image) / 1e9 if self.options.sim.truth else None
 
@@ -152,7 +155,7 @@ class SimCamera(Camera):
         return CameraFrame(self._images[0], self._number, device_ns, depth=self._images[1], extras=extras)
 
     def _draw_scene(self) -> tuple[Any, Any]:
-        from .render import base_pose
+        from .world.render import base_pose
 
         renderer, scenes = self._renderer, [scene.at(self._exposure_ns) for scene in self._scenes]
         renderer.optics.knock = self._faults.knock

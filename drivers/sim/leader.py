@@ -10,12 +10,12 @@ from msgspec import Meta
 from recorder.device import Context, Leader, LeaderReport, Options
 from recorder.pose import displacement
 
-from .bodies import BODIES
 from .clock import DeviceClock, Reports
 from .faults import Faults
 from .options import SimOptions
-from .scene import SceneReader, Snapshot
 from .teleop import Hand
+from .world.bodies import BODIES
+from .world.scene import SceneReader, Snapshot
 
 _REPORT_HZ = 200
 _MATCHING_NS = 1_000_000_000  # the operator holds still while the follower closes the gap

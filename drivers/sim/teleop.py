@@ -7,12 +7,12 @@ from typing import Any
 
 from recorder.device import Context, Options, Teleop, TeleopReport
 
-from .bodies import BODIES
 from .clock import DeviceClock, Reports
 from .faults import Faults
 from .options import SimOptions
-from .scene import SceneReader, Snapshot
-from .task import expert_velocity
+from .world.bodies import BODIES
+from .world.scene import SceneReader, Snapshot
+from .world.task import expert_velocity
 
 _REPORT_HZ = 125
 _REST = (0.0,) * 6

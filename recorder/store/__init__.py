@@ -75,7 +75,7 @@ from recorder.store.sealed.format import (
 from recorder.store.sealed.layouts import LAYOUT_PREFIX, ArchivedLayout, find_layouts, read_marker
 from recorder.store.sealed.objects import Objects, archive_location, open_objects
 from recorder.store.sealed.paths import ArchivePaths, each_layout, open_archive
-from recorder.store.write.bulk import ArrayWriter, Put, folder_put, put_groups, replacing, staged, zip_put
+from recorder.store.whole.bulk import ArrayWriter, Put, folder_put, put_groups, replacing, staged, zip_put
 from recorder.store.write.notes import LastWords, last_words, leave_last_words, recall, remember
 from recorder.store.write.pruning import episode_spans, prune_dataset
 from recorder.store.write.room import SPARE_FILES, Room

@@ -287,7 +287,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         `chunks` is a number of steps or a shape, and `compressors` what `resolve_compressor` takes; either
         may be a dict by key. It appears whole or not at all. Records and labels are left behind.
         """
-        from recorder.store.write.saving import save
+        from recorder.store.whole.saving import save
 
         if is_url(path):
             raise DatasetError(f"Cannot save to the URL {path}. Save to a local path, then upload it.")
@@ -300,7 +300,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
     @staticmethod
     def resolve_compressor(compressor: Any = "default") -> Any:
         """A numcodecs codec from "default", "disk", a configuration or a codec; None for none."""
-        from recorder.store.write.saving import resolve_compressor
+        from recorder.store.whole.saving import resolve_compressor
 
         return resolve_compressor(compressor)
 

@@ -11,7 +11,7 @@ import pytest
 from recorder.align.trigger import gap_s, offsets_ns, out_of_step
 from recorder.device import SetupError
 from recorder_drivers.realsense import RealSenseCamera
-from recorder_drivers.sim.render import Renderer
+from recorder_drivers.sim.world.render import Renderer
 from tests.drivers.support import make, needs
 from tests.rig import PATIENT, PATIENT_DATASET, Daemon, recorder, wait_for
 from tools.emulators.bench import Bench

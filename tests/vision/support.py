@@ -11,9 +11,9 @@ from recorder.schema.limits import Limits
 from recorder.setup.cameras import tour
 from recorder.vision.board import find_corners
 from recorder.vision.coverage import BoardView
-from recorder_drivers.sim.bodies import BODIES
-from recorder_drivers.sim.render import Optics, Renderer
-from recorder_drivers.sim.scene import Snapshot
+from recorder_drivers.sim.world.bodies import BODIES
+from recorder_drivers.sim.world.render import Optics, Renderer
+from recorder_drivers.sim.world.scene import Snapshot
 
 UR, SIZE = BODIES["ur5e"], (640, 480)
 RAISED = UR.first_joints(raised=True)

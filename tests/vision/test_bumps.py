@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from recorder.vision.bumps import KnownView
-from recorder_drivers.sim.render import Renderer
+from recorder_drivers.sim.world.render import Renderer
 from tests.vision.support import RAISED, SIZE, UR, picture, scene
 
 KNOCKS = np.vstack([np.diag([0.01] * 3 + [math.radians(1)] * 3) * sign for sign in (1, -1)])

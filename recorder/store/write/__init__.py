@@ -1,1 +1,1 @@
-"""Changing a dataset: the live writer, its recovery and trash, and writing a whole store at once."""
+"""Changing a dataset: the live writer, its recovery and its trash."""

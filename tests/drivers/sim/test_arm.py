@@ -7,8 +7,8 @@ import pytest
 from recorder.pose import turn_between
 from recorder.pose.ur import UR5E
 from recorder_drivers.sim.arm import SimArm
-from recorder_drivers.sim.task import CONTACT_M, TOOL_LENGTH_M
 from recorder_drivers.sim.teleop import SimTeleop
+from recorder_drivers.sim.world.task import CONTACT_M, TOOL_LENGTH_M
 
 
 def run(arm, now, seconds, target=None):

@@ -5,8 +5,8 @@ import pytest
 
 from recorder_drivers.sim.arm import SimArm
 from recorder_drivers.sim.camera import SimCamera
-from recorder_drivers.sim.render import Renderer
-from recorder_drivers.sim.scene import SceneReader
+from recorder_drivers.sim.world.render import Renderer
+from recorder_drivers.sim.world.scene import SceneReader
 
 
 def jpeg(rgb):

@@ -1,7 +1,7 @@
 import pytest
 
 from recorder.device import Context
-from recorder_drivers.sim.scene import SceneReader, SceneWriter, Snapshot
+from recorder_drivers.sim.world.scene import SceneReader, SceneWriter, Snapshot
 
 
 def snapshot(n, placed=0):

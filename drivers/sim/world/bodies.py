@@ -12,7 +12,7 @@ from recorder.pose.kinematics import Model
 from recorder.pose.models import FR3, SO101
 from recorder.pose.ur import UR5E
 
-from ..servos.so101 import SAFETY_DEFAULTS
+from ...servos.so101 import SAFETY_DEFAULTS
 from .task import LANE_Y_M, START_M, TOOL_LENGTH_M
 
 # With a calibration board the tool starts here, from where it can turn and a wrist camera sees it all.
