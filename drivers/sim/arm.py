@@ -99,7 +99,7 @@ class SimArm(Arm):
             self._scene = None
 
     def extras(self) -> Sequence[Extra]:
-        extras = [Extra("true_time", units="s")] if self.options.sim.truth else []
+        extras = [Extra("true_time", units="s", is_clock=True)] if self.options.sim.truth else []
         if self.options.sim.scene:
             extras += [Extra("block_xy", (2,), units="m"), Extra("goal_xy", (2,), units="m")]
         return extras

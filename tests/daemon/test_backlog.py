@@ -131,8 +131,11 @@ def test_a_fault_names_what_took_the_time(stall, slowing, cause):
     # With no fsync at all, the host's own disk cannot be the cause.
     more = f"{SLOW}{slowing}\nos.fsync = lambda fd: None"
     with stallable(stall, VIDEO.replace("min_free", "max_writer_lag_s = 2\nmin_free"), more) as daemon:
-        daemon.insist("start")
-        reason = daemon.wait_status(lambda status: status["last_episode"])["last_episode"]["reason"]
+        # In the first take, the time may truly go to an encoder process that is still starting.
+        for _ in range(2):
+            take = daemon.insist("start")["id"]
+            ended = daemon.wait_status(lambda s, take=take: (s["last_episode"] or {}).get("id") == take)
+    reason = ended["last_episode"]["reason"]
     assert cause in reason and "disk" not in reason
 
 

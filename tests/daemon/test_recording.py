@@ -146,6 +146,15 @@ def test_the_demo_records_verifies_and_reports(tmp_path):
     assert recorder("run").returncode == 2
 
 
+def test_an_export_offers_the_simulators_clock_to_no_policy(tmp_path):
+    with Daemon(tmp_path, SMALL_RIG.replace(SIM_ARM, SIM_ARM + "\nsim = { truth = true }")) as daemon:
+        daemon.record(3)
+    assert "robot_true_time" in daemon.buffer()
+    assert recorder("export", daemon.dataset, "--format", "zarr", "--out", tmp_path / "out").returncode == 0
+    inputs = json.loads((tmp_path / "out/manifest.json").read_text())["policy"]["inputs"]
+    assert "robot_eef_pose" in inputs and "robot_true_time" not in inputs
+
+
 def test_status_shows_a_terminal_code_in_a_path_as_text(tmp_path):
     with Daemon(tmp_path, dataset=tmp_path / "red\x1b[31m") as daemon:
         assert "red\\x1b[31m" in daemon.cli("status").stdout
