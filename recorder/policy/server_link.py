@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -95,7 +96,9 @@ class ServerLink:
         with self._losses():
             packet = self._connection.recv(timeout_s)
         if isinstance(packet, str):
-            raise ServerFault(f"The policy server failed: {_quoted(packet)}")
+            # openpi's server sends a whole traceback, whose frames would bury the cause.
+            cause = re.sub(r"\ATraceback .*(\n .*)*", "", packet)
+            raise ServerFault(f"The policy server failed: {_quoted(cause)}")
         try:
             return unpack(packet)
         except ValueError as error:

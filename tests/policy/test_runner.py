@@ -138,6 +138,12 @@ def test_a_target_beyond_a_wall_does_not_delay_the_way_back(rig):
 
 BABBLE = {
     "text": (lambda _: "Traceback:\n\x1b[31mValueError: out of memory", "ValueError: out of memory"),
+    "traceback": (
+        lambda _: (
+            'Traceback (most recent call last):\n  File "a.py", line 8\n    f()\n    ^^^\nKeyError: 1\n'
+        ),
+        "failed: KeyError: 1",
+    ),
     "noise": (lambda _: b"\xc1\x00", "does not speak openpi's protocol"),
     "no actions": (lambda _: packed({"action": 1}), "no `actions`"),
     "cut array": (
