@@ -141,14 +141,16 @@ class Bus(ABC):
             Finding("baud", "ok", text) if baud >= FAST_BAUD else Finding("baud", "warn", text, self.speed_up)
         )
         trips_s = []
-        for _ in range(20):  # the quickest counts, since a busy machine can only add to it
+        for _ in range(20):
             start_s = time.monotonic()
             if self.read(ids[:1], *self.position):
                 trips_s.append(time.monotonic() - start_s - self.port.wire_s(2 * (size + self.framing_bytes)))
         if not trips_s:
             raise self.silence(ids)
-        text = f"the adapter and a servo add {max(min(trips_s), 0) * 1e3:.1f} ms to a reading"
-        if min(trips_s) < _SLOW_ADAPTER_S:
+        # A busy machine slows many trips. A few look too quick, as a late reply answers the next request.
+        trip_s = max(sorted(trips_s)[len(trips_s) // 3], 0)
+        text = f"the adapter and a servo add {trip_s * 1e3:.1f} ms to a reading"
+        if trip_s < _SLOW_ADAPTER_S:
             return [speed, Finding("adapter_latency", "ok", text)]
         fix = "Install the udev rules (docs/service.md), which set its latency_timer to 1, and replug it."
         return [speed, Finding("adapter_latency", "warn", text, fix)]

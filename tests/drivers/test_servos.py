@@ -179,6 +179,14 @@ def test_the_doctor_is_told_of_a_slow_wire_and_a_slow_adapter(bench, opened):
     until(lambda: [each.status for each in driver.diagnose()] == ["ok", "ok"])
 
 
+def test_a_late_reply_does_not_make_a_slow_adapter_look_quick(bench, opened):
+    bus = bench.gello(UR, baud=1_000_000)
+    driver, stalls_s = opened(Gello, bus), [0.011, 0, 0]
+    # One reply just misses its deadline, and so comes right after the next request.
+    bus.adapter_s, bus.hand = 0.016, lambda _: time.sleep(stalls_s.pop() if stalls_s else 0)
+    assert driver.diagnose()[1].status == "warn"
+
+
 def hold(driver, joint, until_true):
     def step():
         driver.servo_joint(joint)
