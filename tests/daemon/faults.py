@@ -79,11 +79,6 @@ def run_case(folder, case, limits):
         rig.check_next_episode()
 
 
-# The driver's own ways to end the program. It takes the second if no state came in the last 50 ms,
-# as on a busy machine.
-BY_THE_DRIVER = ("servoStop", "dashboard")
-
-
 def each(cases):
     """A mark that makes each case a test of its own, named after it."""
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.__name__)

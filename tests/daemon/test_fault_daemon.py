@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.daemon.faults import BY_THE_DRIVER, NEEDS, each, run_case
+from tests.daemon.faults import NEEDS, each, run_case
 from tests.rig import wait_for
 
 pytestmark = NEEDS
@@ -38,7 +38,7 @@ def hung(rig):
     rig.daemon.process.send_signal(signal.SIGSTOP)
     past_hung_s = time.monotonic() + 3.2  # the drivers then look hung to a daemon that forgets its own stall
     try:
-        rig.wait_stopped(*BY_THE_DRIVER)
+        rig.wait_stopped("servoStop")
         wait_for(lambda: time.monotonic() > past_hung_s)
     finally:
         rig.daemon.process.send_signal(signal.SIGCONT)
@@ -72,7 +72,7 @@ def begin_and_commit(rig):
 
 def killed(rig):
     begin_and_commit(rig)
-    kill_and_relaunch(rig, *BY_THE_DRIVER)
+    kill_and_relaunch(rig, "servoStop")
 
 
 def killed_while_its_drivers_hang(rig):
@@ -80,7 +80,8 @@ def killed_while_its_drivers_hang(rig):
     for device, pid in rig.pids.items():
         rig.signal(device, signal.SIGSTOP)
         wait_for(lambda pid=pid: state_of(pid) == "T")
-    kill_and_relaunch(rig, *BY_THE_DRIVER, "watchdog")
+    # A driver that wakes with no state from the last 50 ms ends the program through the dashboard.
+    kill_and_relaunch(rig, "servoStop", "dashboard", "watchdog")
 
 
 CASES = [wall_clock_steps, hung, killed, killed_while_its_drivers_hang]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.daemon.faults import BY_THE_DRIVER, NEEDS, each, run_case
+from tests.daemon.faults import NEEDS, each, run_case
 
 pytestmark = NEEDS
 
@@ -38,7 +38,7 @@ def gripper_unplugged(rig):
     rig.begin()
     rig.robot.power_gripper(False)
     rig.faulted("^robot latched: gripper: .*Check its power and cable")
-    rig.wait_stopped(*BY_THE_DRIVER)
+    rig.wait_stopped("servoStop")
     rig.daemon.call("reset")
     rig.refused("enable", "Check its power and cable")
     rig.refused("start", "robot: gripper: ")
