@@ -189,21 +189,19 @@ class OpenCVCamera(Camera):
         capture.set(cv2.CAP_PROP_FPS, self.options.fps)
         return capture
 
-    def _film(self, capture: Any, fps: float) -> Iterator[CameraFrame]:
+    def _film(self, capture: Any, fps: float) -> Iterator[CameraFrame | None]:
         """OpenCV hides the kernel's frame counter, so a lost frame is told from the kernel's timestamps."""
         import cv2
 
         is_mjpg = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"MJPG")
         as_frame = _Mjpg().frame if is_mjpg and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0) else _from_bgr
         number, last_ns = 0, None
-        while not self._closed.is_set() and (result := capture.read())[0]:
+        while (result := capture.read())[0]:
             stamp_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6) or None
             number += max(round((stamp_ns - last_ns) * fps / 1e9), 1) if stamp_ns and last_ns else 1
             last_ns = stamp_ns
-            if frame := as_frame(result[1], number, stamp_ns):
-                yield frame
-        if not self._closed.is_set():
-            raise DeviceError(f"{self._path} stopped sending frames.", fix="Check its cable.")
+            yield as_frame(result[1], number, stamp_ns)
+        raise DeviceError(f"{self._path} stopped sending frames.", fix="Check its cable.")
 
     def _play(self, capture: Any, fps: float) -> Iterator[CameraFrame]:
         import cv2
@@ -221,13 +219,16 @@ class OpenCVCamera(Camera):
                 return  # silence, since an error would restart the driver and play the file again
             capture.set(cv2.CAP_PROP_POS_FRAMES, 0)
 
-    def _pump(self, capture: Any, frames: Iterator[CameraFrame]) -> None:
+    def _pump(self, capture: Any, frames: Iterator[CameraFrame | None]) -> None:
+        """A damaged frame comes as None, so that a run of them cannot keep `close` waiting."""
         import cv2
 
         try:
             for frame in frames:
                 if self._closed.is_set():
                     break
+                if frame is None:
+                    continue
                 with self._changed:
                     self._frames.append(frame)
                     self._changed.notify()

@@ -59,10 +59,8 @@ class SimCamera(Camera):
         self._cable, self._is_driving = Cable(context), False
 
     def open(self) -> dict[str, Any]:
-        from .world.render import (
-            Optics,
-            Renderer,
-        )  # OpenCV is slow to import, and reading a rig file needs none
+        # OpenCV is slow to import, and reading a rig file needs none.
+        from .world.render import Optics, Renderer
 
         options, context = self.options, self.context
         self._faults.poll(time.monotonic_ns())

@@ -16,7 +16,6 @@ from recorder.export.plan import Clip
 from recorder.media import mp4
 from recorder.media.codecs import encode_frame
 from recorder.media.h264 import Encoder
-from recorder.media.mp4 import video_rate
 
 MAX_MEAN_ERROR = 12.0  # of 255, over 8x8 blocks: far above the codec's loss, and below swapped colours
 
@@ -37,7 +36,7 @@ def write_mp4(
     keyframe_every: int = 30,
 ) -> int:
     """Encode uint8 RGB frames, with frame n at exactly n / rate_hz. Returns their number."""
-    rate = video_rate(rate_hz)
+    rate = mp4.video_rate(rate_hz)
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     count = 0
     try:
