@@ -1,4 +1,33 @@
+import gc
 import signal
+import sys
+
+import pytest
 
 # A shell starts a background job with Ctrl-C ignored, and the programs that we interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Some emulators are threads of this process. At the usual 5 ms, a busy test would make their replies late.
+sys.setswitchinterval(0.0005)
+
+# Without this, an assertion that fails in a helper shows none of its values.
+pytest.register_assert_rewrite(
+    *(f"tests.{name}" for name in ("archive", "daemon", "drivers", "motion", "policy", "rig", "store"))
+)
+
+_LOG_TAIL = 4000  # characters
+
+
+def pytest_collection_finish():
+    """Scanning everything that the tests import would pause those emulators for a large part of a second."""
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show the end of a daemon's log with a failure, since the folder that holds it may be out of reach."""
+    report = yield
+    if report.failed and (folder := getattr(item, "funcargs", {}).get("tmp_path")):
+        for log in (*folder.glob("daemon.log"), *folder.glob("*/daemon.log")):
+            report.sections.append((str(log), log.read_text(errors="replace")[-_LOG_TAIL:]))
+    return report

@@ -64,6 +64,19 @@ def test_a_late_reply_is_not_taken_for_the_answer_to_another_question(bench, mon
     assert [bus.number(reply.data) for reply in bus.insist(ids, *model)] == [777] * 6
 
 
+def test_the_emulated_adapter_goes_on_when_nobody_reads_its_replies(bench, monkeypatch):
+    arm = bench.so101(SO101)
+    bus = FeetechBus(arm.port, arm.baud)
+    bench.callback(bus.port.close)
+    monkeypatch.setattr(bus.port, "clearPort", lambda: None)
+    for asked in range(1, 201):  # 300 KB of replies, which is far more than a terminal holds
+        bus._ask_all(0, 60, [*range(1, 7)] * 4)
+        bus.port.is_using = False
+        bus.write(41, {1: bytes([asked])})
+        until(lambda asked=asked: len(arm.writes) == asked)
+    assert arm.writes[-1].data == bytes([200])
+
+
 def report(driver):
     return until(lambda: driver.read(0.1))
 

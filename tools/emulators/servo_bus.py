@@ -1,5 +1,6 @@
 """A servo bus behind a USB adapter, as a pseudo-terminal. Every byte takes its time on the wire."""
 
+import contextlib
 import fcntl
 import math
 import os
@@ -47,6 +48,7 @@ class ServoBus:
     def replug(self):
         self._master, self._slave = os.openpty()
         tty.setraw(self._slave)
+        os.set_blocking(self._master, False)
         self._link.symlink_to(os.ttyname(self._slave))
         self._plugged = True
         self._thread = threading.Thread(target=self._serve, daemon=True)
@@ -106,7 +108,8 @@ class ServoBus:
                 self.samples.append(Sample(time.monotonic_ns(), encoders))
             if self.adapter_s:
                 time.sleep(self.adapter_s)
-            os.write(self._master, b"".join(replies))
+            with contextlib.suppress(BlockingIOError):  # an adapter drops what nobody has made room for
+                os.write(self._master, b"".join(replies))
 
     def _spoil(self, reply):
         if self.lost:
