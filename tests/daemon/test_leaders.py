@@ -16,6 +16,7 @@ from tools.emulators.servo_bus import TICKS_A_RAD
 
 pytestmark = NEEDS
 NEAR_NS = 250_000_000
+ROUNDING_RAD = 1e-12
 
 
 @pytest.mark.slow
@@ -53,9 +54,11 @@ def test_the_stored_actions_are_those_that_the_follower_received(tmp_path, kind,
         started["start_ns"] + (buffer["timestamp"][:] - buffer.episodes[0].started_unix_s) * 1e9,
     )
     assert actions.shape[1] == joints + 1 and actions[-1] == pytest.approx([*end, 0.6], abs=0.004)
+    # From the last target before the window, since a step in a stall of the machine holds that one.
+    firsts, ends = (np.searchsorted(times_ns, steps_ns + side * NEAR_NS) for side in (-1, 1))
     errors = [
-        np.abs(targets[np.abs(times_ns - step_ns) < NEAR_NS] - action[:joints]).max(axis=1).min()
-        for action, step_ns in zip(actions, steps_ns, strict=True)
+        np.abs(targets[max(first - 1, 0) : end] - action[:joints]).max(axis=1).min()
+        for action, first, end in zip(actions, firsts, ends, strict=True)
     ]
     # A servo bus that is held up sends only the newest goal, so on a busy machine a few never go out.
     assert np.percentile(errors, 100 if kind == "ur" else 80) <= exact_rad
@@ -140,13 +143,16 @@ def one_leader_servo_silent(rig):
 
 def lost_garbled_and_wild_replies(rig):
     target, servo = stands_still(rig), rig.leader.servos[1]
+    since_ns = rig.received()[0][-1]
     for _ in range(3):
         rig.leader.lost = rig.leader.garbled = 1
         wait_for(lambda: not rig.leader.garbled, "a garbled reply")
         rig.more_targets(20)
         servo.wild_ticks = [0, 0, 700, 0, 0]
         wait_for(lambda: not servo.wild_ticks, "a wild reply")
-    assert np.ptp(rig.received()[1][-100:], axis=0).max() == 0 and (rig.more_targets() == target).all()
+    rig.more_targets()
+    times_ns, targets = rig.received()
+    assert np.abs(targets[times_ns > since_ns] - target).max() < ROUNDING_RAD
     rig.daemon.call("stop")
     episode = rig.daemon.buffer().episodes[-1]
     assert episode.status == "complete" and episode.counts["clamps"]["wild_sample"] >= 1

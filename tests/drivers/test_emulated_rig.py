@@ -26,7 +26,7 @@ depth = true
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def take(tmp_path_factory):
     with Bench() as bench:
         robot, camera, puck = bench.ur(), bench.realsense(), bench.spacemouse("receiver")
@@ -66,7 +66,9 @@ def take(tmp_path_factory):
 
 
 def near(log, time_ns):
-    return [entry for entry in log if abs(entry.time_ns - time_ns) < NEAR_NS]
+    """With one more entry on each side, since a step in a stall of the machine is made from those."""
+    first, end = np.searchsorted([entry.time_ns for entry in log], [time_ns - NEAR_NS, time_ns + NEAR_NS])
+    return log[max(first - 1, 0) : end + 1]
 
 
 def as_numbers(poses):

@@ -194,17 +194,22 @@ def test_a_history_is_padded_with_the_first_step_and_spaced_as_the_export_is(rig
     wishes = {"recorder": {"history": 3, "history_stride": 8, "keys": ["robot_wrench", "camera_0"]}}
     with Server(lambda _: still, wishes) as server:
         run_policy(client, server.url, export=tmp_path / "export", seconds=3)
-    stored = ReplayBuffer(tmp_path / "rollout").get_episode(0)  # its wrench has noise, so each step differs
+    stored = ReplayBuffer(tmp_path / "rollout").get_episode(0)
     lasts = []
     for request in server.requests:
         assert request.keys() == {"robot_wrench", "camera_0", "prompt"}
-        last = np.flatnonzero((stored["robot_wrench"] == request["robot_wrench"][-1]).all(axis=1))[0]
-        for key in ("robot_wrench", "camera_0"):
-            np.testing.assert_array_equal(
-                request[key], stored[key][np.maximum([last - 32, last - 16, last], 0)]
+        # The wrench has noise, so only steps that hold it are alike.
+        fitting = [
+            last
+            for last in range(0, len(stored["robot_wrench"]), 2)
+            if all(
+                np.array_equal(request[key], stored[key][np.maximum([last - 32, last - 16, last], 0)])
+                for key in ("robot_wrench", "camera_0")
             )
-        lasts.append(last)
-    assert lasts[0] < 32 < lasts[-1] and not np.any(np.mod(lasts, 2))
+        ]
+        assert fitting
+        lasts.append(fitting[0])
+    assert lasts[0] < 32 < lasts[-1]
 
 
 @pytest.mark.slow

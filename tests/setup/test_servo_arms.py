@@ -26,8 +26,8 @@ UR_POSE, FRANKA_POSE = (0, -SQUARE, SQUARE, -SQUARE, -SQUARE, 0), (0, 0, 0, -SQU
 BOX = "[devices.robot.safety]\nworkspace_min_m = [0, -0.4, 0]\nworkspace_max_m = [0.5, 0.4, 0.5]\n"
 # A /dev of its own, with the bench's links where udev would put them.
 WITH_SERIAL = """
-mkdir "$0/dev" && mount --rbind /dev "$0/dev" && mount -t tmpfs none /dev &&
-ln -s "$0"/dev/* "$0/serial" /dev/ 2>/dev/null; exec "$@"
+mkdir dev && mount --rbind /dev dev && mount -t tmpfs none /dev &&
+ln -s "$PWD"/dev/* "$0/serial" /dev/ 2>/dev/null; exec "$@"
 """
 
 

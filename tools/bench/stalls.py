@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 import time
 
@@ -30,3 +31,9 @@ def watch_stalls():
         yield stalls
     finally:
         done.set()
+
+
+if __name__ == "__main__":  # answers each line of its input with the number of stalls so far
+    with watch_stalls() as seen:
+        for _ in sys.stdin:
+            print(len(seen), flush=True)

@@ -17,8 +17,8 @@ from .ur import UREmulator
 class Bench(ExitStack):
     def __init__(self) -> None:
         super().__init__()
-        # Not a test's own folder: the path of a Unix socket must be short.
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
+        # In memory, since hardware does not wait for a busy disk. A Unix socket's path must be short too.
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir="/dev/shm")))
 
     def __enter__(self) -> "Bench":
         return self
