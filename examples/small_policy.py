@@ -53,7 +53,9 @@ def train(export, weights, steps):
     buffer = ReplayBuffer(export)
     images, poses = torch.tensor(buffer[CAMERA][:]), torch.tensor(buffer[POSE][:], dtype=torch.float32)
     lasts = np.repeat(buffer.episode_ends - 1, buffer.episode_lengths)
-    chunks = np.minimum(np.arange(len(poses))[:, None] + np.arange(CHUNK_STEPS), lasts[:, None])
+    ahead = np.arange(len(poses))[:, None] + np.arange(CHUNK_STEPS)
+    # Steps past an episode's end are left out of the loss. As padding, they would teach it to stop short.
+    chunks, is_shown = np.minimum(ahead, lasts[:, None]), torch.tensor(ahead <= lasts[:, None])
     offsets = torch.tensor(buffer["action"][:][chunks], dtype=torch.float32) - poses[:, None]
     torch.manual_seed(0)
     policy = Policy()
@@ -66,7 +68,8 @@ def train(export, weights, steps):
         # A pose that is a little wrong, with the same targets, teaches it to steer by the picture.
         error = nn.functional.pad(torch.randn(BATCH, 2) * POSE_NOISE_M, (0, POSE_WIDTH - 2))
         targets = (offsets[rows] - error[:, None]) / policy.spread
-        loss = nn.functional.smooth_l1_loss(policy(images[rows], poses[rows] + error), targets, beta=0.3)
+        guesses, shown = policy(images[rows], poses[rows] + error), is_shown[rows]
+        loss = nn.functional.smooth_l1_loss(guesses[shown], targets[shown], beta=0.3)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
