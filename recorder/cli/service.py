@@ -1,36 +1,15 @@
-"""`recorder install-service`: the systemd unit and udev rules, filled in for one rig."""
+"""`recorder install-service`: write the systemd unit and udev rules for one rig."""
 
-import grp
 import itertools
 import os
-import pwd
-import shlex
 import sys
 from pathlib import Path
-from string import Template
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from recorder.cli.run import bundled
-from recorder.schema.errors import UserError
-
-_NAME = "robot-recorder"
-_RULES = f"70-{_NAME}.rules"
-_DEVICE_GROUPS = ("video", "plugdev")
-_SYSTEM_ONLY = "\n# The rest needs the system's service manager."
-_READ_ONLY = ("/usr", "/etc", "/boot", "/efi")  # under ProtectSystem=full
-
-
-class ServiceError(UserError):
-    """The service cannot be installed. The message names the fix."""
-
-
-class _Account(NamedTuple):
-    name: str
-    home: Path
-    uid: int | None = None  # none until systemd-sysusers has made it
-    gids: tuple[int, ...] = ()
+from recorder.setup.service import ServiceError, access_problems, account_for, folders_of, plan
 
 
 def install_service(
@@ -45,163 +24,16 @@ def install_service(
     """Write the systemd unit and udev rules for a rig."""
     if user and run_as is not None:
         raise typer.BadParameter("a user service runs as you; give --user or --run-as, not both")
-    account = _account(run_as, user)
-    rig = config.expanduser().absolute()
-    dataset, archive = _folders(rig, account)
-    if not user and any(dataset.is_relative_to(folder) for folder in _READ_ONLY):
-        raise ServiceError(f"{dataset} is read-only for the service. Move dataset.path, as to ~/data.")
-    if not user and archive and any(archive.is_relative_to(folder) for folder in _READ_ONLY):
-        raise ServiceError(f"{archive} is read-only for the service. Move sync.to, as to /mnt/archive.")
-    unit, rules = _unit(rig, dataset, account, user), bundled(_RULES).read_text()
-    files, commands = _user_plan(unit, rules, account) if user else _system_plan(unit, rules, account)
+    account, rig = account_for(run_as, user), config.expanduser().absolute()
+    dataset, archive = folders_of(rig, account)
+    files, commands = plan(bundled("."), rig, dataset, archive, account, user)
     for path, text in files.items():
         target = root / path.relative_to("/") if root else path
         print(f"==> {target} <==\n{text}" if dry_run else _write(target, text))
     print(f"The service runs as {account.name} and records into {dataset}.")
-    for problem in _access_problems(account, rig, [dataset, *filter(None, [archive])]):
+    for problem in access_problems(account, rig, [dataset, *filter(None, [archive])]):
         print(f"warning: {problem}", file=sys.stderr)
     print("Next:", *commands, sep="\n  ")
-
-
-def _account(run_as: str | None, user: bool) -> _Account:
-    name = run_as
-    if name is None and (user or os.geteuid() != 0):
-        try:
-            name = pwd.getpwuid(os.geteuid()).pw_name
-        except KeyError:
-            raise ServiceError(f"User id {os.geteuid()} has no account. Give --run-as NAME.") from None
-    elif name is None:
-        name = os.environ.get("SUDO_USER") or "root"
-        name = _NAME if name == "root" else name
-    try:
-        entry = pwd.getpwnam(name)
-    except KeyError:
-        if name == _NAME:
-            return _Account(name, Path("/var/lib") / _NAME)
-        raise ServiceError(f"There is no account {name!r}. `--run-as {_NAME}` makes a new one.") from None
-    if entry.pw_uid == 0:
-        fix = "Use --user without sudo." if user else "Give --run-as another account."
-        raise ServiceError(f"The service never runs as root. {fix}")
-    return _Account(name, Path(entry.pw_dir), entry.pw_uid, tuple(os.getgrouplist(name, entry.pw_gid)))
-
-
-def _folders(rig: Path, account: _Account) -> tuple[Path, Path | None]:
-    """The dataset's, and any archive's, as the service will read them: `~` is the account's home."""
-    from recorder.rig.file import load_rig
-
-    home = os.environ.get("HOME")
-    os.environ["HOME"] = str(account.home)
-    try:
-        loaded = load_rig(rig)
-        to = loaded.sync.to if loaded.sync else ""
-        archive = Path(os.path.realpath(to)) if to and "://" not in to else None
-        return Path(os.path.realpath(loaded.dataset.path)), archive
-    finally:
-        del os.environ["HOME"]
-        os.environ.update({} if home is None else {"HOME": home})
-
-
-def _quoted(path: Path | str) -> str:
-    if not str(path).isprintable():
-        raise ServiceError(f"{str(path)!r} has a character that a unit file cannot hold. Rename it.")
-    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
-
-
-def _unit(rig: Path, dataset: Path, account: _Account, user: bool) -> str:
-    if set(sys.executable) & set("\"'\\"):
-        raise ServiceError(f"systemd cannot run {sys.executable}. Install in a path without quotes or \\.")
-    template = bundled(f"{_NAME}.service.in").read_text()
-    return Template(template.partition(_SYSTEM_ONLY)[0] if user else template).substitute(
-        python=_quoted(sys.executable),
-        rig=_quoted(rig),
-        mounts=f"{_quoted(dataset)} {_quoted(os.path.realpath(rig))}",
-        mounted=_mount_check(dataset),
-        target="default.target" if user else "multi-user.target",
-        account=account.name,
-        groups=" ".join(_DEVICE_GROUPS),
-    )
-
-
-def _mount_check(dataset: Path) -> str:
-    """`RequiresMountsFor` knows only the mounts in fstab, and a desktop mounts a USB disk by itself."""
-    real = Path(os.path.realpath(dataset))
-    mount = next(folder for folder in (real, *real.parents) if os.path.ismount(folder))
-    return "" if mount == Path("/") else str(mount).replace("%", "%%")
-
-
-def _gid(group: str) -> int | None:
-    try:
-        return grp.getgrnam(group).gr_gid
-    except KeyError:
-        return None
-
-
-def _starting(systemctl: str, journalctl: str) -> list[str]:
-    return [
-        "sudo udevadm control --reload && sudo udevadm trigger",
-        f"{systemctl} daemon-reload",
-        f"{systemctl} enable {_NAME}",
-        f"{systemctl} restart {_NAME}",
-        f"{journalctl} -u {_NAME} -f",
-    ]
-
-
-def _system_plan(unit: str, rules: str, account: _Account) -> tuple[dict[Path, str], list[str]]:
-    files = {Path(f"/etc/systemd/system/{_NAME}.service"): unit, Path("/etc/udev/rules.d", _RULES): rules}
-    commands = _starting("sudo systemctl", "sudo journalctl")
-    missing = [f"g {group} -\n" for group in _DEVICE_GROUPS if _gid(group) is None]
-    if account.uid is None:
-        missing.append(f'u {_NAME} - "Robot demonstration recorder" {account.home}\n')
-    if account.name == _NAME:
-        commands.insert(0, f'sudo usermod -aG {_NAME} "$USER"  # to control it; then log in again')
-    if missing:
-        files[Path(f"/etc/sysusers.d/{_NAME}.conf")] = "".join(missing)
-        commands.insert(0, "sudo systemd-sysusers")
-    return files, commands
-
-
-def _user_plan(unit: str, rules: str, account: _Account) -> tuple[dict[Path, str], list[str]]:
-    base = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    base = base if base.is_absolute() else account.home / ".config"
-    name, rules_path = shlex.quote(account.name), base / _NAME / _RULES
-    commands = [f"sudo groupadd --system {group}" for group in _DEVICE_GROUPS if _gid(group) is None]
-    if groups := [group for group in _DEVICE_GROUPS if _gid(group) not in account.gids]:
-        commands.append(f"sudo usermod -aG {','.join(groups)} {name}  # takes effect after a reboot")
-    commands += [
-        f"sudo loginctl enable-linger {name}  # or it stops when you log out",
-        f"sudo cp --backup=numbered {shlex.quote(str(rules_path))} /etc/udev/rules.d/",
-        *_starting("systemctl --user", "journalctl --user"),
-    ]
-    return {base / "systemd" / "user" / f"{_NAME}.service": unit, rules_path: rules}, commands
-
-
-def _may(account: _Account, path: Path, bits: int) -> bool:
-    """By mode bits alone, which is why the answer is only ever a warning."""
-
-    def allows(each: Path, wanted: int) -> bool:
-        stat = each.stat()
-        shift = 6 if stat.st_uid == account.uid else 3 if stat.st_gid in account.gids else 0
-        return stat.st_mode >> shift & wanted == wanted
-
-    real = path.resolve()
-    return all(allows(folder, os.X_OK) for folder in (*path.parents, *real.parents)) and allows(real, bits)
-
-
-def _access_problems(account: _Account, rig: Path, folders: list[Path]) -> list[str]:
-    problems = [
-        f"{account.name} may be unable to read {path}. Move it, or give --run-as its owner."
-        for path in (Path(sys.executable), Path(__file__).parents[1], rig)
-        if not _may(account, path, os.R_OK)
-    ]
-    for folder in folders:
-        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-        made_by_systemd = folder.is_relative_to(Path("/var/lib") / _NAME)
-        if not made_by_systemd and not _may(account, nearest, os.W_OK | os.X_OK):
-            fix = shlex.join(["sudo", "install", "-d", "-o", account.name, str(folder)])
-            problems.append(
-                f"{account.name} may be unable to write to {nearest}. Before starting, run: {fix}"
-            )
-    return problems
 
 
 def _write(path: Path, text: str) -> str:

@@ -1,1 +1,1 @@
-"""Setting up a rig: finding devices, checking them, and calibrating."""
+"""Setting up a rig: finding devices, checking and calibrating them, and running it as a service."""
