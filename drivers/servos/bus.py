@@ -16,7 +16,8 @@ from .port import Port
 RAD_A_TICK = math.tau / 4096
 FAST_BAUD = 1_000_000
 _SUCCESS = 0  # in both SDKs
-_TRIES = 3
+_PINGS = 3
+READ_TRIES = 10  # where nothing can go on without the reading; each takes about 30 ms to fail
 _SLOW_ADAPTER_S = 0.005
 
 
@@ -98,13 +99,13 @@ class Bus(ABC):
             self.port.readPort(4096)
 
     def insist(self, ids: Sequence[int], address: int, size: int) -> list[Reply]:
-        for _ in range(_TRIES):
+        for _ in range(READ_TRIES):
             if replies := self.read(ids, address, size):
                 return replies
         raise self.silence(ids)
 
     def present(self, ids: Sequence[int]) -> list[int]:
-        return [servo for servo in ids if any(self.model(servo) is not None for _ in range(_TRIES))]
+        return [servo for servo in ids if any(self.model(servo) is not None for _ in range(_PINGS))]
 
     def find_baud(self) -> int | None:
         """Leaves the port at the rate at which the first servo answers, if there is one."""

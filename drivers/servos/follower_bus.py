@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .bus import FeetechBus
+from .bus import READ_TRIES, FeetechBus
 from .leader import SILENT_BUS_S
 from .so101 import IDS
 
@@ -58,13 +58,13 @@ class FollowerBus:
             servos.append(ServoState(bool(stiff), goal, number(ticks), number(speed), load, reply.error))
         return Reading((asked_ns + time.monotonic_ns()) // 2, servos)
 
-    def try_reading(self) -> Reading | None:
+    def try_reading(self, tries: int = 3) -> Reading | None:
         """Hold the lock for this."""
-        return self._read() or self._read() or self._read()
+        return next(filter(None, (self._read() for _ in range(tries))), None)
 
     def read_now(self) -> Reading:
         """Hold the lock for this."""
-        if not (reading := self.try_reading()):
+        if not (reading := self.try_reading(READ_TRIES)):
             raise self.bus.silence(IDS)
         self.latest = reading
         return reading

@@ -304,10 +304,12 @@ class SO101Follower(Arm):
     def calibrate(self, ask: Ask) -> dict[str, Any]:
         link = self._connect()
 
-        def encoders_rad() -> list[float]:
-            link.check()
+        def encoders_rad() -> list[float] | None:
+            link.check()  # which raises once the bus has been silent for long
             with link.lock:
-                return self._encoders_rad([servo.ticks for servo in link.read_now().servos])
+                reading = link.try_reading()
+                link.latest = reading or link.latest
+            return self._encoders_rad([servo.ticks for servo in reading.servos]) if reading else None
 
         if any(servo.stiff for servo in link.latest.servos):
             ask("Hold the arm up. It goes limp next, and would fall.", encoders_rad)

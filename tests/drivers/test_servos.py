@@ -305,3 +305,18 @@ def test_the_rigs_calibration_outlasts_a_change_of_the_servos_homing(bench, open
     arm.servos[1].homing -= 300
     driver = opened(SO101Leader, arm, **msgspec.toml.decode(arm.rig_keys()))
     assert report(driver).joint == pytest.approx(SO101, abs=TICK_RAD)
+
+
+@pytest.mark.parametrize("kind", [SO101Leader, SO101Follower])
+def test_a_few_lost_readings_neither_stop_a_start_nor_end_a_calibration(bench, kind):
+    arm = bench.so101(SO101)
+    driver, arm.lost = driver_for(kind, arm), 6 * 5
+    bench.callback(driver.close)
+
+    def ask(_, poll):
+        arm.lost = 6 * 15
+        until(lambda: poll() and not arm.lost)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        driver.calibrate(ask)

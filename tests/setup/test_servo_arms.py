@@ -38,9 +38,10 @@ def guided(arm, pose, ranges, *arguments, sloppy=0.08):
 
     def move(joint=None, gripper=None):
         arm.move(joint, gripper, seconds=0.25)
-        wait_for(lambda: not arm.hand, "the motion")
+        wait_for(lambda: not arm.hand or process.poll(), "the motion")
         count = len(arm.samples)
-        wait_for(lambda: len(arm.samples) > count + 2, "readings")
+        wait_for(lambda: len(arm.samples) > count + 2 or process.poll(), "readings")
+        assert not process.returncode, printed + process.stdout.read()
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, text=True, **pipes) as process:
