@@ -27,16 +27,18 @@ example: .venv/installed
 
 # The tests start hundreds of processes. Each would compile our source again where Python may not cache it,
 # and spin up BLAS threads.
-PYTEST := $(BIN)/python -m compileall -q recorder drivers tools && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 3
+PYTEST := $(BIN)/python -m compileall -q recorder drivers tools && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q
 
 test: .venv/installed
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -n 3 -m 'not slow'
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# An emulated UR and its driver take up to half a core at real-time priority. Three such pairs at once leave
+# too little of two cores for their daemons.
 interop: .venv/installed
-	$(PYTEST) -m slow
+	$(PYTEST) -n 2 -m slow
 	$(BIN)/python -m tools.interop

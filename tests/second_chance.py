@@ -1,7 +1,7 @@
 """A test that fails while the machine itself stands still is run once more. Any other failure stands.
 
-A shared host can pause a whole core for a second. An arm is then right to latch, and a motion is no longer
-the one that the test asked for.
+A shared host can pause a whole core for a second, and other tests' real-time threads can fill it. An arm is
+then right to latch, and a motion is no longer the one that the test asked for.
 """
 
 import subprocess

@@ -268,7 +268,9 @@ def test_the_banner_follows_the_real_drivers_through_an_unplug_and_a_protective_
 
     with Bench() as bench:
         robot, camera, _ = bench.ur(), bench.realsense(), bench.spacemouse("receiver")
-        with Daemon(tmp_path, CAMERA + ur_rig(robot.host) + CONSOLE, env=bench.env()) as daemon:
+        with Daemon(
+            tmp_path, CAMERA + ur_rig(robot.host, "rate_hz = 125") + CONSOLE, env=bench.env()
+        ) as daemon:
             visit(page, daemon.status()["console_url"], "Not ready")
             daemon.start()
             daemon.wait_steps(5)

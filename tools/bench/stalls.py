@@ -10,14 +10,18 @@ _NAP_S, _STALL_S = 0.02, 0.1
 
 
 @contextlib.contextmanager
-def watch_stalls():
-    """Yields a growing list of (core, seconds) for each time that a real-time thread could not wake."""
+def watch_stalls(real_time=True):
+    """Yields a growing list of (core, seconds) for each time that a sleeping thread could not wake.
+
+    Without `real_time`, or without the right to it, a core that other programs have filled counts too.
+    """
     stalls, done = [], threading.Event()
 
     def watch(core):
         os.sched_setaffinity(0, {core})
-        with contextlib.suppress(OSError):  # without the right, our own load counts too
-            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
+        if real_time:
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
         before_s = time.monotonic()
         while not done.wait(_NAP_S):
             now_s = time.monotonic()
@@ -34,6 +38,6 @@ def watch_stalls():
 
 
 if __name__ == "__main__":  # answers each line of its input with the number of stalls so far
-    with watch_stalls() as seen:
+    with watch_stalls(real_time=False) as seen:
         for _ in sys.stdin:
             print(len(seen), flush=True)
