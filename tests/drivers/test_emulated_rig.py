@@ -27,13 +27,13 @@ depth = true
 
 
 @pytest.fixture
-def take(tmp_path_factory):
+def take(tmp_path):
     with Bench() as bench:
         robot, camera, puck = bench.ur(), bench.realsense(), bench.spacemouse("receiver")
         robot.set_wrench(WRENCH)
         flanges = [robot.flange()]
         rig = CAMERA + ur_rig(robot.host, 'gripper = "robotiq"')
-        with Daemon(tmp_path_factory.mktemp("rig"), rig, env=bench.env()) as daemon:
+        with Daemon(tmp_path, rig, env=bench.env()) as daemon:
             before_enable = robot.events("script", "dashboard", "gripper", "servoL")
             daemon.start()
             daemon.wait_steps(5)

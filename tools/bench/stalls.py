@@ -17,12 +17,11 @@ def watch_stalls(real_time=True):
     """
     stalls, done = [], threading.Event()
 
-    def watch(core):
+    def watch(core, before_s):
         os.sched_setaffinity(0, {core})
         if real_time:
             with contextlib.suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
-        before_s = time.monotonic()
         while not done.wait(_NAP_S):
             now_s = time.monotonic()
             if (late_s := now_s - before_s - _NAP_S) > _STALL_S:
@@ -30,7 +29,7 @@ def watch_stalls(real_time=True):
             before_s = now_s
 
     for core in os.sched_getaffinity(0):
-        threading.Thread(target=watch, args=(core,), daemon=True).start()
+        threading.Thread(target=watch, args=(core, time.monotonic()), daemon=True).start()
     try:
         yield stalls
     finally:
