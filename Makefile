@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint interop example bench
+.PHONY: demo test test-slow lint interop example bench
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -39,6 +39,8 @@ lint: .venv/installed
 
 # An emulated UR and its driver take up to half a core at real-time priority. Three such pairs at once leave
 # too little of two cores for their daemons.
-interop: .venv/installed
+test-slow: .venv/installed
 	$(PYTEST) -n 2 -m slow
+
+interop: .venv/installed
 	$(BIN)/python -m tools.interop

@@ -39,13 +39,14 @@ def main() -> int:
                         run([build(environment), HERE / script, workdir], cwd=workdir, timeout_s=2400)
                 results[name] = f"passed in {time.monotonic() - start_s:.0f} s"
             except Skipped:
-                results[name] = "skipped"
+                results[name] = "SKIPPED"
             except InteropError as error:
                 print(error, file=sys.stderr)
                 results[name] = "FAILED"
     for name, result in results.items():
         print(f"{name}: {result}")
-    return int("FAILED" in results.values())
+    # A check that did not run has shown nothing, so it must not pass for one that did.
+    return int(not all(result.startswith("passed") for result in results.values()))
 
 
 if __name__ == "__main__":
