@@ -241,6 +241,10 @@ class Gripper(ABC):
     def open(self) -> None:
         """Connect, without moving."""
 
+    def moves_to_activate(self) -> bool:
+        """Whether `activate` would move the fingers now. If so, `enable` asks the operator first."""
+        return False
+
     @abstractmethod
     def activate(self) -> None:
         """Make ready to move. Called on `enable` only, since some grippers move to calibrate."""

@@ -55,6 +55,10 @@ class Kinematics(ABC):
         """The angle in radians to each singularity, by the name of the part. Full stretch is "reach"."""
         return {}
 
+    def speed_ranges_rad_s(self, joint: Sequence[float]) -> Sequence[tuple[float, float]]:
+        """Each joint's least and greatest velocity at these angles, if its controller has such limits."""
+        return ()
+
 
 class Model(Kinematics):
     """The geometry of an arm that we know by name."""
