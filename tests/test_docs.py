@@ -102,9 +102,8 @@ def test_every_rig_key_is_documented():
     structs += [settings.CameraSettings, settings.ArmSettings, settings.TeleopSettings]
     structs += [driver.load().options_type for driver in DRIVERS]
     keys = {field.encode_name for struct in structs for field in msgspec.structs.fields(struct)}
-    pages = "\n".join(
-        PAGES[ROOT / f"docs/{name}.md"] for name in ("rig", "safety", "hardware", "leaders", "simulation")
-    )
+    names = ("rig", "safety", "hardware", "ur", "franka", "so101", "camera-drivers", "leaders", "simulation")
+    pages = "\n".join(PAGES[ROOT / f"docs/{name}.md"] for name in names)
     assert {*keys, *get_args(ButtonAction)} - set(re.findall(r"[`.](\w+)\]?(?=`)", pages)) == set()
 
 
