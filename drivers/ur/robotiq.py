@@ -32,9 +32,12 @@ class RobotiqGripper(Gripper):
             ) from error
         self._link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    def moves_to_activate(self) -> bool:
+        """Activation runs the fingers through their stroke, and would drop whatever they hold."""
+        return self._get("STA") != ACTIVE or self._get("FLT") >= NEEDS_RESET
+
     def activate(self) -> None:
-        # Activation runs the fingers through their stroke, and would drop whatever they hold.
-        if self._get("STA") == ACTIVE and self._get("FLT") < NEEDS_RESET:
+        if not self.moves_to_activate():
             return
         self._set("ACT 0")
         self._set("ATR 0")

@@ -17,11 +17,13 @@ def rig():
 
 def test_it_moves_only_once_activated_and_is_activated_only_once(rig):
     robot, gripper = rig
-    assert gripper.read() == 0
+    robot.power_gripper(True)
+    assert gripper.read() == 0 and gripper.moves_to_activate()
     assert not robot.events("gripper")
     gripper.activate()
     gripper.move(0.6)
     until(lambda: gripper.read() == 0.6)
+    assert not gripper.moves_to_activate()
     gripper.activate()
     assert [event.values for event in robot.events("gripper")] == [
         {"ACT": 0},
@@ -38,6 +40,7 @@ def test_faults_are_errors_and_never_positions(rig):
         gripper.move(1)
     with pytest.raises(DeviceError, match="cannot report POS"):
         gripper.read()
+    assert gripper.moves_to_activate()
     gripper.activate()
     gripper.move(1)
     robot.drop_link()

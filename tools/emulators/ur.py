@@ -24,7 +24,7 @@ class UREmulator:
         model: str = "ur5e",
         joint: Sequence[float] | None = None,  # in place of `pose`
         version: tuple[int, int, int, int] | None = None,  # by default, one that suits the model
-        gripper_active: bool = False,
+        gripper_active: bool = True,
     ) -> None:
         self._lock = threading.Lock()
         self._pipe, theirs = multiprocessing.Pipe()
