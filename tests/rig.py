@@ -151,9 +151,16 @@ class Daemon:
 
         return wait_for(attempt, lambda: f"{command}: {refusal[0]}\n{self.log}")
 
+    def enable(self):
+        """Enable the arms, and take hold with their leaders if they have any."""
+        self.insist("enable")
+        leaders = [device["leader"] for device in self.status()["devices"].values() if device.get("leader")]
+        if leaders and all(leader["hold"] == "released" for leader in leaders):
+            self.insist("clutch")
+
     def start(self, **arguments):
         """Enable the arms and start an episode. Returns its id."""
-        self.insist("enable")
+        self.enable()
         return self.insist("start", **arguments)["id"]
 
     def wait_steps(self, steps):

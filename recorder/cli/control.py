@@ -12,7 +12,7 @@ import typer
 
 from recorder.align.trigger import COINCIDE_S
 from recorder.bus.control import call
-from recorder.cli.status import show_status
+from recorder.cli.status import leader_text, show_status
 from recorder.schema.words import count, printable
 
 _Named = Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this episode.")]
@@ -34,7 +34,7 @@ def _tell_arms(command: str, done: str, timeout_s: float = 30) -> None:
 
 
 def enable() -> None:
-    """Let the arm move, starting from where it is."""
+    """Let the arm move, starting from where it is. It follows a leader only after `clutch`."""
     for warning in call("status").get("warnings", ()):
         print(f"WARNING: {warning}", file=sys.stderr)
     _tell_arms("enable", "enabled")
@@ -43,12 +43,12 @@ def enable() -> None:
 
 def _show_leaders() -> None:
     for name, device in call("status")["devices"].items():
-        if leader := device.get("leader"):
-            print(f"{name}: {leader['text']}")
+        if device.get("leader"):
+            print(f"{name}: {leader_text(device)}")
 
 
 def clutch() -> None:
-    """Let go of the leader arms, or take hold again. Taking hold also takes over from a policy."""
+    """Take hold with the leader arms, or let go. Taking hold also takes over from a policy."""
     call("clutch")
     _show_leaders()
 

@@ -60,10 +60,15 @@ def _record(folder: Path, seconds: float | None) -> dict[str, Any]:
     def arms() -> list[dict[str, Any]]:
         return [device for device in call("status", folder)["devices"].values() if device["kind"] == "arm"]
 
+    def enable() -> None:
+        call("enable", folder)
+        if any(arm["leader"] and arm["leader"]["hold"] == "released" for arm in arms()):
+            call("clutch", folder)
+
     def begin() -> bool:
         with contextlib.suppress(ControlError):
             call("reset", folder)
-            call("enable", folder)
+            enable()
             return bool(call("start", folder, task="push the block to the goal"))
         return False
 
@@ -75,7 +80,7 @@ def _record(folder: Path, seconds: float | None) -> dict[str, Any]:
 
     wait(lambda: not any(arm.get("at_goal") for arm in arms()), 5)
     if not wait(begin, 10):
-        call("enable", folder)
+        enable()
         call("start", folder)  # a refusal here raises, and tells the user why no episode can start
     before = solved()
     if seconds is None and arms():

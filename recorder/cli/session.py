@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from recorder.bus.control import ControlError, NoDaemon, call
-from recorder.cli.status import progress
+from recorder.cli.status import leader_text, progress
 
 _ESCAPE = "\x1b"
 _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {
@@ -125,7 +125,7 @@ def _screen(status: dict[str, Any] | None, refusal: str) -> Any:
         gate = ": ".join(
             filter(None, (device.get("gate"), device.get("gate_reason") or device.get("limited_by")))
         )
-        gate += f"; {device['leader']['text']}" if device.get("leader") else ""
+        gate += f"; {leader_text(device, 'press T')}" if device.get("leader") else ""
         state = plain(device["problem"] or gate or "ok", "green" if device["healthy"] else "red")
         devices.add_row(name, f"{device['rate_hz']:.0f} Hz", age, state)
     names = {" ": "Space", _ESCAPE: "Esc"}

@@ -20,6 +20,12 @@ def progress(state: dict[str, Any]) -> str:
     )
 
 
+def leader_text(arm: dict[str, Any], clutch: str = "run `recorder clutch`") -> str:
+    """How the arm stands to its leader, and how to take hold if that is all that is missing."""
+    is_due = arm["gate"] == "enabled" and arm["leader"]["hold"] == "released"
+    return arm["leader"]["text"] + f". To take hold, {clutch}" * is_due
+
+
 def _backlog(sync: dict[str, Any]) -> str:
     episodes, edits = sync["waiting_episodes"], sync["waiting_edits"]
     if episodes or edits:
@@ -50,7 +56,7 @@ def _lines(state: dict[str, Any]) -> list[str]:
         lines.append(
             f"  {name:<{width}}  {device['rate_hz']:6.1f} Hz  {device['problem'] or 'ok'}{gate}{why}"
         )
-        if leader := device.get("leader"):
-            lines.append(f"  {'':<{width}}  {leader['text']}")
+        if device.get("leader"):
+            lines.append(f"  {'':<{width}}  {leader_text(device)}")
     lines += [f"WARNING: {warning}" for warning in state.get("warnings", ())]
     return lines + ([f"console: {state['console_url']}"] if state["console_url"] else [])

@@ -308,9 +308,7 @@ def test_the_page_shows_a_leaders_state_and_has_its_clutch(page, tmp_path):
     rig = SMALL_RIG.replace('"sim-arm"', '"sim-arm"\naction = "joint"').replace("sim-teleop", "sim-leader")
     with Daemon(tmp_path, rig + CONSOLE) as daemon:
         visit(page, daemon.status()["console_url"], "Not ready")
-        press(page, "e", "Ready")
-        page.keyboard.press("t")
-        expect(page.locator("#state")).to_have_text("Press T to take hold")
+        press(page, "e", "Press T to take hold")
         expect(page.locator("#detail")).to_contain_text("the elbow")
         page.click("[data-action=clutch]")
         expect(page.locator("#gates")).to_contain_text("following teleop")

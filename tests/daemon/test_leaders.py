@@ -26,6 +26,7 @@ def test_the_stored_actions_are_those_that_the_follower_received(tmp_path, kind,
         daemon, joints = rig.daemon, len(rig.start)
         assert not len(rig.received()[0])
         assert daemon.cli("enable").stdout.count("robot: ") == 2
+        daemon.insist("clutch")
         rig.wait_hold("tracking")
         times_ns, targets = rig.received()
         # A busy servo bus skips goals, so its first can already be a little way into the gap of 0.1 rad.
@@ -191,7 +192,7 @@ def stays_put_until_enabled(rig, old_pid=None):
     rig.leader.place(target + 0.05)
     wait_for(lambda: np.mean(rig.arm()["leader"]["gap_rad"] or 0) > 0.04, "the leader's angles")
     assert len(rig.received()[0]) == sent and rig.follower.joint() == pytest.approx(target, abs=0.04)
-    rig.daemon.insist("enable")
+    rig.daemon.enable()
     rig.wait_at(target + 0.05)
 
 
@@ -224,7 +225,7 @@ CASES = [
 
 def run_case(folder, kind, case, **settings):
     with pair(folder, kind, **settings) as rig:
-        rig.daemon.insist("enable")
+        rig.daemon.enable()
         rig.wait_hold("tracking")
         rig.daemon.insist("start")
         rig.daemon.wait_steps(3)
@@ -247,6 +248,16 @@ def test_no_fault_makes_the_follower_jump_and_recording_goes_on(tmp_path, kind, 
 
 def test_a_leader_that_restarts_sooner_than_a_long_timeout_is_not_followed_either(tmp_path):
     run_case(tmp_path, "so101", leader_killed, input_timeout_s=9)
+
+
+def test_enable_leaves_a_near_leader_alone_and_says_how_to_take_hold(tmp_path):
+    with pair(tmp_path, "so101", gap=0.1) as rig:
+        for command in ("enable", "status"):
+            said = rig.daemon.cli(command).stdout
+            assert "the clutch has not taken hold" in said and "run `recorder clutch`" in said
+        assert np.abs(rig.more_targets(100) - rig.start).max() < 0.002
+        assert "recorder clutch" not in rig.daemon.cli("clutch").stdout
+        rig.wait_at(rig.start + 0.1)
 
 
 def test_the_clutch_takes_over_from_a_policy_once_the_leader_has_come_near(tmp_path):

@@ -53,7 +53,7 @@ def _latencies_ms(rig):
 
 def _braking_ms(rig):
     """From the last good reading of a leader in motion to the first command that asks for nothing."""
-    rig.daemon.insist("enable")
+    rig.daemon.enable()
     episode, lost_ns = rig.daemon.insist("start")["id"], []
     for _ in range(LOSSES):
         rig.wait_hold("tracking")
@@ -89,7 +89,7 @@ def _measure(folder, report):
         with pair(
             folder / name.replace(" ", "-"), kind, more=CAMERAS, patient=False, arm_keys="", **settings
         ) as rig:
-            rig.daemon.insist("enable")
+            rig.daemon.enable()
             rig.wait_hold("tracking")
             rig.daemon.insist("start")
             latencies_ms, differs_ms = np.transpose(list(_latencies_ms(rig)))

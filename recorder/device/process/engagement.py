@@ -56,7 +56,7 @@ class Engagement:
             if gate.state == "enabled":
                 self._warn_of_force_at_rest()
                 if self._pilot.leader:
-                    self._pilot.leader.take_hold(now_ns, on_enable=True)
+                    self._pilot.leader.why = "the clutch has not taken hold"
 
     def _engage(self) -> None:
         self._lifeline.announce(busy=True)
