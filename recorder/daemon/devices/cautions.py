@@ -10,7 +10,6 @@ from recorder.daemon.notices import Notices
 from recorder.device.driver import Finding
 from recorder.device.process.lifeline import as_problem
 from recorder.rig.file import Rig
-from recorder.rig.units import doubtful_limits
 from recorder.schema.cameras import bump_warnings
 
 Settings = Mapping[str, Mapping[str, Any]]  # by arm, its controller's settings
@@ -18,7 +17,6 @@ Settings = Mapping[str, Mapping[str, Any]]  # by arm, its controller's settings
 
 def rig_findings(rig: Rig) -> Iterator[tuple[str, Finding]]:
     """What is doubtful in the rig file itself, by device."""
-    yield from doubtful_limits(rig)
     # A latency is measured against an arm's motion, and matters only beside its state.
     for camera in rig.of_kind("camera") if rig.of_kind("arm") else ():
         if not camera.driver.simulated and not camera.settings.latency_s:
