@@ -1,18 +1,19 @@
 """The arms whose geometry we know."""
 
 import math
+from collections.abc import Sequence
 
 from recorder.pose.chain import Chain, Link
 from recorder.pose.kinematics import Model
 from recorder.pose.ur import LENGTHS_M, URKinematics
 
 _QUARTER = math.pi / 2
+_TOLERANCE_RAD_S = 0.001  # libfranka stays this far inside a speed limit
 
 
-class FR3Chain(Chain):
-    """From Franka Robotics' description of the FR3. The limits are its data sheet's, which are narrower."""
+class FrankaChain(Chain):
+    """From Franka Robotics' descriptions, in which the FR3 and the Panda differ only in their limits."""
 
-    model = "FR3"
     joint_names = tuple(f"joint {number}" for number in range(1, 8))
     usual_names = tuple(f"joint_{number}" for number in range(1, 8))
     links = (
@@ -25,11 +26,54 @@ class FR3Chain(Chain):
         Link((0.088, 0, 0), (_QUARTER, 0, 0)),
         Link((0, 0, 0.107), (0, 0, 0)),
     )
+    straight_elbow = (3, -math.atan2(0.0825, 0.316) - math.atan2(0.0825, 0.384))
+
+
+class FR3Chain(FrankaChain):
+    """The joint limits are its data sheet's, which are narrower than its description's."""
+
+    model = "FR3"
     joint_limits_rad = (
         *((-2.7437, 2.7437), (-1.7837, 1.7837), (-2.9007, 2.9007), (-3.0421, -0.1518)),
         *((-2.8065, 2.8065), (0.5445, 4.5169), (-3.0159, 3.0159)),
     )
-    straight_elbow = (3, -math.atan2(0.0825, 0.316) - math.atan2(0.0825, 0.384))
+    # For each joint, from libfranka's rate_limiting.h: its top speed, an offset in rad/s, twice the rate at
+    # which it brakes in rad/s², and the two angles that it brakes for.
+    _BRAKING = (
+        (2.62, 0.30, 12.0, -2.7501, 2.7501),
+        (2.62, 0.20, 5.17, -1.7918, 1.7918),
+        (2.62, 0.20, 7.00, -2.9065, 2.9065),
+        (2.62, 0.30, 8.00, -3.0481, -0.1458),
+        (5.26, 0.35, 34.0, -2.8101, 2.8101),
+        (4.18, 0.35, 11.0, 0.54092, 4.5205),
+        (5.26, 0.35, 34.0, -3.0196, 3.0196),
+    )
+
+    def speed_ranges_rad_s(self, joint: Sequence[float]) -> list[tuple[float, float]]:
+        """The speed towards a stop shrinks to nothing just short of it."""
+        ranges = []
+        for angle, (top, offset, braking, low, high) in zip(joint, self._BRAKING, strict=True):
+            down, up = (
+                max(min(top, math.sqrt(braking * max(room, 0.0)) - offset) - _TOLERANCE_RAD_S, 0.0)
+                for room in (angle - low, high - angle)
+            )
+            ranges.append((-down, up))
+        return ranges
+
+
+class PandaChain(FrankaChain):
+    """The joint limits are from franka_ros, and the speeds from libfranka 0.9, its last for the Panda."""
+
+    model = "Panda"
+    joint_limits_rad = (
+        *((-2.8973, 2.8973), (-1.7628, 1.7628), (-2.8973, 2.8973), (-3.0718, -0.0698)),
+        *((-2.8973, 2.8973), (-0.0175, 3.7525), (-2.8973, 2.8973)),
+    )
+    # Each is the rated speed, less the tolerance and what the joint can gain while three packets are lost.
+    _SPEEDS_RAD_S = (2.129, 2.1515, 2.144, 2.1365, 2.564, 2.549, 2.549)
+
+    def speed_ranges_rad_s(self, joint: Sequence[float]) -> list[tuple[float, float]]:
+        return [(-speed, speed) for speed in self._SPEEDS_RAD_S]
 
 
 class SO101Chain(Chain):
@@ -52,5 +96,5 @@ class SO101Chain(Chain):
     straight_elbow = (2, math.atan2(0.028, 0.11257) + math.atan2(0.0052, 0.1349) - _QUARTER)
 
 
-FR3, SO101 = FR3Chain(), SO101Chain()
-MODELS: dict[str, Model] = {each.model: each for each in (*map(URKinematics, LENGTHS_M), FR3, SO101)}
+FR3, PANDA, SO101 = FR3Chain(), PandaChain(), SO101Chain()
+MODELS: dict[str, Model] = {each.model: each for each in (*map(URKinematics, LENGTHS_M), FR3, PANDA, SO101)}

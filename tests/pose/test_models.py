@@ -54,3 +54,23 @@ def test_full_stretch_is_where_the_wrist_is_furthest_from_the_shoulder(model, wr
         return math.dist(frames[1][0], frames[wrist][0])
 
     assert model.singularities(joint(max(np.linspace(-3, 0, 3001), key=span_m)))["reach"] < 0.001
+
+
+def test_speed_ranges_are_what_libfranka_computes():
+    # The FR3's were printed by rate_limiting.h of libfranka 0.15.0, and the Panda's by that of 0.9.2.
+    top = np.array([2.619, 2.619, 2.619, 2.619, 5.259, 4.179, 5.259])
+    high, low = (2.6, 1.6, 2.7, -0.3, 2.7, 4.3, 2.9), (-2.6, -1.6, -2.7, -2.9, -2.7, 0.7, -2.9)
+    panda = np.array([2.129, 2.1515, 2.144, 2.1365, 2.564, 2.549, 2.549])
+    for name, joint, least, most in (
+        ("FR3", high, -top, (1.0411, 0.7948, 1.0013, 0.8097, 1.5838, 1.2064, 1.6655)),
+        ("FR3", low, (-1.0411, -0.7948, -1.0013, -0.7875, -1.5838, -0.9718, -1.6655), top),
+        ("Panda", low, -panda, panda),
+    ):
+        ranges = MODELS[name].speed_ranges_rad_s(joint)
+        assert np.array(ranges) == pytest.approx(np.transpose([least, most]), abs=1e-4)
+
+
+def test_an_fr3_at_or_past_a_stop_may_rest_and_back_away():
+    for past_rad in (0.0, 0.1):
+        ranges = FR3.speed_ranges_rad_s([high + past_rad for _, high in FR3.joint_limits_rad])
+        assert all(least < -2 and 0 <= most < 0.01 for least, most in ranges)
