@@ -1,15 +1,31 @@
 """An arm's table in the rig file: its action space and its limits, as far as its driver allows them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from recorder.device.driver import Arm
 from recorder.device.settings import ArmSettings
 from recorder.rig.text import RigError, convert, keys_of, known_keys
+from recorder.rig.units import check_units
 from recorder.schema.limits import JOINT_KEYS, Limits
 
 _SIMULATED_WORKSPACE = {"workspace_min_m": [-0.4, -0.8, 0.02], "workspace_max_m": [0.4, -0.25, 0.5]}
 # A hand on a leader is quicker than one on a puck, so here the joints' speed is the limit that usually holds.
 _IN_JOINT_SPACE = {"max_speed_m_s": 1.0, "max_turn_rad_s": 3.0}
+# By action space: the keys that its gate does not read, and what to set in their place.
+_UNREAD = {
+    "pose": {
+        "max_joint_accel_rad_s2": "max_accel_m_s2",
+        "max_program_speed_m_s": "max_speed_m_s",
+        "max_program_turn_rad_s": "max_turn_rad_s",
+    },
+    "joint": {
+        "max_accel_m_s2": "max_joint_accel_rad_s2",
+        "max_turn_accel_rad_s2": "max_joint_accel_rad_s2",
+        "max_lead_m": "max_lead_rad",
+        "joint_margin_rad": "joint_min_rad and joint_max_rad",
+    },
+}
 
 
 def arm_settings(table: dict[str, Any], arm: Arm, where: str) -> ArmSettings:
@@ -19,6 +35,7 @@ def arm_settings(table: dict[str, Any], arm: Arm, where: str) -> ArmSettings:
             f"{where}.safety: a real arm needs a workspace box. Add [{where}.safety] with "
             "workspace_min_m = [x, y, z] and workspace_max_m = [x, y, z], in the arm's base frame."
         )
+    check_units(safety, f"{where}.safety")
     table = {"action": "pose" if "pose" in arm.action_spaces else "joint"} | table
     defaults: dict[str, Any] = {**(_SIMULATED_WORKSPACE if arm.simulated else {}), **arm.safety_defaults()}
     settings = convert(table | {"safety": defaults | safety}, ArmSettings, where)
@@ -26,7 +43,33 @@ def arm_settings(table: dict[str, Any], arm: Arm, where: str) -> ArmSettings:
         settings = convert(table | {"safety": _IN_JOINT_SPACE | defaults | safety}, ArmSettings, where)
     _check_action(settings.action, arm, f"{where}.action")
     _check_joints(settings.safety, arm, f"{where}.safety")
+    for key, why in _idle_limits(settings, arm):
+        if key in safety:
+            raise RigError(f"{where}.safety.{key}: has no effect, since {why}.")
     return settings
+
+
+def _idle_limits(settings: ArmSettings, arm: Arm) -> Iterator[tuple[str, str]]:
+    """The keys that would limit nothing on this arm, each with the cause and the fix."""
+    limits, action = settings.safety, f'action is "{settings.action}"'
+    for key, instead in _UNREAD[settings.action].items():
+        yield key, f"{action}. Remove it, and set {instead} if you want a lower limit"
+    for key, overall in (
+        ("max_program_speed_m_s", "max_speed_m_s"),
+        ("max_program_turn_rad_s", "max_turn_rad_s"),
+    ):
+        if getattr(limits, key) > getattr(limits, overall):
+            yield key, f"{overall} is lower, and limits every source of motion. Raise that too"
+    if settings.action == "pose" and not limits.home_pose:
+        yield "home_joint_rad", f"{action}. Set home_pose in its place"
+    if arm.kinematic_model() is None:
+        yield (
+            "max_joint_speed_rad_s",
+            "its driver has no kinematic_model. Remove it, and lower max_turn_rad_s",
+        )
+    if not arm.has_wrench:
+        for key in ("max_force_n", "max_torque_nm"):
+            yield key, "this arm measures no force. Remove it"
 
 
 def _check_action(action: str, arm: Arm, where: str) -> None:

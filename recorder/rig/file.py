@@ -27,6 +27,7 @@ from recorder.rig import text
 from recorder.rig.arms import arm_settings
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest, spelt_as
+from recorder.rig.units import check_units
 from recorder.schema.actions import AnySpace
 from recorder.schema.cameras import SyncRole
 from recorder.schema.episodes import StageNames
@@ -233,6 +234,8 @@ def _device(name: str, table: Any) -> Device:
     table = known_keys(table, where, known) | {"driver": driver}
     own, *others = ({key: value for key, value in table.items() if key in keys_of(each)} for each in structs)
     own = {key: value for key, value in own.items() if key not in _YIELDED_KEYS or key not in others[0]}
+    for ours in (own, *others[1:]):
+        check_units(ours, where)
     options, *mapping = (convert(part, each, where) for part, each in zip(others, structs[1:], strict=True))
     instance = driver_type(options, Context(name, Path()))
     settings: Any = (

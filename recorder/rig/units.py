@@ -1,51 +1,69 @@
-"""Finds limits in a rig that look as if they were written in the wrong unit. No I/O.
-
-They are not refused, since a rig file that once loaded must go on loading.
-"""
+"""Refuses a number in a rig file that must have been written in another unit, and says what was meant."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import msgspec
+from recorder.rig.text import RigError
+from recorder.schema.targets import LONGEST_ROTATION_RAD
 
-from recorder.device.driver import Finding
-from recorder.rig.file import Rig
-
-_METRES = ("metres", {"millimetres": 0.001, "centimetres": 0.01})
-_RADIANS = ("radians", {"degrees": math.pi / 180})
-_SECONDS = ("seconds", {"milliseconds": 0.001})
-# By key: the largest value that anyone could mean, the key's unit, and the units that it is mistaken for.
-_BELIEVABLE = {
-    "max_speed_m_s": (4, *_METRES),
-    "home_speed_m_s": (4, *_METRES),
-    "speed_m_s": (4, *_METRES),
-    "max_accel_m_s2": (40, *_METRES),
-    "max_lead_m": (0.5, *_METRES),
-    "max_turn_rad_s": (7, *_RADIANS),
-    "home_turn_rad_s": (7, *_RADIANS),
-    "turn_rad_s": (7, *_RADIANS),
-    "max_joint_speed_rad_s": (7, *_RADIANS),
-    "max_turn_accel_rad_s2": (80, *_RADIANS),
-    "max_joint_accel_rad_s2": (80, *_RADIANS),
-    "joint_margin_rad": (math.pi, *_RADIANS),
-    "state_timeout_s": (10, *_SECONDS),
-    "input_timeout_s": (10, *_SECONDS),
-    "daemon_timeout_s": (10, *_SECONDS),
-    "client_timeout_s": (10, *_SECONDS),
+_MISTAKES = {
+    "metres": {"millimetres": 0.001, "centimetres": 0.01},
+    "radians": {"degrees": math.pi / 180},
+    "seconds": {"milliseconds": 0.001},
 }
 
 
-def doubtful_limits(rig: Rig) -> Iterator[tuple[str, Finding]]:
-    """Each with the name of its device."""
-    tables = [(arm.name, ".safety", arm.settings.safety) for arm in rig.of_kind("arm")]
-    tables += [(device.name, "", device.mapping) for device in rig.of_kind("teleop")]
-    for name, suffix, table in tables:
-        for field in msgspec.structs.fields(table):
-            value = getattr(table, field.name)
-            if field.name not in _BELIEVABLE or value <= _BELIEVABLE[field.name][0]:
-                continue
-            _, unit, mistakes = _BELIEVABLE[field.name]
-            meant = min(mistakes, key=lambda each: abs(math.log(value * mistakes[each] / field.default)))
-            text = f"{field.name} = {value:g} looks like {meant}, but it is read in {unit}"
-            fix = f"Set {field.name} = {value * mistakes[meant]:.3g} under [devices.{name}{suffix}]."
-            yield name, Finding(field.name, "fail", text, fix)
+class _Believable(NamedTuple):
+    unit: str
+    most: float  # the largest value that anyone could mean
+    usual: float = 1.0  # it tells millimetres from centimetres
+    part: slice = slice(None)  # of a list
+
+
+_POSITION, _JOINTS = _Believable("metres", 10, 0.5, slice(3)), _Believable("radians", 2 * math.tau)
+_SPEED, _TURN = _Believable("metres", 4, 0.25), _Believable("radians", 7)
+_TURN_ACCEL, _ANGLE, _TIMEOUT = (
+    _Believable("radians", 80),
+    _Believable("radians", math.pi),
+    _Believable("seconds", 9),
+)
+_BELIEVABLE = (
+    *((key, _SPEED) for key in ("max_speed_m_s", "max_program_speed_m_s", "home_speed_m_s", "speed_m_s")),
+    *((key, _TURN) for key in ("max_turn_rad_s", "max_program_turn_rad_s", "home_turn_rad_s", "turn_rad_s")),
+    *((key, _TURN) for key in ("max_joint_speed_rad_s", "closing_rad_s")),
+    *((key, _TURN_ACCEL) for key in ("max_turn_accel_rad_s2", "max_joint_accel_rad_s2")),
+    *((key, _ANGLE) for key in ("joint_margin_rad", "max_lead_rad", "max_gap_rad")),
+    *((key, _TIMEOUT) for key in ("state_timeout_s", "daemon_timeout_s", "client_timeout_s")),
+    *((key, _POSITION) for key in ("workspace_min_m", "workspace_max_m", "home_pose")),
+    *((key, _JOINTS) for key in ("joint_min_rad", "joint_max_rad", "home_joint_rad")),
+    ("home_pose", _Believable("radians", LONGEST_ROTATION_RAD, part=slice(3, None))),
+    ("max_accel_m_s2", _Believable("metres", 40, 2)),
+    ("max_lead_m", _Believable("metres", 0.5, 0.05)),
+    ("input_timeout_s", _Believable("seconds", 2)),  # the arm drives on blind for this long
+    ("max_age_s", _Believable("seconds", 10)),
+    ("latency_s", _Believable("seconds", 1)),
+)
+
+
+def check_units(table: Mapping[str, Any], where: str) -> None:
+    """The table is as it was written. A value of the wrong type is left for its conversion to refuse."""
+    for key, (unit, most, usual, part) in _BELIEVABLE:
+        is_list = isinstance(table.get(key), list)
+        values: list[Any] = list(table[key]) if is_list else [table.get(key)]
+        if not all(isinstance(value, int | float) and math.isfinite(value) for value in values):
+            continue
+        if (largest := max(map(abs, values[part]), default=0)) <= most:
+            continue
+        scales = _MISTAKES[unit]
+        meant = min(scales, key=lambda each: abs(math.log(largest * scales[each] / usual)))
+        if largest * scales[meant] > most:
+            raise RigError(
+                f"{where}.{key}: is in {unit}, so {largest:g} is far too much. Keep it to {most:g}."
+            )
+        values[part] = [value * scales[meant] for value in values[part]]
+        likely = ", ".join(f"{value:.3g}" for value in values)
+        raise RigError(
+            f"{where}.{key}: {largest:g} looks like {meant}, but it is read in {unit}. "
+            f"Set {key} = {f'[{likely}]' if is_list else likely} if that is what you meant."
+        )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from recorder.pose import MAX_ROTATION_RAD, Vec3
+from recorder.pose import Vec3
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
 Pose = tuple[float, float, float, float, float, float]
@@ -21,6 +21,8 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
     workspace_max_m: Vec3
     max_speed_m_s: Positive = 0.25
     max_turn_rad_s: Positive = 1.0
+    max_program_speed_m_s: Positive = 0.25
+    max_program_turn_rad_s: Positive = 1.0
     max_joint_speed_rad_s: Positive = 1.5
     max_accel_m_s2: Positive = 2.0
     max_turn_accel_rad_s2: Positive = 8.0
@@ -51,15 +53,23 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
                 raise ValueError(
                     f"workspace_min_m must be below workspace_max_m, but {axis} is {low} to {high}"
                 )
-            if max(-low, high) > 10:
-                raise ValueError(f"the workspace is in metres, but {axis} is {low} to {high}")
         if self.home_pose and self.outside_m(self.home_pose):
             raise ValueError("home_pose lies outside the workspace; move it inside")
-        if self.home_pose and math.hypot(*self.home_pose[3:]) > MAX_ROTATION_RAD:
-            raise ValueError("home_pose must end with a rotation vector in radians")
-        for key in JOINT_KEYS:
-            if not all(abs(angle) <= 2 * math.tau for angle in getattr(self, key) or ()):
-                raise ValueError(f"{key} is in radians, and within two turns of zero")
+        if not all(math.isfinite(angle) for key in JOINT_KEYS for angle in getattr(self, key) or ()):
+            raise ValueError(f"{', '.join(JOINT_KEYS)} must be finite numbers")
+
+    @property
+    def box(self) -> list[tuple[float, float]]:
+        return list(zip(self.workspace_min_m, self.workspace_max_m, strict=True))
+
+    def tool_speeds(self, *, by_hand: bool) -> tuple[float, float]:
+        """In joint space, the tool's top speed and spin: under a person's hand, or else under a program."""
+        if by_hand:
+            return self.max_speed_m_s, self.max_turn_rad_s
+        return (
+            min(self.max_speed_m_s, self.max_program_speed_m_s),
+            min(self.max_turn_rad_s, self.max_program_turn_rad_s),
+        )
 
     def joint_ranges(self, own: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
         """An arm's own range for each joint, narrowed to the rig's."""
