@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
+from recorder.schema.targets import Ranges
 
+RATING_SHARE = 0.9  # of the speed that an arm's own controller allows a joint
 GAIN_PER_S = 40.0  # of the correction towards where the target should be
 BRAKE_SHARE = 0.7  # of the acceleration limit, with which an arrival is planned
 _LAG_S = 0.25  # a lead that the arm would close in this time is ordinary lag
@@ -44,6 +46,7 @@ class Gate(ABC):
     """
 
     still: Sequence[float]  # the velocity that asks for nothing
+    ranges: Ranges  # of each joint of a place, or of each axis of its position
 
     def __init__(self, limits: Limits, period_s: float, *, sag_rad: float) -> None:
         self.limits = limits
@@ -54,6 +57,7 @@ class Gate(ABC):
         self.kinematics: Kinematics | None = None
         self.target: Sequence[float] = ()  # empty until the first enable
         self.clamps: list[str] = []  # the limits that changed the last step
+        self.by_hand = False  # whether a person steers, who may go faster than a program
         # An arm that sags under its load would sink for ever if its target gave way to that.
         self._sag_rad = sag_rad
         self._max_dt_s = 2 * period_s  # a late tick loses time instead of jumping
@@ -132,6 +136,11 @@ class Gate(ABC):
     def _note(self, clamp: str) -> None:
         if clamp not in self.clamps:
             self.clamps.append(clamp)
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether it slowed the last step by a limit that a client's plan is not checked against."""
+        return False
 
     def _leaves_box(self, before: Sequence[float], position: Sequence[float]) -> str | None:
         """For a rehearsal. An arm that stands outside the box may come in."""

@@ -8,7 +8,7 @@ passing any limit. Otherwise the target brakes, which the step before has shown 
 import math
 from collections.abc import Sequence
 
-from recorder.motion.gate import BRAKE_SHARE, GAIN_PER_S, Gate, Measured, excess_lead
+from recorder.motion.gate import BRAKE_SHARE, GAIN_PER_S, RATING_SHARE, Gate, Measured, excess_lead
 from recorder.motion.joints import JOINT_LIMIT_STOP_RAD, SINGULARITY_STOP_RAD, Boundary
 from recorder.motion.shaping import peak, peaked, stepped, stoppable_speed
 from recorder.motion.walls import Walls
@@ -24,6 +24,7 @@ _LEAST_AHEAD_S = 0.02
 _SLIDING_ROUNDS = 3  # in a corner, mending one limit breaks another
 _AT_REST_RAD_S = 0.1  # the flicker of a leader's encoder is slower
 _REPORTED_RAD, _PUSHED_RAD_S = 0.03, 1.0  # a leader that only rests on its own stop is not worth a notice
+_RESTING_RAD = 0.15  # by which the stops of two arms of one kind may differ
 _BLOCKED_SHARE = 0.05
 _PUCK_GAIN_PER_S, _PUCK_DAMPING_M, _PUCK_METRES_A_RADIAN = 4.0, 0.002, 0.05
 _HOME_GAIN_PER_S = 8.0
@@ -54,8 +55,12 @@ class JointGate(Gate):
 
     def use_geometry(self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]]) -> None:
         self.kinematics, self._walls = kinematics, Walls(kinematics, self.limits)
-        ranges = self.limits.joint_ranges(joint_limits_rad)
+        self.ranges = ranges = self.limits.joint_ranges(joint_limits_rad)
         self._stops = [(low + JOINT_LIMIT_STOP_RAD, high - JOINT_LIMIT_STOP_RAD) for low, high in ranges]
+
+    @property
+    def holds_back(self) -> bool:
+        return "speed" in self.clamps
 
     @property
     def moving(self) -> bool:
@@ -83,7 +88,12 @@ class JointGate(Gate):
         return self.target
 
     def place_at(self, joint: Sequence[float], arm: Measured) -> Sequence[float]:
-        return joint
+        """A leader that rests on its own stop, a little past the follower's, asks for the follower's stop."""
+        nearest = (
+            min(max(angle, min(low, at)), max(high, at))
+            for angle, at, (low, high) in zip(joint, self.target, self._stops, strict=True)
+        )
+        return [a if abs(a - b) <= _RESTING_RAD else b for a, b in zip(nearest, joint, strict=True)]
 
     def from_twist(self, twist: Sequence[float]) -> Sequence[float]:
         """It slows as a whole before a joint limit or a singularity, or else the tool would veer off."""
@@ -200,14 +210,14 @@ class JointGate(Gate):
                 break
             self._note("workspace")
         velocity = peaked(self._keep_to_ranges(velocity, ahead_s), peak(asked))
+        velocity = self._keep_to_ratings(velocity, ahead_s)
         if peak(velocity) < peak(asked) * _BLOCKED_SHARE:
             self._blockage = self._why_blocked()
         if not (fastest := peak(velocity)):
             return velocity
         twist = self._walls.twist(velocity)
-        over = max(
-            math.hypot(*twist[:3]) / limits.max_speed_m_s, math.hypot(*twist[3:]) / limits.max_turn_rad_s
-        )
+        most_m_s, most_rad_s = limits.tool_speeds(by_hand=self.by_hand)
+        over = max(math.hypot(*twist[:3]) / most_m_s, math.hypot(*twist[3:]) / most_rad_s)
         slowed = self._slow(velocity, fastest / max(over, 1.0), "speed")
         # Should the arm stop dead, the target must still be able to brake within its lead.
         room_rad = min(
@@ -233,12 +243,24 @@ class JointGate(Gate):
         for at, (rate, angle, (low, high)) in enumerate(zip(velocity, self.target, self._stops, strict=True)):
             room_rad = max(high - angle if rate > 0 else angle - low, 0.0)
             if abs(rate) * ahead_s > room_rad:
-                self._note("joint_limit")
+                if abs(rate) - room_rad / ahead_s > _AT_REST_RAD_S:
+                    self._note("joint_limit")
                 if abs(rate) > _PUSHED_RAD_S:
                     self._meet(self._limit_of(at), room_rad)
                 rate = math.copysign(room_rad / ahead_s, rate)
             allowed.append(rate)
         return allowed
+
+    def _keep_to_ratings(self, velocity: Sequence[float], ahead_s: float) -> Sequence[float]:
+        """Some controllers allow a joint less speed the nearer it is to its stop, and halt if it has more."""
+        rated = self.kinematics.speed_ranges_rad_s(stepped(self.target, velocity, ahead_s))
+        allowed = [
+            min(max(rate, least * RATING_SHARE), most * RATING_SHARE)
+            for rate, (least, most) in zip(velocity, rated, strict=False)
+        ]
+        if allowed and peak(stepped(allowed, velocity, -1.0)) > _AT_REST_RAD_S:
+            self._note("joint_speed")
+        return allowed or velocity
 
     def _accelerate(self, aim: Sequence[float], arm: Measured, dt_s: float) -> None:
         velocity = self._nearer_to(aim, dt_s)

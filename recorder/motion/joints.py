@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from recorder.motion.gate import RATING_SHARE
 from recorder.pose import compose, invert, turned
 from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
@@ -117,10 +118,12 @@ class JointGuard:
             return 0.0, "reach"
         most_rad_s = self._max_rad_s * _AIM_SHARE * min(self._clearance / 2, 1.0)
         share, kind = 1.0, ""
-        for after, before, measured in zip(ahead, joint, self._measured, strict=True):
+        rated = self._kinematics.speed_ranges_rad_s(joint) or [(-math.inf, math.inf)] * len(joint)
+        for after, before, measured, (least, most) in zip(ahead, joint, self._measured, rated, strict=True):
             speed = abs(after - before) / _PROBE_S
-            if speed * share > most_rad_s:
-                share, kind = most_rad_s / speed, "joint_speed"
+            allowed = min(most_rad_s, (most if after > before else -least) * RATING_SHARE)
+            if speed * share > allowed:
+                share, kind = allowed / speed, "joint_speed"
             lead = (before - measured) * math.copysign(1, after - before)
             catchable = max(self._max_rad_s * _LEAD_S - lead, 0.0) / _LEAD_BRAKE_S
             if speed * share > catchable + _GRAZE_RAD_S:

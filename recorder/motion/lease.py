@@ -6,6 +6,7 @@ from recorder.motion.gate import Gate
 from recorder.motion.trajectory import Trajectory, Waypoint
 from recorder.schema.actions import MAX_ACTIONS, AnySpace
 from recorder.schema.problems import Problem
+from recorder.schema.targets import impossible, long_way
 
 _HORIZON_S = 10
 _COMMIT_GRACE_NS = 100_000_000
@@ -23,7 +24,7 @@ class Lease:
         self.trajectory = Trajectory(space, gate)
         self._gate, self._space = gate, space
         self._offer: list[Waypoint] = []  # a chunk that was found good, until the other arms have agreed
-        self._rehearsing = False
+        self._rehearsed: Sequence[float] = ()
         self._heard_ns = 0
         self._since_ns = 0  # actions sent before this were planned for another state of the world
         self._ended = ("", "")  # the last holder, and why it lost control
@@ -121,21 +122,35 @@ class Lease:
         gate, arm = self._gate, self._gate.measured
         if (refusal := self._cannot_act(client)) or arm is None:
             return refusal
-        if not targets or not self._rehearsing:
-            self._rehearsing = True
+        if not targets or not self._rehearsed:
+            self._rehearsed = gate.target
             gate.begin_rehearsal(arm)
         for target in targets[:MAX_ACTIONS]:
-            if fault := self._space.fault(target):
+            if fault := self._nonsense(target):
                 return Problem("malformed", fault)
-            if fault := gate.rehearse(self._space.place(target)):
+            if fault := self.long_way(self._rehearsed, target) or gate.rehearse(self._space.place(target)):
                 return Problem("far", fault)
+            self._rehearsed = target
         return None
 
+    def _nonsense(self, target: Sequence[float]) -> str | None:
+        return self._space.fault(target) or impossible(
+            self._space, target, self._gate.target, self._gate.ranges
+        )
+
+    def long_way(self, start: Sequence[float], end: Sequence[float]) -> str | None:
+        kinematics = self._gate.kinematics
+        return long_way(
+            self._space, start, end, self._gate.ranges, kinematics.joint_names if kinematics else ()
+        )
+
     def _fault(self, before: Waypoint, point: Waypoint, now_ns: int) -> Problem | None:
-        if fault := self._space.fault(point.target):
+        if fault := self._nonsense(point.target):
             return Problem("malformed", fault)
         if point.time_ns - now_ns > _HORIZON_S * 1e9:
             return Problem("malformed", f"times must lie within the next {_HORIZON_S} s")
+        if fault := self.long_way(before.target, point.target):
+            return Problem("far", fault)
         span_s = (point.time_ns - before.time_ns) / 1e9
         if step := self._space.too_far(before.target, point.target, span_s, self._gate.limits):
             return Problem("far", f"{step} is beyond the speed limits")

@@ -10,8 +10,10 @@ from recorder.motion.shaping import STILL
 from recorder.motion.teleop import KEYBOARD, InputWatch, TeleopMap
 from recorder.schema.actions import AnySpace
 from recorder.schema.problems import Problem
+from recorder.schema.targets import nearest_turn
 
 _KEYBOARD_TIMEOUT_S = 0.3  # a browser keeps time less well than a puck
+_WILDEST_AXIS = 2  # a hard push can read somewhat over 1, but more than this is in another unit
 _HOME_TIMEOUT_NS = 60_000_000_000
 
 
@@ -63,6 +65,8 @@ class Pilot:
         pressed = watch.update(capture_ns, report_ns, axes, actions)
         if not watch.fresh(now_ns):
             return
+        if not all(abs(value) <= _WILDEST_AXIS for value in axes):
+            self.gate.latch(f"{name} gave {list(axes)}, but its axes run from -1 to 1; correct its driver")
         watch.trusted |= not watch.deflected  # a rest counts even if the next push arrives in the same tick
         if watch.deflected or "gripper" in pressed:
             self.take_over(name, now_ns)
@@ -92,10 +96,10 @@ class Pilot:
         if self.gate.state != "enabled":
             return f"it is {self.gate.state}; run `recorder enable` first"
         if not self.leader.is_fresh(now_ns):
-            return f"{self.leader.name} is silent; plug it in"
+            return f"{self.leader.name} {self.leader.readings.fault or 'is silent; plug it in'}"
         self._end_home(f"{self.leader.name} took hold")
         self.take_over(self.leader.name, now_ns)
-        self.leader.take_hold(now_ns)
+        self.leader.take_hold()
         return None
 
     def let_go(self, why: str) -> None:
@@ -123,10 +127,17 @@ class Pilot:
                 return f"{name} is deflected or a button is held; let go of it"
         return None
 
-    def go_home(self, now_ns: int, place: Sequence[float]) -> None:
+    def go_home(self, now_ns: int, place: Sequence[float]) -> str | None:
+        """Set off, or say why not."""
+        if fault := self.lease.long_way(self.gate.target, place):
+            same = [round(angle, 3) for angle in nearest_turn(place, self.gate.target)]
+            is_allowed = all(a <= angle <= b for angle, (a, b) in zip(same, self.gate.ranges, strict=True))
+            other_fix = f", or set home_joint_rad = {same}, which is the same place" * is_allowed
+            return f"{fault}; turn it back with the pendant{other_fix}"
         self._home, self._home_deadline_ns = place, now_ns + _HOME_TIMEOUT_NS
         self.let_go("the arm was sent home")
         self.lease.interrupt(now_ns)
+        return None
 
     def claim(self, client: str, source: str, sent_ns: int, now_ns: int) -> Problem | None:
         """Give a client control, or say why not. Scripted inputs then rest until the next `enable`."""
@@ -228,7 +239,10 @@ class Pilot:
             if passed and (asked := self.space.gripper(passed.target)) is not None:
                 self.gripper = min(max(asked, 0.0), 1.0)
                 self._gripper_clamped = self.gripper != asked
+            elif awaited := self.lease.trajectory.awaited:
+                self._gripper_clamped = self.space.gripper(awaited.target) not in (None, self.gripper)
             self.source, velocity = self.lease.source, self.lease.trajectory.velocity(now_ns)
+        gate.by_hand = self.source == "teleop"
         return velocity if permitted else gate.still
 
     def _report_obstacle(self) -> None:
@@ -267,6 +281,7 @@ class Pilot:
         if leader.hold != self._hold:
             gaps_rad, text = self.leader_summary(now_ns)
             fell_back = (self._hold, leader.hold) == ("tracking", "waiting") and gaps_rad and permitted
+            fell_back = fell_back or (leader.hold == "released" and leader.failed)
             self.events.append(("left_behind" if fell_back else "leader", text))
             self._hold = leader.hold
         if not goal:

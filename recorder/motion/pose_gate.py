@@ -27,6 +27,7 @@ class PoseGate(Gate):
     def __init__(self, limits: Limits, period_s: float, *, sag_rad: float = 0.0) -> None:
         super().__init__(limits, period_s, sag_rad=sag_rad)
         self.joints: JointGuard | None = None  # None for an arm whose kinematics are not known
+        self.ranges = limits.box
         self._velocity = self._spin = _ZERO
         self._rehearsed: tuple[Sequence[float], Sequence[float]] = (STILL, ())  # the last pose and joints
 

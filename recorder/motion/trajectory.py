@@ -29,6 +29,7 @@ class Trajectory:
         self._space, self._gate = space, gate
         self._ahead: deque[Waypoint] = deque()
         self._behind: Waypoint | None = None
+        self.awaited: Waypoint | None = None  # its time has come, but the gate has kept the arm from it
 
     @property
     def active(self) -> bool:
@@ -36,7 +37,7 @@ class Trajectory:
 
     def clear(self) -> None:
         self._ahead.clear()
-        self._behind = None
+        self._behind = self.awaited = None
 
     def last_before(self, points: Sequence[Waypoint]) -> Waypoint | None:
         """The waypoint that these points would follow on from."""
@@ -52,11 +53,19 @@ class Trajectory:
         self._ahead.extend(points)
 
     def pass_waypoints(self, now_ns: int) -> Waypoint | None:
-        """The latest waypoint whose time has just come."""
+        """The latest waypoint that has just been passed, whose gripper is now due.
+
+        A gripper that acted before the arm had got there would close on nothing, or drop its load.
+        """
         passed = None
         while self._ahead and self._ahead[0].time_ns <= now_ns:
             passed = self._behind = self._ahead.popleft()
-        return passed
+        if passed and not self._gate.holds_back:
+            self.awaited = None
+            return passed
+        due = passed or self.awaited
+        self.awaited = due if due and self._space.shortfall(self._gate.target, due.target) else None
+        return None if self.awaited else due
 
     def velocity(self, now_ns: int) -> Sequence[float]:
         start, space, gate = self._behind, self._space, self._gate
@@ -67,7 +76,7 @@ class Trajectory:
         )
         a, b = space.place(start.target), space.place(end.target)
         if end is start and (now_ns - end.time_ns > _SETTLE_NS or max(space.distance(gate.target, b)) < 1e-7):
-            self._behind = None
+            self.clear()
             return gate.still
         due = space.between(a, b, min((now_ns - start.time_ns) / 1e9 / span_s, 1))
         return gate.follow(a, b, span_s, due, stops=len(self._ahead) <= 1)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from recorder.pose import MAX_ROTATION_RAD, interpolate_pose, nearest_branch, turn_between, turned
+from recorder.pose import interpolate_pose, nearest_branch, turn_between, turned
 from recorder.schema.limits import Limits
 
 POSE_COLUMNS = ("x", "y", "z", "rx", "ry", "rz")
@@ -84,15 +84,12 @@ class ArmSpace(msgspec.Struct, frozen=True, tag_field="action"):
             return f"an action is {self.width} finite numbers, with no NaN"
         if not -_GRIPPER_SLACK <= (self.gripper(target) or 0) <= 1 + _GRIPPER_SLACK:
             return "the gripper runs from 0 to 1"
-        return self._fault(self.place(target))
+        return None
 
     def _columns(self) -> tuple[str, ...]:
         raise NotImplementedError
 
     def _units(self) -> tuple[str, ...]:
-        raise NotImplementedError
-
-    def _fault(self, place: Target) -> str | None:
         raise NotImplementedError
 
 
@@ -106,10 +103,6 @@ class PoseSpace(ArmSpace, frozen=True, tag="pose"):
 
     def _units(self) -> tuple[str, ...]:
         return POSE_UNITS
-
-    def _fault(self, place: Target) -> str | None:
-        too_long = math.hypot(*place[ROTATION]) > MAX_ROTATION_RAD
-        return f"a rotation vector is in radians, and at most {MAX_ROTATION_RAD:g} long" if too_long else None
 
     def distance(self, a: Target, b: Target) -> tuple[float, float]:
         """The metres and the radians between two targets."""
@@ -160,10 +153,6 @@ class JointSpace(ArmSpace, frozen=True, tag="joint"):
 
     def _units(self) -> tuple[str, ...]:
         return ("rad",) * self.joints
-
-    def _fault(self, place: Target) -> str | None:
-        too_large = max(map(abs, place)) > MAX_ROTATION_RAD
-        return f"a joint's angle is in radians, and at most {MAX_ROTATION_RAD:g}" if too_large else None
 
     def _pairs(self, a: Target, b: Target) -> Iterator[tuple[float, float]]:
         return zip(self.place(a), self.place(b), strict=True)

@@ -1,5 +1,6 @@
 """Seeded property tests of the gate in joint space, and proof that they notice the loss of any one check."""
 
+import itertools
 import math
 import random
 from collections import Counter
@@ -28,6 +29,8 @@ WIDE = {
     "workspace_max_m": (9, 9, 9),
     "max_speed_m_s": 9,
     "max_turn_rad_s": 99,
+    "max_program_speed_m_s": 9,
+    "max_program_turn_rad_s": 99,
 }
 
 
@@ -287,7 +290,34 @@ def a_puck_moves_the_tool_straight_and_stops_short_of_full_stretch(module):
         assert model.singularities(rig.gate.target)["reach"] == pytest.approx(0.2, abs=0.01)
 
 
+def a_leader_that_rests_a_little_past_a_stop_is_no_clamp(module):
+    for past_rad, clamps in ((0.1, []), (0.3, ["joint_speed", "joint_limit"])):
+        rig = Rig(module, joint_max_rad=tuple(np.add(STARTS[UR5E], 0.15)))
+        leader = rig.joint + only(0, 0.1 + past_rad)
+        rig.run(
+            lambda g=rig.gate, at=leader: g.follow(
+                *[g.place_at(at, g.measured)] * 2, 1, g.place_at(at, g.measured), stops=True
+            ),
+            1,
+        )
+        assert rig.gate.target[0] - STARTS[UR5E][0] == pytest.approx(0.1, abs=1e-3)
+        assert rig.gate.clamps == clamps
+
+
+def a_joint_keeps_to_the_speed_that_its_controller_allows_near_a_stop(module):
+    for at, side in itertools.product(range(7), (1, -1)):
+        rig = Rig(module, FR3, max_joint_speed_rad_s=2.5, max_joint_accel_rad_s2=30, max_lead_rad=1)
+        for _ in range(250):
+            before = rig.gate.target
+            rate = (rig.run(only(at, 2.5 * side, 7), PERIOD_S)[at] - before[at]) / PERIOD_S
+            least, most = FR3.speed_ranges_rad_s(rig.gate.target)[at]
+            assert least <= rate <= most
+        assert min(np.abs(np.subtract(FR3.joint_limits_rad[at], rig.gate.target[at]))) < 0.1
+
+
 BEHAVIOURS = [
+    a_leader_that_rests_a_little_past_a_stop_is_no_clamp,
+    a_joint_keeps_to_the_speed_that_its_controller_allows_near_a_stop,
     it_reaches_a_goal_at_full_speed_and_does_not_overshoot,
     one_joint_stops_short_of_its_limit_and_the_others_go_on,
     a_joint_still_brakes_in_time_while_another_takes_up_the_acceleration,
@@ -315,8 +345,10 @@ REMOVALS = {
     "braking for a limit": ('return "joint_limit"', "pass"),
     "joint speed": ('wanted, limits.max_joint_speed_rad_s, "joint_speed"', 'wanted, 1e9, "joint_speed"'),
     "speed after sliding": ("ahead_s), peak(asked))", "ahead_s), 1e9)"),
-    "tool speed": ("/ limits.max_speed_m_s", "/ 1e9"),
-    "tool turn": ("/ limits.max_turn_rad_s", "/ 1e9"),
+    "resting on a stop": ("<= _RESTING_RAD", "<= 0"),
+    "the controller's speeds": ("self._keep_to_ratings(velocity, ahead_s)", "velocity"),
+    "tool speed": ("/ most_m_s", "/ 1e9"),
+    "tool turn": ("/ most_rad_s", "/ 1e9"),
     "acceleration": ("self.limits.max_joint_accel_rad_s2 * dt_s", "1e9"),
     "no overshoot": ("max_joint_accel_rad_s2 * BRAKE_SHARE", "max_joint_accel_rad_s2 * 99"),
     "easing up to the lead": ("stoppable_speed(room_rad,", "stoppable_speed(1e9,"),

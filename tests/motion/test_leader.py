@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from recorder.motion import leader, pilot
+from recorder.motion import leader, pilot, readings
 from recorder.motion.pose_gate import PoseGate
 from recorder.motion.teleop import KEYBOARD
 from recorder.pose import compose, invert
@@ -16,7 +16,7 @@ from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together
 from tests.motion.test_joint_gate import MS, PERIOD_S, STARTS, TOOL, Rig, only, tool_pose
 
-MODULES = (leader, pilot)
+MODULES = (readings, leader, pilot)
 REAL = together(MODULES)
 START = np.array(STARTS[UR5E])
 
@@ -28,8 +28,9 @@ class Desk:
         self.rig, self.joint, self.trigger = Rig(), START + gap, trigger
         self.gate, self.link = self.rig.gate, module.LeaderLink("leader", module.LeaderMap(**mapping), 0.08)
         self.pilot = module.Pilot(self.gate, JointSpace("robot", True), {}, leader=self.link)
-        self.link.take_hold(self.rig.now_ns, on_enable=True)
         self.path, self.clamps, self.actions = [START], set(), ()
+        self.tick(self.joint)
+        self.take_hold()
         self.run(settle_s)
 
     def tick(self, report):
@@ -67,10 +68,9 @@ class Desk:
 
 
 def a_small_gap_is_shown_and_closed_slowly_before_it_tracks(module):
-    desk = Desk(module, [0.25, 0, -0.1, 0, 0, 0], settle_s=0.4)
-    assert not desk.run(0.08).any(), "a program may take control first"
+    desk = Desk(module, [0.25, 0, -0.1, 0, 0, 0], settle_s=0)
     assert "the base +14°, the shoulder +0°, the elbow -6°" in desk.pilot.leader_summary(desk.rig.now_ns)[1]
-    desk.run(1.1)
+    desk.run(1.0)
     assert desk.link.hold == "closing" and desk.clamps == {"leader_gap"}
     desk.run(0.5)
     assert desk.link.hold == "tracking" and desk.fastest_rad_s() <= 0.201
@@ -89,7 +89,7 @@ def a_large_gap_on_any_side_of_any_joint_moves_nothing(module):
 
 
 def a_leader_that_runs_off_while_the_gap_closes_is_not_chased(module):
-    desk = Desk(module, only(0, 0.25), settle_s=0.6)
+    desk = Desk(module, only(0, 0.25), settle_s=0.1)
     desk.run(0.25, only(0, 1.5))
     assert desk.link.hold == "waiting" and abs(desk.run(2)[0]) < 0.01
 
@@ -135,11 +135,44 @@ def a_run_of_nonsense_is_lost_input(module):
         assert desk.fastest_rad_s() == 0 and "input_lost" in dict(desk.pilot.events)
 
 
-def a_leader_that_leaps_is_met_slowly(module):
-    desk = Desk(module, max_gap_rad=0.6)
-    desk.joint = desk.joint + only(0, 0.5)
-    desk.run(3)
-    assert desk.fastest_rad_s() <= 0.201 and desk.link.hold == "tracking"
+def a_leader_that_leaps_is_let_go(module):
+    for rad, rad_s in ((0.05, 0), (0.5, 0), (0.6, 5)):
+        desk = Desk(module, max_gap_rad=0.7)
+        desk.run(0.04, only(5, rad_s))
+        desk.joint = desk.joint + only(0, rad)
+        assert not (desk.run(0.024, only(5, rad_s)) + desk.run(1))[0] and desk.link.hold == "released"
+        assert "leapt" in dict(desk.pilot.events)["left_behind"]
+
+
+def a_hand_is_followed_whatever_its_pace_and_however_unevenly_it_is_read(module):
+    rng, desk = random.Random(0), Desk(module)
+    for tick in range(1500):
+        late = rng.choice([0] * 8 + [1, 4])
+        desk.run(late * PERIOD_S, reports=False)
+        at_s = (desk.rig.now_ns - 10**12) / 1e9 - 1 - rng.choice([0, late]) * PERIOD_S
+        desk.tick(START + only(5, 0.15 * math.sin(max(at_s, 0) * 15) * (tick > 0)))
+        assert desk.link.hold == "tracking"
+
+
+def a_reading_that_is_no_angle_is_silence_and_is_named(module):
+    desk = Desk(module)
+    desk.joint = desk.joint + only(2, 57 * math.tau)
+    assert not desk.run(0.5).any() and desk.link.hold == "released"
+    assert "360.1 on joint 3" in desk.pilot.take_hold(desk.rig.now_ns)
+
+
+def a_glitch_of_the_trigger_moves_nothing_and_is_recorded(module):
+    for trigger, reports, gap_s in ((1.0, 6, 0), (1.0, 3, 0.032), (100.0, 12, 0)):
+        desk = Desk(module)
+        desk.clamps.clear()
+        desk.trigger = trigger
+        for _ in range(reports):
+            desk.run(gap_s, reports=False)
+            desk.tick(desk.joint)
+            assert desk.pilot.gripper == 0
+        desk.trigger = 0.0
+        desk.run(0.02)
+        assert "wild_sample" in desk.clamps
 
 
 def silence_brakes_within_100_ms_and_a_brief_one_ends_slowly(module):
@@ -246,7 +279,10 @@ BEHAVIOURS = [
     a_dropped_leader_is_left_behind,
     one_wild_sample_moves_nothing_and_is_recorded,
     a_run_of_nonsense_is_lost_input,
-    a_leader_that_leaps_is_met_slowly,
+    a_leader_that_leaps_is_let_go,
+    a_hand_is_followed_whatever_its_pace_and_however_unevenly_it_is_read,
+    a_reading_that_is_no_angle_is_silence_and_is_named,
+    a_glitch_of_the_trigger_moves_nothing_and_is_recorded,
     silence_brakes_within_100_ms_and_a_brief_one_ends_slowly,
     after_a_long_silence_or_a_restart_only_the_clutch_resumes,
     the_clutch_lets_go_and_takes_hold_again,
@@ -308,13 +344,17 @@ def test_a_leader_drives_an_arm_whose_actions_are_poses():
 
 REMOVALS = {
     "the shorter way round": ("math.remainder(a - b, math.tau)", "a - b"),
-    "finite reports": (" or not math.isfinite(sum(values))", ""),
+    "possible angles": ("abs(angle) <= _WILDEST_RAD", "True"),
+    "a possible trigger": ("not -0.5 <= gripper <= 1.5", "False"),
     "wild samples": ("<= _SURPRISE_RAD:", "<= 99:"),
-    "a wild trigger": ("* _TRIGGER_RAD)", "* 0)"),
+    "a lasting squeeze": (">= _SQUEEZE_NS", ">= 0"),
+    "a repeated squeeze": (">= _SQUEEZE_REPORTS", ">= 0"),
     "agreement": ("<= _SURPRISE_RAD + reach_rad / 2", "<= 99"),
     "recording a wild sample": ("self.dropped |= suspect is not None", "pass"),
     "nonsense is silence": ("return not suspect", "return True"),
-    "a leap": (" or jumped", ""),
+    "a leap": ("if jumped:", "if False:"),
+    "a leap from rest": ("min(steady_rad, _JUMP_RAD + reach_rad)", "_JUMP_RAD + reach_rad"),
+    "a leap on the move": ("min(steady_rad, _JUMP_RAD + reach_rad)", "steady_rad"),
     "old angles": ("if self.is_fresh(now_ns) and len", "if len"),
     "a long silence": ("> self._timeout_ns + _BRIEF_LOSS_NS", "> 1e99"),
     "a leader that has gone": ('self.leader.release("it was lost")', "pass"),
@@ -322,7 +362,6 @@ REMOVALS = {
     "a large gap": ("<= self.mapping.max_gap_rad", "<= 99"),
     "running off": ("> self.mapping.max_gap_rad * 1.5", "> 99"),
     "closing slowly": ("self.mapping.closing_rad_s * dt_s", "99"),
-    "the pause after enable": (" and now_ns >= self._from_ns", ""),
     "hold to move": ("may_go=permitted", "may_go=True"),
     "picking the gripper up": ("return trigger if self._has_gripper else present", "return trigger"),
     "the trigger's range": ("trigger = min(max(trigger, 0.0), 1.0)", "pass"),

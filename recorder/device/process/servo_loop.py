@@ -249,9 +249,10 @@ class ServoLoop:
             self._report.answer(order, "its joints cannot reach home_pose from here; set home_joint_rad")
         elif self._homing:
             self._report.answer(order, "it is already on its way")
+        elif refusal := self._pilot.go_home(now_ns, home):
+            self._report.answer(order, refusal)
         else:
             self._homing = order
-            self._pilot.go_home(now_ns, home)
 
     def _watch_gripper(self, now_ns: int) -> None:
         gripper, gate = self._gripper, self._gate
