@@ -9,6 +9,7 @@ import numpy as np
 
 from recorder.export.plan import Key, Plan
 from recorder.pose.forms import COLUMNS, rotation_vectors
+from recorder.schema.actions import POSITION, AnySpace
 from recorder.schema.arrays import ACTION, PICTURES, POINT_CLOUD, SIGNALS
 from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, RotationForm, setup_of
 
@@ -32,6 +33,8 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
     )
     changes = format_module.for_policies(plan, plain) if hasattr(format_module, "for_policies") else {}
     contract = msgspec.structs.replace(plain, **changes)
+    arms = tuple(msgspec.structs.replace(arm, ranges=_ranges(plan, arm.space)) for arm in contract.arms)
+    contract = msgspec.structs.replace(contract, arms=arms)
     return contract if contract.arms and all(0 not in each.shape for each in observed.values()) else None
 
 
@@ -72,6 +75,22 @@ def _arms(plan: Plan) -> Iterator[ArmOutput]:
         model = models[space.arm].model if space.arm in models else None
         form = _form(plan) if space.role == "pose" else "rotvec"
         yield ArmOutput(space, form, model=model, start_gripper=start_gripper(plan, space.arm))
+
+
+def _ranges(plan: Plan, space: AnySpace) -> tuple[tuple[float, float], ...]:
+    """Of where the arm was, which every format has in some form, whatever it makes of the actions."""
+    if not (key := plan.source.declarations.key_of(space.role, space.arm)):
+        return ()
+    extremes = [
+        extreme(places[:, POSITION] if space.role == "pose" else places, axis=0)
+        for clip in plan.clips
+        if key in (source := plan.owner(clip).source).names
+        for places in [source.read(clip.episode, clip.span, key, clip.steps)]
+        for extreme in (np.min, np.max)
+    ]
+    if not extremes or not np.isfinite(extremes).all():
+        return ()
+    return tuple(zip(np.min(extremes, axis=0).tolist(), np.max(extremes, axis=0).tolist(), strict=True))
 
 
 def start_gripper(plan: Plan, arm: str) -> float:

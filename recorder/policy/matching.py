@@ -98,7 +98,8 @@ def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
     devices = {declared[each.key].device for each in observed.values() if each.role != "points"}
     devices |= {*client.arms, *(name for name, _, _ in (recipe.cameras if recipe else ()))}
     warnings = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
-    return Match(contract, Translator(contract, declared, client._space, known), stride, warnings, clouds)
+    translator = Translator(contract, declared, client._space, known, client._limits)
+    return Match(contract, translator, stride, warnings, clouds)
 
 
 def _as_recorded(client: Client, declared: Declarations) -> Contract:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Annotated, Any
 
 import msgspec
@@ -15,11 +16,13 @@ from recorder.schema.actions import POSITION, ROTATION, ActionSpace, AnySpace
 from recorder.schema.arrays import Declarations
 from recorder.schema.contract import ArmOutput, Contract
 from recorder.schema.errors import UserError
+from recorder.schema.limits import Limits
+from recorder.schema.targets import impossible, long_way, unlike_shown
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
 _HALVINGS = 8
-# A network overshoots, above all on a gripper that never moved in training. Past this, it speaks in percent.
-_WILDEST_GRIPPER, _COUNTED_OVERSHOOT = 50, 0.02
+# A network overshoots, above all on a gripper that never moved in training. Past this, it has another unit.
+_GRIPPER_RANGE, _COUNTED_OVERSHOOT = (-2, 3), 0.02
 
 
 class PolicyError(UserError):
@@ -44,10 +47,16 @@ class Translator:
     """Serves one episode, since it keeps the first step's values and each rotation's branch."""
 
     def __init__(
-        self, contract: Contract, declared: Declarations, space: ActionSpace, models: Mapping[str, Model]
+        self,
+        contract: Contract,
+        declared: Declarations,
+        space: ActionSpace,
+        models: Mapping[str, Model],
+        limits: Mapping[str, Limits],
     ) -> None:
         """`declared` and `space` are the rig's. `models` has each arm whose actions must be converted."""
         self._contract, self._declared, self._space, self._models = contract, declared, space, models
+        self._limits = limits
         self._branches = {name: each.branch for name, each in contract.observed.items()}
         self._at_start: dict[str, NDArray[Any]] = {}
 
@@ -86,17 +95,19 @@ class Translator:
         if not np.isfinite(rows).all():
             raise ValueError("they hold NaN or infinity")
         parts = zip(self._contract.arms, np.hsplit(rows, np.cumsum(widths)[:-1]), strict=True)
-        given = {arm.space.arm: (arm.space, _targets(arm, part)) for arm, part in parts}
+        given = {arm.space.arm: (arm, part) for arm, part in parts}
         columns, changed = [], Counter[str]()
         for space in self._space.arms:
-            theirs, targets = given[space.arm]
-            if theirs.has_gripper and np.abs(asked := targets[:, -1].copy()).max() <= _WILDEST_GRIPPER:
+            arm, part = given[space.arm]
+            theirs, targets = arm.space, _targets(arm, part)
+            self._check(arm, targets.tolist(), steps)
+            if theirs.has_gripper:
+                _check_gripper(arm, part[:, -1])
+                asked = targets[:, -1].copy()
                 targets[:, -1] = np.clip(asked, 0, 1)
                 changed["gripper_overshoots"] += int(
                     (np.abs(targets[:, -1] - asked) > _COUNTED_OVERSHOOT).sum()
                 )
-            if fault := next(filter(None, map(theirs.fault, targets.tolist())), None):
-                raise ValueError(fault)
             if space.arm in self._models:
                 joint, pose = (self._declared.key_of(role, space.arm) or "" for role in ("joints", "pose"))
                 measured = steps[joint][-1].tolist(), steps[pose][-1].tolist()
@@ -104,6 +115,31 @@ class Translator:
                 changed["approached"] += short
             columns.append(targets)
         return np.hstack(columns), changed
+
+    def _check(self, arm: ArmOutput, targets: list[list[float]], steps: Mapping[str, NDArray[Any]]) -> None:
+        """A far target is approached in small steps, so the gate would never see that it is nonsense."""
+        space, limits = arm.space, self._limits[arm.space.arm]
+        here = steps[self._declared.key_of(space.role, space.arm) or ""][-1].tolist()
+        ranges = limits.box if space.role == "pose" else limits.joint_ranges([(-np.inf, np.inf)] * len(here))
+        for before, target in pairwise([here, *targets]):
+            fault = impossible(space, target, here, ranges)
+            # Joints that become poses have no turns.
+            if (
+                not fault
+                and space.arm not in self._models
+                and (fault := long_way(space, before, target, ranges))
+            ):
+                fault += "; put it on the turn that the demonstrations had, with the pendant"
+            if fault := fault or unlike_shown(space, target, here, arm.ranges):
+                raise ValueError(f"for {space.arm}, {fault}")
+
+
+def _check_gripper(arm: ArmOutput, asked: NDArray[Any]) -> None:
+    if not _GRIPPER_RANGE[0] <= (wildest := asked[np.abs(asked - 0.5).argmax()]) <= _GRIPPER_RANGE[1]:
+        unit, likely = (
+            ("is a width in metres", "millimetres") if arm.open_width_m else ("runs from 0 to 1", "percent")
+        )
+        raise ValueError(f"for {arm.space.arm}, the gripper {unit}, but {wildest:.4g} looks like {likely}")
 
 
 def width_of(arm: ArmOutput) -> int:

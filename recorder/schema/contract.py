@@ -74,6 +74,8 @@ class ArmOutput(msgspec.Struct, frozen=True, omit_defaults=True):
     open_width_m: float | None = None  # its last column is a width, even if the arm has no gripper
     model: str | None = None  # whose kinematics converted the actions
     start_gripper: float = 0.0  # how far it was closed as the episodes began
+    # The least and the greatest value in the export of each joint, or of each axis of the tool's position.
+    ranges: tuple[tuple[float, float], ...] = ()
 
 
 class CloudRecipe(msgspec.Struct, frozen=True):

@@ -110,7 +110,7 @@ def test_a_far_target_is_approached_within_the_limits_and_counted(rig):
     assert np.linalg.norm(places[np.argmax(steps["action"][:, 6] > 0)] - goal[:3]) < 0.1
 
 
-@pytest.mark.parametrize("asked", [1.9, -12])
+@pytest.mark.parametrize("asked", [1.9, -1.5])
 def test_a_gripper_target_past_an_end_is_clamped_and_counted(rig, asked):
     """Diffusion Policy leaves a column that never changed unscaled, and so can miss it by a whole unit."""
     daemon, client = rig
@@ -130,7 +130,7 @@ def test_a_target_beyond_a_wall_does_not_delay_the_way_back(rig):
             turn.set()
         return "success" if turn.is_set() and seen["robot_eef_pose"][-1, 2] > 0.028 else None
 
-    with Server(lambda _: np.tile(start - np.eye(7)[2] * 5 * (not turn.is_set()), (10, 1))) as server:
+    with Server(lambda _: np.tile(start - np.eye(7)[2] * 0.9 * (not turn.is_set()), (10, 1))) as server:
         assert run_policy(client, server.url, outcome_fn=outcome, seconds=60)["outcome"] == "success"
     # Left to run on, the plan would have been a metre under the table, and 25 requests from the surface.
     assert len(server.requests) < 35 and last(daemon)[1]["action"][:, 2].min() > 0.0199
@@ -157,6 +157,7 @@ BABBLE = {
     "empty": (lambda _: np.zeros((0, 7)), "must be (steps, 7)"),
     "nan": (lambda request: hold(request) * np.nan, "NaN"),
     "percent": (lambda request: hold(request) + np.eye(7)[6] * 100, "the gripper runs from 0 to 1"),
+    "millimetres": (lambda request: hold(request) * [1000, 1000, 1000, 1, 1, 1, 1], "look like millimetres"),
     "huge": (lambda _: bytes(17 << 20), "connection was lost"),
     "dead": (lambda _: None, "connection was lost"),
 }
