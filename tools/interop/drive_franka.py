@@ -86,9 +86,9 @@ def record(action, key, step, tolerance):
             start = client.observe(after_s=client.observe().time_s[-1] + 0.5)["action"][-1]
             assert_allclose(daemon.device("robot")["joint"], rested, atol=0.01, err_msg="enabling moved it")
             go(client, key, np.r_[start[:-1] + step, 1.0], tolerance)
-            go(client, key, np.r_[start[:-1], 0.3], tolerance)
+            go(client, key, np.r_[start[:-1], 0.0], tolerance)
             assert client.stop_episode("success")["status"] == "complete"
-            check_stops(daemon, client, np.r_[start[:-1] + step, 0.3], by_kill=action == "pose")
+            check_stops(daemon, client, np.r_[start[:-1] + step, 0.0], by_kill=action == "pose")
     stored = daemon.buffer().get_episode(0)
     for joint, pose in zip(stored["robot_joint"], stored["robot_eef_pose"], strict=True):
         assert_allclose(displacement(pose_of(joint, "fr3_hand_tcp"), pose), 0, atol=0.002)
