@@ -1,1 +1,1 @@
-"""A Franka FR3 and its hand, through franky."""
+"""A Franka FR3 or Panda and its hand, through franky."""

@@ -1,24 +1,44 @@
-"""A Franka FR3. franky runs the 1 kHz impedance loop in C++, and we only move its reference."""
+"""A Franka FR3 or Panda. franky runs the 1 kHz impedance loop in C++, and we only move its reference."""
 
 import contextlib
 import math
 import time
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+from xml.etree import ElementTree
 
 from msgspec import Meta
 
-from recorder.device import Arm, ArmOptions, ArmState, Context, DeviceError, Finding, Gripper, Kinematics
+from recorder.device import (
+    Arm,
+    ArmOptions,
+    ArmState,
+    Context,
+    DeviceError,
+    Finding,
+    Gripper,
+    Kinematics,
+    SetupError,
+)
 from recorder.pose import compose, invert, rotated, to_rotvec
 from recorder.pose.jacobians import at_tool, tool_motion
-from recorder.pose.models import FR3
+from recorder.pose.models import FR3, PANDA, FrankaChain
 
 from .hand import FrankaHand
 from .link import Link, explained, library
 
-# The gains of libfranka's own example of joint impedance, in Nm/rad and Nm s/rad.
+_MODELS: dict[str, FrankaChain] = {"fr3": FR3, "panda": PANDA}
+# How the names of the robots' own descriptions begin. Franka Robotics also calls the Panda "fer".
+_DESCRIBED_AS = _MODELS | {"fer": PANDA}
+# The stiffness of libfranka's own example of joint impedance, in Nm/rad. A joint lags by its damping over
+# its stiffness, and unless all lag alike the tool twists off its path.
 _STIFFNESS = (600.0, 600.0, 600.0, 600.0, 250.0, 150.0, 50.0)
-_DAMPING = (50.0, 50.0, 50.0, 50.0, 30.0, 25.0, 15.0)
+_LAG_S = 0.08
+_DAMPING = tuple(stiffness * _LAG_S for stiffness in _STIFFNESS)
+# Our latch comes before the robot's reflex. This force at the Hand's fingertips, together with this torque,
+# stays under each joint's default threshold in any posture, and those stay under the wrists' 12 Nm rating.
+_LATCH_FORCE_SHARE, _LATCH_TORQUE_NM = 0.75, 4.0
+_GUIDED_RAD = 0.1  # an arm that is this far from its last target has been placed by hand
 _START_S, _STOP_S = 2.0, 1.0
 _STOPS = {
     "UserStopped": "user stop: release the stop button",
@@ -27,13 +47,18 @@ _STOPS = {
 }
 
 
+_Torque = Annotated[float, Meta(gt=0, le=100)]
+_Torques = Annotated[tuple[_Torque, ...], Meta(min_length=7, max_length=7)]
+
+
 class FrankaOptions(ArmOptions, kw_only=True, frozen=True):
     host: Annotated[str, Meta(min_length=1)]
+    model: Literal["fr3", "panda"] | None = None
     rate_hz: Annotated[int, Meta(ge=20, le=500)] = 200
     gripper: bool = True
     gripper_force_n: Annotated[float, Meta(ge=20, le=70)] = 40.0
-    collision_torque_nm: Annotated[float, Meta(gt=0, le=100)] = 20.0
-    collision_force_n: Annotated[float, Meta(gt=0, le=200)] = 30.0
+    collision_torque_nm: _Torque | _Torques = (40.0, 40.0, 40.0, 30.0, 11.0, 11.0, 11.0)
+    collision_force_n: Annotated[float, Meta(gt=0, le=200)] = 40.0
     realtime: bool = True
 
 
@@ -41,16 +66,35 @@ def _pose(affine: Any) -> tuple[float, ...]:
     return (*affine.translation.tolist(), *to_rotvec(affine.quaternion.tolist()))
 
 
+def _identify(urdf: str | None, stated: str | None) -> FrankaChain:
+    """The robot's model, by its own description if the library can fetch one, and else by the rig's word."""
+    name = ElementTree.fromstring(urdf).get("name", "").lower() if urdf else ""
+    found = next((model for start, model in _DESCRIBED_AS.items() if name.startswith(start)), None)
+    if found and stated and found is not _MODELS[stated]:
+        text = f"The robot's model is {found.model}, but the rig says {_MODELS[stated].model}."
+        raise SetupError(text, fix="Check its host, and then remove `model` from the rig file.")
+    if model := found or _MODELS.get(stated or ""):
+        return model
+    raise SetupError(
+        f"The robot calls itself {name}, whose limits we do not know."
+        if name
+        else "This build of franky cannot tell which model the robot is.",
+        fix='If it is one of these, set model = "fr3" or model = "panda" in the rig file.',
+    )
+
+
 class FrankaArm(Arm):
     options_type = FrankaOptions
     options: FrankaOptions
-    joint_limits_rad, action_spaces = FR3.joint_limits_rad, ("pose", "joint")
+    action_spaces = ("pose", "joint")
     sag_rad = 0.04  # with 3 kg at full stretch that Desk has not been told of
 
     def __init__(self, options: FrankaOptions, context: Context) -> None:
         super().__init__(options, context)
         self._hand = FrankaHand(options.host, options.gripper_force_n) if options.gripper else None
         self._link: Link | None = None
+        self._model = _MODELS[options.model or "fr3"]  # `open` confirms it
+        self.joint_limits_rad = self._model.joint_limits_rad
         self._motion: Any = None  # while engaged
         self._reference: Sequence[float] = ()
         self._to_flange: Sequence[float] = ()
@@ -62,14 +106,17 @@ class FrankaArm(Arm):
         self._link = Link(
             options.host,
             1 / options.rate_hz,
-            default_torque_threshold=options.collision_torque_nm,
-            default_force_threshold=options.collision_force_n,
             realtime_config=getattr(self._franky.RealtimeConfig, "Enforce" if options.realtime else "Ignore"),
         )
+        robot = self._link.robot
+        self._model = _identify(getattr(robot, "model_urdf", None), options.model)
+        self.joint_limits_rad, self._reference = self._model.joint_limits_rad, ()
+        with explained(options.host):
+            robot.set_collision_behavior(options.collision_torque_nm, options.collision_force_n)
         return {
-            "model": FR3.model,
+            "model": self._model.model,
             "host": options.host,
-            "expected_lag_s": _DAMPING[0] / _STIFFNESS[0],
+            "expected_lag_s": _LAG_S,
             "wrench_at": "the stiffness frame, estimated from the joints' torques",
         }
 
@@ -86,7 +133,7 @@ class FrankaArm(Arm):
             return None
         self._stamp_ms = stamp_ms
         joint, speeds, pose = state.q.tolist(), state.dq.tolist(), _pose(state.O_T_EE)
-        velocity = tool_motion(at_tool(FR3.jacobian(joint), FR3.forward(joint), pose), speeds)
+        velocity = tool_motion(at_tool(self._model.jacobian(joint), self._model.forward(joint), pose), speeds)
         # libfranka gives what the robot applies to its surroundings, and we store what the tool feels.
         wrench = rotated(compose(pose, _pose(state.EE_T_K))[3:], (-state.K_F_ext_hat_K).tolist())
         return ArmState(pose, velocity, joint, speeds, wrench, stamp_ms * 10**6, self._why_stopped(state))
@@ -117,8 +164,11 @@ class FrankaArm(Arm):
             if link.robot.state.robot_mode.name == "Reflex":
                 link.robot.recover_from_errors()
             state = link.robot.state
-        self._reference = state.q.tolist()
-        self._to_flange = compose(invert(_pose(state.O_T_EE)), FR3.forward(self._reference))
+        joint = state.q.tolist()
+        if not self._reference or math.dist(joint, self._reference) > _GUIDED_RAD:
+            self._model = type(self._model)(posture=joint)
+        self._reference = joint
+        self._to_flange = compose(invert(_pose(state.O_T_EE)), self._model.forward(self._reference))
         # With no reference yet, the motion holds the joints that it starts at.
         self._motion = self._franky.JointImpedanceTrackingMotion(stiffness=_STIFFNESS, damping=_DAMPING)
         link.start(self._motion)
@@ -133,7 +183,7 @@ class FrankaArm(Arm):
             time.sleep(0.005)
 
     def servo(self, pose: Sequence[float]) -> None:
-        if (joint := FR3.inverse(compose(pose, self._to_flange), self._reference)) is None:
+        if (joint := self._model.inverse(compose(pose, self._to_flange), self._reference)) is None:
             self._stop = "its joints cannot reach the target: guide it away from its singularity"
         else:
             self.servo_joint(joint)
@@ -141,7 +191,7 @@ class FrankaArm(Arm):
     def servo_joint(self, joint: Sequence[float]) -> None:
         if self._motion is None:
             raise DeviceError("The arm was sent a target while not enabled.")
-        if len(joint) != len(FR3.joint_names) or not all(map(math.isfinite, joint)):
+        if len(joint) != len(self._model.joint_names) or not all(map(math.isfinite, joint)):
             raise DeviceError(f"Refused the target {list(joint)}: it must be seven finite numbers.")
         # No velocity goes with it, so a reference that we never renew is simply held.
         self._motion.set_reference(self._franky.JointReference(q=joint))
@@ -157,13 +207,17 @@ class FrankaArm(Arm):
             self._join()
 
     def kinematic_model(self) -> Kinematics:
-        return FR3
+        return self._model
+
+    def safety_defaults(self) -> Mapping[str, Any]:
+        force_n = min(self.options.collision_force_n * _LATCH_FORCE_SHARE, 100.0)
+        return {"max_force_n": force_n, "max_torque_nm": _LATCH_TORQUE_NM}
 
     def controller_settings(self) -> dict[str, Any]:
         assert self._link is not None
         state = self._link.state()
         tool = [round(value, 4) + 0.0 for value in _pose(state.F_T_EE)]  # adding zero turns -0.0 into 0.0
-        return {"model": FR3.model, "tool": tool, "payload_kg": round(state.m_total, 3)}
+        return {"model": self._model.model, "tool": tool, "payload_kg": round(state.m_total, 3)}
 
     def live_findings(self) -> list[Finding]:
         assert self._link is not None

@@ -25,7 +25,7 @@ def explained(host: str) -> Iterator[None]:
         fix = "Use a PREEMPT_RT kernel and an rtprio limit of 99, or set realtime = false at your own risk."
         raise SetupError(f"A Franka needs real-time scheduling ({error}).", fix=fix) from error
     except franky.IncompatibleVersionException as error:
-        fix = "Update the robot to system 5.9 or later, or install the franky wheel that is built for it."
+        fix = "Install the franky wheel that is built for its server version, or update an FR3 to system 5.9."
         raise SetupError(f"The robot speaks another protocol ({error}).", fix=fix) from error
     except (franky.NetworkException, franky.ProtocolException) as error:
         fix = "Check its cable, activate FCI in Desk, and close any other program that uses it."

@@ -41,7 +41,7 @@ class ArmSimOptions(SimOptions, kw_only=True, frozen=True):
 
 
 class SimArmOptions(ArmOptions, kw_only=True, frozen=True):
-    model: Literal["ur5e", "fr3", "so101"] = "ur5e"
+    model: Literal["ur5e", "fr3", "panda", "so101"] = "ur5e"
     gripper: bool = False
     sim: ArmSimOptions = ArmSimOptions()
 

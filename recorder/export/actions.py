@@ -76,7 +76,7 @@ def _find_model(source: Source, arm: str, takes: Sequence[Take]) -> tuple[Model,
         samples.append(_measurements(source, arm, take, range(0, length, max(length // _SAMPLED_STEPS, 1))))
     if not samples or not (found := best_model(samples, [stated.model] if stated else MODELS)):
         raise ExportError(
-            f"The joints and poses of {arm} fit no arm whose kinematics we know (a UR, an FR3 or an SO-101), "
+            f"The joints and poses of {arm} fit no arm whose kinematics we know (UR, Franka or SO-101), "
             "so its actions cannot be converted. Leave out --action, or export one arm's episodes at a time."
         )
     how = "stated by its driver" if stated else "fitted to the measured joints and poses"

@@ -3,12 +3,17 @@
 import math
 from collections.abc import Sequence
 
+from recorder.pose import displacement
 from recorder.pose.chain import Chain, Link
+from recorder.pose.jacobians import joint_motion, tool_motion
 from recorder.pose.kinematics import Model
 from recorder.pose.ur import LENGTHS_M, URKinematics
 
 _QUARTER = math.pi / 2
 _TOLERANCE_RAD_S = 0.001  # libfranka stays this far inside a speed limit
+# For each radian that the joints turn for the tool's sake, the elbow swings back by this many times its
+# distance from its posture, and by no more than the second figure.
+_RETURN_PER_RAD, _MOST_RETURN = 4.0, 0.3
 
 
 class FrankaChain(Chain):
@@ -27,6 +32,26 @@ class FrankaChain(Chain):
         Link((0, 0, 0.107), (0, 0, 0)),
     )
     straight_elbow = (3, -math.atan2(0.0825, 0.316) - math.atan2(0.0825, 0.384))
+
+    def __init__(self, posture: Sequence[float] = ()) -> None:
+        """With a posture, `inverse` keeps the elbow near to where those joints have it."""
+        super().__init__()
+        self._posture = posture
+
+    def inverse(self, pose: Sequence[float], near: Sequence[float]) -> Sequence[float] | None:
+        """Turning seven joints as little as possible walks the elbow away with each lap of the tool.
+
+        So it is drawn back, in step with the tool's motion: while the tool rests, so does the elbow.
+        """
+        if self._posture:
+            jacobian = self.jacobian(near)
+            step_rad = math.hypot(*joint_motion(jacobian, displacement(self.forward(near), pose)))
+            back = [goal - angle for goal, angle in zip(self._posture, near, strict=True)]
+            moves_tool = joint_motion(jacobian, tool_motion(jacobian, back))
+            swing = [whole - part for whole, part in zip(back, moves_tool, strict=True)]
+            rate = _MOST_RETURN / max(math.hypot(*swing), _MOST_RETURN / _RETURN_PER_RAD)
+            near = [angle + turn * min(rate * step_rad, 1.0) for angle, turn in zip(near, swing, strict=True)]
+        return super().inverse(pose, near)
 
 
 class FR3Chain(FrankaChain):

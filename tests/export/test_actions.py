@@ -100,9 +100,9 @@ def test_the_released_dataset_converts_and_converts_back(tmp_path):
 
 @pytest.fixture(scope="module")
 def two_arms(tmp_path_factory):
-    """An SO-101 under a leader in joint space, beside an FR3 under a puck in pose space."""
+    """An SO-101 under a leader in joint space, beside a Panda under a puck in pose space."""
     tables = arm_table("left", "so101"), input_table("sim-leader", "left")
-    tables += arm_table("right", "fr3", "pose"), input_table("sim-teleop", "right")
+    tables += arm_table("right", "panda", "pose"), input_table("sim-teleop", "right")
     with Daemon(
         tmp_path_factory.mktemp("two"), rig(f"[devices.camera_0]\n{SMALL_CAMERA}\n", *tables)
     ) as daemon:
@@ -120,7 +120,7 @@ def test_each_arm_is_converted_by_itself_and_every_format_takes_the_result(two_a
     assert (joints[:, :6] == stored[:, :6]).all() and (poses[:, 7:] == stored[:, 6:]).all()
     assert manifest["action"]["arms"]["left"]["method"] == "as recorded"
     assert worst_error(map(MODELS["SO-101"].forward, stored[:, :5]), poses[:, :6]) < 0.0001
-    tips = [compose(MODELS["FR3"].forward(row), (0, 0, 0.12, 0, 0, 0)) for row in joints[:, 6:13]]
+    tips = [compose(MODELS["Panda"].forward(row), (0, 0, 0.12, 0, 0, 0)) for row in joints[:, 6:13]]
     assert worst_error(tips, stored[:, 6:12]) < 0.0001
     assert np.abs(np.diff(joints[:80, 6:13], axis=0)).max() < 0.2
     assert np.abs(np.diff(poses[:80, 3:6], axis=0)).max() < math.pi / 2
@@ -167,7 +167,7 @@ def test_what_cannot_be_converted_is_refused_with_the_reason(two_arms, tmp_path)
             exported(source, tmp_path / "out", **options)
     shutil.copytree(two_arms, tmp_path / "other")
     for record in (tmp_path / "other/episodes").iterdir():
-        record.write_text(record.read_text().replace('"FR3"', '"UR5e"'))
+        record.write_text(record.read_text().replace('"Panda"', '"UR5e"'))
     with pytest.raises(ExportError, match="fit no arm"):
         exported(tmp_path / "other", tmp_path / "out", action="joint")
     assert not (tmp_path / "out").exists()

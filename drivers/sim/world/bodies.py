@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from recorder.pose import Vec3, compose, invert, rotated
 from recorder.pose.jacobians import at_tool, joint_motion
 from recorder.pose.kinematics import Model
-from recorder.pose.models import FR3, SO101
+from recorder.pose.models import FR3, PANDA, SO101
 from recorder.pose.ur import UR5E
 
 from ...servos.so101 import SAFETY_DEFAULTS
@@ -105,3 +105,4 @@ BODIES = {
         },
     ),
 }
+BODIES["panda"] = replace(BODIES["fr3"], kinematics=PANDA)
