@@ -126,17 +126,18 @@ class Lease:
             self._rehearsed = gate.target
             gate.begin_rehearsal(arm)
         for target in targets[:MAX_ACTIONS]:
-            if fault := self._nonsense(target):
-                return Problem("malformed", fault)
+            if problem := self._nonsense(target):
+                return problem
             if fault := self.long_way(self._rehearsed, target) or gate.rehearse(self._space.place(target)):
                 return Problem("far", fault)
             self._rehearsed = target
         return None
 
-    def _nonsense(self, target: Sequence[float]) -> str | None:
-        return self._space.fault(target) or impossible(
-            self._space, target, self._gate.target, self._gate.ranges
-        )
+    def _nonsense(self, target: Sequence[float]) -> Problem | None:
+        if fault := self._space.fault(target):
+            return Problem("malformed", fault)
+        fault = impossible(self._space, target, self._gate.target, self._gate.ranges)
+        return Problem("far", fault) if fault else None
 
     def long_way(self, start: Sequence[float], end: Sequence[float]) -> str | None:
         kinematics = self._gate.kinematics
@@ -145,8 +146,8 @@ class Lease:
         )
 
     def _fault(self, before: Waypoint, point: Waypoint, now_ns: int) -> Problem | None:
-        if fault := self._nonsense(point.target):
-            return Problem("malformed", fault)
+        if problem := self._nonsense(point.target):
+            return problem
         if point.time_ns - now_ns > _HORIZON_S * 1e9:
             return Problem("malformed", f"times must lie within the next {_HORIZON_S} s")
         if fault := self.long_way(before.target, point.target):

@@ -122,7 +122,9 @@ class Translator:
         here = steps[self._declared.key_of(space.role, space.arm) or ""][-1].tolist()
         ranges = limits.box if space.role == "pose" else limits.joint_ranges([(-np.inf, np.inf)] * len(here))
         for before, target in pairwise([here, *targets]):
-            fault = impossible(space, target, here, ranges)
+            fault = space.fault(space.target(space.place(target), 0)) or impossible(
+                space, target, here, ranges
+            )
             # Joints that become poses have no turns.
             if (
                 not fault

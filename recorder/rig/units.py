@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from recorder.rig.text import RigError
-from recorder.schema.targets import LONGEST_ROTATION_RAD
+from recorder.schema.actions import LONGEST_ROTATION_RAD
 
 _MISTAKES = {
     "metres": {"millimetres": 0.001, "centimetres": 0.01},

@@ -16,6 +16,7 @@ POSE_UNITS = ("m",) * 3 + ("rad",) * 3
 GRIPPER_UNITS = "0 open to 1 closed"
 POSITION, ROTATION, POSE = slice(3), slice(3, 6), slice(6)
 MAX_ACTIONS = 256  # in one chunk that a policy sends to a gate
+LONGEST_ROTATION_RAD = 2 * math.tau  # a rotation vector is kept continuous, so it may pass half a turn
 _GRIPPER_SLACK = 0.5  # a policy's overshoot is clamped, but a value further out must be in other units
 _ARRIVED_M, _ARRIVED_RAD = 0.01, 0.15  # a hobby servo rests several degrees from its target
 _COLUMN = re.compile(r"(.*?)_(joint_\d+|[^_]+)")  # an arm's name, and the column's own
@@ -84,6 +85,8 @@ class ArmSpace(msgspec.Struct, frozen=True, tag_field="action"):
             return f"an action is {self.width} finite numbers, with no NaN"
         if not -_GRIPPER_SLACK <= (self.gripper(target) or 0) <= 1 + _GRIPPER_SLACK:
             return "the gripper runs from 0 to 1"
+        if self.role == "pose" and (length := math.hypot(*target[ROTATION])) > LONGEST_ROTATION_RAD:
+            return f"a rotation vector is in radians, but one is {length:.3g} long, which looks like degrees"
         return None
 
     def _columns(self) -> tuple[str, ...]:

@@ -6,10 +6,9 @@
 import math
 from collections.abc import Sequence
 
-from recorder.schema.actions import ROTATION, AnySpace, Target
+from recorder.schema.actions import AnySpace, Target
 
 Ranges = Sequence[tuple[float, float]]
-LONGEST_ROTATION_RAD = 2 * math.tau  # a rotation vector is kept continuous, so it may pass half a turn
 _BEYOND_LIMITS = 1.0  # in metres or radians; up to this, a target is an overshoot, and is clamped
 # A barely trained network misses by a share of what it was shown, however little that varied.
 _SPREADS, _LEAST_SLACK = 2, {"pose": 0.3, "joints": 1.05}
@@ -21,8 +20,6 @@ _SMALL_CHANGE = 0.1
 
 def impossible(space: AnySpace, target: Target, here: Target, ranges: Ranges) -> str | None:
     """Why an arm with these limits could never take a target."""
-    if space.role == "pose" and (length := math.hypot(*target[ROTATION])) > LONGEST_ROTATION_RAD:
-        return f"a rotation vector is in radians, but one is {length:.3g} long, which looks like degrees"
     return _stray(space, target, here, ranges, [_BEYOND_LIMITS] * len(ranges), "the arm's limits")
 
 

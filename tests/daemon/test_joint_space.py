@@ -133,6 +133,7 @@ def test_a_simulated_leaders_faults_move_nothing(tmp_path):
     leader = input_table("sim-leader", more=f"sim = {{ script = false, faults = [{', '.join(faults)}] }}")
     with Daemon(tmp_path, rig(arm_table("robot", "ur5e"), leader)) as daemon:
         daemon.insist("enable")
+        daemon.insist("clutch")
         daemon.wait_status(lambda status: status["devices"]["robot"]["leader"]["hold"] == "tracking")
         daemon.insist("start")
         for steps, kind in ((20, "wild"), (50, "lost_turn")):

@@ -118,6 +118,7 @@ def one_wild_sample_moves_nothing_and_is_recorded(module):
     for size in (0.03, 0.1, 0.5, 3, math.nan, math.inf):
         desk.tick(desk.joint + only(rng.randrange(6), size * rng.choice([-1, 1])))
         desk.run(0.04)
+        assert "wild_sample" in desk.clamps
     desk.trigger = 1.0
     desk.tick(desk.joint)
     assert desk.pilot.gripper == 0
@@ -136,7 +137,7 @@ def a_run_of_nonsense_is_lost_input(module):
 
 
 def a_leader_that_leaps_is_let_go(module):
-    for rad, rad_s in ((0.05, 0), (0.5, 0), (0.6, 5)):
+    for rad, rad_s in ((0.05, 0), (0.5, 0), (0.35, 5)):
         desk = Desk(module, max_gap_rad=0.7)
         desk.run(0.04, only(5, rad_s))
         desk.joint = desk.joint + only(0, rad)
@@ -158,7 +159,7 @@ def a_reading_that_is_no_angle_is_silence_and_is_named(module):
     desk = Desk(module)
     desk.joint = desk.joint + only(2, 57 * math.tau)
     assert not desk.run(0.5).any() and desk.link.hold == "released"
-    assert "360.1 on joint 3" in desk.pilot.take_hold(desk.rig.now_ns)
+    assert "360.1 on joint 3" in (desk.pilot.take_hold(desk.rig.now_ns) or "")
 
 
 def a_glitch_of_the_trigger_moves_nothing_and_is_recorded(module):
@@ -190,8 +191,7 @@ def after_a_long_silence_or_a_restart_only_the_clutch_resumes(module):
     for lose in (lambda desk: desk.run(0.4, reports=False), lambda desk: desk.tick(())):
         desk = Desk(module)
         lose(desk)
-        desk.joint = desk.joint + only(0, 0.1)
-        assert not desk.run(1).any() and desk.link.hold == "released"
+        assert not (desk.run(0.2, only(0, 0.5)) + desk.run(1)).any() and desk.link.hold == "released"
         desk.take_hold()
         assert desk.run(1)[0] == pytest.approx(0.1, abs=1e-3)
 

@@ -264,3 +264,18 @@ def test_an_export_that_cannot_be_deployed_says_why(rig, tmp_path):
     }.items():
         with pytest.raises(PolicyError, match=says):
             PolicyEpisode(client, path)
+
+
+@pytest.mark.parametrize("kind", ["zarr", "umi"])
+def test_a_target_far_outside_the_export_moves_nothing_though_the_arm_could_take_it(rig, tmp_path, kind):
+    daemon, client, dataset = rig
+    go_back(client)
+    first = ExportOptions(episodes=(ReplayBuffer(dataset).episode_ids[0],), gripper_width_m=0.1)
+    export_dataset(dataset, kind, tmp_path / "out", first, quiet=True)
+    start = client.observe()["action"][-1]
+    with Server(lambda _: np.tile(start + np.eye(7)[2] * 0.42, (30, 1))) as server:
+        verdict = run_policy(client, server.url, export=tmp_path / "out", seconds=30)
+    assert (
+        verdict["cause"] == "policy_server" and "far outside all that the export holds" in verdict["reason"]
+    )
+    assert daemon.device("robot")["pose"] == pytest.approx(start[:6], abs=1e-3)
