@@ -37,7 +37,7 @@ def address_of(url: str) -> WebSocketURI:
 class ServerLink:
     """One connection, which lasts one episode. Any thread may close it, which ends a wait for the server."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, connect_s: float = _CONNECT_S) -> None:
         uri = address_of(url)
         host = f"[{uri.host}]" if ":" in uri.host else uri.host
         self.address = f"ws{'s' * uri.secure}://{host}:{uri.port}"  # with no password, so it can be stored
@@ -47,19 +47,20 @@ class ServerLink:
         with contextlib.ExitStack() as undo:
             try:
                 # Given a socket, the library uses no proxy and follows no redirect to another address.
-                plain = undo.enter_context(socket.create_connection((uri.host, uri.port), _CONNECT_S))
+                plain = undo.enter_context(socket.create_connection((uri.host, uri.port), connect_s))
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                plain.settimeout(None)  # up to 17.2 the library keeps it, and silence then drops the link
                 self._connection = connect(
                     url if "://" in url else f"ws://{url}",
                     sock=plain,
                     additional_headers={"Authorization": f"Api-Key {key}"} if key else None,
                     compression=None,
                     max_size=_MAX_REPLY_BYTES,
-                    open_timeout=_CONNECT_S,
+                    open_timeout=connect_s,
                     ping_interval=None,  # openpi's server answers no ping while its model compiles
                 ).__enter__()
                 undo.callback(self.close)
-                greeting = self._receive(_CONNECT_S)
+                greeting = self._receive(connect_s)
                 self.wishes = msgspec.convert(greeting.get("recorder", {}), Wishes)
             except (OSError, ValueError, WebSocketException, msgspec.ValidationError) as error:
                 raise ServerFault(
