@@ -31,7 +31,9 @@ from recorder.vision.hand_eye_fit import (
 _HELD_OUT_EVERY = 4
 _WORST_M = 0.01
 _LEAST_ERROR_M, _LEAST_ERROR_RAD = 0.0003, math.radians(0.03)  # no print is flatter or truer than this
-_WRONG_SCALE, _WRONG_FOCAL, _STANDARD_ERRORS = 0.004, 0.006, 3.0
+# The arm is no perfect ruler: a millimetre in 25 cm of travel is as much again as a good print is off.
+_PRINT_SCALE_ERROR, _ARM_SCALE_ERROR = 0.004, 0.004
+_WRONG_FOCAL, _STANDARD_ERRORS = 0.006, 3.0
 
 
 class NotCalibrated(UserError):
@@ -46,6 +48,7 @@ class CameraFit:
     held_out_m: float  # how far the corners of views that were not fitted lie from where they should
     lens: Intrinsics
     views: int
+    scale_error: float  # the share by which the arm's travel finds a square larger than stated
 
 
 def calibrate(
@@ -96,7 +99,8 @@ def calibrate(
         fix = "Bring the board nearer, and turn and move the tool further."
         raise NotCalibrated(f"Its pose would be uncertain by {error_m * 1e3:.0f} mm.", fix=fix)
     error_rad = max(math.hypot(noise_rad, moved_rad), _LEAST_ERROR_RAD)
-    return CameraFit(pose, error_m, error_rad, held_out_m, best.lens, len(views))
+    scale_error = doubting.square_m / square_m - 1
+    return CameraFit(pose, error_m, error_rad, held_out_m, best.lens, len(views), scale_error)
 
 
 def _doubted(lens: Intrinsics | None) -> list[int]:
@@ -106,11 +110,12 @@ def _doubted(lens: Intrinsics | None) -> list[int]:
 def _check_what_was_given(given: Setting, measured: Setting, errors: Sequence[float]) -> None:
     """The arm's own travel is the ruler for both the print and the lens."""
     scale, focal = measured.square_m / given.square_m - 1, measured.lens.fx / given.lens.fx - 1
-    if abs(scale) > max(_WRONG_SCALE, _STANDARD_ERRORS * errors[SCALE]):
+    if abs(scale) > max(_PRINT_SCALE_ERROR + _ARM_SCALE_ERROR, _STANDARD_ERRORS * errors[SCALE]):
         raise NotCalibrated(
             f"By the arm's motion, a square of the board is {measured.square_m * 1e3:.2f} mm, and not "
             f"{given.square_m * 1e3:g}. The print was probably scaled.",
-            fix="Measure the line on it, and give --square-mm as it says.",
+            fix="Measure the line on it, and give --square-mm as it says. If that was right already, "
+            "the arm's poses are off: calibrate the arm.",
         )
     if abs(focal) > max(_WRONG_FOCAL, _STANDARD_ERRORS * errors[FOCAL]):
         raise NotCalibrated(

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from recorder.pose import compose, turned
+from recorder.setup.cameras.results import described
 from recorder.vision.hand_eye import NotCalibrated, calibrate
 from tests.vision.support import SIZE, START, errors, views_of
 
@@ -96,6 +97,17 @@ def test_a_scaled_print_is_measured_and_a_slight_one_is_in_the_error(is_mounted)
         calibrate(views, 0.035, lens, SIZE, is_mounted=is_mounted)
     assert_true_to_its_word(calibrate(views, 0.03465, lens, SIZE, is_mounted=is_mounted), true, 0.001)
     assert_true_to_its_word(calibrate(views, 0.03474, lens, SIZE, is_mounted=is_mounted), true, 0.004)
+
+
+@both_kinds
+def test_an_arm_that_overstates_its_travel_is_allowed_for_and_reported(is_mounted):
+    views, lens, true = toured(0, is_mounted=is_mounted)
+    middle = np.mean([view.tool[:3] for view in views], axis=0)
+    views = [replace(v, tool=(*(middle + (v.tool[:3] - middle) * 1.006), *v.tool[3:])) for v in views]
+    fit = calibrate(views, 0.035, lens, SIZE, is_mounted=is_mounted)
+    assert_true_to_its_word(fit, true, 0.004)
+    assert fit.scale_error == pytest.approx(0.006, abs=0.0015)
+    assert f"{fit.scale_error:.2%} larger" in described(fit, "base")
 
 
 @both_kinds

@@ -26,7 +26,9 @@ def described(fit: CameraFit, frame: str) -> str:
     return (
         f"pose = {[round(value, 5) for value in fit.pose]} in the {frame} frame, "
         f"within {fit.error_m * 1e3:.1f} mm and {math.degrees(fit.error_rad):.2f}°, from {fit.views} views. "
-        f"Those that were held out miss by {fit.held_out_m * 1e3:.2f} mm."
+        f"Those that were held out miss by {fit.held_out_m * 1e3:.2f} mm. By the arm's travel, the squares "
+        f"are {abs(fit.scale_error):.2%} {'larger' if fit.scale_error > 0 else 'smaller'} than stated, "
+        "which the error allows for."
     )
 
 
