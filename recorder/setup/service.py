@@ -27,6 +27,7 @@ class Account(NamedTuple):
     home: Path
     uid: int | None = None  # none until systemd-sysusers has made it
     gids: tuple[int, ...] = ()
+    has_own_group: bool = True  # as opposed to a primary group that every user is put in
 
 
 def plan(
@@ -61,7 +62,8 @@ def account_for(run_as: str | None, user: bool) -> Account:
     if entry.pw_uid == 0:
         fix = "Use --user without sudo." if user else "Give --run-as another account."
         raise ServiceError(f"The service never runs as root. {fix}")
-    return Account(name, Path(entry.pw_dir), entry.pw_uid, tuple(os.getgrouplist(name, entry.pw_gid)))
+    gids = tuple(os.getgrouplist(name, entry.pw_gid))
+    return Account(name, Path(entry.pw_dir), entry.pw_uid, gids, _group_name(entry.pw_gid) == name)
 
 
 def folders_of(rig: Path, account: Account) -> tuple[Path, Path | None]:
@@ -96,6 +98,7 @@ def _unit(template: str, rig: Path, dataset: Path, account: Account, user: bool)
         mounted=_mount_check(dataset),
         target="default.target" if user else "multi-user.target",
         account=account.name,
+        runtime_mode="0770" if account.has_own_group else "0700",  # whoever may enter it can move the arm
         groups=" ".join(_DEVICE_GROUPS),
     )
 
@@ -110,6 +113,13 @@ def _mount_check(dataset: Path) -> str:
 def _gid(group: str) -> int | None:
     try:
         return grp.getgrnam(group).gr_gid
+    except KeyError:
+        return None
+
+
+def _group_name(gid: int) -> str | None:
+    try:
+        return grp.getgrgid(gid).gr_name
     except KeyError:
         return None
 

@@ -1,4 +1,5 @@
 import fnmatch
+import grp
 import os
 import pwd
 import re
@@ -66,6 +67,13 @@ def test_systemd_accepts_the_unit_and_reads_awkward_paths_back(install, rig, roo
     assert re.sub(r"\\(.)", r"\1", command) == f'"{python}" -m recorder run --config "{rig}"'
     (root / UNIT).write_text((root / UNIT).read_text().replace("KillMode", "KillMood"))
     assert analyze("verify", "--recursive-errors=no", root / UNIT).returncode == 1
+
+
+@pytest.mark.parametrize(("group", "mode"), [("nobody", "0770"), ("users", "0700")])
+def test_a_shared_primary_group_cannot_reach_the_sockets(install, root, monkeypatch, group, mode):
+    monkeypatch.setattr(grp, "getgrgid", lambda gid: grp.struct_group((group, "x", gid, [])))
+    install("--run-as", "nobody")
+    assert f"RuntimeDirectoryMode={mode}\n" in (root / UNIT).read_text()
 
 
 @needs_systemd

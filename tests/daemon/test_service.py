@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import stat
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from recorder.daemon.notify import Notifier
+from recorder.device.process.lifeline import LAST_SIGNAL
 from recorder.setup.doctor.machine import may_run_in_real_time
 from tests.drivers.support import needs
 from tests.rig import PATIENT, PATIENT_DATASET, Daemon, ur_rig, wait_for
@@ -139,6 +141,37 @@ def test_sigterm_stops_a_moving_arm_and_commits_the_episode_as_interrupted(tmp_p
     record = daemon.dataset / "episodes" / f"{episode}.json"
     assert json.loads(record.read_text())["status"] == "interrupted"
     assert len(daemon.buffer().get_episode(0)["action"]) >= 10
+
+
+@needs("rtde_control")
+@needs("pyspacemouse", "libhidapi-hidraw.so.0")
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT], ids=["crash", "watchdog"])
+def test_after_the_daemon_dies_the_units_last_signal_lets_a_moving_arm_be_stopped(tmp_path, death):
+    unit = (Path(__file__).parents[2] / "config" / "robot-recorder.service.in").read_text()
+    keys = dict(line.split("=", 1) for line in unit.splitlines() if "=" in line)
+    assert keys["KillMode"] == "mixed"  # so with the daemon gone, systemd sends the others this at once
+    last_signal = signal.Signals[keys.get("FinalKillSignal", "SIGKILL")]
+    with Bench() as bench:
+        robot, puck = bench.ur(), bench.spacemouse()
+        with Daemon(tmp_path, ur_rig(robot.host, "rate_hz = 125"), env=bench.env()) as daemon:
+            daemon.insist("enable")
+            puck.push(yaw=1)
+            wait_for(lambda: robot.velocity()[5] > 0.35, "a speed at which stopping takes time")
+            driver = os.pidfd_open(daemon.device("robot")["pid"])
+            bench.callback(os.close, driver)
+            daemon.process.send_signal(death)
+            daemon.process.wait(30)
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(driver, last_signal)
+            assert select.select([driver], [], [], 30)[0], "the driver did not end"
+        assert wait_for(lambda: robot.events("program_stopped"))[0].values == "stopScript"
+        assert not robot.events("protective_stop")
+
+
+def test_the_units_last_signal_ends_a_daemon_outright(tmp_path):
+    with Daemon(tmp_path, f'[dataset]\n{PATIENT_DATASET}\n[devices.robot]\ndriver = "sim-arm"\n') as daemon:
+        daemon.process.send_signal(LAST_SIGNAL)
+        assert daemon.process.wait(30) == -LAST_SIGNAL
 
 
 @needs("rtde_control")

@@ -18,6 +18,8 @@ from recorder.schema.problems import Problem
 BLOCKING_CALL_S = 25  # the longest that opening or engaging may take; RealSense alone can block for 15 s
 FAILED, MISCONFIGURED = 3, 4  # exit codes
 LAST_WORDS = b"recorder-driver-error: "  # starts a line of output with the Problem that ends a process
+# The service's FinalKillSignal. It ends every process outright, except a driver, which closes its device.
+LAST_SIGNAL = signal.SIGUSR2
 _HEARTBEAT_NS = 200_000_000
 _PR_SET_PDEATHSIG = 1
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
@@ -60,7 +62,7 @@ class Lifeline:
         self._due_ns = 0
 
     def stop_on_signals(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, LAST_SIGNAL):
             signal.signal(number, lambda *_: setattr(self, "stopping", True))
         daemon_pid = os.getppid()
 
