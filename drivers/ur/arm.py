@@ -6,6 +6,7 @@ The control interface reports success on a dead link, so health is judged from t
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,14 @@ from recorder.device import (
     SetupError,
     import_library,
 )
-from recorder.pose import compose, invert, turn_between
-from recorder.pose.ur import UR5E, identify
-from recorder_drivers.ur.control import NO_REALTIME, Control
+from recorder.pose import turn_between
+from recorder.pose.ur import UR5E
+from recorder_drivers.ur.control import NO_REALTIME, PROGRAM_STOP_S, Control
+from recorder_drivers.ur.model import find_model
 from recorder_drivers.ur.options import UROptions
 from recorder_drivers.ur.payload import LostReading
 from recorder_drivers.ur.queries import (
+    POLYSCOPE_X,
     check_registers,
     check_remote_control,
     check_services,
@@ -40,7 +43,6 @@ from recorder_drivers.ur.tool import Tool
 SILENT_LINK_S = 1.0  # well before ur-rtde starts to reconnect by itself, at 2.5 s
 CAUSE_WAIT_S = 0.1
 SAME_POSE_M, SAME_POSE_RAD = 0.001, 0.005
-MODEL_FIT_M = 0.01  # well over any factory calibration, and under the difference between two models
 FRESH_S, FORCE_SAMPLES = 0.05, 20
 ROBOT_RUNNING, PROGRAM_STOPPED, PROGRAM_PLAYING, REDUCED_MODE = 7, 1, 2, 2
 VARIABLES = [
@@ -77,10 +79,11 @@ class URArm(Arm):
         self._lost: str | None = None
         self._stamp_s, self._heard_s = 0.0, 0.0
         self._modes: dict[str, int] = {}
-        self._script = ScriptWatch(options.host, context)
+        self._script = ScriptWatch(context)
+        self._stop_proven = False
         self._lost_reading = LostReading(context)
         # The model and the controller's tool are learnt at each enable, from the control script.
-        self._kinematics, self._model_error_m = UR5E, 0.0
+        self._kinematics = UR5E
         self._active_tool: Sequence[float] | None = None
         self._gripper = None
         if options.gripper:
@@ -106,7 +109,7 @@ class URArm(Arm):
     def diagnose(self) -> list[Finding]:
         host = self.options.host
         self._next_state()
-        findings = [*check_services(host), check_remote_control(host, self._version)]
+        findings = [*check_services(host, self._version), check_remote_control(host, self._version)]
         if self._modes["runtime_state"] == PROGRAM_STOPPED:
             return [*findings, check_registers(host)]
         text = "not probed, as the robot has a program under way; `recorder enable` would stop it"
@@ -119,14 +122,16 @@ class URArm(Arm):
         # Only the first try asks: after a long outage, a running program could be someone else's.
         died_in_control = self._script.take_mark()
         version = self._version = controller_version(options.host)
+        # Not a method: in a cycle, ur-rtde's slow destructor would run whenever the collector does.
+        self._stop_program = partial(stop_program, options.host, version)
         name = ".".join(map(str, version))
         if (5, 0) <= version[:2] < (5, 4):
             raise SetupError(f"ur-rtde crashes on PolyScope {name}.", fix="Update the robot to 5.4 or later.")
-        if version[0] > 5:
+        if version[0] >= POLYSCOPE_X and version < (10, 11):
             raise SetupError(
-                f"PolyScope X ({name}) is not supported: it has no dashboard, so a script that a safety stop "
-                "has paused cannot be stopped, and would move the arm at Play.",
-                fix="Use PolyScope 5.",
+                f"PolyScope X {name} cannot be asked to stop a script, so one that a safety stop had paused "
+                "would move the arm at Play.",
+                fix="Update the robot to 10.11 or later.",
             )
         if version[0] < 5 and options.rate_hz > 125:
             raise SetupError(f"This CB3 controller ({name}) runs at 125 Hz.", fix="Set rate_hz = 125.")
@@ -142,10 +147,10 @@ class URArm(Arm):
         self._lost, self._stamp_s, self._heard_s = None, 0.0, time.monotonic()
         self._next_state()
         if died_in_control and self._modes["runtime_state"] != PROGRAM_STOPPED:
-            # Our script is paused, or ur-rtde uploaded it again as it died, this time with no watchdog.
+            # Our script is paused, or its watchdog was not yet armed.
             self._script.uploaded()
-            self._script.released()
-            stop_program(options.host)
+            self._script.released(self._stop_program)
+            self._stop_program()
         return {
             "host": options.host,
             "controller_version": name,
@@ -223,17 +228,23 @@ class URArm(Arm):
         if stop := self._next_state().stop:
             raise DeviceError(stop)
         options = self.options
-        for finding in check_services(options.host):
+        for finding in check_services(options.host, self._version):
             if finding.status == "fail":
                 raise DeviceError(f"The robot's {finding.text}.", fix=f"{finding.fix}")
-        self._control = control = Control(self._control_library, options.host, options.rate_hz)
+        is_x = self._version[0] >= POLYSCOPE_X
+        if is_x and (mode := check_remote_control(options.host, self._version)).status == "fail":
+            raise DeviceError("The robot is in local mode.", fix=f"{mode.fix}")  # elsewhere, ur-rtde asks
+        control = Control(self._control_library, options.host, options.rate_hz, self._stop_program)
+        self._control = control
         self._script.uploaded()
         try:
             self._tool = None
-            state = self._wait_for_tool_frame(control)
+            control.upload_script()
+            if is_x and not self._stop_proven:
+                self._prove_stop(control)
+            self._wait_for_tool_frame(control)
             self._active_tool = tool = control.call("getTCPOffset")
-            flange = compose(state.pose, invert(tool))
-            self._kinematics, self._model_error_m = identify(state.joint, flange, cb3=self._version[0] < 5)
+            self._kinematics = find_model(control, options.lengths_m, cb3=self._version[0] < 5)
             self.joint_limits_rad = self._kinematics.joint_limits_rad
             if options.tcp_offset is not None:
                 self._tool = Tool(tool, options.tcp_offset)
@@ -244,6 +255,23 @@ class URArm(Arm):
             raise
         self._engaged, self._program_lost_s = True, None
         self._stamp_s = math.nan  # so that the next read gives a state, even if no packet came since
+
+    def _prove_stop(self, control: Control) -> None:
+        """Only the Robot API can end a paused script, and UR does not say that it ends ours. So try it."""
+        self._wait_for_tool_frame(control)  # so that the stream's next "stopped" is the answer
+        self._stop_program()
+        deadline = time.monotonic() + PROGRAM_STOP_S
+        while self._modes["runtime_state"] != PROGRAM_STOPPED and time.monotonic() < deadline:
+            self._next_state()
+        if self._modes["runtime_state"] != PROGRAM_STOPPED:
+            raise DeviceError(
+                "The Robot API did not stop our script, so one that a safety stop had paused could move the "
+                "arm at Play.",
+                fix="Switch the pendant to Remote Control. If it is already, update PolyScope X.",
+            )
+        self._stop_proven = True
+        control.end_program()  # ur-rtde has a stream of its own, and crashes here if that shows a program
+        control.upload_script()
 
     def _payload(self) -> list[float] | None:
         """The controller's mass and centre of gravity, if it reports them."""
@@ -273,7 +301,7 @@ class URArm(Arm):
         wrenches = [self._next_state().wrench for _ in range(FORCE_SAMPLES)]
         return [sum(column) / FORCE_SAMPLES for column in zip(*wrenches, strict=True)]
 
-    def _wait_for_tool_frame(self, control: Control) -> ArmState:
+    def _wait_for_tool_frame(self, control: Control) -> None:
         """Wait until the state stream shows the tool pose that the control script sees.
 
         Starting a script can change the active tool, and the stream is another connection that may lag.
@@ -291,7 +319,7 @@ class URArm(Arm):
                 and math.dist(state.pose[:3], expected[:3]) < SAME_POSE_M
                 and math.hypot(*turn_between(state.pose[3:], expected[3:])) < SAME_POSE_RAD
             ):
-                return state
+                return
         raise DeviceError(
             "The robot's reported pose did not settle.", fix="Let the arm come to rest, then enable."
         )
@@ -321,7 +349,7 @@ class URArm(Arm):
         control, self._control, self._engaged = self._control, None, False
         if control is not None:
             self._released = control
-            self._script.released()
+            self._script.released(self._stop_program)
             # A packet that has not been read yet counts too, in case it was this process that stalled.
             unread = not self._lost and self._receive.getTimestamp() != self._stamp_s
             fresh = unread or (not self._lost and time.monotonic() - self._heard_s < FRESH_S)
@@ -362,6 +390,8 @@ class URArm(Arm):
             settings["speed_scaling"] = round(rtde.getSpeedScaling(), 2)  # it is 0 while no program runs
         if self._active_tool is not None:
             settings["model"], settings["tool"] = self._kinematics.model, _rounded(self._active_tool)
+            if self.options.lengths_m:
+                settings["lengths_m"] = list(self._kinematics.lengths_m)
             settings["rig_tool"] = self.options.tcp_offset and list(self.options.tcp_offset)
         if payload := self._payload():
             settings["payload_kg"], settings["payload_cog_m"] = payload[0], payload[1:]
@@ -383,12 +413,6 @@ class URArm(Arm):
             found.append(
                 Finding("speed_scaling", "warn", text, "Keep max_speed_m_s under its safety limits.")
             )
-        if self._model_error_m > MODEL_FIT_M:
-            text = (
-                f"the arm fits no known model (a {self._kinematics.model} is "
-                f"{self._model_error_m * 1e3:.0f} mm off), so its joint speeds are only estimated"
-            )
-            found.append(Finding("model", "warn", text, "Lower max_joint_speed_rad_s, and report its model."))
         if self._script.overdue:
             found.append(Finding("script", "warn", STILL_LOADED))
         return found

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from recorder.device import DeviceError
-from recorder_drivers.ur.queries import stop_program
 
 FIRST_SERVO_GRACE_S = 2.0
 STOP_DECELERATION = 10.0  # for servoStop, in m/s^2 and rad/s^2 alike
@@ -21,7 +20,7 @@ MAX_STOP_S, STOP_WATCHDOG_SHARE = (
 )  # how long servoStop may take: at most, and of the watchdog's period
 SETTLE_LOOKAHEADS = 4  # after this many, an arm that is held at one target has lost 98% of its speed
 DASHBOARD_WAIT_S = 1.0
-RECONNECT_S = 0.1  # ur-rtde pauses at least this long when it replaces a running script
+PROGRAM_START_S, PROGRAM_STOP_S = 5.0, 2.0
 NO_REALTIME = -1  # else ur-rtde makes the calling thread SCHED_FIFO, and it busy-waits
 
 
@@ -42,18 +41,50 @@ def _explained(error: Exception) -> DeviceError:
 
 
 class Control:
-    def __init__(self, library: Any, host: str, rate_hz: int) -> None:
-        self._host, self._period_s = host, 1 / rate_hz
+    def __init__(self, library: Any, host: str, rate_hz: int, stop_program: Callable[[], None]) -> None:
+        """Connect, and end any program that is running."""
+        self._host, self._period_s, self._stop_program = host, 1 / rate_hz, stop_program
         self._lock = threading.Lock()
         self._feeding = False
         self._stop_s = MAX_STOP_S
         self._last: tuple[str, list[float], float, float] | None = None  # the arguments of the last `servo`
         self._stopped = threading.Event()
         self._stopper: threading.Thread | None = None
+        interface = library.RTDEControlInterface
+        # Left to upload its script itself, ur-rtde does so again after a broken link, with no watchdog.
+        flags = int(interface.FLAG_NO_WAIT)
         try:
-            self._rtde = library.RTDEControlInterface(host, float(rate_hz), rt_priority=NO_REALTIME)
+            self._rtde = interface(host, float(rate_hz), flags, rt_priority=NO_REALTIME)
         except (RuntimeError, ValueError) as error:
             raise _explained(error) from error
+        if not self.end_program():
+            self._disconnect()
+            raise DeviceError(
+                "The robot is running a program, and did not stop it when asked.",
+                fix="Press Stop on the pendant, and switch it to Remote Control.",
+            )
+
+    def upload_script(self) -> None:
+        self.call("reuploadScript")
+        if not self._comes_to(running=True, within_s=PROGRAM_START_S):
+            raise DeviceError(
+                "The robot did not start our control script.",
+                fix="Switch the pendant to Remote Control, and read its log.",
+            )
+
+    def end_program(self) -> bool:
+        """Ask from outside the script, and say whether the robot's state then showed the end."""
+        if self._rtde.isProgramRunning():
+            self._stop_program()
+        return self._comes_to(running=False, within_s=PROGRAM_STOP_S)
+
+    def _comes_to(self, *, running: bool, within_s: float) -> bool:
+        deadline = time.monotonic() + within_s
+        while self._rtde.isProgramRunning() != running:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+        return True
 
     def call(self, method: str, *arguments: Any) -> Any:
         try:
@@ -89,15 +120,12 @@ class Control:
         self._stop_feeding()
         if not self._rtde.isConnected():
             raise DeviceError(f"Lost the control link to the robot at {self._host}.")
-        started = time.monotonic()
         try:
             sent = getattr(self._rtde, method)(list(target), 0.0, 0.0, self._period_s, lookahead_s, gain)
         except RuntimeError as error:
             raise DeviceError(f"Lost the control link to the robot at {self._host} ({error}).") from error
-        # The only sign that ur-rtde reconnected by itself, to a script without our payload or watchdog.
-        ours = sent and time.monotonic() - started < RECONNECT_S
-        self._last = (method, list(target), lookahead_s, gain) if ours else None
-        return ours
+        self._last = (method, list(target), lookahead_s, gain) if sent else None
+        return bool(sent)
 
     def stop(self, speed: Callable[[], float] | None) -> None:
         """Stop the arm and the script, and disconnect. That takes time, so it runs in a thread.
@@ -117,7 +145,7 @@ class Control:
 
     def _stop_through_script(self) -> bool:
         rtde = self._rtde
-        # A send on a dead link makes ur-rtde reconnect and upload its script again.
+        # A send on a dead link makes ur-rtde reconnect, which can crash it.
         with contextlib.suppress(RuntimeError):
             if rtde.isConnected() and rtde.isProgramRunning() and rtde.servoStop(STOP_DECELERATION):
                 rtde.stopScript()
@@ -131,14 +159,17 @@ class Control:
         settle_s = SETTLE_LOOKAHEADS * self._last[2] if self._last else 0.0
         self._hold(lambda: speed is None or speed() > STOP_DECELERATION * self._stop_s, settle_s)
         if speed is None:  # with no state, servoStop would wait in vain for its answer
-            asking = threading.Thread(target=stop_program, args=(self._host,), daemon=True)
+            asking = threading.Thread(target=self._stop_program, daemon=True)
             asking.start()
             self._hold(asking.is_alive, DASHBOARD_WAIT_S)
             asking.join(DASHBOARD_WAIT_S)
         elif not self._stop_through_script():
             # A paused script takes no commands, and would head for its last target at Play.
-            stop_program(self._host)
+            self._stop_program()
         self._stopped.set()
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._rtde.isConnected():  # else disconnecting can segfault
             with contextlib.suppress(RuntimeError):
                 self._rtde.disconnect()

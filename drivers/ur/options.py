@@ -13,6 +13,7 @@ class UROptions(ArmOptions, kw_only=True, frozen=True):
     tcp_offset: tuple[float, float, float, float, float, float] | None = None  # None keeps the pendant's
     payload_kg: Annotated[float, Meta(ge=0, le=35)] | None = None
     payload_cog_m: tuple[float, float, float] | None = None
+    lengths_m: tuple[float, float, float, float, float, float] | None = None  # for a model that is not known
     gripper: Literal["robotiq"] | None = None
     gripper_speed: Annotated[float, Meta(ge=0, le=1)] = 1.0
     gripper_force: Annotated[float, Meta(ge=0, le=1)] = 0.2
@@ -25,6 +26,8 @@ class UROptions(ArmOptions, kw_only=True, frozen=True):
             raise ValueError("rate_hz must be 125 or 500 for a UR (125 on a CB3)")
         if (self.payload_kg is None) != (self.payload_cog_m is None):
             raise ValueError("give payload_kg and payload_cog_m together, or neither to keep the pendant's")
+        if not all(0 < abs(length) < 3 for length in self.lengths_m or ()):
+            raise ValueError("lengths_m must be the arm's d1, a2, a3, d4, d5 and d6, in metres")
         for key in ("tcp_offset", "payload_cog_m"):
             values = getattr(self, key) or ()
             if not all(map(math.isfinite, values)) or math.hypot(*values[:3]) > 2:

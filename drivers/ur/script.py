@@ -7,9 +7,9 @@ import contextlib
 import math
 import threading
 import time
+from collections.abc import Callable
 
 from recorder.device import Context
-from recorder_drivers.ur.queries import stop_program
 
 _PATIENCE_S, _RETRY_S = 1.5, 1.0
 STILL_LOADED = (
@@ -21,8 +21,8 @@ STILL_LOADED = (
 class ScriptWatch:
     """A mark in the runtime folder says that the script may be there, to a later process too."""
 
-    def __init__(self, host: str, context: Context) -> None:
-        self._host, self._daemon = host, str(context.started_ns)
+    def __init__(self, context: Context) -> None:
+        self._daemon = str(context.started_ns)
         self._mark = context.runtime_dir / f"script-{context.name}.tmp"
         self._released_s: float | None = None  # None unless the script should be gone and is not
         self._retry_s = math.inf
@@ -40,7 +40,8 @@ class ScriptWatch:
         with contextlib.suppress(OSError):
             self._mark.write_text(self._daemon)
 
-    def released(self) -> None:
+    def released(self, stop_program: Callable[[], None]) -> None:
+        self._stop_program = stop_program
         self._released_s = time.monotonic()
         self._retry_s = self._released_s + _RETRY_S
 
@@ -53,7 +54,7 @@ class ScriptWatch:
             self.take_mark()
         elif time.monotonic() > self._retry_s:
             self._retry_s = time.monotonic() + _RETRY_S
-            threading.Thread(target=stop_program, args=(self._host,), daemon=True).start()
+            threading.Thread(target=self._stop_program, daemon=True).start()
 
     @property
     def overdue(self) -> bool:

@@ -1,7 +1,7 @@
 """The rig's tool, worked out on the host from the controller's active one.
 
-setTcp is not safe with ur-rtde. When a send finds the link broken, the library uploads a new script, which
-has the pendant's tool, and repeats the servoL: the arm then sets off by the difference between the tools.
+With setTcp, the controller's tool would change whenever our script starts or ends, and the state stream does
+not say which tool a pose is of.
 """
 
 from collections.abc import Sequence

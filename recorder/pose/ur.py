@@ -4,7 +4,7 @@ These are UR's published Denavit-Hartenberg lengths. A real arm's calibration di
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from recorder.pose import Vec3, to_quat, to_rotvec
 from recorder.pose.kinematics import Model
@@ -26,15 +26,18 @@ LENGTHS_M = CB3_LENGTHS_M | {
     "UR30": (0.2363, -0.637, -0.5037, 0.201, 0.1593, 0.1543),
 }
 
+# Over all six lengths. That is well over any factory calibration, and a third of what parts two models.
+SAME_LENGTHS_M = 0.025
+
 
 class URKinematics(Model):
-    """One UR model, by its name."""
+    """One UR model, by its name. One that is not in the table needs its lengths too."""
 
     usual_names = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
     joint_names = ("the base", "the shoulder", "the elbow", "wrist 1", "wrist 2", "wrist 3")
 
-    def __init__(self, model: str) -> None:
-        self.model, self.lengths_m = model, LENGTHS_M[model]
+    def __init__(self, model: str, lengths_m: Sequence[float] | None = None) -> None:
+        self.model, self.lengths_m = model, lengths_m or LENGTHS_M[model]
         wrist_3 = math.inf if model in ("UR3", "UR3e") else math.tau
         self.joint_limits_rad = ((-math.tau, math.tau),) * 5 + ((-wrist_3, wrist_3),)
 
@@ -136,6 +139,30 @@ class URKinematics(Model):
 
 
 UR5E = URKinematics("UR5e")
+
+
+def measure_lengths_m(flange_at: Callable[[Sequence[float]], Sequence[float]]) -> tuple[float, ...]:
+    """A UR's six lengths, from where its flange would be at four sets of joint angles.
+
+    Each link points one way in two of them and the opposite way in the others, in a pattern of its own. So a
+    signed mean leaves one length, and an error in a joint's zero all but cancels.
+    """
+    quarter, terms = math.pi / 2, []
+    for upper, fore in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
+        q2, q23, q234 = (upper - 1) * quarter, fore * quarter, (upper - 1) * quarter
+        q3, q4 = math.remainder(q23 - q2, math.tau), math.remainder(q234 - q23, math.tau)
+        x, y, z = flange_at((0.0, q2, q3, q4, fore * quarter, 0.0))[:3]
+        terms.append((z, upper * x, fore * z, -y, -upper * z, -upper * fore * x))
+    return tuple(sum(column) / len(terms) for column in zip(*terms, strict=True))
+
+
+def same_lengths(these_m: Sequence[float], those_m: Sequence[float]) -> bool:
+    return sum(abs(a - b) for a, b in zip(these_m, those_m, strict=True)) <= SAME_LENGTHS_M
+
+
+def model_with(lengths_m: Sequence[float], *, cb3: bool) -> URKinematics | None:
+    names = (name for name in LENGTHS_M if (name in CB3_LENGTHS_M) == cb3)
+    return next((URKinematics(name) for name in names if same_lengths(LENGTHS_M[name], lengths_m)), None)
 
 
 def identify(joint: Sequence[float], flange: Sequence[float], *, cb3: bool) -> tuple[URKinematics, float]:

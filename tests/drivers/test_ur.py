@@ -1,4 +1,6 @@
+import json
 import math
+import re
 import socket
 import subprocess
 import sys
@@ -87,7 +89,6 @@ def test_a_new_tool_moves_nothing_even_when_the_state_stream_lags(bench):
     )
     servo_until(arm, pose, lambda _: len(robot.events("servoL")) > 20)
     assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
-    # No setTcp: a script that ur-rtde uploads by itself would read our targets as another tool's.
     assert [(e.name, e.values) for e in robot.events("setTcp", "setPayload", "setWatchdog")] == [
         ("setPayload", (1.2, 0, 0, 0.06)),
         ("setWatchdog", (1,)),
@@ -236,6 +237,7 @@ def test_a_dropped_link_moves_nothing_and_leaves_no_script_running(bench, tmp_pa
     robot.drop_link()
     output = process.communicate(timeout=40)[0]
     assert process.returncode < 0 or f"robot at {robot.host}" in output  # ur-rtde may crash or hang first
+    assert len(robot.events("script")) == 1  # a second one would have no watchdog
     opened_in_daemon(bench, robot, tmp_path, started_ns=1)
     until(lambda: not robot.program_running())
     assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-9)
@@ -252,7 +254,7 @@ def test_the_emulator_outlives_a_client_that_sends_out_of_turn(bench):
 
 @pytest.mark.parametrize(
     ("version", "message"),
-    [((3, 15, 0, 0), "rate_hz = 125"), ((5, 3, 0, 0), "5.4"), ((10, 9, 0, 0), "PolyScope X")],
+    [((3, 15, 0, 0), "rate_hz = 125"), ((5, 3, 0, 0), "5.4"), ((10, 10, 0, 0), "10.11 or later")],
 )
 def test_a_controller_that_cannot_serve_the_rig_is_refused(bench, version, message):
     with pytest.raises(SetupError, match=message):
@@ -275,6 +277,7 @@ def test_a_robot_that_is_off_is_worth_retrying(bench):
         {"tcp_offset": [0, 0, 150, 0, 0, 0]},
         {"tcp_offset": [0, 0, 0, 1e308, 0, 0]},
         {"gain": 50},
+        {"lengths_m": [162.5, -425, -392.2, 133.3, 99.7, 99.6]},
     ],
 )
 def test_wrong_options_are_named(options):
@@ -291,15 +294,53 @@ def test_the_tool_moves_at_the_speed_of_its_own_tip():
 
 
 @pytest.mark.parametrize(
-    ("model", "version", "named"),
-    [("ur10", (3, 10, 0, 0), "UR10"), ("ur20", (5, 4, 0, 0), "UR20"), ("ur5", (5, 11, 0, 0), None)],
+    ("model", "version", "error", "named"),
+    [
+        ("ur10", (3, 10, 0, 0), {"base_m": (0, 0, 0.0147)}, "UR10"),
+        ("ur10", (3, 10, 0, 0), {"joint_rad": (0.02, 0.01, -0.01, 0, 0, 0)}, "UR10"),
+        ("ur20", (5, 4, 0, 0), {}, "UR20"),
+    ],
 )
-def test_the_model_is_found_whatever_the_tool_and_an_unknown_one_is_warned_of(bench, model, version, named):
+def test_the_model_is_found_whatever_the_tool_and_the_calibration(bench, model, version, error, named):
     robot = bench.ur(model=model, version=version, pendant_tcp=(0.02, 0, 0.15, 0, 0.2, 0))
+    robot.miscalibrate(**error)
     arm = opened(bench, robot, rate_hz=125, payload_kg=0, payload_cog_m=[0, 0, 0.1])
     arm.engage()
-    assert [finding.check for finding in arm.live_findings()] == ([] if named else ["model"])
-    assert not named or arm.controller_settings()["model"] == named
+    assert not arm.live_findings() and arm.controller_settings()["model"] == named
+
+
+def test_an_unknown_model_is_refused_until_the_rig_states_its_true_lengths(bench):
+    robot = bench.ur(model="ur5", version=(5, 11, 0, 0))  # no e-Series has these lengths
+
+    def refusal(**options):
+        with closing(opened(bench, robot, **options)) as arm, pytest.raises(DeviceError) as refused:
+            arm.engage()
+        until(lambda: not robot.program_running())
+        return str(refused.value)
+
+    text = refusal()
+    assert "no model that the recorder knows" in text
+    lengths_m = json.loads(re.search(r"lengths_m = (\[.*?\])", text)[1])
+    assert "lengths_m is not this arm's" in refusal(lengths_m=[lengths_m[0] + 0.05, *lengths_m[1:]])
+    arm = opened(bench, robot, lengths_m=lengths_m)
+    arm.engage()
+    assert math.dist(arm.kinematic_model().forward(robot.joint())[:3], robot.flange()[:3]) < 0.003
+
+
+def test_enable_ends_a_running_program_and_no_script_comes_back_by_itself(bench):
+    robot = bench.ur()
+    robot.run_program()
+    arm = opened(bench, robot)
+    arm.engage()
+    assert [event.name for event in robot.events("program_stopped", "script")] == [
+        "program_stopped",
+        "script",
+    ]
+    robot.stop_program()
+    library = arm._control._rtde
+    library.disconnect()
+    library.reconnect()  # which it also does unasked, when its link breaks
+    assert len(robot.events("script")) == 1
 
 
 def test_a_restarted_driver_still_reports_the_load_that_setting_the_payload_zeroed(bench, tmp_path):

@@ -177,18 +177,6 @@ def test_a_paused_script_that_cannot_be_stopped_is_reported_until_it_is(tmp_path
         assert not robot.program_paused() and not robot.program_running()
 
 
-def test_polyscope_x_is_refused(tmp_path):
-    with Bench() as bench:
-        robot = bench.ur(version=(10, 11, 0, 0))
-        daemon = Daemon(tmp_path, ur_rig(robot.host), env=bench.env())
-        daemon.launch()
-        try:
-            assert daemon.process.wait(30) == 1
-        finally:
-            daemon.__exit__()
-        assert "PolyScope X" in daemon.log and not robot.events("script")
-
-
 def test_the_controllers_settings_are_stored_and_changes_are_named(tmp_path):
     with running(tmp_path) as rig:
         robot, daemon = rig.robot, rig.daemon

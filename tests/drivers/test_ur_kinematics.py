@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from recorder.pose.ur import CB3_LENGTHS_M, LENGTHS_M, UR5E, URKinematics, identify
+from recorder.pose.ur import CB3_LENGTHS_M, LENGTHS_M, UR5E, URKinematics, measure_lengths_m, model_with
 
 theirs = pytest.importorskip("ur_analytic_ik")
 JOINTS = np.random.default_rng(0).uniform(-math.tau, math.tau, (100, 6))
@@ -34,12 +34,11 @@ def test_forward_and_inverse_agree_with_an_independent_library(model):
 @pytest.mark.parametrize(
     ("model", "named"), [*zip(LENGTHS_M, LENGTHS_M, strict=True), ("UR7e", "UR5e"), ("UR12e", "UR10e")]
 )
-def test_the_model_is_told_from_one_pose_despite_a_calibration_error(model, named):
-    for joint in JOINTS[np.abs(np.cos(JOINTS[:, 2] / 2)) > 0.1]:  # a real elbow cannot fold flat
-        found, error_m = identify(
-            joint, their_flange(model, joint)[:3, 3] + 0.001, cb3=model in CB3_LENGTHS_M
-        )
-        assert found.model == named and error_m < 0.002
+def test_the_lengths_and_so_the_model_are_told_despite_a_calibration_error(model, named):
+    exact = measure_lengths_m(lambda joint: their_flange(model, joint)[:3, 3])
+    assert exact == pytest.approx(LENGTHS_M[named], abs=1e-9)
+    measured = measure_lengths_m(lambda joint: their_flange(model, np.add(joint, 0.005))[:3, 3] + 0.001)
+    assert model_with(measured, cb3=model in CB3_LENGTHS_M).model == named
 
 
 @pytest.mark.parametrize("position", [(0, -1.5, 0.2), (0, 0, 0.4), (math.nan, -0.5, 0.2)])

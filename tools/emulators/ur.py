@@ -60,7 +60,8 @@ class UREmulator:
         servoL (pose, speed, acceleration, time, lookahead, gain), servoJ (the same with joints), servoStop,
         setTcp, setPayload, setWatchdog, zeroFtSensor, watchdog (it tripped), protective_stop (one that the
         controller raised itself, and why), script (an upload), program_stopped (why), dashboard (the line),
-        connect and bad_request (the port), and gripper (the registers set).
+        robot_api (the method and path), connect and bad_request (the port), and gripper (the registers
+        set).
         """
         return self._call("events", names, since_ns)
 
@@ -125,6 +126,19 @@ class UREmulator:
 
     def move_by_hand(self, flange: Sequence[float]) -> None:
         self._call("tell_robot", "move_by_hand", flange)
+
+    def miscalibrate(self, base_m: Sequence[float] = ZERO[:3], joint_rad: Sequence[float] = ZERO) -> None:
+        """How far the arm's factory calibration, which its controller uses, is from the published one."""
+        self._call("tell_robot", "miscalibrate", base_m, joint_rad)
+
+    def let_api_stop(self, *programs: str) -> None:
+        """Whether PolyScope X's Robot API ends a script that is "playing", or "paused", is not known."""
+        states = {"playing": PLAYING, "paused": PAUSED}
+        self._call("set", "server", {"api_stops": [states[program] for program in programs]})
+
+    def move_api_stop(self, path: str) -> None:
+        """The Robot API then redirects its stop to this path."""
+        self._call("set", "server", {"stop_path": path})
 
     def leave_tool(self, tcp: Sequence[float]) -> None:
         """Make another tool active until the next program starts, as an earlier program may have."""

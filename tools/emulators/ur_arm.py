@@ -60,6 +60,7 @@ class Mechanics:
         self.limit_rad = np.array([math.tau] * 5 + [math.inf if model in ("ur3", "ur3e") else math.tau])
         self.target: np.ndarray | None = None
         self.blocked = False
+        self.joint_error_rad, self.base_error_m = _JOINT_ERROR_RAD, _BASE_ERROR_M
         self.place(joint)
 
     def place(self, joint: Sequence[float]) -> None:
@@ -68,17 +69,17 @@ class Mechanics:
         self.stopping_s = 0.0  # what is left of a stop
 
     def forward(self, joint: Sequence[float]) -> tuple[float, ...]:
-        matrix = self._library.forward_kinematics(*(joint + _JOINT_ERROR_RAD))
-        matrix[:3, 3] += _BASE_ERROR_M
+        matrix = self._library.forward_kinematics(*(joint + self.joint_error_rad))
+        matrix[:3, 3] += self.base_error_m
         return _to_pose(matrix)
 
     def solve(self, flange: Sequence[float]) -> np.ndarray | None:
         """The solution nearest to the present joints, as URScript's get_inverse_kin chooses it."""
         matrix = _to_matrix(flange)
-        matrix[:3, 3] -= _BASE_ERROR_M
+        matrix[:3, 3] -= self.base_error_m
         if not (solutions := self._library.inverse_kinematics(matrix)):
             return None
-        turns = (np.array(solutions) - _JOINT_ERROR_RAD - self.joint + math.pi) % math.tau - math.pi
+        turns = (np.array(solutions) - self.joint_error_rad - self.joint + math.pi) % math.tau - math.pi
         return self.joint + turns[(turns**2).sum(1).argmin()]
 
     def begin_stop(self, duration_s: float) -> None:

@@ -17,7 +17,7 @@ START_POSE = (0.0, -0.5, 0.25, 0.0, math.pi, 0.0)
 STOPPED, PLAYING, PAUSED = 1, 2, 4
 NORMAL, REDUCED, PROTECTIVE_STOP, SAFEGUARD_STOP, EMERGENCY_STOP = 1, 2, 3, 5, 7
 READY, DONE = 1, 2
-SERVO_J, SERVO_L, TCP_OFFSET, FORWARD_KINEMATICS, STOP_SCRIPT = 11, 24, 40, 43, 255
+SERVO_J, SERVO_L, TCP_OFFSET, FORWARD_KINEMATICS, FORWARD_OF_JOINTS, STOP_SCRIPT = 11, 24, 40, 43, 44, 255
 # Command id: its name in the log, and how many double registers it takes.
 COMMANDS = {
     8: ("zeroFtSensor", 0),
@@ -75,6 +75,10 @@ class Robot:
         if (joint := self.arm.solve(flange)) is None:
             raise ValueError(f"this model cannot reach {flange}")
         self.arm.place(joint)
+
+    def miscalibrate(self, base_m: Sequence[float], joint_rad: Sequence[float]) -> None:
+        self.arm.base_error_m, self.arm.joint_error_rad = np.array(base_m), np.array(joint_rad)
+        self.arm.place(self.arm.joint)
 
     def log(self, name: str, values: Any = ()) -> None:
         self.events.append(Event(time.monotonic_ns(), name, values))
@@ -134,6 +138,9 @@ class Robot:
     def _run_command(self, command: int) -> None:
         if command in (TCP_OFFSET, FORWARD_KINEMATICS):
             self.answer = self.tcp if command == TCP_OFFSET else compose(self.flange, self.tcp)
+            return
+        if command == FORWARD_OF_JOINTS:
+            self.answer = compose(self.arm.forward(self._doubles(6)), self._doubles(12)[6:])
             return
         name, count = COMMANDS.get(command, (f"command {command}", 8))
         values = self._doubles(count)

@@ -2,8 +2,10 @@
 
 import contextlib
 import gc
+import json
 import os
 import random
+import re
 import select
 import socket
 import struct
@@ -16,9 +18,10 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from .robotiq import Robotiq
-from .ur_robot import Robot
+from .ur_robot import PAUSED, PLAYING, Robot
 
-RTDE, SCRIPT, DASHBOARD, GRIPPER = PORTS = 30004, 30003, 29999, 63352
+RTDE, SCRIPT, DASHBOARD, GRIPPER, ROBOT_API = PORTS = 30004, 30003, 29999, 63352, 80
+API_ROOT = "/universal-robots/robot-api"
 FORMATS = {"DOUBLE": "d", "INT32": "i", "UINT32": "I", "VECTOR3D": "3d", "VECTOR6D": "6d"}
 
 
@@ -68,6 +71,8 @@ class Server:
         self.version = version
         self.robot = Robot(cb3=version[0] == 3, **robot)
         self.closed_ports = {DASHBOARD} if version[0] >= 10 else set()  # PolyScope X has no dashboard
+        self.closed_ports |= {ROBOT_API} if version < (10, 11) else set()
+        self.api_stops, self.stop_path = [PLAYING, PAUSED], f"{API_ROOT}/program/v1/state"
         self.gripper = Robotiq(self.robot, gripper_active)
         self.silent = self.frozen = self.registers_in_use = self.local_mode = False
         self.slowdown, self.delay_ns = 1, 0
@@ -189,6 +194,9 @@ class Server:
                 frame, client.unread = client.unread[:length], client.unread[length:]
                 self._rtde(client, frame[2:3], frame[3:])
             return
+        if client.port == ROBOT_API:
+            self._http(client)
+            return
         *lines, client.unread = client.unread.split(b"\n")
         for line in lines:
             if client.port != SCRIPT:
@@ -196,6 +204,29 @@ class Server:
                 client.send(answer(line.decode()))
             elif line.rstrip() == b"end" and not self.local_mode:
                 self.robot.start_program()
+
+    def _http(self, client: Client) -> None:
+        head, ended, body = client.unread.partition(b"\r\n\r\n")
+        length = re.search(rb"(?i)content-length: *(\d+)", head)
+        if not ended or len(body) < (int(length[1]) if length else 0):
+            return
+        client.unread = b""
+        method, path = head.decode().split()[:2]
+        status, answer = self._robot_api(method, path, body)
+        text = json.dumps(answer)
+        moved = f"Location: http://{self.host}{self.stop_path}\r\n" if status == 307 else ""
+        client.send(f"HTTP/1.1 {status} -\r\n{moved}Content-Length: {len(text)}\r\n\r\n{text}".encode())
+
+    def _robot_api(self, method: str, path: str, body: bytes) -> tuple[int, dict[str, str]]:
+        """The calls are those of UR's client library, which also expects redirects between versions."""
+        self.robot.log("robot_api", (method, path))
+        if (method, path) == ("GET", f"{API_ROOT}/system/v1/controlmode") and self.version >= (10, 12):
+            return 200, {"mode": "LOCAL" if self.local_mode else "REMOTE"}
+        if (method, path) == ("PUT", self.stop_path) and json.loads(body) == {"action": "stop"}:
+            if not self.local_mode and self.robot.runtime_state in self.api_stops:
+                self.robot.stop_program("robot_api")
+            return 403 if self.local_mode else 200, {}
+        return 307 if path == f"{API_ROOT}/program/v1/state" else 404, {}
 
     def _dashboard(self, line: str) -> bytes:
         self.robot.log("dashboard", line)
