@@ -1,5 +1,6 @@
-"""A webcam, or a video file played in real time, through OpenCV."""
+"""A webcam, or a video file played in real time. OpenCV decodes both."""
 
+import errno
 import itertools
 import math
 import os
@@ -8,6 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -24,9 +26,29 @@ from recorder.device import (
     SetupError,
 )
 from recorder_drivers import v4l
+from recorder_drivers.v4l_stream import VideoStream
 
 RATE_TOLERANCE = 0.01  # lets 29.97 pass for 30
 MISSING_GREY = 128  # what a JPEG decoder paints from where the data stops to the last pixel
+SILENT_S = 10.0  # some webcams take seconds over their first frame
+JPEG_FORMATS = ("MJPG", "JPEG")
+# OpenCV's conversion to RGB, the bytes of a pixel in a row, and the rows of data for each row of the picture.
+RAW_FORMATS = {
+    "YUYV": ("COLOR_YUV2RGB_YUYV", 2, 1),
+    "UYVY": ("COLOR_YUV2RGB_UYVY", 2, 1),
+    "NV12": ("COLOR_YUV2RGB_NV12", 1, 1.5),
+    "NV21": ("COLOR_YUV2RGB_NV21", 1, 1.5),
+    "YU12": ("COLOR_YUV2RGB_I420", 1, 1.5),
+    "YV12": ("COLOR_YUV2RGB_YV12", 1, 1.5),
+    "GREY": ("COLOR_GRAY2RGB", 1, 1),
+    "BGR3": ("COLOR_BGR2RGB", 3, 1),
+    "RGB3": (None, 3, 1),
+    # OpenCV names a Bayer pattern by its second row.
+    "BA81": ("COLOR_BayerRG2RGB", 1, 1),
+    "GBRG": ("COLOR_BayerGR2RGB", 1, 1),
+    "GRBG": ("COLOR_BayerGB2RGB", 1, 1),
+    "RGGB": ("COLOR_BayerBG2RGB", 1, 1),
+}
 
 
 class OpenCVOptions(CameraOptions, kw_only=True, frozen=True):
@@ -53,6 +75,20 @@ def _from_bgr(bgr: Any, number: int, device_ns: int | None) -> CameraFrame:
     return CameraFrame(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), number, device_ns)
 
 
+def _from_raw(stream: VideoStream, sent: bytes, number: int, device_ns: int | None) -> CameraFrame | None:
+    """None for one that was cut short."""
+    import cv2
+
+    (width, height), (conversion, pixel_bytes, share) = stream.size, RAW_FORMATS[stream.fourcc]
+    rows, row_bytes = round(height * share), max(stream.row_bytes, width * pixel_bytes)
+    if len(sent) < rows * row_bytes:
+        return None
+    padded = np.frombuffer(sent, np.uint8, rows * row_bytes).reshape(rows, row_bytes)
+    pixels = padded[:, : width * pixel_bytes].reshape(rows, width, pixel_bytes)
+    rgb = cv2.cvtColor(pixels, getattr(cv2, conversion)) if conversion else pixels.copy()
+    return CameraFrame(rgb, number, device_ns)
+
+
 def _decode_unended(sent: bytes) -> Any:
     """The pixels of a JPEG that may lack its end marker, or None if it also lacks some of its picture."""
     import cv2
@@ -68,16 +104,16 @@ class _Mjpg:
 
     _sends_whole = False
 
-    def frame(self, sent: Any, number: int, device_ns: int | None) -> CameraFrame | None:
+    def frame(self, sent: bytes, number: int, device_ns: int | None) -> CameraFrame | None:
         """None for one that was damaged on its way. The gap in the numbers then counts it as dropped."""
         from recorder.device.jpeg_frame import JpegFrame
         from recorder.media.mjpeg import WebcamJpeg
 
         try:
-            frame = JpegFrame(WebcamJpeg(sent.tobytes()), number, device_ns)
+            frame = JpegFrame(WebcamJpeg(sent), number, device_ns)
         except ValueError:
             # Some webcams never end a frame properly, or use a rare kind of JPEG. Theirs are decoded here.
-            bgr = None if self._sends_whole else _decode_unended(sent.tobytes())
+            bgr = None if self._sends_whole else _decode_unended(sent)
             return None if bgr is None else _from_bgr(bgr, number, device_ns)
         self._sends_whole = True
         return frame
@@ -86,6 +122,7 @@ class _Mjpg:
 class OpenCVCamera(Camera):
     options_type = OpenCVOptions
     options: OpenCVOptions
+    stamps_exposure = False  # the kernel stamps a frame's first packet
 
     def __init__(self, options: OpenCVOptions, context: Context) -> None:
         super().__init__(options, context)
@@ -120,9 +157,13 @@ class OpenCVCamera(Camera):
         import cv2
 
         options = self.options
-        capture = self._open_file() if self._is_file else self._open_webcam()
-        size = round(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), round(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
-        fps = capture.get(cv2.CAP_PROP_FPS)
+        if self._is_file:
+            capture = self._open_file()
+            size = round(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), round(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+            fps = capture.get(cv2.CAP_PROP_FPS)
+        else:
+            capture = self._open_webcam()
+            size, fps = capture.size, capture.fps
         fps = fps if fps > 0 else options.fps  # some do not say
         if size != (options.width, options.height) or not math.isclose(
             fps, options.fps, rel_tol=RATE_TOLERANCE
@@ -137,18 +178,37 @@ class OpenCVCamera(Camera):
                 f"match.{others}",
             )
         try:
-            exposure = {} if self._is_file else self._set_exposure()
-        except SetupError:
+            exposure = {} if self._is_file else self._start_webcam(capture)
+        except DeviceError:
             capture.release()
             raise
         self._closed.clear()
         self._frames.clear()
         self._error = None
         frames = self._play(capture, fps) if self._is_file else self._film(capture, fps)
-        # OpenCV's reads have no timeout.
+        # A thread of its own keeps the kernel's few buffers free, and paces a file.
         self._thread = threading.Thread(target=self._pump, args=(capture, frames), daemon=True)
         self._thread.start()
         return {"path": self._path, "source": "file" if self._is_file else "webcam", "fps": fps, **exposure}
+
+    def _start_webcam(self, stream: VideoStream) -> dict[str, Any]:
+        if stream.fourcc not in (formats := (*JPEG_FORMATS, *RAW_FORMATS)):
+            raise SetupError(
+                f"{self._path} sends {stream.fourcc}, which this driver cannot decode.",
+                fix=f"Set fourcc to one that it offers of: {', '.join(formats)}.",
+            )
+        exposure = self._set_exposure()
+        try:
+            stream.start()
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise self._cannot_open(error) from error
+            raise DeviceError(
+                f"There is not enough USB bandwidth left for {self._path}.",
+                fix="Move it to a port on another USB controller (see `lsusb -t`), or give the webcams that "
+                'share its own fourcc = "MJPG" and a smaller size or fps.',
+            ) from error
+        return exposure
 
     def _set_exposure(self) -> dict[str, Any]:
         v4l.set_control(self._path, v4l.DYNAMIC_FRAME_RATE, 0)  # else dim light lowers the rate
@@ -172,35 +232,41 @@ class OpenCVCamera(Camera):
         return capture
 
     def _open_webcam(self) -> Any:
-        import cv2
-
+        options = self.options
         if not os.path.exists(self._path):
             raise DeviceError(f"No camera is at {self._path}.", fix="Plug it in, or see: ls /dev/v4l/by-id/")
-        capture = cv2.VideoCapture(self._path, cv2.CAP_V4L2)
-        if not capture.isOpened():
-            raise DeviceError(
-                f"Cannot open {self._path}.",
-                fix="Close any other program that uses it, use its `index0` link, "
-                "and check that this user is in the `video` group.",
-            )
-        capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*self.options.fourcc))
-        capture.set(cv2.CAP_PROP_FRAME_WIDTH, self.options.width)
-        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, self.options.height)
-        capture.set(cv2.CAP_PROP_FPS, self.options.fps)
-        return capture
+        try:
+            return VideoStream(self._path, options.width, options.height, options.fps, options.fourcc)
+        except OSError as error:
+            raise self._cannot_open(error) from error
 
-    def _film(self, capture: Any, fps: float) -> Iterator[CameraFrame | None]:
-        """OpenCV hides the kernel's frame counter, so a lost frame is told from the kernel's timestamps."""
-        import cv2
+    def _cannot_open(self, error: OSError) -> DeviceError:
+        return DeviceError(
+            f"Cannot open {self._path} ({error.strerror}).",
+            fix="Close any other program that uses it, use its `index0` link, "
+            "and check that this user is in the `video` group.",
+        )
 
-        is_mjpg = capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"MJPG")
-        as_frame = _Mjpg().frame if is_mjpg and capture.set(cv2.CAP_PROP_CONVERT_RGB, 0) else _from_bgr
-        number, last_ns = 0, None
-        while (result := capture.read())[0]:
-            stamp_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6) or None
-            number += max(round((stamp_ns - last_ns) * fps / 1e9), 1) if stamp_ns and last_ns else 1
-            last_ns = stamp_ns
-            yield as_frame(result[1], number, stamp_ns)
+    def _film(self, stream: VideoStream, fps: float) -> Iterator[CameraFrame | None]:
+        """Frames are numbered from their stamps, since the kernel cannot count one that never reached it."""
+        as_frame = _Mjpg().frame if stream.fourcc in JPEG_FORMATS else partial(_from_raw, stream)
+        number, last_ns, heard_s = 0, None, time.monotonic()
+        while time.monotonic() - heard_s < SILENT_S:
+            try:
+                sent = stream.read(0.2)
+            except OSError as error:
+                raise DeviceError(
+                    f"{self._path} failed ({error.strerror}).", fix="Check its cable."
+                ) from error
+            frame = None
+            if sent:
+                stamp_ns = sent.stamp_ns or None
+                number += max(round((stamp_ns - last_ns) * fps / 1e9), 1) if stamp_ns and last_ns else 1
+                last_ns, heard_s = stamp_ns, time.monotonic()
+                frame = None if sent.is_damaged else as_frame(sent.data, number, stamp_ns)
+                if frame and sent.is_monotonic:
+                    frame.host_ns = stamp_ns
+            yield frame
         raise DeviceError(f"{self._path} stopped sending frames.", fix="Check its cable.")
 
     def _play(self, capture: Any, fps: float) -> Iterator[CameraFrame]:
@@ -211,7 +277,9 @@ class OpenCVCamera(Camera):
             played = False
             while (result := capture.read())[0]:
                 self._closed.wait(max(0, due_ns - time.monotonic_ns()) / 1e9)
-                yield _from_bgr(result[1], next(numbers), due_ns)
+                frame = _from_bgr(result[1], next(numbers), due_ns)
+                frame.host_ns = due_ns
+                yield frame
                 played, due_ns = True, due_ns + round(1e9 / fps)
             if not played:
                 raise DeviceError(f"{self._path} has no frame that OpenCV can decode.")
@@ -220,7 +288,7 @@ class OpenCVCamera(Camera):
             capture.set(cv2.CAP_PROP_POS_FRAMES, 0)
 
     def _pump(self, capture: Any, frames: Iterator[CameraFrame | None]) -> None:
-        """A damaged frame comes as None, so that a run of them cannot keep `close` waiting."""
+        """A damaged frame or a pause comes as None, so that neither can keep `close` waiting."""
         import cv2
 
         try:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -19,12 +19,15 @@ from recorder.device import (
 )
 from recorder.schema.cameras import SyncRole
 from recorder_drivers import v4l
+from recorder_drivers.polled_clock import PolledClock
 
 FIRST_FRAME_S, SILENT_S = 4.0, 2.0
 LEAVE_BUS_S, REJOIN_BUS_S = 1.0, 10.0  # after a reset. With two starts, all of it fits in the 25 s for `open`
 QUEUE_FRAMES = 4  # of a sensor's pool of 16
 NO_NETWORK = '{"dds": false}'  # else the library looks for cameras on the network
 WRAP_US = 2**32  # the camera's clock wraps every 72 minutes
+POLL_NS = 100_000_000  # between questions about that clock, as the library's own global time begins
+OFF_BEAT_US = 3000  # a frame this far from where it was due may mean that the clock has jumped
 MASTER, FOLLOWER, FULL_FOLLOWER = 1, 2, 3  # inter_cam_sync_mode. Its higher modes stop when the pulses do
 
 
@@ -34,12 +37,15 @@ class RealSenseOptions(CameraOptions, kw_only=True, frozen=True):
     gain: Annotated[int, Meta(ge=0)] | None = None
     white_balance_k: Annotated[int, Meta(ge=1)] | None = None
     sync: SyncRole | None = None
+    sync_mode: Literal[2, 3] | None = None  # a follower's; None is the usual one for its model
 
     def __post_init__(self) -> None:
         if self.exposure_us is not None and self.exposure_us * self.fps > 1e6:
             raise ValueError(f"exposure_us must be at most {10**6 // self.fps} to give {self.fps} fps")
         if self.gain is not None and self.exposure_us is None:
             raise ValueError("gain needs exposure_us too, since automatic exposure sets the gain")
+        if self.sync_mode and self.sync != "follower":
+            raise ValueError('sync_mode needs sync = "follower"')
 
 
 def _modes(sensor: Any, stream: Any, pixel_format: Any) -> set[tuple[int, int, int]]:
@@ -65,6 +71,7 @@ class RealSenseCamera(Camera):
     def __init__(self, options: RealSenseOptions, context: Context) -> None:
         super().__init__(options, context)
         self._pipeline: Any = None
+        self._device: Any = None
         self._frames: Any = None
         self._domain = ""
         self._saw_global_time = False
@@ -124,6 +131,7 @@ class RealSenseCamera(Camera):
             ) from error
         self._numbers: tuple[int | None, int | None] = (None, None)
         self._last_us, self._wrapped_us = 0, 0
+        self._clock, self._poll_due_ns, self._last_readout = PolledClock(WRAP_US * 1000), 0, (0, 0)
         self._give_up_s = time.monotonic() + FIRST_FRAME_S
         return info
 
@@ -175,7 +183,8 @@ class RealSenseCamera(Camera):
         self._pipeline = pipeline
         # The library's own mapping to the host's wall clock steps with it, and has been seen to leap. The
         # option is not kept by the camera but by a device object, and the pipeline has made a new one.
-        for sensor in profile.get_device().query_sensors():
+        self._device = profile.get_device()
+        for sensor in self._device.query_sensors():
             self._set_if_supported(sensor, "global_time_enabled", 0)
         lens = profile.get_stream(rs.stream.color).as_video_stream_profile().get_intrinsics()
         info["intrinsics"] = {
@@ -229,9 +238,12 @@ class RealSenseCamera(Camera):
             fix = "Remove sync. A D405 has no trigger, and other models need firmware 5.9.15.1 or later."
             raise SetupError(f"RealSense {self.options.serial} cannot use a trigger cable.", fix=fix)
         # A D435's colour sensor is on a board of its own, which the trigger does not reach.
-        takes_colour = "D45" in model and sensor.get_option_range(option).max >= FULL_FOLLOWER
+        highest = sensor.get_option_range(option).max
+        takes_colour = "D45" in model and highest >= FULL_FOLLOWER
         self._colour_runs_free = not takes_colour and "D415" not in model
         mode = MASTER if self.options.sync == "master" else FULL_FOLLOWER if takes_colour else FOLLOWER
+        if (mode := self.options.sync_mode or mode) > highest:
+            raise SetupError(f"RealSense {self.options.serial} has no mode {mode}.", fix="Remove sync_mode.")
         sensor.set_option(option, mode)
         return mode
 
@@ -305,23 +317,42 @@ class RealSenseCamera(Camera):
         self._domain = colour.frame_timestamp_domain.name
         self._saw_global_time |= self._domain == "global_time"
         rgb = self._np.asanyarray(colour.get_data())
-        return CameraFrame(rgb, colour.frame_number, self._time_us(colour) * 1000, self._domain, depth)
+        lead_us = self._lead_us(colour)
+        device_us = self._unwrapped_us(colour) - (lead_us or 0)
+        host_ns = None if lead_us is None else self._host_ns(colour, device_us)
+        return CameraFrame(rgb, colour.frame_number, device_us * 1000, self._domain, depth, host_ns=host_ns)
 
-    def _time_us(self, frame: Any) -> int:
+    def _unwrapped_us(self, frame: Any) -> int:
         time_us = round(frame.timestamp * 1000)
-        if self._domain == "system_time":  # when the host got it
+        if self._domain != "hardware_clock":
             return time_us
-        if self._domain == "hardware_clock":
-            if self._last_us > time_us and (time_us - self._last_us) % WRAP_US < SILENT_S * 1e6:
-                self._wrapped_us += WRAP_US
-            self._last_us = time_us
-            time_us += self._wrapped_us
+        if self._last_us > time_us and (time_us - self._last_us) % WRAP_US < SILENT_S * 1e6:
+            self._wrapped_us += WRAP_US
+        self._last_us = time_us
+        return time_us + self._wrapped_us
+
+    def _lead_us(self, frame: Any) -> int | None:
+        """From the middle of the exposure to the start of readout. None without UVC metadata."""
         fields = self._rs.frame_metadata_value.frame_timestamp, self._rs.frame_metadata_value.sensor_timestamp
-        if all(map(frame.supports_frame_metadata, fields)):
-            readout_us, middle_us = map(frame.get_frame_metadata, fields)
-            if (lead_us := (readout_us - middle_us) % WRAP_US) < 1e6 / self.options.fps:
-                time_us -= lead_us
-        return time_us
+        if self._domain == "system_time" or not all(map(frame.supports_frame_metadata, fields)):
+            return None
+        readout_us, middle_us = map(frame.get_frame_metadata, fields)
+        lead_us = (readout_us - middle_us) % WRAP_US
+        return lead_us if lead_us < 1e6 / self.options.fps else None
+
+    def _host_ns(self, frame: Any, device_us: int) -> int | None:
+        """The library lets us ask the camera for its time from version 2.58.4 on."""
+        if self._domain != "hardware_clock" or not hasattr(self._device, "get_device_time_ms"):
+            return None
+        (number, readout_us), self._last_readout = self._last_readout, (frame.frame_number, self._last_us)
+        due_us = readout_us + (frame.frame_number - number) * 1e6 / self.options.fps
+        asked_ns = time.monotonic_ns()
+        if asked_ns >= self._poll_due_ns or abs(self._last_us - due_us) > OFF_BEAT_US:
+            self._poll_due_ns = asked_ns + POLL_NS
+            with contextlib.suppress(RuntimeError):  # busy firmware misses a question; earlier answers last
+                now_ns = round(self._device.get_device_time_ms() * 1e6)
+                self._clock.add(asked_ns, now_ns, time.monotonic_ns())
+        return self._clock.host_ns(device_us * 1000)
 
     def detail(self) -> dict[str, Any]:
         return {"clock_domain": self._domain}
@@ -339,7 +370,7 @@ class RealSenseCamera(Camera):
         return findings
 
     def close(self) -> None:
-        pipeline, self._pipeline, self._frames = self._pipeline, None, None
+        pipeline, self._pipeline, self._frames, self._device = self._pipeline, None, None, None
         if pipeline is not None:
             with contextlib.suppress(RuntimeError):  # the camera may be gone
                 pipeline.stop()

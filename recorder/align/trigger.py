@@ -29,6 +29,7 @@ def out_of_step(follower: str, master: str, gap: float) -> Problem | None:
     return Problem(
         "sync",
         f"its exposures are {abs(gap) * 1e3:.1f} ms {'after' if gap > 0 else 'before'} those of {master}.",
-        f"Check the trigger cable. If a restart gives the same gap, add {gap:.4f} to {follower}'s latency_s.",
+        f"Check the trigger cable. If a restart gives the same gap, add {gap:.4f} to {follower}'s latency_s, "
+        'with latency_from = "stamp" if it is timed by its stamps.',
         follower,
     )

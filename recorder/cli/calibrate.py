@@ -27,7 +27,7 @@ Named = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the r
 def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config: Config = None) -> None:
     """Measure each camera's latency_s against the arm."""
     from recorder.schema.cameras import mount_of
-    from recorder.setup.latency import TooLittleMotion, estimate_delay, path_seen
+    from recorder.setup.latency import TooLittleMotion
 
     status = call("status")
     arm, cameras = _choose_arm(status, arm), _names(status, "camera")
@@ -40,23 +40,21 @@ def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config
         raise ControlError("The rig has no camera to calibrate.")
     file = _file_to_write(status, config) if write else None
     watch = _watch([arm, *cameras], seconds, "Move the arm briskly back and forth, in view, with stops")
-    arm_s, poses = watch.series(arm)
-    results = {}
+    results, facts, has_failed = dict[Any, Any](), call("facts"), False
     for camera in cameras:
-        before_s = status["devices"][camera]["latency_s"]  # already taken off the frames' times
-        path = path_seen(poses.reshape(-1, 6), is_mounted=mounts[camera] == arm)
         try:
-            frame_s, changes = watch.series(camera)
-            found = estimate_delay(frame_s, changes, arm_s, path, before_s=before_s)
+            keys, found = watch.latency(camera, arm, facts[camera])
         except TooLittleMotion as why:
             print(f"{camera}: {why}", file=sys.stderr)
+            has_failed = True
             continue
-        results["devices", camera, "latency_s"] = latency_s = round(before_s + found.delay_s, 3)
+        results |= {("devices", camera, key): value for key, value in keys.items()}
         print(
-            f"{camera}: latency_s = {latency_s} (± {found.uncertainty_s * 1e3:.1f} ms; it was {before_s:g})"
+            f"{camera}: latency_s = {keys['latency_s']} (± {found.uncertainty_s * 1e3:.1f} ms; it was "
+            f'{facts[camera]["timing"]["latency_s"]:g}), with latency_from = "{keys["latency_from"]}"'
         )
     _write(file, results)
-    if len(results) < len(cameras):
+    if has_failed:
         raise typer.Exit(1)
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from recorder.device.driver import Arm, Camera, CameraFrame, Driver, Leader, Sensor, Teleop, TeleopReport
+from recorder.device.process.frame_clock import is_plausible
 from recorder.device.process.values import pack
 from recorder.pose import turn_between
 
@@ -104,6 +105,9 @@ class CameraContract(_DriverContract):
                 else:
                     assert frame.depth is None, "depth was not asked for"
                 assert type(frame.number) is int, "number must be a Python int"
+                assert frame.host_ns is None or is_plausible(frame.host_ns, time.monotonic_ns()), (
+                    "host_ns must be on the clock of time.monotonic_ns()"
+                )
                 _check_extras(driver, frame.extras)
                 frames.append(frame)
                 pixels.append(frame.rgb.tobytes())

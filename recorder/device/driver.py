@@ -100,6 +100,9 @@ class CameraFrame:
     clock_domain: str = ""  # changes when `device_ns` starts to mean something else
     depth: Any = None  # (height, width) uint16
     extras: Mapping[str, Sequence[float]] = field(default_factory=dict)  # flattened
+    # Its stamp: mid-exposure on the clock of `time.monotonic_ns`, if the driver knows that. Never the time
+    # at which the driver got the frame. Without it, the rig must state the camera's `latency_s`.
+    host_ns: int | None = None
 
 
 @dataclass(slots=True)
@@ -222,6 +225,9 @@ class Camera(Driver):
     """A device that gives colour frames, and perhaps depth."""
 
     options_type: ClassVar[type[Options]] = CameraOptions
+    # False if `host_ns` is a later point on a frame's way, such as its first packet. A `latency_s` that was
+    # measured up to the frames' arrival then overrules the stamps.
+    stamps_exposure: ClassVar[bool] = True
 
     @abstractmethod
     def read(self, timeout_s: float) -> CameraFrame | None:

@@ -52,6 +52,16 @@ class CameraSettings(Settings, kw_only=True, frozen=True):
     intrinsics: Intrinsics | None = None  # of the captured image; they overrule the driver's
     mount: str | None = None
     check_view: bool = True
+    # A stated 0 must differ from no statement, so the default is settled below.
+    latency_s: Annotated[float, msgspec.Meta(ge=-1, le=1)] = math.nan
+    latency_from: Literal["arrival", "stamp", "unstated"] | None = None
+
+    def __post_init__(self) -> None:
+        is_stated = not math.isnan(self.latency_s)
+        if not is_stated:
+            msgspec.structs.force_setattr(self, "latency_s", 0.0)
+        if self.latency_from is None:
+            msgspec.structs.force_setattr(self, "latency_from", "arrival" if is_stated else "unstated")
 
 
 class ArmSettings(Settings, kw_only=True, frozen=True):

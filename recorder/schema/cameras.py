@@ -14,6 +14,14 @@ CAMERA_NUMBER = "camera_number"  # the attribute in which an image array keeps i
 SyncRole = Literal["master", "follower"]
 
 
+class Timing(msgspec.Struct, frozen=True):
+    """How a camera's frames get their times. Each episode stores it among the camera's facts."""
+
+    by: Literal["stamp", "arrival"]
+    latency_s: float  # what is taken off that
+    is_known: bool  # False if neither the driver nor the rig says how late the frames arrive
+
+
 class Intrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     """A lens, in librealsense's names. Whole pixel coordinates are the centres of pixels."""
 

@@ -2,17 +2,20 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import cv2
+import msgspec
 import numpy as np
 
 from recorder.bus.messages import Frame, Sample
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.media.codecs import decode_frame
+from recorder.schema.cameras import Timing
 from recorder.schema.streams import Stream
+from recorder.setup.latency import Delay, TooLittleMotion, estimate_delay, path_seen
 
 _SMALL = (64, 48)
 _MIN_SIZE_M = 0.02
@@ -36,12 +39,15 @@ class Watch:
         while time.monotonic() < deadline_s and not done():
             inbox.socket.poll(100)
             for message in inbox.receive():
-                if isinstance(message, Frame) and not message.clock_fallback:
-                    self._see(message)
-                elif isinstance(message, Sample) and message.stream in self._poses:
-                    self._times_s[message.stream].append(message.capture_ns / 1e9)
-                    self._values[message.stream].append(message.values[self._poses[message.stream]])
+                self.add(message)
         inbox.close()
+
+    def add(self, message: Any) -> None:
+        if isinstance(message, Frame) and not message.clock_fallback:
+            self._see(message)
+        elif isinstance(message, Sample) and message.stream in self._poses:
+            self._times_s[message.stream].append(message.capture_ns / 1e9)
+            self._values[message.stream].append(message.values[self._poses[message.stream]])
 
     def _see(self, frame: Frame) -> None:
         name, rgb = frame.stream, decode_frame(frame.image, frame.codec, np.empty((*frame.size, 3), np.uint8))
@@ -60,6 +66,16 @@ class Watch:
 
     def series(self, name: str) -> tuple[Any, Any]:
         return np.array(self._times_s[name]), np.array(self._values[name])
+
+    def latency(self, camera: str, arm: str, facts: Mapping[str, Any]) -> tuple[dict[str, Any], Delay]:
+        """The camera's rig keys, and how late its frames' times are without them. Raises TooLittleMotion."""
+        if "timing" not in facts:
+            raise TooLittleMotion("it is not running.", fix="See `recorder status`.")
+        timing, (arm_s, poses) = msgspec.convert(facts["timing"], Timing), self.series(arm)
+        path = path_seen(poses.reshape(-1, 6), is_mounted=camera in self._mounted)
+        frame_s, changes = self.series(camera)
+        found = estimate_delay(frame_s, changes, arm_s, path, before_s=timing.latency_s)
+        return {"latency_s": round(timing.latency_s + found.delay_s, 3), "latency_from": timing.by}, found
 
 
 def workspace(poses: Any) -> tuple[dict[str, list[float]], list[str]]:

@@ -137,6 +137,24 @@ def test_realsenses_follow_their_master_through_its_restart(tmp_path, model, mod
 
 
 @needs("pyrealsense2")
+def test_the_rig_chooses_a_followers_mode_among_those_that_the_camera_has():
+    with Bench() as bench:
+        bench.attach("pyrealsense2")
+        small = {"width": 128, "height": 96}
+        master, follower = (bench.realsense(name, model="D455", colour_mode=2) for name in "ab")
+        bench.realsense("c", model="D415")
+        bench.enter_context(closing(make(RealSenseCamera, serial="a", sync="master", **small))).open()
+        with closing(make(RealSenseCamera, serial="b", sync="follower", sync_mode=2, **small)) as driver:
+            assert driver.open()["sync_mode"] == 2
+            wait_for(lambda: truly_apart_ns(follower, master) < 1000)
+        with (
+            closing(make(RealSenseCamera, serial="c", sync="follower", sync_mode=3)) as driver,
+            pytest.raises(SetupError, match="no mode 3"),
+        ):
+            driver.open()
+
+
+@needs("pyrealsense2")
 def test_a_d435_warns_that_its_colour_runs_freely_and_a_d405_refuses():
     with Bench() as bench:
         bench.attach("pyrealsense2")

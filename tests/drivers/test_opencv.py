@@ -77,12 +77,21 @@ def test_an_absent_webcam_is_worth_retrying_and_a_numbered_one_is_refused():
 
 FILM = """
 import json, sys
+from recorder.device import DeviceError
+from recorder.device.process.camera_loop import CameraReader
+from recorder.device.settings import CameraSettings
 from recorder_drivers.opencv import OpenCVCamera
 from tests.drivers.support import make, until
-camera = make(OpenCVCamera, path="/dev/zero", width=128, height=96, fourcc="YUYV", **json.loads(sys.argv[1]))
-facts = camera.open()
-frames = [until(lambda: camera.read(0.1)) for _ in range(10)]
-print(json.dumps([facts, [(frame.number, frame.device_ns) for frame in frames]]))
+options, settings = json.loads(sys.argv[1])
+camera = make(OpenCVCamera, path="/dev/zero", width=128, height=96, fourcc="YUYV", **options)
+reader = CameraReader(camera, CameraSettings(driver="opencv", **settings))
+try:
+    facts = camera.open()
+    facts["colour"] = until(lambda: camera.read(0.1)).rgb.mean((0, 1)).tolist()
+    frames = [until(lambda: reader.read(0.1)) for _ in range(25)]
+except DeviceError as error:
+    facts, frames = {"error": str(error)}, []
+print(json.dumps([facts, [(frame.number, frame.device_ns, frame.capture_ns) for frame in frames]]))
 camera.close()
 """
 MODE, EXPOSURE, DYNAMIC_RATE = "9a0901", "9a0902", "9a0903"
@@ -95,20 +104,44 @@ def film(tmp_path):
         pytest.skip("the emulated webcam needs a C compiler")
     root, log = Path(__file__).parents[2], tmp_path / "controls"
 
-    def run(drop=0, **options):
-        env = os.environ | webcam(tmp_path, drop=drop)
-        output = subprocess.check_output([sys.executable, "-c", FILM, json.dumps(options)], env=env, cwd=root)
+    def run(faults=None, settings=None, **options):
+        env, keys = os.environ | webcam(tmp_path, **faults or {}), json.dumps([options, settings or {}])
+        output = subprocess.check_output([sys.executable, "-c", FILM, keys], env=env, cwd=root)
         return (*json.loads(output), dict(line.split() for line in log.read_text().splitlines()))
 
     return run
 
 
 def test_a_webcam_keeps_its_rate_in_dim_light_and_a_frame_that_the_kernel_lost_leaves_a_gap(film):
-    facts, frames, controls = film(drop=6)
-    numbers, times_ns = np.array(frames).T
+    facts, frames, controls = film({"drop": 6})
+    numbers, times_ns, _ = np.array(frames).T
     assert controls == {DYNAMIC_RATE: "0"} and facts["exposure_us"] is None
-    assert np.diff(times_ns) / np.diff(numbers) == pytest.approx([1e9 / 30] * 9, abs=2000)
+    assert np.diff(times_ns) / np.diff(numbers) == pytest.approx([1e9 / 30] * 24, abs=2000)
     assert np.diff(numbers).max() >= 2
+    assert facts["colour"] == pytest.approx([255, 0, 0], abs=3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "early_ms"),
+    [({}, 0), ({"latency_s": 0.0}, 0), ({"latency_s": 0.02, "latency_from": "stamp"}, 20)],
+)
+def test_a_webcam_is_timed_from_the_kernels_stamp(film, settings, early_ms):
+    assert {stamp - capture for _, stamp, capture in film(settings=settings)[1]} == {early_ms * 10**6}
+
+
+def test_a_webcams_latency_that_counts_from_arrival_is_not_taken_off_its_stamp_too(film):
+    """Its transfer takes 25 ms, so a frame that arrives after 45 ms was exposed 20 ms before its stamp."""
+    frames = film(settings={"latency_s": 0.045})[1]
+    assert max(stamp - capture for _, stamp, capture in frames) / 1e6 == pytest.approx(20, abs=5)
+
+
+def test_a_frame_that_the_kernel_flags_as_damaged_is_dropped(film):
+    numbers = [number for number, *_ in film({"damage": 6})[1]]
+    assert 6 not in numbers and min(numbers) < 6 < max(numbers)
+
+
+def test_a_bus_with_no_bandwidth_left_is_named(film):
+    assert "USB bandwidth" in film({"bus_full": True})[0]["error"]
 
 
 @pytest.mark.parametrize(("asked_us", "given_us"), [(8000, 8000), (100, 300)])

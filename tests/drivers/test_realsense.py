@@ -50,7 +50,7 @@ def test_pixels_times_and_settings_come_through(bench, model, scale_m):
         assert np.array_equal(frame.rgb, colour_image(frame.number, 128, 96))
         assert np.array_equal(frame.depth, depth_image(frame.number, 128, 96))
         offsets_ns.append(frame.device_ns - frame.number * 10**9 // 60)
-    assert offsets_ns == pytest.approx([100e9] * 5, abs=2000)  # mid-exposure, not readout
+    assert offsets_ns == pytest.approx([100e9 - 4e6] * 5, abs=2000)  # mid-exposure, not readout
     assert frame.number in [sent.number for sent in camera.frames()]
     assert (info["depth_scale_m"], info["usb"], info["intrinsics"]["fx"]) == (scale_m, "3.2", 128)
     assert (info["exposure_us"], info["gain"], info["white_balance_k"]) == (8000, 20, 4000)

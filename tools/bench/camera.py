@@ -35,7 +35,8 @@ class WorkloadCamera(Camera):
         time.sleep(max(number * self._period_ns - elapsed_ns, 0) / 1e9)
         at = number % len(self._rgb)
         depth = None if self._depth is None else self._depth[at]
-        return CameraFrame(self._rgb[at], number, number * self._period_ns, depth=depth)
+        device_ns = number * self._period_ns
+        return CameraFrame(self._rgb[at], number, device_ns, depth=depth, host_ns=self._start_ns + device_ns)
 
     def close(self):
         pass

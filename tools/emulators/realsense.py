@@ -16,6 +16,11 @@ class SentFrame(NamedTuple):
     sent_ns: int
 
 
+def clock_us(state: dict[str, Any], at_ns: int) -> int:
+    """The camera's clock at a time on the host's. It runs a little fast, and counts in 32 bits."""
+    return round(state["clock_s"] * 1e6 + (at_ns - state["started_ns"]) / 1000 * (1 + state["drift"])) % 2**32
+
+
 def reset_times_ns(state_file: Path) -> list[int]:
     log = state_file.with_suffix(".resets")
     return [int(line) for line in log.read_text().split()] if log.exists() else []
@@ -33,15 +38,17 @@ class RealSenseEmulator:
         serial: str,
         model: str = "D435",
         usb: str | None = "3.2",
-        delay_s: float = 0.0,  # from mid-exposure to delivery
+        delay_s: float = 0.0,  # from the start of readout to delivery
         baseline_m: float = 0.0,  # between the depth and colour lenses
         clock_s: float = 100.0,  # the camera's clock now
+        drift: float = 0.0,  # the share by which that clock gains
+        colour_mode: int | None = None,  # the follower's mode that times colour too, if not the usual one
     ) -> None:
         self.serial = serial
         self._path = folder / f"realsense-{serial}.json"
         self._state: dict[str, Any] = dict(HEALTHY, plugged=True, domain="hardware_clock", clock_s=clock_s)
         self._set(serial=serial, model=model, usb=usb, delay_s=delay_s, baseline_m=baseline_m)
-        self._set(started_ns=time.monotonic_ns())
+        self._set(started_ns=time.monotonic_ns(), drift=drift, exposure_us=8000, colour_mode=colour_mode)
 
     def _set(self, **changes: Any) -> None:
         self._state.update(changes)
@@ -81,11 +88,18 @@ class RealSenseEmulator:
         """End a freeze, repeat or half rate."""
         self._set(**HEALTHY)
 
+    def expose_for(self, exposure_us: int) -> None:
+        """As automatic exposure does. Readout keeps its beat, so the middle of the exposure moves."""
+        self._set(exposure_us=exposure_us)
+
     def jump_clock(self, seconds: float) -> None:
         self._set(clock_s=self._state["clock_s"] + seconds)
 
     def set_domain(self, domain: str) -> None:
-        """One of hardware_clock, system_time and global_time. The first holds only with global time off."""
+        """One of hardware_clock, system_time and global_time. The first holds only with global time off.
+
+        The second is that of a kernel which passes on no UVC metadata.
+        """
         self._set(domain=domain)
 
     def cut_cable(self) -> None:

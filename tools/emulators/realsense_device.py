@@ -12,12 +12,12 @@ from typing import Any
 import pyrealsense2 as rs
 
 from .pictures import colour_image, depth_image
-from .realsense import MODES, reset_times_ns
+from .realsense import MODES, clock_us, reset_times_ns
 
-EXPOSURE_US = 8000
+REQUEST_S, REPLY_S = 0.0002, 0.0008  # the two legs of a question to the firmware; both are guesses
 FIRST_FRAME_S, REBOOT_NS = 0.1, 500_000_000
 _SYNC_MODES = {"D415": 2, "D435": 260, "D455": 260}  # the highest of each
-_COLOUR_FOLLOWS = {("D415", 2), ("D455", 3)}
+_COLOUR_FOLLOWS = {"D415": 2, "D455": 3}
 _PULSES_LAST_NS = 500_000_000
 _uids = itertools.count(1)
 
@@ -92,15 +92,15 @@ class SoftwareCamera:
         is_on = self.depth.supports(option) and self.depth.get_active_streams()
         return int(self.depth.get_option(option)) if is_on else 0
 
-    def _use_cable(self, exposure_ns: int, fps: int, state: dict) -> int:
-        """How far the master's nearest pulse is from this exposure. With no pulses a follower runs freely."""
+    def _use_cable(self, readout_ns: int, fps: int, state: dict) -> int:
+        """How far the master's nearest pulse is from this readout. With no pulses a follower runs freely."""
         cable, mode, period_ns = self.path.with_name("trigger"), self._sync_mode(), 10**9 // fps
         if mode == 1:
-            self.path.with_suffix(".pulse").write_text(str(exposure_ns))
+            self.path.with_suffix(".pulse").write_text(str(readout_ns))
             self.path.with_suffix(".pulse").replace(cable)
         if mode not in (2, 3) or state.get("cable_cut") or not cable.exists():
             return 0
-        ahead_ns = int(cable.read_text()) - exposure_ns
+        ahead_ns = int(cable.read_text()) - readout_ns
         return (ahead_ns + period_ns // 2) % period_ns - period_ns // 2 if -ahead_ns < _PULSES_LAST_NS else 0
 
     def _feed(self) -> None:
@@ -120,8 +120,8 @@ class SoftwareCamera:
             # Like a camera, keep exposing through a short stall of the host, and deliver late.
             current = (time.monotonic_ns() - started_ns - delay_ns) * fps // 10**9
             slot = slot + 1 if slot and current - slot < fps // 4 else current + 1
-            exposure_ns = started_ns + slot * 10**9 // fps
-            if self.stopped.wait(max(0, exposure_ns + delay_ns - time.monotonic_ns()) / 1e9):
+            readout_ns = started_ns + slot * 10**9 // fps
+            if self.stopped.wait(max(0, readout_ns + delay_ns - time.monotonic_ns()) / 1e9):
                 return
             try:
                 state = json.loads(self.path.read_text())
@@ -136,23 +136,25 @@ class SoftwareCamera:
                 continue
             number = slot - skipped
             picture = picture if state["repeat"] and picture else number
+            exposure_ns = readout_ns - state["exposure_us"] * 500
             with self.path.with_suffix(".frames").open("a") as log:
                 log.write(f"{number} {picture} {exposure_ns} {time.monotonic_ns()}\n")
             depth, colour = self.profiles[mode]
             wanted = any(p.stream_type() == rs.stream.depth for p in self.depth.get_active_streams())
-            pull_ns = self._use_cable(exposure_ns, fps, state)
-            if (state["model"], self._sync_mode()) in _COLOUR_FOLLOWS:
+            pull_ns = self._use_cable(readout_ns, fps, state)
+            if self._sync_mode() == (state["colour_mode"] or _COLOUR_FOLLOWS.get(state["model"])):
                 started_ns, pull_ns = started_ns + pull_ns, 0
             if wanted and not state["depth_frozen"]:
                 pixels = depth_image(picture, width, height)
-                self._send(self.depth, depth, pixels, number, exposure_ns + pull_ns, state)
-            self._send(self.colour, colour, colour_image(picture, width, height), number, exposure_ns, state)
+                self._send(self.depth, depth, pixels, number, readout_ns + pull_ns, state)
+            self._send(self.colour, colour, colour_image(picture, width, height), number, readout_ns, state)
 
     def _send(self, sensor: Any, profile: Any, pixels: Any, number: int, at_ns: int, state: dict) -> None:
-        middle_us = round(state["clock_s"] * 1e6) + (at_ns - state["started_ns"]) // 1000
-        readout_us = (middle_us + EXPOSURE_US // 2) % 2**32  # the camera counts in 32 bits
-        sensor.set_metadata(rs.frame_metadata_value.sensor_timestamp, middle_us % 2**32)
-        sensor.set_metadata(rs.frame_metadata_value.frame_timestamp, readout_us)
+        readout_us = clock_us(state, at_ns)
+        if state["domain"] != "system_time":  # the library subtracts in 64 bits, so this does not wrap
+            middle_us = readout_us - state["exposure_us"] // 2
+            sensor.set_metadata(rs.frame_metadata_value.sensor_timestamp, middle_us)
+            sensor.set_metadata(rs.frame_metadata_value.frame_timestamp, readout_us)
         frame = rs.software_video_frame()
         frame.pixels, frame.stride, frame.bpp = pixels, pixels.strides[0], pixels.strides[1]
         domain = state["domain"]
@@ -167,6 +169,7 @@ class SoftwareCamera:
 def attach(folder: Path) -> Callable[[], None]:
     """Give each new `rs.context` the cameras that are plugged in. Returns the way to undo that."""
     real_context, real_start, real_reset = rs.context, rs.pipeline.start, rs.device.hardware_reset
+    real_time = rs.device.get_device_time_ms
     cameras: list[SoftwareCamera] = []
     kept = []
 
@@ -191,7 +194,17 @@ def attach(folder: Path) -> Callable[[], None]:
         with (folder / f"realsense-{device.get_info(rs.camera_info.serial_number)}.resets").open("a") as log:
             log.write(f"{time.monotonic_ns()}\n")
 
+    def get_device_time_ms(device: Any) -> float:
+        path = folder / f"realsense-{device.get_info(rs.camera_info.serial_number)}.json"
+        time.sleep(REQUEST_S)
+        at_ns, state = time.monotonic_ns(), json.loads(path.read_text())
+        if not state["plugged"]:
+            raise RuntimeError("No such device")
+        time.sleep(REPLY_S)
+        return clock_us(state, at_ns) / 1000
+
     def detach() -> None:
+        rs.device.get_device_time_ms = real_time
         rs.context, rs.pipeline.start, rs.device.hardware_reset = real_context, real_start, real_reset
         for camera in cameras:
             camera.stopped.set()
@@ -200,5 +213,6 @@ def attach(folder: Path) -> Callable[[], None]:
         kept.clear()
 
     rs.context, rs.pipeline.start, rs.device.hardware_reset = context, start, hardware_reset
+    rs.device.get_device_time_ms = get_device_time_ms
     atexit.register(detach)
     return detach

@@ -1,8 +1,12 @@
-/* A UVC webcam below OpenCV: preloaded, this answers the V4L2 calls that are made on /dev/zero.
+/* A UVC webcam below its driver: preloaded, this answers the V4L2 calls that are made on /dev/zero.
 
-   It gives blank 128x96 YUYV frames at 30 fps, stamped as the kernel stamps them. Like a real one in dim
-   light, it halves its rate while exposure_dynamic_framerate is on and exposure is automatic. The kernel
-   loses the frame whose number is UVC_DROP. Each control that is set is appended to the file UVC_LOG.
+   It gives red 128x96 YUYV frames at 30 fps. As in uvcvideo, a frame is stamped when its first packet comes,
+   and is delivered after its last. Like a real one in dim light, it halves its rate while
+   exposure_dynamic_framerate is on and exposure is automatic. Each control that is set is appended to the
+   file UVC_LOG.
+
+   The kernel loses the frame whose number is UVC_DROP. It flags the frame UVC_DAMAGE as having lost a packet,
+   and delivers it. With UVC_BUS_FULL, other cameras have taken the bus's bandwidth.
 
    With UVC_FILM it sends MJPG instead: the frames in that file, in a loop. The file holds 32-bit numbers
    for the width and the height, and then each frame's length followed by its bytes. */
@@ -20,7 +24,7 @@
 #include <sys/sysmacros.h>
 #include <time.h>
 
-enum { BUFFERS = 4, PERIOD_NS = 33333333 };
+enum { BUFFERS = 4, PERIOD_NS = 33333333, TRANSFER_NS = 25000000 };
 static unsigned size[2] = {128, 96}, mapped;
 #define WIDTH size[0]
 #define HEIGHT size[1]
@@ -71,6 +75,11 @@ static unsigned next_jpeg(char *into) {
     return length;
 }
 
+static unsigned next_red(char *into) {
+    for (unsigned at = 0; at < BYTES; at += 4) memcpy(into + at, "\x51\x5a\x51\xf0", 4);
+    return BYTES;
+}
+
 static int deliver(struct v4l2_buffer *buffer) {
     struct timespec at;
     clock_gettime(CLOCK_MONOTONIC, &at);
@@ -78,13 +87,15 @@ static int deliver(struct v4l2_buffer *buffer) {
     int slowed = dynamic_rate && exposure_mode != V4L2_EXPOSURE_MANUAL;
     do due_ns += PERIOD_NS << slowed;
     while (++sequence == (unsigned)atoi(getenv("UVC_DROP")));
-    at = (struct timespec){due_ns / 1000000000, due_ns % 1000000000};
+    at = (struct timespec){(due_ns + TRANSFER_NS) / 1000000000, (due_ns + TRANSFER_NS) % 1000000000};
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &at, NULL);
     buffer->index = next_buffer++ % BUFFERS;
     buffer->length = BYTES;
-    buffer->bytesused = film ? next_jpeg(memory[buffer->index]) : BYTES;
+    buffer->bytesused = (film ? next_jpeg : next_red)(memory[buffer->index]);
     buffer->sequence = sequence;
-    buffer->timestamp = (struct timeval){at.tv_sec, at.tv_nsec / 1000};
+    buffer->timestamp = (struct timeval){due_ns / 1000000000, due_ns % 1000000000 / 1000};
+    buffer->flags = V4L2_BUF_FLAG_TIMESTAMP_MONOTONIC | V4L2_BUF_FLAG_TSTAMP_SRC_SOE;
+    if (sequence == (unsigned)atoi(getenv("UVC_DAMAGE"))) buffer->flags |= V4L2_BUF_FLAG_ERROR;
     return 0;
 }
 
@@ -111,8 +122,9 @@ static int answer(unsigned request, void *argument) {
     case VIDIOC_QUERYBUF:
         ((struct v4l2_buffer *)argument)->length = BYTES;
         return 0;
-    case VIDIOC_QBUF:
     case VIDIOC_STREAMON:
+        return atoi(getenv("UVC_BUS_FULL")) ? refuse(ENOSPC) : 0;
+    case VIDIOC_QBUF:
     case VIDIOC_STREAMOFF:
         return 0;
     case VIDIOC_DQBUF:

@@ -7,21 +7,10 @@ from typing import Any
 
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.notices import Notices
-from recorder.device.driver import Finding
-from recorder.device.process.lifeline import as_problem
 from recorder.rig.file import Rig
 from recorder.schema.cameras import bump_warnings
 
 Settings = Mapping[str, Mapping[str, Any]]  # by arm, its controller's settings
-
-
-def rig_findings(rig: Rig) -> Iterator[tuple[str, Finding]]:
-    """What is doubtful in the rig file itself, by device."""
-    # A latency is measured against an arm's motion, and matters only beside its state.
-    for camera in rig.of_kind("camera") if rig.of_kind("arm") else ():
-        if not camera.driver.simulated and not camera.settings.latency_s:
-            text = "its latency is not calibrated, so its images are probably timed a frame or two late"
-            yield camera.name, Finding("latency", "warn", text, "Run `recorder calibrate latency --write`.")
 
 
 def _differences(now: Mapping[str, Any], earlier: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -36,8 +25,7 @@ class Cautions:
 
     def __init__(self, rig: Rig, devices: Devices, notices: Notices, of_rig: Sequence[str] = ()) -> None:
         self._devices, self._notices = devices, notices
-        self._of_rig = [f"{name}: {as_problem(finding, name)}" for name, finding in rig_findings(rig)]
-        self._of_rig += of_rig
+        self._of_rig = list(of_rig)
         self._views, self._bumps = Future[Any](), dict[str, str]()
         self.of_devices: dict[tuple[str, str], str] = {}  # by device and check; an episode stores these
         for text in self._of_rig:

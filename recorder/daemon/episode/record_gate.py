@@ -7,13 +7,28 @@ from recorder.schema.problems import Problem
 from recorder.store import SPARE_FILES, Room
 
 
+def unknown_delay(camera: str) -> Problem:
+    return Problem(
+        "latency",
+        f"{camera} does not say when its frames are exposed, and the rig gives it no latency_s",
+        "run `recorder calibrate latency --write`, then restart the daemon",
+        camera,
+    )
+
+
 def device_refusals(devices: Devices, now_ns: int) -> Iterator[Problem]:
+    # A delay is measured against an arm's motion, and matters only beside its state.
+    has_arm = any(process.device.kind == "arm" for process in devices.processes.values())
     for name, process in devices.processes.items():
         problem, arm = devices.problem(name, now_ns), process.arm
         if problem and process.device.settings.optional:
             continue
         if problem:
             yield problem
+        elif has_arm and process.device.kind == "camera":
+            timing = process.facts().get("timing")
+            if timing and not timing["is_known"]:
+                yield unknown_delay(name)
         if arm.gate == "latched":
             yield Problem(
                 "latched",

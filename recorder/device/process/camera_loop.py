@@ -3,18 +3,20 @@
 import time
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Frame
 from recorder.device.driver import Camera, CameraFrame, SetupError
 from recorder.device.framing import Framing
 from recorder.device.jpeg_frame import JpegFrame
+from recorder.device.process.frame_clock import FrameClock
 from recorder.device.process.lifeline import Lifeline
 from recorder.device.process.values import pack
 from recorder.device.settings import USUAL_JPEG_QUALITY, CameraSettings
 from recorder.media.codecs import encode_frame, frame_codec
 from recorder.media.images import DARK_LEVEL
+from recorder.schema.cameras import Timing
 
 
 class CameraReader:
@@ -23,13 +25,19 @@ class CameraReader:
     def __init__(self, camera: Camera, settings: CameraSettings) -> None:
         self.framing = Framing.of(settings, camera.options)
         self._camera, self._quality, self._codec = camera, settings.jpeg_quality, frame_codec(settings.codec)
-        self._clock = ClockMap(round(settings.latency_s * 1e9))
+        self._clock = FrameClock(settings, stamps_exposure=camera.stamps_exposure)
         self._extras = {extra.name: extra for extra in camera.extras()}
         self._size = (camera.options.height, camera.options.width)
         self._last: Frame | None = None
         is_usual = settings.codec == "jpeg" and settings.jpeg_quality == USUAL_JPEG_QUALITY
         self._keeps_jpegs = is_usual and self.framing.size == self.framing.captured
         encode_frame(self.framing.apply(np.zeros((*self._size, 3), np.uint8)), self._codec)  # loads the codec
+
+    @property
+    def timing(self) -> Timing:
+        """A simulated camera has no delay but the one that its rig gives it."""
+        timing = self._clock.timing
+        return msgspec.structs.replace(timing, is_known=True) if self._camera.simulated else timing
 
     def read(self, timeout_s: float) -> Frame | None:
         camera, last = self._camera, self._last
@@ -38,7 +46,7 @@ class CameraReader:
         arrival_ns = time.monotonic_ns()
         if camera.options.depth:
             _require(frame.depth, self._size, "uint16", "depth image")
-        capture_ns, fallback = self._clock.map(frame.device_ns, arrival_ns, frame.clock_domain)
+        capture_ns, fallback = self._clock.map(frame, arrival_ns)
         image, dark = self._encoded(frame)
         self._last = Frame(
             stream=camera.context.name,
@@ -72,10 +80,14 @@ class CameraReader:
 def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> None:
     reader = CameraReader(camera, settings)
     lifeline.info = reader.framing.describe(lifeline.info)
+    timing = None
     while not lifeline.stopping:
         if frame := reader.read(0.1):
             lifeline.publisher.add(frame)
-        lifeline.beat(time.monotonic_ns())
+        if has_changed := reader.timing != timing:
+            timing = reader.timing
+            lifeline.info = lifeline.info | {"timing": msgspec.to_builtins(timing)}
+        lifeline.beat(time.monotonic_ns(), at_once=has_changed)
         lifeline.publisher.flush()
 
 

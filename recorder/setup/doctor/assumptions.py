@@ -17,11 +17,14 @@ from recorder.pose import compose, invert
 from recorder.pose.kinematics import Kinematics
 from recorder.pose.models import MODELS
 from recorder.rig.file import Device, Rig
+from recorder.setup.calibration import Watch
+from recorder.setup.latency import TooLittleMotion
 
 _LAGS_S = np.arange(0, 0.6, 0.002)
 _LEAD_SHARE = 0.7  # of max_lead_m that the lag may take up at full speed, since the rest is for braking
 _SETTLED_M, _STILL_M_S, _STOP_S = 0.001, 0.002, 0.3
 _FORCE_SHARE = 0.3  # of max_force_n that bias and noise may use up
+_ON_TIME_S = 0.005  # about the most by which a measured latency is itself wrong
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Trace:
     status: dict[str, Any] = field(default_factory=dict)  # the daemon's, after the motions
     facts: dict[str, Any] = field(default_factory=dict)
     error: str = ""
+    watch: Watch | None = None  # how the pictures changed while the arms went to and fro
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -68,7 +72,7 @@ def judge(rig: Rig, trace: Trace) -> list[tuple[str, Assumption]]:
     """Each with the name of its device."""
     checks: dict[str, Any] = {
         "arm": (_lag, _stop, _force),
-        "camera": (_camera,),
+        "camera": (_camera, partial(_latency, rig)),
         "sensor": (),
         "leader": (),
         "teleop": (partial(_puck, rig),),
@@ -190,6 +194,33 @@ def _camera(camera: Device, trace: Trace) -> Iterator[Assumption]:
     rate_hz, fix = float(1 / gaps_s.mean()), "Shorten the exposure, or give it a USB 3 port of its own."
     held = abs(rate_hz / fps - 1) < 0.03
     yield Assumption("frame_rate", rate_claim, held, f"{rate_hz:.1f} Hz", fix, {"rate_hz": rate_hz})
+
+
+def _latency(rig: Rig, camera: Device, trace: Trace) -> Iterator[Assumption]:
+    """Where it does not hold and was measured, its figures have the `rig_keys` that mend it."""
+    if not (arms := rig.of_kind("arm")):
+        return
+    facts, claim = trace.facts.get(camera.name, {}), "its frames are timed as the arm's state is"
+    if trace.watch is None or "timing" not in trace.phases or "timing" not in facts:
+        yield Assumption("latency", claim, None)
+        return
+    is_known = facts["timing"]["is_known"]
+    try:
+        keys, found = trace.watch.latency(camera.name, camera.arm or arms[0].name, facts)
+    except TooLittleMotion:
+        seen = "it saw too little of these small motions"
+        fix = "Run `recorder calibrate latency --write`, in which you move the arm further."
+        yield (
+            Assumption("latency", f"{claim}, since {seen}", None)
+            if is_known
+            else Assumption("latency", claim, False, f"its delay is not known, and {seen}", fix)
+        )
+        return
+    held = is_known and abs(found.delay_s) <= _ON_TIME_S + 2 * found.uncertainty_s
+    seen = f"they are {found.delay_s * 1e3:.0f} ms late, ± {found.uncertainty_s * 1e3:.1f} ms"
+    fix = f'Give it latency_s = {keys["latency_s"]} and latency_from = "{keys["latency_from"]}".'
+    figures = {"late_s": found.delay_s, "uncertainty_s": found.uncertainty_s}
+    yield Assumption("latency", claim, held, seen, fix, figures | ({} if held else {"rig_keys": keys}))
 
 
 def _puck(rig: Rig, puck: Device, trace: Trace) -> Iterator[Assumption]:

@@ -9,7 +9,6 @@ from typing import Any
 
 from recorder.align.trigger import gap_s, offsets_ns, out_of_step
 from recorder.bus.control import ControlError, call
-from recorder.daemon.devices.cautions import rig_findings
 from recorder.device.driver import Finding
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.rig import arrays
@@ -19,6 +18,7 @@ from recorder.schema.errors import UserError
 from recorder.schema.problems import Problem
 from recorder.setup.children import JobResult, discover, run_jobs
 from recorder.setup.doctor import disk, machine
+from recorder.setup.doctor.probe import UNKNOWN_DELAY
 from recorder.store import DatasetError, LayoutMismatch, check_layout
 
 Result = tuple[str, Finding]  # the subject is a device, a driver, "machine", "daemon" or "rig"
@@ -45,7 +45,6 @@ def _examine(
             arrays.layout(loaded)
             rig = loaded
             yield "rig", Finding("file", "ok", f"{config} loads")
-            yield from rig_findings(rig)
         except (RigError, DatasetError) as error:
             yield "rig", _failure("file", error, "Correct the file, or write one with `recorder init`.")
     try:
@@ -136,6 +135,8 @@ def _from_devices(
             offsets = offsets_ns(report.exposures_ns, reports[master].exposures_ns)
             report.findings.append(_judge_sync(name, master, gap_s(offsets, streams[name].rate_hz)))
         for finding in _device_findings(report):
+            if finding.check == "timing" and not rig.of_kind("arm"):
+                continue
             # The daemon records without an optional device, but does not start with a misconfigured one.
             if finding.status == "fail" and optional and not report.needs_setup:
                 finding = Finding(finding.check, "warn", f"{finding.text} (it is optional)", finding.fix)
@@ -175,6 +176,8 @@ def _from_daemon(status: dict[str, Any], rig: Rig | None) -> Iterator[Result]:
             yield name, _failure("device", Problem(**device["cause"]), _REPLUG, fatal=not device["optional"])
         else:
             yield name, Finding("device", "ok", f"healthy, at {device['rate_hz']:g} Hz")
+        if any(each["code"] == "latency" and each["device"] == name for each in status["refusals"]):
+            yield name, UNKNOWN_DELAY
         if "sync_s" in device:
             yield name, _judge_sync(name, device["master"], device["sync_s"])
         for warning in device["warnings"]:

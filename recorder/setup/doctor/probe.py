@@ -23,6 +23,13 @@ from recorder.setup.children import JobResult
 WINDOW_S = 2.0
 _LEAST_LEADER_HZ = 15  # any slower, and the default input_timeout_s passes between two readings
 _RATE_FIX = "Shorten the exposure or add light, give it a USB 3 port of its own, or lower its size or fps."
+# It is no failure, since one would keep `doctor --move` from measuring the delay.
+UNKNOWN_DELAY = Finding(
+    "timing",
+    "warn",
+    "it does not say when its frames are exposed and has no latency_s, so no episode will start",
+    "Measure it with `recorder doctor --move`, or with `recorder calibrate latency --write`.",
+)
 
 
 def probe(driver: Driver, settings: dict[str, Any], stream: Stream, wait_s: float, report: JobResult) -> None:
@@ -102,6 +109,8 @@ def _camera(camera: Camera, settings: dict[str, Any], stream: Stream, report: Jo
     if not (frames := _listen(camera, stream, reader.read, _RATE_FIX, report)):
         return
     report.exposures_ns = [frame.capture_ns for frame in frames if not frame.clock_fallback]
+    if not reader.timing.is_known:
+        report.findings.append(UNKNOWN_DELAY)
     if frames[-1].dark:
         report.findings.append(Finding("picture", "warn", "black", "Uncover the lens, or add light."))
         return

@@ -78,6 +78,15 @@ def prove(rig: Rig, wait_s: float, say: Callable[[str], None]) -> tuple[list[Res
     }
 
 
+def measured_keys(evidence: dict[str, Any]) -> dict[tuple[str, ...], Any]:
+    """What the trial found that the rig file should say, as `set_values` takes it."""
+    return {
+        ("devices", assumption["subject"], key): value
+        for assumption in evidence.get("assumptions", ())
+        for key, value in assumption["figures"].get("rig_keys", {}).items()
+    }
+
+
 def write_report(file: Path, rig: Rig, checks: list[dict[str, Any]], evidence: dict[str, Any]) -> None:
     """One JSON file. It has no pictures, and the rig is without its console's token."""
     report = {

@@ -11,34 +11,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.bus.control import ControlError, call
-from recorder.bus.messages import Input, Message, without_pictures
+from recorder.bus.messages import Input, without_pictures
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.client import Client
 from recorder.pose import displacement, turned
 from recorder.pose.jacobians import Jacobian, at_tool, joint_motion
+from recorder.rig import arrays
 from recorder.rig.file import Rig
 from recorder.schema.actions import ROTATION
 from recorder.schema.arrays import ACTION
 from recorder.schema.limits import Limits
+from recorder.setup.calibration import Watch
 from recorder.setup.doctor.assumptions import Trace, kinematics_of
 
 STEP_M, TURN_RAD, RUN_UP_M = 0.01, 0.05, 0.03
 RUN_UP_M_S = 0.05
 _LEG_S, _PAUSE_S, _REST_S, _PUCK_S = 0.5, 0.5, 2.0, 1.5
+_ROUND_TRIPS = 4  # each shows the cameras two starts and two stops
 _HELD = 0.1  # a smaller deflection than this is not a held puck
 _MAX_MESSAGES = 500_000
 
 
 @contextlib.contextmanager
-def _listening(folder: Path, rig: Rig, messages: list[Message]) -> Iterator[None]:
+def _listening(folder: Path, rig: Rig, trace: Trace) -> Iterator[None]:
     inbox, done = (
         Subscriber(folder, map(device_address, (n for n, d in rig.devices.items() if d.kind != "sensor"))),
         threading.Event(),
     )
 
     def listen() -> None:
-        while not done.wait(0.02) and len(messages) < _MAX_MESSAGES:
-            messages.extend(map(without_pictures, inbox.receive(max_packets=4096)))
+        while not done.wait(0.02) and len(trace.messages) < _MAX_MESSAGES:
+            for message in inbox.receive(max_packets=4096):
+                trace.messages.append(without_pictures(message))
+                if trace.watch and "timing" not in trace.phases:
+                    trace.watch.add(message)
 
     thread = threading.Thread(target=listen, daemon=True)
     thread.start()
@@ -103,6 +109,15 @@ def _move(client: Client, rig: Rig, trace: Trace) -> None:
         times_s = time.monotonic() + _PAUSE_S + _LEG_S * np.arange(len(legs) + 1)
         client.schedule(np.vstack([here, legs]), times_s)
         client.observe(after_s=times_s[-1] + _PAUSE_S)
+    if cameras := rig.of_kind("camera"):
+        trace.watch = Watch(arrays.streams(rig), [camera.name for camera in cameras if camera.arm])
+        with trace.phase("timing"):
+            far = here + (run_up - here) * RUN_UP_M_S * _LEG_S / RUN_UP_M
+            for _ in range(_ROUND_TRIPS):
+                times_s = time.monotonic() + _PAUSE_S + _LEG_S * np.arange(4)
+                client.schedule([here, far, far, here], times_s)
+                client.observe(after_s=times_s[-1])
+            client.observe(after_s=time.monotonic() + _PAUSE_S)
     with trace.phase("stopping"):
         times_s = time.monotonic() + _PAUSE_S + np.array([0, RUN_UP_M / RUN_UP_M_S])
         client.schedule([here, run_up], times_s)  # which is refused if the arm was touched or has latched
@@ -130,7 +145,7 @@ def _time_pucks(rig: Rig, trace: Trace, wait_s: float, say: Callable[[str], None
 def run_trial(rig: Rig, folder: Path, wait_s: float, say: Callable[[str], None]) -> Trace:
     """Needs a running daemon. It leaves the arms disabled, and what goes wrong is kept in the trace."""
     trace = Trace()
-    with _listening(folder, rig, trace.messages):
+    with _listening(folder, rig, trace):
         try:
             call("disable", folder)
             time.sleep(_PAUSE_S)
