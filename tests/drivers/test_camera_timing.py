@@ -13,6 +13,8 @@ from recorder.device import CameraFrame
 from recorder.device.process.camera_loop import CameraReader
 from recorder.device.process.frame_clock import FrameClock
 from recorder.device.settings import CameraSettings
+from recorder.export import ExportOptions, export_dataset
+from recorder.store import ReplayBuffer
 from recorder_drivers.polled_clock import PolledClock
 from recorder_drivers.realsense import RealSenseCamera
 from tests.drivers.support import make, needs, until
@@ -120,3 +122,19 @@ def test_an_unknown_delay_refuses_a_start_beside_an_arm(tmp_path, keys, has_arm,
                 return
             d.insist("start"), d.wait_steps(3), d.call("stop")
     assert d.buffer().episodes[0].devices["camera_0"]["timing"] == timing
+
+
+def test_an_exports_latency_counts_from_the_stamp_where_the_rigs_was_not_used(tmp_path):
+    with Bench() as bench:
+        bench.realsense(delay_s=0.04)
+        with Daemon(
+            tmp_path, SMALL_RIG.replace(SMALL_CAMERA, f"{REALSENSE}latency_s = 0.044"), env=bench.env()
+        ) as d:
+            d.record(10)
+    export_dataset(
+        d.dataset, "zarr", tmp_path / "out", ExportOptions(latency_s={"camera_0": 0.005}), quiet=True
+    )
+    before, after = (
+        ReplayBuffer.open(path)["timestamp"][:].ravel() for path in (d.dataset, tmp_path / "out")
+    )
+    assert np.abs(before - 0.005 - after[3]).min() < 1e-4

@@ -85,7 +85,7 @@ def test_a_sound_rig_passes_untouched_and_nothing_is_left_behind(tmp_path):
     ):
         checkup.says(f"robot {name}", "ok")
     checkup.says("camera_0 usb", "ok")
-    checkup.says("camera_0 latency", "warn", "recorder calibrate latency")
+    assert "camera_0 timing" not in checkup.checks
     checkup.says("camera_0 rate", "ok warn", "of 15")
     checkup.says("teleop input", "ok", puck.path)
     checkup.says("rig dataset", "ok")

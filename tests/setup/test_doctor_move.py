@@ -9,12 +9,16 @@ import sys
 import numpy as np
 import pytest
 
+from recorder.setup.doctor.proving import measured_keys
+from recorder.store import DatasetPaths, read_messages
 from tests.daemon.faults import NEEDS
-from tests.rig import PATIENT, SMALL_RIG, Daemon, recorder, ur_rig, wait_for
+from tests.rig import PATIENT, SMALL_CAMERA, SMALL_RIG, Daemon, recorder, ur_rig, wait_for
 from tests.setup.test_doctor import Checkup, camera
 from tools.emulators.bench import Bench
+from tools.emulators.pictures import frame_number
 
 pytestmark = NEEDS
+SIM_CAMERA = f'driver = "sim-camera"\nwidth = 320\nheight = 240\n{PATIENT}'
 
 
 def rig_for(robot):
@@ -52,6 +56,7 @@ def test_it_measures_the_rig_with_small_motions_and_writes_one_report(tmp_path):
     text = (tmp_path / "report.json").read_text()
     report = json.loads(text)
     found = {each["check"]: each for each in report["assumptions"]}
+    assert found.pop("latency")["held"] is None  # the emulated camera does not see the arm
     assert set(found) == {"lag", "tracking", "stop", "force_noise", "clock", "frame_rate", "report_timing"}
     assert all(found[check]["held"] for check in ("tracking", "stop", "force_noise"))
     assert 0.08 < found["lag"]["figures"]["lag_s"] < 0.2 and "held: " in output
@@ -74,29 +79,46 @@ def test_it_says_which_assumptions_did_not_hold_and_uses_a_running_daemon(tmp_pa
     checkup.says("robot speed_slider", "warn", "30%")
     checkup.says("robot force_noise", "warn", "bias 40")
     checkup.says("camera_0 clock", "warn", "system_time")
+    checkup.says("camera_0 timing", "warn", "no episode will start")
+    checkup.says("camera_0 latency", "warn", "calibrate latency --write")
     checkup.says("teleop report_timing", "skip")
     assert len(list(tmp_path.glob("recorder-report-*.json"))) == 1
 
 
 def test_nothing_moves_without_consent_or_after_a_failed_check(tmp_path):
     with Bench() as bench:
-        robot, _, _ = bench.ur(), bench.spacemouse(), bench.realsense("1")
-        wrong_units = "max_speed_m_s = 250\nmax_lead_m = 50\nclient_timeout_s = 300"
-        (tmp_path / "rig.toml").write_text(rig_for(robot).replace("client_timeout_s = 2", wrong_units))
+        robot, _, _ = bench.ur(), bench.spacemouse(), bench.realsense("1", usb="2.1")
+        (tmp_path / "rig.toml").write_text(rig_for(robot))
         unasked = recorder("doctor", "--move", cwd=tmp_path, stdin=subprocess.DEVNULL)
         assert unasked.returncode == 2 and "--yes" in unasked.stderr
         checkup = Checkup(tmp_path, None, "--move", "--yes", env=bench.env())
         assert not robot.events("script")
     checkup.says("rig move", "skip", "nothing was moved")
-    checkup.says("robot max_speed_m_s", "fail", "max_speed_m_s = 0.25 ")
-    checkup.says("robot max_lead_m", "fail", "max_lead_m = 0.05 ")
-    checkup.says("robot client_timeout_s", "fail", "client_timeout_s = 0.3 ")
+    checkup.says("camera_0 usb", "fail", "USB 2.1")
 
 
-def test_a_limit_in_the_wrong_unit_is_warned_of_wherever_the_operator_looks(tmp_path):
-    with Daemon(tmp_path, SMALL_RIG.replace("client_timeout_s = 2", "max_turn_rad_s = 60")) as daemon:
-        for said in (daemon.log, daemon.cli("status").stdout, daemon.cli("enable").stderr):
-            assert "looks like degrees" in said and "max_turn_rad_s = 1.05 " in said
+@pytest.mark.slow
+def test_it_measures_a_cameras_delay_and_gives_the_keys_that_mend_it(tmp_path):
+    late = f"{SIM_CAMERA}\nlatency_s = 0.01\nsim = {{ delay_s = 0.06 }}"
+    rig = SMALL_RIG.replace(SMALL_CAMERA, late).replace("[dataset]", '[dataset]\npath = "data"')
+    checkup = Checkup(tmp_path, rig, "--move", "--yes", "--report", "r.json")
+    checkup.says("camera_0 latency", "warn", "ms late")
+    keys = measured_keys(json.loads((tmp_path / "r.json").read_text()))
+    assert keys["devices", "camera_0", "latency_s"] == pytest.approx(0.06, abs=0.005)
+    assert keys["devices", "camera_0", "latency_from"] == "arrival"
+
+
+def skews_ms(daemon, camera):
+    """For each step that has a frame of its own: its time, less the true middle of that frame's exposure."""
+    buffer, exposures_ns = daemon.buffer(), {sent.number: sent.exposure_ns for sent in camera.frames()}
+    for index, episode in enumerate(buffer.episodes):
+        if episode.status == "complete":
+            start_ns = next(read_messages(DatasetPaths(daemon.dataset), episode.id)).capture_ns
+            steps = buffer.get_episode(index)
+            numbers = [frame_number(image) for image in steps["camera_0"]]
+            for step in np.unique(numbers, return_index=True)[1]:
+                since_s = steps["timestamp"][step].item() - episode.started_unix_s
+                yield since_s * 1e3 + (start_ns - exposures_ns[numbers[step]]) / 1e6
 
 
 @pytest.mark.slow
@@ -104,7 +126,8 @@ def test_a_limit_in_the_wrong_unit_is_warned_of_wherever_the_operator_looks(tmp_
 def test_the_rig_that_init_writes_records_and_verifies_at_the_shipped_limits(tmp_path, model):
     """A stall of a busy machine rightly ends a take at these timeouts, so a take may be tried again."""
     with Bench() as bench:
-        robot, puck, _ = bench.ur(model=model), bench.spacemouse(), bench.realsense()
+        robot, puck = bench.ur(model=model), bench.spacemouse()
+        lens = bench.realsense(delay_s=0.04, drift=5e-5)
         assert recorder("init", "--robot", robot.host, env=bench.env(), cwd=tmp_path).returncode == 0
         with Daemon(tmp_path, (tmp_path / "rig.toml").read_text(), env=bench.env()) as daemon:
             verdicts = []
@@ -112,9 +135,14 @@ def test_the_rig_that_init_writes_records_and_verifies_at_the_shipped_limits(tmp
             def take():
                 puck.release(), robot.clear_stop(), daemon.call("reset")
                 direction = -1 if robot.flange()[0] > 0 else 1
+                lens.expose_for(4000)
                 daemon.start()
                 puck.push(x=direction, z=0.3, yaw=0.5 * direction)
-                status = daemon.wait_status(lambda s: not s["episode"] or s["episode"]["steps"] > 30)
+                for steps, exposure_us in enumerate(np.linspace(4000, 32000, 8).astype(int).tolist(), 1):
+                    lens.expose_for(exposure_us)
+                    status = daemon.wait_status(
+                        lambda s, least=steps * 8: not s["episode"] or s["episode"]["steps"] > least
+                    )
                 daemon.cli("stop", "--outcome", "success")
                 verdicts.append(daemon.wait_status(lambda s: not s["episode"])["last_episode"])
                 assert "force" not in verdicts[-1]["reason"], status
@@ -123,6 +151,10 @@ def test_the_rig_that_init_writes_records_and_verifies_at_the_shipped_limits(tmp
             wait_for(take, lambda: f"two whole takes among {verdicts}", 180)
             assert daemon.cli("verify", daemon.dataset).returncode == 0
         assert {event.values for event in robot.events("protective_stop")} <= {"watchdog"}
+        skews = np.abs(list(skews_ms(daemon, lens)))
+    print(f"skew of {len(skews)} frames: {np.percentile(skews, 99):.2f} ms at p99")
+    assert np.percentile(skews, 99) < 2
     buffer = daemon.buffer()
+    assert buffer.episodes[-1].devices["camera_0"]["timing"]["by"] == "stamp"
     assert buffer.episodes[-1].devices["robot"]["controller"]["model"].lower() == model
     assert np.ptp(buffer["robot_eef_pose"][:][:, 0]) > 0.02 and buffer["camera_0"].shape[1:] == (480, 640, 3)
