@@ -94,10 +94,13 @@ class _Replay:
         for camera in cameras:
             # The record's latency differs from the log's in a dataset that is itself a corrected export.
             stored_s = episode.rig.get("devices", {}).get(camera.name, {}).get("latency_s", camera.latency_s)
+            # A camera that stamps its exposures does not use a latency that was measured up to arrival.
+            used_s = episode.devices.get(camera.name, {}).get("timing", {}).get("latency_s", camera.latency_s)
+            stored_s = used_s if stored_s == camera.latency_s else stored_s
             exposed_ns = self._times_ns + _ns(offsets_s[:, self._columns.index(camera.column)])
-            self._logged_ns[camera.name] = exposed_ns - round((camera.latency_s - stored_s) * 1e9)
+            self._logged_ns[camera.name] = exposed_ns - round((used_s - stored_s) * 1e9)
             wanted_s = latency_s.get(camera.name, stored_s)
-            self._shift_ns[camera.name] = round((camera.latency_s - wanted_s) * 1e9)
+            self._shift_ns[camera.name] = round((used_s - wanted_s) * 1e9)
 
     def steps(self, log: Iterator[LogMessage]) -> Iterator[AlignedStep]:
         arms = self._buffer.declarations.arms()

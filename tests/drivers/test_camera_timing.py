@@ -13,7 +13,8 @@ from recorder.device import CameraFrame
 from recorder.device.process.camera_loop import CameraReader
 from recorder.device.process.frame_clock import FrameClock
 from recorder.device.settings import CameraSettings
-from recorder.export import ExportOptions, export_dataset
+from recorder.export.options import ExportOptions
+from recorder.export.run import export_dataset
 from recorder.store import ReplayBuffer
 from recorder_drivers.polled_clock import PolledClock
 from recorder_drivers.realsense import RealSenseCamera
@@ -134,7 +135,5 @@ def test_an_exports_latency_counts_from_the_stamp_where_the_rigs_was_not_used(tm
     export_dataset(
         d.dataset, "zarr", tmp_path / "out", ExportOptions(latency_s={"camera_0": 0.005}), quiet=True
     )
-    before, after = (
-        ReplayBuffer.open(path)["timestamp"][:].ravel() for path in (d.dataset, tmp_path / "out")
-    )
+    before, after = (ReplayBuffer(path)["timestamp"][:].ravel() for path in (d.dataset, tmp_path / "out"))
     assert np.abs(before - 0.005 - after[3]).min() < 1e-4
