@@ -1,11 +1,13 @@
-"""Dynamixel and Feetech buses behind one interface, through their makers' SDKs.
+"""Dynamixel and Feetech buses behind one interface, through their SDKs.
 
 The SDKs' group readers are not used. After a failed read one gives zeros and the other the old values.
 """
 
 import math
+import statistics
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,6 +21,7 @@ _SUCCESS = 0  # in both SDKs
 _PINGS = 3
 READ_TRIES = 10  # where nothing can go on without the reading; each takes about 30 ms to fail
 _SLOW_ADAPTER_S = 0.005
+_OVERDUE_S = 0.005  # beyond the time that a reading usually takes
 
 
 class Reply(NamedTuple):
@@ -32,14 +35,17 @@ class Bus(ABC):
     extra: ClassVar[str]  # of this package, which installs the SDK
     bauds: ClassVar[tuple[int, ...]]  # the likeliest first
     position: ClassVar[tuple[int, int]]  # the address and size of a servo's measured position
+    torque: ClassVar[int]  # the address of its switch
     framing_bytes: ClassVar[int]  # of a reply, beside its data
     speed_up: ClassVar[str]  # how to raise the servos' baud rate
 
     def __init__(self, path: str, baud: int) -> None:
         library = self.library()
         self.port = Port(path, baud, self.extra)
-        self.failed_reads = 0
+        self.failed_reads, self._failed_last = 0, False
         self._unanswered: tuple[int, int] | None = None  # the address and size of the last failed read
+        # How long the latest good reads took, by the number of servos and the size.
+        self._trips_s: dict[tuple[int, int], deque[float]] = defaultdict(lambda: deque(maxlen=9))
         self._sdk = self._handler(library)
 
     @classmethod
@@ -50,9 +56,9 @@ class Bus(ABC):
     @abstractmethod
     def _handler(self, library: Any) -> Any: ...
 
-    @abstractmethod
     def _call(self, method: str, *arguments: Any) -> Any:
         """One of the methods that both SDKs have."""
+        return getattr(self._sdk, method)(self.port, *arguments)
 
     @abstractmethod
     def _ask_all(self, address: int, size: int, ids: Sequence[int]) -> int: ...
@@ -77,18 +83,23 @@ class Bus(ABC):
             self._unanswered = None
             self.port.setPacketTimeout(0)
             self._let_the_rest_pass()
-        replies = []
+        replies, trips_s, start_s = [], self._trips_s[len(ids), size], time.monotonic()
         if self._ask_all(address, size, ids) == _SUCCESS:
             self.port.setPacketTimeout((size + self.framing_bytes + 2) * (len(ids) + 1))
+            # On a slow wire, full patience for one bad reply would be a silence that brakes the follower.
+            if trips_s and not self._failed_last:
+                self.port.wait_no_longer_than(statistics.median(trips_s) + _OVERDUE_S)
             for servo in ids:
                 data, result, error = self._call("readRx", servo, size)
                 if result != _SUCCESS or len(data) != size:
                     break
                 replies.append(Reply(bytes(data), error))
         if len(replies) == len(ids):
+            self._failed_last = False
+            trips_s.append(time.monotonic() - start_s)
             return replies
         self.failed_reads += 1
-        self._unanswered = address, size
+        self._unanswered, self._failed_last = (address, size), True
         self._let_the_rest_pass()
         return None
 
@@ -103,6 +114,25 @@ class Bus(ABC):
             if replies := self.read(ids, address, size):
                 return replies
         raise self.silence(ids)
+
+    def write(self, address: int, data: Mapping[int, bytes]) -> None:
+        """To several servos at once, by id. None of them answers, so only a read can confirm it."""
+        values = [byte for servo, own in data.items() for byte in (servo, *own)]
+        self._call("syncWriteTxOnly", address, len(values) // len(data) - 1, values, len(values))
+
+    def stiff(self, ids: Sequence[int]) -> list[int]:
+        """Those whose torque is on."""
+        return [
+            servo for servo, reply in zip(ids, self.insist(ids, self.torque, 1), strict=True) if reply.data[0]
+        ]
+
+    def switch_off(self, ids: Sequence[int]) -> None:
+        """The arm falls, so warn the operator first."""
+        for _ in range(READ_TRIES):
+            self.write(self.torque, dict.fromkeys(ids, b"\x00"))
+            if not self.stiff(ids):
+                return
+        raise DeviceError("A servo did not go limp.", fix="Hold the arm, and switch its power off and on.")
 
     def present(self, ids: Sequence[int]) -> list[int]:
         return [servo for servo in ids if any(self.model(servo) is not None for _ in range(_PINGS))]
@@ -162,7 +192,7 @@ class DynamixelBus(Bus):
 
     extra = "gello"
     bauds = (57_600, FAST_BAUD, 115_200, 2_000_000, 3_000_000, 4_000_000)
-    position, framing_bytes = (132, 4), 11
+    position, torque, framing_bytes = (132, 4), 64, 11
     speed_up = f"Set each servo to 1 Mbps with DYNAMIXEL Wizard, and then baud = {FAST_BAUD}."
     _ALERT = 0x80  # a fault of the hardware; the other bits say that the request itself failed
 
@@ -172,9 +202,6 @@ class DynamixelBus(Bus):
 
     def _handler(self, library: Any) -> Any:
         return library.Protocol2PacketHandler()
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._sdk, method)(self.port, *arguments)
 
     def _ask_all(self, address: int, size: int, ids: Sequence[int]) -> int:
         return self._call("syncReadTx", address, size, list(ids), len(ids), False)
@@ -191,7 +218,7 @@ class FeetechBus(Bus):
 
     extra = "so101"
     bauds = (FAST_BAUD, 500_000, 250_000, 115_200, 57_600)
-    position, framing_bytes = (56, 2), 6
+    position, torque, framing_bytes = (56, 2), 40, 6
     speed_up = f"Set each servo to 1 Mbps, as `lerobot-setup-motors` does, and then baud = {FAST_BAUD}."
     _BAD_ANGLE = 2
     _ERRORS: ClassVar[dict[int, str]] = {
@@ -204,33 +231,27 @@ class FeetechBus(Bus):
 
     @classmethod
     def library(cls) -> Any:
-        library = import_library("scservo_sdk", extra=cls.extra)
-        if not hasattr(library, "sms_sts"):
-            raise SetupError(
-                "The installed scservo_sdk is feetech-servo-sdk, which has the same name as Feetech's own.",
-                fix="Use an environment without it, and there run: pip install '.[so101]'",
-            )
-        return library
+        return import_library("scservo_sdk", extra=cls.extra)
 
     def _handler(self, library: Any) -> Any:
-        return library.sms_sts(self.port)
+        """Two distributions have this module, and whichever was installed last has overwritten the other."""
+        self._holds_port = not hasattr(library, "PacketHandler")
+        return library.sms_sts(self.port) if self._holds_port else library.PacketHandler(0)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._sdk, method)(*arguments)
+        return (
+            getattr(self._sdk, method)(*arguments) if self._holds_port else super()._call(method, *arguments)
+        )
 
     def _ask_all(self, address: int, size: int, ids: Sequence[int]) -> int:
         return self._call("syncReadTx", address, size, list(ids), len(ids))
 
     def number(self, data: bytes, sign_bit: int = 15) -> int:
-        return self._sdk.scs_tohost(int.from_bytes(data, "little"), sign_bit)
+        value, sign = int.from_bytes(data, "little"), 1 << sign_bit
+        return -(value ^ sign) if value & sign else value
 
     def ticks(self, reply: Reply) -> int | None:
         return None if reply.error & self._BAD_ANGLE else self.number(reply.data)
 
     def complaint(self, error: int) -> str:
         return next((text for bit, text in self._ERRORS.items() if error & bit), f"reports error {error}")
-
-    def write(self, address: int, data: Mapping[int, bytes]) -> None:
-        """To several servos at once, by id. None of them answers, so only a read can confirm it."""
-        values = [byte for servo, own in data.items() for byte in (servo, *own)]
-        self._call("syncWriteTxOnly", address, len(values) // len(data) - 1, values, len(values))

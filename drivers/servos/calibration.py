@@ -8,6 +8,7 @@ from typing import Any
 from recorder.device import DeviceError, Kinematics
 
 Ask = Callable[[str, Callable[[], object]], None]
+GOES_LIMP = "Hold the arm up. It goes limp next, and would fall."
 _TRIES = 3
 _TURNED_RAD = 0.25  # the joint that was asked for must turn this far, and twice as far as any other
 _QUARTER_TURN_RAD, _SNAP_RAD = math.pi / 2, 0.35

@@ -1,4 +1,4 @@
-"""What the leader arms have in common. A leader is only ever read: nothing is written to its servos."""
+"""What the leader arms have in common. A leader is only read, unless its calibration has to release it."""
 
 import time
 from abc import abstractmethod
@@ -10,7 +10,7 @@ from msgspec import Meta
 from recorder.device import Context, Finding, Leader, LeaderReport, SetupError
 
 from .bus import FAST_BAUD, RAD_A_TICK, Bus
-from .calibration import Ask, Posture, Routine
+from .calibration import GOES_LIMP, Ask, Posture, Routine
 from .mounting import Mounting
 
 Path = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
@@ -51,6 +51,13 @@ class ServoLeader(Leader):
     def _learn(self, bus: Any) -> None:
         """Read whatever the servos themselves know about their calibration."""
 
+    def _check_limp(self, bus: Bus) -> None:
+        """Raise if torque in this leader must be a mistake."""
+
+    def _release_fix(self) -> str:
+        command = f"recorder calibrate leader --device {self.context.name}"
+        return f"switch its power off and on, or run `{command}`, which offers to release it."
+
     def _connect(self) -> Bus:
         self._bus = bus = self.bus_type(self.options.port, self.options.baud)
         bus.insist(self.ids, *bus.position)
@@ -60,6 +67,7 @@ class ServoLeader(Leader):
 
     def open(self) -> dict[str, Any]:
         bus = self._connect()
+        self._check_limp(bus)
         if not self._mounting.signs:
             command = f"recorder calibrate leader --device {self.context.name} --write"
             raise SetupError("It is not calibrated.", fix=f"Run `{command}`.")
@@ -111,6 +119,9 @@ class ServoLeader(Leader):
     def diagnose(self) -> list[Finding]:
         assert self._bus is not None
         findings, report = self._bus.findings(self.ids), self.read(1.0)
+        if stiff := self._bus.stiff(self.ids):
+            text, fix = f"servo {stiff[0]} is stiff", f"Unless you meant that, {self._release_fix()}"
+            findings.append(Finding("torque", "warn", text, fix))
         for at, (low, high) in enumerate(self._mounting.ranges_rad):
             if report and not low - _OUT_OF_RANGE_RAD <= report.joint[at] <= high + _OUT_OF_RANGE_RAD:
                 text = (
@@ -123,5 +134,7 @@ class ServoLeader(Leader):
 
     def calibrate(self, ask: Ask) -> dict[str, Any]:
         posture = self.posture()
-        self._connect()
+        if (bus := self._connect()).stiff(self.ids):
+            ask(GOES_LIMP, self._encoders_rad)
+            bus.switch_off(self.ids)
         return Routine(posture, self._encoders_rad, ask).run()

@@ -103,6 +103,10 @@ class Port:
         data, self._received = bytes(self._received[:length]), self._received[length:]
         return data
 
+    def wait_no_longer_than(self, seconds: float) -> None:
+        """For the replies to the last request. It never waits less than an adapter may hold them back."""
+        self._deadline_s = min(self._deadline_s, time.monotonic() + max(seconds, _PATIENCE_S))
+
     def setPacketTimeout(self, length: int) -> None:
         self._deadline_s = time.monotonic() + self.wire_s(length) + _PATIENCE_S
 

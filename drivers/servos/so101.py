@@ -1,6 +1,7 @@
 """What an SO-101's leader and follower have in common: their servos, and the calibration kept in those."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from recorder.device import DeviceError, Found, SetupError
@@ -10,6 +11,7 @@ from .bus import RAD_A_TICK, FeetechBus
 from .calibration import Posture
 from .discovery import search
 from .mounting import Mounting
+from .port import adapters
 
 IDS, JOINTS = range(1, 7), 5
 LAST_TICK = 4095
@@ -28,7 +30,8 @@ POSTURE = Posture(
 )
 _ADAPTERS = ("usb-1a86_USB_Single_Serial",)  # the CH343 of the bus boards that come with the arm
 _STS3215 = 777
-_MODEL, _LIMITS, _HOMING, _TORQUE, _VOLTS = 3, 9, 31, 40, 62  # addresses in a servo
+_MODEL, _LIMITS, _PHASE, _HOMING = 3, 9, 18, 31  # addresses in a servo
+_COUNTS_TURNS = 0x10  # of the phase
 _HOMING_SIGN_BIT = 11
 
 
@@ -39,6 +42,7 @@ class Memory(NamedTuple):
     high: int
     homing: int  # it reports its encoder less this
     mode: int  # 0 is position
+    counts_turns: bool  # its count goes on below 0 and above LAST_TICK, where no goal can follow
 
 
 def read_memories(bus: FeetechBus) -> list[Memory]:
@@ -48,14 +52,16 @@ def read_memories(bus: FeetechBus) -> list[Memory]:
                 f"Servo {servo} on {bus.port.path} is model {model}, not an STS3215.", fix="Correct `port`."
             )
     limits, settings = bus.insist(IDS, _LIMITS, 4), bus.insist(IDS, _HOMING, 3)
+    phases = bus.insist(IDS, _PHASE, 1)
     return [
         Memory(
             bus.number(ends.data[:2]),
             bus.number(ends.data[2:]),
             bus.number(rest.data[:2], _HOMING_SIGN_BIT),
             rest.data[2],
+            bool(phase.data[0] & _COUNTS_TURNS),
         )
-        for ends, rest in zip(limits, settings, strict=True)
+        for ends, rest, phase in zip(limits, settings, phases, strict=True)
     ]
 
 
@@ -83,25 +89,21 @@ def mounting_of(options: Mounting, memories: list[Memory]) -> Mounting:
     )
 
 
-def find_arms(*, followers: bool) -> list[Found]:
-    """A leader and a follower answer alike, so which is which is a guess, and its reason is given."""
-    ranks: dict[str, tuple[bool, int]] = {}
+def find_arms() -> list[Found]:
+    """Leaders and followers alike. `pairing` tells them apart."""
 
-    def describe(bus: FeetechBus) -> Found | None:
+    def describe(bus: FeetechBus) -> Found:
         try:
             read_memories(bus)
-            stiff = any(reply.data[0] for reply in bus.insist(IDS, _TORQUE, 1))
-            ranks[bus.port.path] = stiff, round(bus.insist(IDS, _VOLTS, 1)[0].data[0] / 10)
         except DeviceError as error:
             return Found("A Feetech bus", {"port": bus.port.path}, error.what, fix=error.fix)
-        return Found("", {"port": bus.port.path, "baud": bus.port.baud})
+        return Found("SO-101", {"port": bus.port.path, "baud": bus.port.baud})
 
     found = search(FeetechBus, _ADAPTERS, describe)
-    order = sorted(ranks, key=ranks.__getitem__, reverse=True)
-    half = (len(order) + 1) // 2
-    told_apart = len(order) > 1 and ranks[order[half - 1]] != ranks[order[half]]
-    why = "by its servos' torque and voltage" if told_apart else "only by the order of the ports"
-    description = f"SO-101, taken for a {'follower' if followers else 'leader'} {why}; check that"
-    ours = order[:half] if followers else order[half:]
-    arms = [Found(description, each.options) for each in found if each.options["port"] in ours]
-    return arms + [each for each in found if each.problem and followers]
+    arms = [each for each in found if not each.problem]
+    if len(arms) == 1 and (others := set(adapters(*_ADAPTERS)) - {arms[0].options["port"]}):
+        # Or else a pair's leader would pass for a lone follower.
+        problem = f"No SO-101 answers on {min(others)}, so this one may be a leader or a follower."
+        fix = "Switch the other arm on, or unplug its adapter."
+        return [each if each.problem else replace(each, problem=problem, fix=fix) for each in found]
+    return found

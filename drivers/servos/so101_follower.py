@@ -28,7 +28,7 @@ from recorder.pose.jacobians import tool_motion
 from recorder.pose.models import SO101
 
 from .bus import FAST_BAUD, RAD_A_TICK, FeetechBus
-from .calibration import Ask, Routine
+from .calibration import GOES_LIMP, Ask, Routine
 from .follower_bus import ACCELERATION, TORQUE, TORQUE_LIMIT, FollowerBus, Reading, ServoState
 from .leader import Baud, Path
 from .mounting import Mounting
@@ -48,9 +48,14 @@ _SAG_RAD = 0.1
 _SAG_TICKS = round(_SAG_RAD / RAD_A_TICK)
 _GATE_MARGIN_RAD = 0.05  # the gate stops this far inside the limits, and this arm rests on its very stops
 _LURCH_TICKS = 20
+_PUSHING_LOAD = 0.1
+_DRAW_BACK_TRIES = 3
+_COUNTS_TURNS = "counts whole turns, as bit 4 of its register 18 (Phase) is set"
+_CLEAR_TURNS = "Run `lerobot-calibrate` of LeRobot 0.6 or later, which clears that bit."
 _FULL_ACCELERATION = 254
 _GRIPPER_ID = IDS[-1]
-_WHOLE_REACH = {"workspace_min_m": [-0.2, -0.45, 0.0], "workspace_max_m": [0.5, 0.45, 0.55]}
+# By its calibrated angles, a real arm's tip rests 2 to 3 cm under the table that its base stands on.
+_WHOLE_REACH = {"workspace_min_m": [-0.2, -0.45, -0.05], "workspace_max_m": [0.5, 0.45, 0.55]}
 
 
 class SO101Options(Mounting, kw_only=True, frozen=True):
@@ -99,12 +104,15 @@ class SO101Follower(Arm):
         self._jaw = Jaw()
         self._engaged, self._read_ns = False, 0
         self._sent: Mapping[int, int] = {}
+        self._found_pushing: list[int] = []  # the servos that were, at `open`
         self.joint_limits_rad = _widened(options.ranges_rad or SO101.joint_limits_rad)
 
     @classmethod
     def discover(cls, host: str | None) -> list[Found]:
         more = {"action": "joint", "safety": _WHOLE_REACH}
-        return [replace(found, options=found.options | more) for found in find_arms(followers=True)]
+        return [
+            found if found.problem else replace(found, options=found.options | more) for found in find_arms()
+        ]
 
     def _connect(self) -> FollowerBus:
         bus = FeetechBus(self.options.port, self.options.baud)
@@ -118,6 +126,7 @@ class SO101Follower(Arm):
 
     def open(self) -> dict[str, Any]:
         link = self._connect()
+        self._found_pushing = self._draw_back(link)  # a driver that was killed could not
         self._mounting = mounting_of(self.options, self._memories)
         if not self._mounting.signs:
             command = f"recorder calibrate follower --device {self.context.name} --write"
@@ -220,6 +229,7 @@ class SO101Follower(Arm):
                     "A servo did not switch on.", fix="Check the power supply, and enable again."
                 )
         self._engaged, self._sent, self._jaw.goal = True, goals, None
+        self._found_pushing = []
 
     def _check_ready(self, servos: Sequence[ServoState]) -> None:
         counted = self._ticks(self._mounting.angles(self._encoders_rad([servo.ticks for servo in servos])))
@@ -230,6 +240,8 @@ class SO101Follower(Arm):
                 raise DeviceError(
                     f"Servo {number} is not in position mode.", fix="Run `lerobot-calibrate` on it."
                 )
+            if memory.counts_turns and not 0 <= servo.ticks <= LAST_TICK:
+                raise DeviceError(f"Servo {number} {_COUNTS_TURNS}.", fix=_CLEAR_TURNS)
             # It would be pulled in at full speed, or the long way round if its count has wrapped.
             if (
                 not memory.low - _LURCH_TICKS <= ticks <= memory.high + _LURCH_TICKS
@@ -257,16 +269,32 @@ class SO101Follower(Arm):
         return ticks + round(math.remainder(way_rad, math.tau) / RAD_A_TICK)
 
     def release(self) -> None:
-        """Draw each goal back to within a sag of its joint. The arm stops pushing, and stays up."""
-        link, was_engaged, self._engaged = self._link, self._engaged, False
-        if link is None or not was_engaged:
-            return
+        was_engaged, self._engaged = self._engaged, False
+        if self._link is not None:
+            self._draw_back(self._link, self._sent if was_engaged else None)
+
+    def _draw_back(self, link: FollowerBus, sent: Mapping[int, int] | None = None) -> list[int]:
+        """Bring each joint's goal to within a sag of it. The arm stops pushing, and stays up.
+
+        `sent` has our own last goals, which may not have gone out. Returns the servos that were written to.
+        """
+        written: set[int] = set()
         with link.lock:
             link.rest()
-            # A goal would switch on a servo that has lost its torque, and an old reading would send it back.
-            if reading := link.try_reading():
-                servos = zip(IDS[:JOINTS], reading.servos, strict=False)
-                link.write_goals({n: _held(servo, self._sent[n]) for n, servo in servos if servo.stiff})
+            for _ in range(_DRAW_BACK_TRIES):  # since only the next reading shows that a goal arrived
+                if not (reading := link.try_reading()):  # an old reading would send a joint back
+                    break
+                # A goal would switch on a servo that has lost its torque, or unwind one that counts turns.
+                goals = {
+                    number: _held(servo, sent[number] if sent else servo.goal)
+                    for number, servo in zip(IDS[:JOINTS], reading.servos, strict=False)
+                    if servo.stiff and 0 <= servo.ticks <= LAST_TICK and (sent or _is_pushing(servo))
+                }
+                if not goals:
+                    break
+                link.write_goals(goals)
+                written, sent = written | set(goals), None
+        return sorted(written)
 
     def kinematic_model(self) -> Kinematics:
         return SO101
@@ -284,15 +312,23 @@ class SO101Follower(Arm):
         return {"failed_reads": self._link.bus.failed_reads} if self._link else {}
 
     def live_findings(self) -> list[Finding]:
-        if self._link is None or not (error := self._link.latest.servos[-1].error):
-            return []
-        text = f"the gripper's servo {self._link.bus.complaint(error)}"
-        return [Finding("gripper", "warn", text, "Open it, and lower gripper_force.")]
+        findings = []
+        if self._found_pushing:
+            names = " and ".join(SO101.joint_names[number - 1] for number in self._found_pushing)
+            text = f"{names} was pushing towards an old goal, which has been drawn back"
+            findings.append(Finding("old_goal", "warn", text, "Clear its way before you enable the arm."))
+        if self._link is not None and (error := self._link.latest.servos[-1].error):
+            text = f"the gripper's servo {self._link.bus.complaint(error)}"
+            findings.append(Finding("gripper", "warn", text, "Open it, and lower gripper_force."))
+        return findings
 
     def diagnose(self) -> list[Finding]:
         assert self._link is not None
         with self._link.lock:
             findings = self._link.bus.findings(IDS)
+        for number, memory in zip(IDS, self._memories, strict=True):
+            if memory.counts_turns:
+                findings.append(Finding("turns", "warn", f"servo {number} {_COUNTS_TURNS}", _CLEAR_TURNS))
         ranges = zip(SO101.joint_names, self._mounting.ranges_rad, self._reachable_rad(), strict=False)
         for name, (low, high), (least, most) in ranges:
             if (lost_rad := max(least - low, high - most)) > _SAG_RAD:
@@ -312,9 +348,9 @@ class SO101Follower(Arm):
             return self._encoders_rad([servo.ticks for servo in reading.servos]) if reading else None
 
         if any(servo.stiff for servo in link.latest.servos):
-            ask("Hold the arm up. It goes limp next, and would fall.", encoders_rad)
+            ask(GOES_LIMP, encoders_rad)
             with link.lock:
-                link.bus.write(TORQUE, dict.fromkeys(IDS, b"\x00"))
+                link.bus.switch_off(IDS)
         return Routine(POSTURE, encoders_rad, ask).run()
 
 
@@ -322,6 +358,11 @@ def _held(servo: ServoState, goal: int) -> int:
     """The goal that keeps a servo where it is. One that bears a load rests a little short of its goal."""
     ticks = min(max(goal, servo.ticks - _SAG_TICKS), servo.ticks + _SAG_TICKS) if servo.stiff else servo.ticks
     return min(max(ticks, 0), LAST_TICK)
+
+
+def _is_pushing(servo: ServoState) -> bool:
+    """One that does not drive towards a far goal is left alone, since a nearer goal could set it moving."""
+    return abs(servo.goal - servo.ticks) > _SAG_TICKS and abs(servo.load) > _PUSHING_LOAD
 
 
 def _widened(ranges_rad: Sequence[Sequence[float]]) -> list[tuple[float, float]]:

@@ -22,7 +22,8 @@ def choose_device(rig: Rig, kind: str, name: str | None) -> Device:
     return devices[name]
 
 
-def _ask(text: str, poll: Callable[[], object]) -> None:
+def ask(text: str, poll: Callable[[], object]) -> None:
+    """Show an instruction, and call `poll` over and over until Enter is pressed."""
     print(f"{text} Then press Enter.", flush=True)
     # A byte at a time, so that no buffer hides a line from `select`.
     while True:
@@ -31,12 +32,12 @@ def _ask(text: str, poll: Callable[[], object]) -> None:
         elif (typed := os.read(sys.stdin.fileno(), 1)) == b"\n":
             return
         elif not typed:
-            raise UserError("The input ended, so nothing was calibrated.", fix="Run this in a terminal.")
+            raise UserError("The input ended, so nothing was written.", fix="Run this in a terminal.")
 
 
 def calibrate(device: Device) -> dict[str, Any]:
     """The rig keys that the device's driver found."""
     try:
-        return device.driver.calibrate(_ask)
+        return device.driver.calibrate(ask)
     finally:
         device.driver.close()

@@ -14,9 +14,9 @@ from recorder.device.settings import load_driver
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder.setup.children import discover
+from recorder.setup.pairing import Entry, settle_roles
 from recorder.store import replacing
 
-Entry = tuple[str, Found]  # a driver's name, and what it found
 # Hardly any room downwards, where the table is.
 _BELOW_M, _ABOVE_M = (0.05, 0.05, 0.002), (0.05, 0.05, 0.1)
 _HEAD = """\
@@ -48,7 +48,7 @@ def write_rig(
     _check_target(out, force)
     with tempfile.TemporaryDirectory(prefix="recorder-init-") as folder:
         reports = discover(Path(folder), host)
-    entries = [(driver, found) for driver, report in reports.items() for found in report.found]
+    entries = settle_roles([(driver, found) for driver, report in reports.items() for found in report.found])
     for driver, report in reports.items():
         if report.error:
             warn(f"Could not look for {driver} devices: {report.error}")

@@ -265,6 +265,105 @@ def test_a_release_ends_the_push_on_an_obstacle_but_not_the_grip(bench, opened):
     assert jaw.goal < 1400
 
 
+def push(servo, rad):
+    """As a driver leaves a blocked servo when it is killed."""
+    servo.blocked = True
+    servo.write(42, round(servo.ticks + rad * TICKS_A_RAD).to_bytes(2, "little"))
+
+
+def test_a_push_that_an_earlier_driver_left_ends_at_open_and_at_close_but_a_grip_does_not(bench, opened):
+    arm = bench.so101(SO101)
+    shoulder, elbow, wrist, jaw = (arm.servos[at] for at in (1, 2, 3, 5))
+    push(elbow, 0.47), push(jaw, -0.5), push(shoulder, 0.06)  # the last only bears its load
+    push(arm.servos[0], 0.5), arm.servos[0].write(48, bytes(2))  # and this one does not drive at all
+    driver = opened(SO101Follower, arm)
+    assert elbow.goal - elbow.ticks == pytest.approx(0.1 * TICKS_A_RAD, abs=1)
+    assert "elbow_flex was pushing" in driver.live_findings()[0].text
+    push(wrist, -0.4)
+    driver.close()
+    assert wrist.ticks - wrist.goal == pytest.approx(0.1 * TICKS_A_RAD, abs=1)
+    assert [write.servo for write in arm.writes] == [3, 4]
+
+
+def test_a_release_whose_goals_are_lost_on_the_wire_sends_them_again(bench, opened, monkeypatch):
+    arm = bench.so101(SO101)
+    driver, elbow = opened(SO101Follower, arm), arm.servos[2]
+    driver.engage()
+    elbow.blocked = True
+    hold(driver, np.add(SO101, [0, 0, 0.45, 0, 0]), lambda: elbow.goal - elbow.ticks > 290)
+    write, lost = elbow.write, []
+
+    def lose_one(address, data):
+        is_drawn_back = int.from_bytes(data, "little") - elbow.ticks < 100
+        lost.append(data) if is_drawn_back and not lost else write(address, data)
+
+    monkeypatch.setattr(elbow, "write", lose_one)
+    driver.release()
+    assert lost and elbow.goal - elbow.ticks < 0.101 * TICKS_A_RAD
+
+
+@pytest.mark.parametrize("turns", [-1, 1])
+def test_a_servo_that_counts_whole_turns_is_named_and_never_sent_round(bench, opened, turns):
+    arm = bench.so101(SO101)
+    wrist = arm.servos[4]
+    wrist.memory[18] |= 0x10
+    driver = opened(SO101Follower, arm)
+    assert "register 18" in next(each.text for each in driver.diagnose() if each.check == "turns")
+    wrist.encoder += turns * 4096
+    with pytest.raises(DeviceError, match=r"Servo 5 counts whole turns.*bit 4 of.*register 18") as raised:
+        driver.engage()
+    assert "lerobot-calibrate" in raised.value.fix
+    wrist.blocked, wrist.memory[40] = True, 1
+    driver.close()
+    assert not arm.writes
+    wrist.memory[40] = 0
+    assert report(opened(SO101Leader, arm)).joint == pytest.approx(SO101, abs=TICK_RAD)
+
+
+def test_a_stiff_leader_is_noticed_and_its_calibration_offers_to_release_it(leader, opened, bench):
+    kind, arm, _ = leader
+    torque, asked = 64 if kind is Gello else 40, []
+    arm.servos[1].blocked, arm.servos[1].memory[torque] = True, 1
+    driver = driver_for(kind, arm)
+    bench.callback(driver.close)
+    if kind is Gello:  # whose torque may be meant, as a spring
+        driver.open()
+        assert [each.status for each in driver.diagnose() if each.check == "torque"] == ["warn"]
+    else:
+        with pytest.raises(DeviceError, match=r"stiff.*recorder calibrate leader"):
+            driver.open()
+    driver.close()
+
+    def ask(text, _):
+        asked.append((text, len(arm.writes)))
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        driver.calibrate(ask)
+    driver.close()
+    assert "goes limp" in asked[0][0] and asked[0][1] == 0
+    assert "torque" not in [each.check for each in opened(kind, arm).diagnose()]
+
+
+@pytest.mark.parametrize("fault", ["lost", "garbled"])
+@pytest.mark.parametrize("joints", [6, 7])
+def test_one_bad_reply_at_the_factorys_baud_rate_is_no_silence(bench, opened, fault, joints):
+    arm = bench.gello([0.0] * joints)
+    driver = opened(Gello, arm, joints=joints)
+
+    def gap_s():
+        for _ in range(10):
+            report(driver)
+        start_s = time.monotonic()
+        setattr(arm, fault, 1)
+        report(driver)
+        return time.monotonic() - start_s
+
+    # The arm brakes at 80 ms. A busy machine only lengthens a gap, so the shortest is the driver's own.
+    until(lambda: gap_s() < 0.07, timeout_s=10)
+
+
 def test_an_overload_or_a_loss_of_power_stops_the_follower_but_a_firm_grip_does_not(bench, opened):
     arm = bench.so101(SO101)
     driver = opened(SO101Follower, arm)

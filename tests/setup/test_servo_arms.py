@@ -17,6 +17,7 @@ from recorder_drivers.servos.calibration import turn_in_words
 from recorder_drivers.servos.gello import Gello
 from tests.drivers.support import make, needs
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, recorder, wait_for
+from tests.setup.buses import NEEDS_UNSHARE, init
 from tools.emulators.bench import Bench
 from tools.emulators.servo_bus import SO101_RANGES_RAD
 
@@ -24,11 +25,6 @@ pytestmark = [needs("dynamixel_sdk"), needs("scservo_sdk")]
 SQUARE = math.pi / 2
 UR_POSE, FRANKA_POSE = (0, -SQUARE, SQUARE, -SQUARE, -SQUARE, 0), (0, 0, 0, -SQUARE, 0, SQUARE, 0)
 BOX = "[devices.robot.safety]\nworkspace_min_m = [0, -0.4, 0]\nworkspace_max_m = [0.5, 0.4, 0.5]\n"
-# A /dev of its own, with the bench's links where udev would put them.
-WITH_SERIAL = """
-mkdir dev && mount --rbind /dev dev && mount -t tmpfs none /dev &&
-ln -s "$PWD"/dev/* "$0/serial" /dev/ 2>/dev/null; exec "$@"
-"""
 
 
 def guided(arm, pose, ranges, *arguments, sloppy=0.08):
@@ -132,9 +128,7 @@ def test_the_words_for_each_turn_match_what_the_arm_does():
     assert SO101.forward([0] * 5)[0] > 0.3  # its first pose does point ahead
 
 
-@pytest.mark.skipif(
-    subprocess.run("unshare -rm true", shell=True, capture_output=True).returncode, reason="needs unshare -rm"
-)
+@NEEDS_UNSHARE
 @pytest.mark.parametrize("kind", ["gello", "so101"])
 def test_init_finds_the_buses_and_moves_nothing(tmp_path, kind):
     with Bench() as bench:
@@ -142,27 +136,53 @@ def test_init_finds_the_buses_and_moves_nothing(tmp_path, kind):
             arms = [bench.gello(FRANKA_POSE, baud=1_000_000)]
         else:
             arms = [bench.so101([0] * 5, volts=5), bench.so101([0] * 5, volts=12)]
-        command = [
-            "unshare",
-            "-rm",
-            "sh",
-            "-c",
-            WITH_SERIAL,
-            bench.folder,
-            sys.executable,
-            "-m",
-            "recorder",
-            "init",
-        ]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
-    assert result.returncode == 0 and not any(arm.writes for arm in arms), result.stderr
+            arms[0].servos[0].memory[40] = arms[0].servos[0].blocked = 1
+        code, printed = init(bench, tmp_path)
+    assert code == 0 and not any(arm.writes for arm in arms), printed
     devices = load_rig(tmp_path / "rig.toml").devices
     assert devices["leader"].options.port == f"/dev/serial/by-id/{Path(arms[0].port).name}"
     if kind == "gello":
         assert (devices["leader"].options.baud, devices["leader"].options.joints) == (1_000_000, 7)
     else:
         assert Path(devices["robot"].options.port).name == Path(arms[1].port).name
-        assert devices["robot"].settings.action == "joint" and "voltage; check that" in result.stdout
+        assert devices["robot"].settings.action == "joint" and "Enter" not in printed
+
+
+@NEEDS_UNSHARE
+@pytest.mark.parametrize("leads", [0, 1])
+def test_init_takes_the_arm_that_is_moved_for_the_leader_even_if_it_was_stiff(tmp_path, leads):
+    with Bench() as bench:
+        arms = [bench.so101([0] * 5, volts=5), bench.so101([0] * 5, volts=5)]
+        leader, follower = arms[leads], arms[1 - leads]
+        leader.servos[0].memory[40] = leader.servos[0].blocked = 1
+
+        def only_a_wild_sample():
+            follower.servos[2].wild_ticks = [700]
+            wait_for(lambda: not follower.servos[2].wild_ticks, "a wild reply")
+
+        def released_and_moved():
+            leader.power(True)
+            leader.place([0, 0, 0.5, 0, 0])
+
+        code, printed = init(bench, tmp_path, only_a_wild_sample, released_and_moved)
+    assert code == 0 and not any(arm.writes for arm in arms), printed
+    assert "0 of the 2 arms moved" in printed and "If a leader is stiff" in printed
+    devices = load_rig(tmp_path / "rig.toml").devices
+    assert {name: Path(device.options.port).name for name, device in devices.items()} == {
+        "leader": Path(leader.port).name,
+        "robot": Path(follower.port).name,
+    }
+
+
+@NEEDS_UNSHARE
+def test_init_never_guesses_which_arm_leads_and_names_an_arm_that_is_switched_off(tmp_path):
+    with Bench() as bench:
+        arms = [bench.so101([0] * 5, volts=5), bench.so101([0] * 5, volts=7.4)]
+        code, printed = init(bench, tmp_path)
+        assert code == 1 and "Run this in a terminal" in printed and not (tmp_path / "rig.toml").exists()
+        arms[0].power(False)
+        code, printed = init(bench, tmp_path)
+    assert code == 1 and f"No SO-101 answers on /dev/serial/by-id/{Path(arms[0].port).name}" in printed
 
 
 @pytest.mark.slow

@@ -204,6 +204,7 @@ def gello(link, joint, baud=57_600):
     signs = (1, 1, -1, 1, 1, 1) if count == 6 else (1, 1, 1, 1, 1, -1, 1)
     servos = [XL330(number, 0) for number in range(1, count + 2)]
     arm = ServoArm(link, DynamixelWire(), servos, baud, offsets, signs, (math.radians(20), math.radians(-22)))
+    arm.reply_delay_s = 0.0005  # the Return Delay Time with which they leave the factory
     arm.place(joint, 0.0)
     arm.power(True)
     return arm

@@ -52,6 +52,7 @@ class STS3215(Servo):
     """It never crosses the wrap of its count, sags under `weight_ticks`, and falls if it loses its torque.
 
     A new goal switches the torque on, which is the less safe of the two things that it might do.
+    With bit 4 of register 18 set, its count does not wrap: it goes on below 0 and above 4095.
     """
 
     eeprom_bytes = 40
@@ -77,7 +78,10 @@ class STS3215(Servo):
 
     @property
     def ticks(self):
-        return (self.encoder - self.homing) % 4096
+        return self._wrapped(self.encoder - self.homing)
+
+    def _wrapped(self, ticks):
+        return ticks if self.memory[18] & 0x10 else ticks % 4096
 
     @property
     def goal(self):
@@ -101,8 +105,9 @@ class STS3215(Servo):
     def read(self, address, size):
         struct.pack_into("<HH", self.memory, 9, *self.limits)
         struct.pack_into("<H", self.memory, 31, _with_sign(self.homing, 11))
-        load = min(max(round((self.goal - self.ticks) * 4), -1000), 1000) * self.stiff
-        ticks = (round(self.ticks) + self._glitch()) % 4096
+        most = struct.unpack_from("<H", self.memory, 48)[0]
+        load = min(max(round((self.goal - self.ticks) * 4), -most), most) * self.stiff
+        ticks = _with_sign(self._wrapped(round(self.ticks) + self._glitch()), 15)
         struct.pack_into(
             "<HHH", self.memory, 56, ticks, _with_sign(round(self._ticks_s), 15), _with_sign(load, 10)
         )
