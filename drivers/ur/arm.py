@@ -23,9 +23,9 @@ from recorder.device import (
     import_library,
 )
 from recorder.pose import turn_between
-from recorder.pose.ur import UR5E
+from recorder.pose.ur import UR5E, URKinematics
 from recorder_drivers.ur.control import NO_REALTIME, PROGRAM_STOP_S, Control
-from recorder_drivers.ur.model import find_model
+from recorder_drivers.ur.model import UNLISTED, find_model
 from recorder_drivers.ur.options import UROptions
 from recorder_drivers.ur.payload import LostReading
 from recorder_drivers.ur.queries import (
@@ -83,7 +83,7 @@ class URArm(Arm):
         self._stop_proven = False
         self._lost_reading = LostReading(context)
         # The model and the controller's tool are learnt at each enable, from the control script.
-        self._kinematics = UR5E
+        self._kinematics = URKinematics(UNLISTED, options.lengths_m) if options.lengths_m else UR5E
         self._active_tool: Sequence[float] | None = None
         self._gripper = None
         if options.gripper:

@@ -9,6 +9,7 @@ from recorder.device import DeviceError
 from recorder.pose.ur import URKinematics, measure_lengths_m, model_with, same_lengths
 from recorder_drivers.ur.control import Control
 
+UNLISTED = "unlisted UR"
 # ur-rtde does not send a tool of all zeros, and its script then uses whatever the registers hold.
 _NO_TOOL = [0.0, 0.0, 1e-9, 0.0, 0.0, 0.0]
 
@@ -26,7 +27,7 @@ def find_model(control: Control, stated_m: Sequence[float] | None, *, cb3: bool)
     if known:
         return known
     if stated_m:
-        return URKinematics("unlisted UR", stated_m)
+        return URKinematics(UNLISTED, stated_m)
     raise DeviceError(
         "This arm is no model that the recorder knows, so its joints' speeds could not be limited.",
         fix=f"Its controller gives {line}. If those are the d1, a2, a3, d4, d5 and d6 that UR publishes for "

@@ -323,6 +323,7 @@ def test_an_unknown_model_is_refused_until_the_rig_states_its_true_lengths(bench
     lengths_m = json.loads(re.search(r"lengths_m = (\[.*?\])", text)[1])
     assert "lengths_m is not this arm's" in refusal(lengths_m=[lengths_m[0] + 0.05, *lengths_m[1:]])
     arm = opened(bench, robot, lengths_m=lengths_m)
+    assert list(arm.kinematic_model().lengths_m) == lengths_m  # doctor asks a driver that it never enables
     arm.engage()
     assert math.dist(arm.kinematic_model().forward(robot.joint())[:3], robot.flange()[:3]) < 0.003
 
