@@ -43,11 +43,10 @@ RAW_FORMATS = {
     "GREY": ("COLOR_GRAY2RGB", 1, 1),
     "BGR3": ("COLOR_BGR2RGB", 3, 1),
     "RGB3": (None, 3, 1),
-    # OpenCV names a Bayer pattern by its second row.
-    "BA81": ("COLOR_BayerRG2RGB", 1, 1),
-    "GBRG": ("COLOR_BayerGR2RGB", 1, 1),
-    "GRBG": ("COLOR_BayerGB2RGB", 1, 1),
-    "RGGB": ("COLOR_BayerBG2RGB", 1, 1),
+    "BA81": ("COLOR_BayerBGGR2RGB", 1, 1),
+    "GBRG": ("COLOR_BayerGBRG2RGB", 1, 1),
+    "GRBG": ("COLOR_BayerGRBG2RGB", 1, 1),
+    "RGGB": ("COLOR_BayerRGGB2RGB", 1, 1),
 }
 
 

@@ -6,7 +6,9 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
+import av
 import cv2
 import msgspec
 import numpy as np
@@ -14,7 +16,7 @@ import pytest
 
 from recorder.device.contract import CameraContract
 from recorder.device.driver import DeviceError, SetupError
-from recorder_drivers.opencv import OpenCVCamera
+from recorder_drivers.opencv import RAW_FORMATS, OpenCVCamera, _from_raw
 from tests.drivers.support import make, until
 from tools.emulators.pictures import colour_image, frame_number
 from tools.emulators.uvc import webcam
@@ -73,6 +75,29 @@ def test_an_absent_webcam_is_worth_retrying_and_a_numbered_one_is_refused():
     assert absent.type is DeviceError
     with pytest.raises(msgspec.ValidationError, match="by-id"):
         make(OpenCVCamera, path="/dev/video0")
+
+
+FFMPEG_NAMES = {
+    **{"YUYV": "yuyv422", "UYVY": "uyvy422", "NV12": "nv12", "NV21": "nv21", "YU12": "yuv420p"},
+    **{"GREY": "gray", "BGR3": "bgr24", "RGB3": "rgb24", "BA81": "bayer_bggr8"},
+    **{"GBRG": "bayer_gbrg8", "GRBG": "bayer_grbg8", "RGGB": "bayer_rggb8"},
+}
+
+
+@pytest.mark.parametrize(("fourcc", "name"), FFMPEG_NAMES.items())
+def test_a_raw_frame_has_the_colours_that_ffmpeg_sees_in_it(fourcc, name):
+    frame, sent = av.VideoFrame(128, 96, name), b""
+    for index, plane in enumerate(frame.planes):
+        pattern = [[100, 150], [150, 200]] if fourcc[0] in "BGR" else [[100 + 25 * index, 150]] * 2
+        rows = np.tile(np.uint8(pattern), (plane.height // 2, plane.line_size // 2))
+        if name.endswith("24"):
+            rows = np.tile(np.uint8([100, 150, 200]), (plane.height, plane.line_size // 3))
+        plane.update(rows.tobytes())
+        sent += rows.tobytes()
+    stream = SimpleNamespace(size=(128, 96), fourcc=fourcc, row_bytes=128 * RAW_FORMATS[fourcc][1])
+    ours, theirs = _from_raw(stream, sent, 1, None).rgb, frame.to_ndarray(format="rgb24")
+    assert ours.mean((0, 1)) == pytest.approx(theirs.mean((0, 1)), abs=4)
+    assert _from_raw(stream, sent[:-1], 1, None) is None
 
 
 FILM = """

@@ -9,6 +9,7 @@ from typing import Any
 
 from recorder.align.trigger import gap_s, offsets_ns, out_of_step
 from recorder.bus.control import ControlError, call
+from recorder.daemon.episode.record_gate import unknown_delay
 from recorder.device.driver import Finding
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.rig import arrays
@@ -176,7 +177,7 @@ def _from_daemon(status: dict[str, Any], rig: Rig | None) -> Iterator[Result]:
             yield name, _failure("device", Problem(**device["cause"]), _REPLUG, fatal=not device["optional"])
         else:
             yield name, Finding("device", "ok", f"healthy, at {device['rate_hz']:g} Hz")
-        if any(each["code"] == "latency" and each["device"] == name for each in status["refusals"]):
+        if str(unknown_delay(name)) in status["refusals"]:
             yield name, UNKNOWN_DELAY
         if "sync_s" in device:
             yield name, _judge_sync(name, device["master"], device["sync_s"])
