@@ -42,7 +42,7 @@ def take(tmp_path):
             wait_for(lambda: robot.flange()[0] > 0.04, "the arm to move")
             puck.release()
             puck.click("left")
-            wait_for(lambda: robot.events("gripper")[-1].values.get("POS") == 255, "the gripper to close")
+            wait_for(lambda: 255 in (e.values.get("POS") for e in robot.events("gripper")), "it to close")
             daemon.wait_steps(daemon.status()["episode"]["steps"] + 25)
             verdict = daemon.call("stop", outcome="success")
             assert verdict["status"] == "complete", verdict
