@@ -15,8 +15,10 @@ from recorder.client.observations import Observation
 from recorder.pose import MAX_ROTATION_RAD, interpolate_pose
 from recorder.schema.actions import homing_s, pose_distance
 from recorder.schema.arrays import ACTION
+from recorder.schema.targets import long_way
 
 _LEAD_S, _AHEAD_S, _SETTLE_S = 0.3, 1.5, 0.5
+_LAG_S, _PACE_SHARE = 0.15, 0.9
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,19 @@ def play(
     """`times_s` count from 0, and `poses` has each arm's recorded poses."""
     _check_numbers(client, times_s, actions)
     client.take_control(source="replay")
-    approach_s, approach = _approach(client, client.observe(after_s=time.monotonic())[ACTION][-1], actions[0])
+    now = client.observe(after_s=time.monotonic())
+    here, times_s, least_s = now[ACTION][-1], _paced(client, times_s, poses), 0.0
+    for space, part in client._space:
+        limits = client._limits[space.arm]
+        ranges = limits.joint_ranges([(-math.inf, math.inf)] * len(limits.joint_min_rad or ()))
+        if fault := long_way(space, here[part], actions[0, part], ranges):
+            raise ControlError(
+                f"Nothing was moved: to bring {space.arm} to the episode's start, {fault}. "
+                "Put it on the turn that the episode had, with the pendant."
+            )
+        metres = pose_distance(_measured(client, now, "pose")[space.arm], poses[space.arm][0])[0]
+        least_s = max(least_s, metres / limits.home_speed_m_s)  # joints alone do not tell the tool's way
+    approach_s, approach = _approach(client, here, actions[0], least_s)
     try:
         client._rehearse(np.concatenate([approach, actions]))
     except ActionRefused as refusal:
@@ -98,10 +112,27 @@ def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any])
                 )
 
 
-def _approach(client: Client, here: Any, there: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _paced(client: Client, times_s: NDArray[Any], poses: dict[str, Any]) -> NDArray[Any]:
+    """Slowed wherever a hand moved the tool faster than a program may, or the arm would cut the corners."""
+    spans_s = np.diff(times_s)
+    for space in (space for space in client._space.arms if space.role == "joints"):
+        speeds = client._limits[space.arm].tool_speeds(by_hand=False)
+        ways = [pose_distance(a, b) for a, b in itertools.pairwise(poses[space.arm].tolist())]
+        needs_s = np.max(np.reshape(ways, (-1, 2)) / speeds, axis=1) / _PACE_SHARE
+        # The arm lagged its targets, so each of those must be slowed for the steps that followed it too.
+        for lag in range(min(math.ceil(_LAG_S * client.rate_hz), len(needs_s))):
+            spans_s = np.maximum(spans_s, np.pad(needs_s[lag:], (0, lag)))
+    return np.r_[0, np.cumsum(spans_s)]
+
+
+def _approach(
+    client: Client, here: Any, there: Any, least_s: float = 0.0
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """A straight line at homing speed. The gripper moves only on arrival."""
     legs = [(space, here[part], there[part]) for space, part in client._space]
-    duration_s = max(0.1, *(homing_s(space, a, b, client._limits[space.arm]) for space, a, b in legs))
+    duration_s = max(
+        0.1, least_s, *(homing_s(space, a, b, client._limits[space.arm]) for space, a, b in legs)
+    )
     fractions = np.linspace(0, 1, math.ceil(duration_s * 10) + 1)
     rows = np.hstack([[space.between(a, b, fraction) for fraction in fractions] for space, a, b in legs])
     rows[-1] = there

@@ -1,11 +1,16 @@
 """Joint actions on simulated arms, through the real daemon: teleop, clients, homing, replay and training."""
 
+import math
+import time
+
 import numpy as np
 import pytest
 
-from recorder.client import ActionRefused, Client
+from recorder.client import ActionRefused, Client, ControlError
 from recorder.client.gymnasium import RobotEnv
+from recorder.client.playback import play
 from recorder.console.review_plots import plots
+from recorder.pose.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder.schema.idle import active_span
@@ -181,3 +186,21 @@ def test_a_driver_may_state_its_own_speed_and_the_rig_has_the_last_word(tmp_path
 
     assert speed(arm_table("robot", "fr3")) == 1.5 and speed(arm_table("robot", "so101")) == 3
     assert speed(arm_table("robot", "so101") + "max_joint_speed_rad_s = 0.5") == 0.5
+
+
+@pytest.mark.slow
+def test_replay_slows_a_quick_hand_to_a_programs_speed_and_never_unwinds_a_joint(tmp_path):
+    with Daemon(tmp_path, rig(arm_table("robot", "ur5e"))) as daemon, Client(daemon.runtime) as client:
+        daemon.insist("enable")
+        start, times_s = client.observe()["action"][-1], np.arange(40) / 30
+        actions = start + np.outer(np.sin(times_s / times_s[-1] * np.pi) ** 2, [0.35, 0, 0, 0, 0, 0, 0])
+        poses = {"robot": np.array([UR5E.forward(row[:6], 0.15) for row in actions])}
+        wound = actions - np.eye(7)[3] * math.copysign(math.tau, start[3])
+        with pytest.raises(ControlError, match=r"Nothing was moved.*joint 4 by .360°"):
+            play(client, times_s, wound, poses)
+        assert client.observe(after_s=time.monotonic())["action"][-1] == pytest.approx(start)
+        client.start_episode()
+        play(client, times_s, actions, poses)
+        client.stop_episode()
+    # Held back by the gate, it would have turned back before it had got there.
+    assert daemon.buffer()["action"][:][:, 0].max() == pytest.approx(actions[:, 0].max(), abs=0.01)
