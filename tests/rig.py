@@ -114,6 +114,8 @@ class Daemon:
         return (self.folder / "daemon.log").read_text()
 
     def call(self, command, **arguments):
+        if command == "enable":  # an emulated gripper holds nothing
+            arguments.setdefault("move_gripper", True)
         return call(command, self.runtime, timeout_s=90, **arguments)
 
     def cli(self, *arguments, **options):

@@ -4,6 +4,8 @@ The policy's actions pass the motion gate, and the daemon records the rollout as
 """
 
 import logging
+import sys
+import termios
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +28,22 @@ class RecorderConfig(RobotConfig):
     policy: str = "lerobot"  # the name that the episode is stored with
     task: str | None = None
     runtime_dir: Path | None = None
+    yes: bool = False  # move without asking first
+
+
+def _agree(what_moves: str) -> None:
+    if not sys.stdin.isatty():
+        raise PolicyError(
+            f"{what_moves} That needs a yes, and there is no terminal.",
+            fix="In a script, add --robot.yes=true.",
+        )
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed while the policy loaded is no answer
+    if input(f"{what_moves} Go on? [y/N] ").strip().lower() not in ("y", "yes"):
+        raise PolicyError("Nothing was moved, as you asked.")
 
 
 class Recorder(Robot):
-    """Making it checks the rig against the export. `connect` takes control of the enabled arms."""
+    """Making it checks the rig against the export. `connect` asks, and then takes control of the arms."""
 
     config_class, name = RecorderConfig, "recorder"
     _episode: PolicyEpisode | None = None
@@ -78,6 +92,8 @@ class Recorder(Robot):
             episode = PolicyEpisode(self._client, self.config.export, task=self.config.task)
             for warning in episode.warnings:
                 log.warning("%s", warning)
+            if not self.config.yes:
+                _agree(f"The policy will move {', '.join(self._client.arms)}.")
             episode.start(self.config.policy, {"export": str(Path(self.config.export).absolute())})
         except BaseException:
             self._client.close()

@@ -9,6 +9,7 @@ from recorder.schema.problems import Problem
 from recorder.schema.streams import Values
 
 WIRE_VERSION = 1
+MOVE_GRIPPER = "move_gripper"  # the text of an `enable` that may do so, and the code of the refusal if not
 
 
 class Message(msgspec.Struct, tag_field="type", kw_only=True, omit_defaults=True, gc=False):

@@ -11,11 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from recorder.align.trigger import COINCIDE_S
-from recorder.bus.control import call
+from recorder.bus.control import ControlError, call
 from recorder.cli.status import leader_text, show_status
 from recorder.schema.words import count, printable
 
 _Named = Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this episode.")]
+_Arm = Annotated[str | None, typer.Option(metavar="NAME", help="Only this arm. Default: every arm.")]
 
 
 class Outcome(str, Enum):
@@ -28,16 +29,31 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
     show_status(as_json)
 
 
-def _tell_arms(command: str, done: str, timeout_s: float = 30) -> None:
-    arms = call(command, timeout_s=timeout_s)["arms"]
+def _tell_arms(command: str, done: str, timeout_s: float = 30, **keys: Any) -> None:
+    arms = call(command, timeout_s=timeout_s, **keys)["arms"]
     print(f"{', '.join(arms)}: {done}" if arms else "No arm is running.")
 
 
-def enable() -> None:
+def enable(
+    arm: _Arm = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Do not ask before a gripper opens and closes to activate.")
+    ] = False,
+) -> None:
     """Let the arm move, starting from where it is. It follows a leader only after `clutch`."""
     for warning in call("status").get("warnings", ()):
         print(f"WARNING: {warning}", file=sys.stderr)
-    _tell_arms("enable", "enabled")
+    try:
+        _tell_arms("enable", "enabled", arm=arm, move_gripper=yes)
+    except ControlError as refusal:
+        if not (arms := [each["device"] for each in refusal.problems if each["code"] == "move_gripper"]):
+            raise
+        from recorder.client.terminal import agree
+
+        agree(
+            f"The gripper of {' and '.join(arms)} will open and close to activate. Empty it, and keep clear."
+        )
+        _tell_arms("enable", "enabled", arm=arm, move_gripper=True)
     _show_leaders()
 
 
@@ -47,15 +63,15 @@ def _show_leaders() -> None:
             print(f"{name}: {leader_text(device)}")
 
 
-def clutch() -> None:
+def clutch(arm: _Arm = None) -> None:
     """Take hold with the leader arms, or let go. Taking hold also takes over from a policy."""
-    call("clutch")
+    call("clutch", arm=arm)
     _show_leaders()
 
 
-def disable() -> None:
+def disable(arm: _Arm = None) -> None:
     """Stop the arm and keep it still."""
-    _tell_arms("disable", "stopped")
+    _tell_arms("disable", "stopped", arm=arm)
 
 
 def reset() -> None:
@@ -63,16 +79,16 @@ def reset() -> None:
     _tell_arms("reset", "not latched")
 
 
-def home() -> None:
+def home(arm: _Arm = None) -> None:
     """Move slowly to the rig's home. Touch the puck, or press Ctrl-C, to interrupt."""
     try:
-        _tell_arms("home", "at home", timeout_s=70)
+        _tell_arms("home", "at home", timeout_s=70, arm=arm)
     except KeyboardInterrupt:
         disable()
         raise
 
 
-def zero(arm: Annotated[str | None, typer.Option(metavar="NAME", help="Default: every arm.")] = None) -> None:
+def zero(arm: _Arm = None) -> None:
     """Zero an arm's force sensor. Its tool must be at rest and touch nothing."""
     arms = call("zero", arm=arm)["arms"]
     devices = call("status")["devices"]

@@ -43,13 +43,14 @@ def run(
 ) -> None:
     """Let a served policy move the enabled arms for one recorded episode."""
     from recorder.client import Client
+    from recorder.client.terminal import agree, say
     from recorder.policy import PolicyEpisode, PolicyError, run_policy
-    from recorder.policy.terminal import confirm, say, warn
+    from recorder.policy.terminal import warn
 
     def before(episode: PolicyEpisode) -> None:
         warn(episode.warnings)
-        if not yes and not confirm(f"The policy will move {', '.join(client.arms)}, told {episode.task!r}."):
-            raise typer.Abort
+        if not yes:
+            agree(f"The policy will move {', '.join(client.arms)}, told {episode.task!r}.")
         say("Running. Touch the puck to take over. Ctrl-C, `recorder stop` or the console ends it.")
 
     name, url = found.groups() if (found := _NAMED.fullmatch(server)) else (None, server)

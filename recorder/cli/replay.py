@@ -10,12 +10,14 @@ import typer
 def replay(
     path: Annotated[Path, typer.Argument(help="The dataset's folder.")],
     episode_id: Annotated[str, typer.Argument(metavar="ID", help="As `recorder inspect` lists it.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Move without asking first.")] = False,
 ) -> None:
     """Move the enabled arm slowly to an episode's start, play its actions, and report the tracking error."""
     import numpy as np
 
     from recorder.client import Client
     from recorder.client.playback import play
+    from recorder.client.terminal import agree
     from recorder.store import DatasetError, ReplayBuffer, verify_dataset
 
     buffer = ReplayBuffer(path)
@@ -41,6 +43,11 @@ def replay(
             raise DatasetError(f"{absent.pop()} was absent from that episode, so its actions are only zeros.")
         _check_tools(record, {arm: client.status()["devices"][arm] for arm in client.arms})
         episode = buffer.get_episode(ids.index(episode_id), keys=[clock, action, *poses.values()])
+        if not yes:
+            agree(
+                f"This moves {' and '.join(client.arms)} straight to the episode's start, "
+                f"and then through its {episode[clock][-1] - episode[clock][0]:.1f} s."
+            )
         print("Approaching the start, then playing. Touch the puck or press Ctrl-C to interrupt.", flush=True)
         recorded = {arm: episode[key] for arm, key in poses.items()}
         tracking = play(client, episode[clock] - episode[clock][0], episode[action], recorded)

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import select
+import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import typer
@@ -29,51 +29,71 @@ _KEYS: dict[str, tuple[str, str, dict[str, str]]] = {
     "t": ("clutch", "clutch", {}),
     _ESCAPE: ("STOP MOTION", "disable", {}),
 }
-_REPEAT_S = 0.7  # longer than a terminal's delay before a held key repeats
+_STOP = re.compile(r"\x1b(?![\[O])")  # Esc itself, and not the start of an arrow key or a function key
 _UNDO_PAUSE_S = 2.0  # a second undo reaches an older episode, so it must be no slip of the hand
 _ORDER_LIFE_NS = 3_000_000_000
 _COLOURS = {"fault": "bold red", "warning": "yellow", "saved": "green"}
+
+
+@dataclass
+class _Shown:
+    status: dict[str, Any] | None
+    refusal: str = ""
 
 
 def session() -> None:
     """Record from the terminal, with single keys."""
     from rich.live import Live
 
+    from recorder.client.terminal import single_keys
+
     if not sys.stdin.isatty():
         raise typer.BadParameter("it needs a terminal; in a script use `recorder start` and `recorder stop`")
-    status: dict[str, Any] | None = call("status", timeout_s=5)
-    refusal, heard, last_key, last_key_s = [""], None, "", 0.0
+    shown, heard = _Shown(call("status", timeout_s=5)), None
+    try:
+        with single_keys() as keys, Live(auto_refresh=False, screen=True) as live:
+            # On its own thread, since a key's timing is what tells it from text, and a stop must not wait.
+            reader = threading.Thread(target=_obey_keys, args=(keys, shown), daemon=True)
+            reader.start()
+            while reader.is_alive():
+                live.update(_screen(shown.status, shown.refusal), refresh=True)
+                reader.join(0.1)
+                try:
+                    shown.status = call("status", timeout_s=0.5)
+                except NoDaemon:
+                    shown.status = None
+                notice = shown.status["notices"][-1] if shown.status and shown.status["notices"] else None
+                if notice and heard and notice != heard and notice["kind"] in ("start", "saved", "fault"):
+                    live.console.bell()
+                heard = notice
+    except KeyboardInterrupt:
+        with contextlib.suppress(ControlError):  # Ctrl-C is what people press when the arm misbehaves
+            call("disable", timeout_s=5)
+        raise
+
+
+def _obey_keys(keys: int, shown: _Shown) -> None:
+    """Until Q, or the terminal's end."""
+    from recorder.client.terminal import HeldKeys
 
     def send(command: str, arguments: dict[str, Any]) -> None:
-        refusal[0] = ""
+        shown.refusal = ""
         try:
             call(command, timeout_s=120, **arguments)
         except ControlError as error:
-            refusal[0] = str(error)
+            shown.refusal = str(error)
 
-    with _single_keys() as keys, Live(auto_refresh=False, screen=True) as live:
-        while True:
-            live.update(_screen(status, refusal[0]), refresh=True)
-            if select.select([keys], [], [], 0.1)[0]:
-                # Several bytes at once are an arrow key or a paste, and no command.
-                typed = os.read(keys, 4096).decode(errors="replace").lower()
-                key = _ESCAPE if set(typed) == {_ESCAPE} else typed
-                if key in ("q", ""):
-                    return
-                pause_s = _UNDO_PAUSE_S if key == "u" else _REPEAT_S
-                repeated = key == last_key and time.monotonic() - last_key_s < pause_s
-                last_key, last_key_s = key, time.monotonic()
-                if key in _KEYS and (key == _ESCAPE or not repeated):
-                    # Each on its own thread, so that stopping motion never waits behind `home`.
-                    threading.Thread(target=send, args=_order(key, status), daemon=True).start()
-            try:
-                status = call("status", timeout_s=0.5)
-            except NoDaemon:
-                status = None
-            notice = status["notices"][-1] if status and status["notices"] else None
-            if notice and heard and notice != heard and notice["kind"] in ("start", "saved", "fault"):
-                live.console.bell()
-            heard = notice
+    held, undone_s = HeldKeys(), -_UNDO_PAUSE_S
+    while typed := os.read(keys, 4096).decode(errors="replace"):
+        now_s = time.monotonic()
+        key = _ESCAPE if _STOP.search(typed) else held.hear(typed.lower(), now_s)
+        if typed.lower() == "q" and not held.is_amid_text(now_s):
+            return
+        if key == "u":
+            key, undone_s = key if now_s - undone_s > _UNDO_PAUSE_S else None, now_s
+        if key in _KEYS:
+            # Each on its own thread, so that stopping motion never waits behind `home`.
+            threading.Thread(target=send, args=_order(key, shown.status), daemon=True).start()
 
 
 def _order(key: str, status: dict[str, Any] | None) -> tuple[str, dict[str, Any]]:
@@ -82,24 +102,6 @@ def _order(key: str, status: dict[str, Any] | None) -> tuple[str, dict[str, Any]
     take = status and (status.get("episode") or status.get("in_hand"))
     named = {"episode": take["id"]} if take and command in ("stop", "mark", "discard") else {}
     return command, {**arguments, **named, "expires_ns": time.monotonic_ns() + _ORDER_LIFE_NS}
-
-
-@contextlib.contextmanager
-def _single_keys() -> Iterator[int]:
-    import termios
-    import tty
-
-    keys = sys.stdin.fileno()
-    before = termios.tcgetattr(keys)
-    tty.setcbreak(keys)
-    try:
-        yield keys
-    except KeyboardInterrupt:
-        with contextlib.suppress(ControlError):  # Ctrl-C is what people press when the arm misbehaves
-            call("disable", timeout_s=5)
-        raise
-    finally:
-        termios.tcsetattr(keys, termios.TCSAFLUSH, before)
 
 
 def _screen(status: dict[str, Any] | None, refusal: str) -> Any:
@@ -125,11 +127,14 @@ def _screen(status: dict[str, Any] | None, refusal: str) -> Any:
         gate = ": ".join(
             filter(None, (device.get("gate"), device.get("gate_reason") or device.get("limited_by")))
         )
-        gate += f"; {leader_text(device, 'press T')}" if device.get("leader") else ""
+        gate += f"; {leader_text(device, 'hold T')}" if device.get("leader") else ""
         state = plain(device["problem"] or gate or "ok", "green" if device["healthy"] else "red")
         devices.add_row(name, f"{device['rate_hz']:.0f} Hz", age, state)
-    names = {" ": "Space", _ESCAPE: "Esc"}
-    legend = [f"{names.get(key, key.upper())}\u00a0{label}" for key, (label, _, _) in _KEYS.items()]
+    legend = [
+        f"{key.upper().strip() or 'Space'}\u00a0{label}"
+        for key, (label, _, _) in _KEYS.items()
+        if key != _ESCAPE
+    ]
     return Group(
         Panel(Text(headline, justify="center"), style=f"bold {style}"),
         plain(
@@ -137,7 +142,7 @@ def _screen(status: dict[str, Any] | None, refusal: str) -> Any:
             if "task" in status
             else "starting"
         ),
-        Text("  ".join([*legend, "Q\u00a0quit"]), "dim"),
+        Text("  ".join(["Hold:", *legend]) + "\nPress:  Esc STOP MOTION  Q quit", "dim"),
         devices,
         *(plain(f"WARNING: {warning}", "bold yellow") for warning in status["warnings"]),
         plain(refusal or "\n".join(status["refusals"]), "yellow"),

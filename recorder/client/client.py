@@ -77,8 +77,9 @@ class Client:
         """As `recorder status --json`."""
         return self._call("status")
 
-    def enable(self) -> None:
-        self._call("enable")
+    def enable(self, *, move_gripper: bool = False) -> None:
+        """`move_gripper` agrees that a gripper opens and closes, if it must do so to activate."""
+        self._call("enable", move_gripper=move_gripper)
 
     def disable(self) -> None:
         self._call("disable")

@@ -11,11 +11,12 @@ from typing import Any
 import zmq
 
 from recorder.bus.control import ControlError
-from recorder.bus.messages import Answer, Event, Input
+from recorder.bus.messages import MOVE_GRIPPER, Answer, Event, Input
 from recorder.daemon.control.presses import Presses
 from recorder.daemon.control.requests import (
     Annotate,
     Discard,
+    Enable,
     Jog,
     Mark,
     Open,
@@ -26,8 +27,8 @@ from recorder.daemon.control.requests import (
     Set,
     Start,
     Stop,
+    ToArms,
     Undo,
-    Zero,
 )
 from recorder.daemon.control.server import ControlServer, Reply, claim_runtime_dir
 from recorder.daemon.devices.arms import Arms
@@ -56,8 +57,8 @@ _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 class Daemon:
     """Runs one rig on one thread, which never waits for a disk, a device or a caller."""
 
-    def __init__(self, rig: Rig, folder: Path, console_url: str | None = None) -> None:
-        self._console_url = console_url
+    def __init__(self, rig: Rig, folder: Path) -> None:
+        self.console_url: str | None = None
         self._rig = rig
         self._systemd = Notifier()
         self._layout = arrays.layout(rig)
@@ -169,7 +170,7 @@ class Daemon:
             self._notices.post("info", f"{arm}: {event.text}")
         if event.kind == "taken_over":
             self._arms.tell("take_over", arm)
-        elif event.kind in ("client_lost", "plan_dropped") and len(self._rig.of_kind("arm")) > 1:
+        elif event.kind in ("client_lost", "plan_dropped", "disabled") and len(self._rig.of_kind("arm")) > 1:
             self._arms.tell("drop_plan")  # the others must not carry out their half of it alone
         if self._session and (episode := self._session.episode):
             if event.kind == "client_lost" and self._session.client:
@@ -243,7 +244,9 @@ class Daemon:
             elif command == "shutdown":
                 self._stopping = True
                 self._shutdown_replies.append(reply)
-            elif command in ("disable", "reset"):
+            elif command == "disable" and isinstance(request, ToArms):
+                self._arms.ask(command, reply, request.arm)
+            elif command == "reset":
                 self._arms.ask(command, reply)
             elif self._starting or self._session is None:
                 waiting = filter(None, (self._devices.problem(name, now_ns) for name in self._rig.devices))
@@ -262,8 +265,16 @@ class Daemon:
         if command == "zero" and session.is_in(State.RECORDING):
             raise ControlError("Cannot zero: an episode has one offset throughout. Stop the episode first.")
         match request:
-            case Zero():
-                self._arms.ask(command, reply, only=request.arm)
+            case Enable() if held := self._presses.stopping:
+                is_down = self._devices.problem(held[0], now_ns)
+                fix = f"{held[0]} has been lost since, so plug it in" if is_down else "let go of it"
+                raise ControlError(f"Cannot enable: the stop button of {held[0]} is held; {fix}.")
+            case Enable():
+                self._arms.ask(command, reply, request.arm, MOVE_GRIPPER * request.move_gripper)
+            case ToArms(command="clutch"):
+                self._arms.clutch(reply, request.arm)
+            case ToArms():
+                self._arms.ask(command, reply, request.arm)
             case Start() if self._arms.under_way("home"):
                 raise ControlError("Cannot start: the arm is on its way home; wait for it.")
             case Start() if self._arms.under_way("zero"):
@@ -283,10 +294,8 @@ class Daemon:
             case Jog():
                 session.hear(self._arms.jog(request.axes, request.actions, now_ns))
                 reply.send({})
-            case Request(command="enable" | "home" | "hand_back"):
+            case Request(command="hand_back"):
                 self._arms.ask(command, reply)
-            case Request(command="clutch"):
-                self._arms.clutch(reply)
             case Request(command="describe"):
                 reply.send(
                     arrays.description(self._rig, self._layout) | {"rotations": session.disk.rotations}
@@ -302,7 +311,7 @@ class Daemon:
             "ready": bool(session and not session.disk.trouble)
             and all(d["healthy"] or d["optional"] for d in devices.values()),
             "pid": os.getpid(),
-            "console_url": self._console_url,
+            "console_url": self.console_url,
             "rig_file": str(self._rig.file.absolute()),
             "keyboard": self._arms.keyboard,
             "unrecorded_driving": self._driving.warning,

@@ -1,46 +1,18 @@
 """The operator of a run or an evaluation, as a person at a terminal."""
 
-import contextlib
-import sys
-import termios
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import typer
-
 from recorder.client import Client
+from recorder.client.terminal import agree, ask, say, wait_for_enter
 from recorder.policy.evaluation import RESUME, Operator
 from recorder.policy.translation import PolicyError
 from recorder.schema.episodes import Outcome
-from recorder.schema.words import printable
-
-
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         say(f"WARNING: {warning}.")
-
-
-def _drop_typeahead() -> None:
-    """A key that was pressed during a trial must not answer a question that then moves the arm."""
-    with contextlib.suppress(termios.error):  # a pipe's answers are all meant
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-
-
-def confirm(text: str) -> bool:
-    say(text)
-    _drop_typeahead()
-    return typer.confirm("Go on?", err=True)
-
-
-def _ask(text: str) -> str:
-    _drop_typeahead()
-    return (
-        str(typer.prompt(text, default="", show_default=False, prompt_suffix=" ", err=True)).strip().lower()
-    )
 
 
 class TerminalOperator(Operator):
@@ -52,10 +24,8 @@ class TerminalOperator(Operator):
     def begin(self, dataset: str, left: int, total: int, warnings: list[str]) -> None:
         warn(warnings)
         say(f"{left} of {total} trials are to do. They are recorded in {dataset}")
-        if self._asks and not confirm(
-            "Before each, the grippers and arms go home. Then a policy moves them."
-        ):
-            raise typer.Abort
+        if self._asks:
+            agree("Before each, the grippers and arms go home. Then a policy moves them.")
 
     def before_homing(self, client: Client) -> None:
         while stopped := [
@@ -67,9 +37,9 @@ class TerminalOperator(Operator):
             if not self._asks:
                 raise PolicyError(what, fix=RESUME)
             say(what)
-            _ask("Press Enter when it is enabled.")
+            ask("Press Enter when it is enabled.")
         if self._asks:
-            _ask("Press Enter to send the grippers and the arms home.")
+            wait_for_enter("Hold Enter to send the grippers and the arms home.")
 
     def before_trial(self, client: Client, number: int, total: int, *, is_new_round: bool) -> None:
         console = client.status()["console_url"]
@@ -77,10 +47,12 @@ class TerminalOperator(Operator):
         same = f"Set the scene as the last trial began. {ghost} shows it."
         say(f"Trial {number} of {total}. {'Set a new scene.' if is_new_round else same}")
         if self._asks:
-            _ask("Press Enter to start. End it early with Success or Failure on the console or a pedal.")
+            wait_for_enter(
+                "Hold Enter to start. End it early with Success or Failure on the console or a pedal."
+            )
 
     def judge(self, verdict: Mapping[str, Any]) -> Outcome:
         while self._asks:
-            if (answer := _ask("Success or failure? [s/f]")) in ("s", "success", "f", "failure"):
+            if (answer := ask("Success or failure? [s/f]")) in ("s", "success", "f", "failure"):
                 return "success" if answer[0] == "s" else "failure"
         return "failure"

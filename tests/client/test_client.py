@@ -144,11 +144,11 @@ def test_replay_approaches_slowly_and_follows_the_episode(tmp_path):
     with Daemon(tmp_path) as daemon:
         episode_id = daemon.record(45)["id"]
         daemon.call("disable")
-        assert "enable it first" in daemon.cli("replay", daemon.dataset, episode_id).stderr
+        assert "enable it first" in daemon.cli("replay", daemon.dataset, episode_id, "--yes").stderr
         assert f"Did you mean {episode_id}" in daemon.cli("replay", daemon.dataset, episode_id[:-1]).stderr
         daemon.call("jog")  # retires the scripted operator
         daemon.start()
-        result = daemon.cli("replay", daemon.dataset, episode_id)
+        result = daemon.cli("replay", daemon.dataset, episode_id, "--yes")
         daemon.call("stop")
     assert result.returncode == 0, result.stderr
     assert float(re.search(r"([\d.]+) mm RMS", result.stdout)[1]) < 10

@@ -37,7 +37,7 @@ def test_a_replay_is_checked_whole_before_anything_moves(tmp_path):
         chunk = tmp_path / "copy/replay_buffer.zarr/data/action/0.0"
         chunk.write_bytes(bytes(chunk.stat().st_size))
         before = daemon.device("robot")["pose"]
-        refused = daemon.cli("replay", tmp_path / "copy", episode_id)
+        refused = daemon.cli("replay", tmp_path / "copy", episode_id, "--yes")
         assert refused.returncode == 1 and "checksum" in refused.stderr
         with Client(daemon.runtime) as client:
             here, times_s = client.observe()["action"][-1], np.arange(150) / 30

@@ -2,11 +2,8 @@
 
 import contextlib
 import os
-import pty
 import struct
 import subprocess
-import sys
-import threading
 import time
 
 import pytest
@@ -23,8 +20,8 @@ from tests.rig import (
     SMALL_CAMERA,
     Daemon,
     recorder,
-    wait_for,
 )
+from tests.terminal import Terminal
 from tools.emulators.bench import Bench
 
 KEY_A, KEY_B, KEY_C = 30, 48, 46
@@ -144,36 +141,25 @@ def test_a_whole_run_from_the_terminal(tmp_path):
     with Daemon(tmp_path, RIG) as daemon:
         assert recorder("session", env=daemon.env, stdin=subprocess.DEVNULL).returncode == 2
         daemon.call("set", task="[bold]sort[/bold]")
-        terminal, inside = pty.openpty()
-        env = {**daemon.env, "TERM": "xterm", "COLUMNS": "100", "LINES": "40"}  # and no DISPLAY
-        command = [sys.executable, "-m", "recorder", "session"]
-        process = subprocess.Popen(command, env=env, stdin=inside, stdout=inside)
-        os.close(inside)
-        shown = bytearray()
+        with Terminal(daemon, "session") as terminal:
 
-        def read():
-            with contextlib.suppress(OSError):
-                while True:
-                    shown.extend(os.read(terminal, 65536))
+            def key(text, done):
+                until(daemon, lambda: terminal.hold(text), done)
 
-        def key(text, done):
-            until(daemon, lambda: os.write(terminal, text), done)
-
-        threading.Thread(target=read, daemon=True).start()
-        try:
-            wait_for(lambda: b"NOT READY" in shown and b"task: [bold]sort[/bold]" in shown, lambda: shown)
-            key(b"e", enabled)
-            key(b" ", recording)
-            key(b"m", lambda status: status["episode"]["stage"])
-            key(b"S", lambda status: status["good_episodes"] == 1)
-            wait_for(lambda: b"RECORDING" in shown and b"1 of 500 good" in shown)
-            key(b"x", lambda status: status["n_episodes"] == 0)
-            key(b"u", lambda status: status["good_episodes"] == 1)
-            key(b"\x1b", lambda status: not enabled(status))
-            os.write(terminal, b"q")
-            assert process.wait(30) == 0
-        finally:
-            process.kill()
+            terminal.wait("NOT READY")
+            terminal.wait("task: [bold]sort[/bold]")
+            key("e", enabled)
+            key(" ", recording)
+            key("m", lambda status: status["episode"]["stage"])
+            key("S", lambda status: status["good_episodes"] == 1)
+            terminal.wait("RECORDING")
+            terminal.wait("1 of 500 good")
+            key("x", lambda status: status["n_episodes"] == 0)
+            key("u", lambda status: status["good_episodes"] == 1)
+            terminal.paste("\x1b")
+            daemon.wait_status(lambda status: not enabled(status))
+            terminal.paste("q")
+            assert terminal.exit_code() == 0
 
 
 @pytest.mark.slow

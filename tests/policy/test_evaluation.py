@@ -16,7 +16,8 @@ from recorder.policy import PolicyError, evaluate
 from recorder.policy.order import policy_of, remaining
 from recorder.store import ReplayBuffer
 from tests.policy.support import RIG, Server, creep, enabled, hold, lift_by_hand
-from tests.rig import recorder
+from tests.rig import recorder, wait_for
+from tests.terminal import PROSE, Terminal
 
 
 def score(name, successes, trials):
@@ -122,10 +123,26 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
         assert daemon.status()["ghosts"] and "ghost" in shown
         assert not re.search("alpha|bravo|ws:", shown)
         assert "another seed" in daemon.cli(*arguments, "--seed", 7, "--yes").stderr
-        done = daemon.cli(*arguments, "--seconds", 1, input="y\n" + "\n\nmaybe\nf\n" + "\n\ns\n" * 2)
-        assert done.returncode == 0 and "3 of 4 trials" in done.stderr, done.stderr
-        assert not re.search("alpha|bravo", done.stderr) and "not significant" in done.stdout
-        assert daemon.cli(*arguments).stdout == done.stdout.lstrip()  # nothing is left, so it asks nothing
+        assert "add --yes" in daemon.cli(*arguments, input="y\n").stderr
+        with Terminal(daemon, *arguments, "--seconds", 1) as terminal:
+            terminal.wait("3 of 4 trials")
+            terminal.answer("Go on?", "y")
+            for answers in (["maybe", "f"], ["s"], ["s"]):
+                terminal.wait("Hold Enter to send")
+                if answers[1:]:
+                    terminal.type(PROSE + "\n")
+                    terminal.paste("\n" * 20 + "y\n")
+                    assert "Trial" not in terminal.shown
+                    wait_for(lambda: terminal.hold("\n") or "Trial" in terminal.shown, "the held key")
+                else:
+                    terminal.paste("y\n")
+                terminal.answer("Hold Enter to start", "y")
+                for answer in answers:
+                    terminal.answer("Success or failure?", answer)
+            assert terminal.exit_code() == 0, terminal.shown
+        during, _, result = terminal.shown.replace("\r", "").rpartition("[s/f] s\n")
+        assert not re.search("alpha|bravo", during) and "not significant" in result
+        assert daemon.cli(*arguments).stdout == result.lstrip()  # nothing is left, so it asks nothing
     buffer = ReplayBuffer(tmp_path / "e")
     notes = [each.metadata["evaluation"] for each in buffer.episodes]
     assert [note["trial"] for note in notes] == [0, 1, 1, 2, 3] and len({note["seed"] for note in notes}) == 1

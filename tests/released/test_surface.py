@@ -57,11 +57,6 @@ def test_json_keys(tmp_path):
     check(surface.json_keys(tmp_path), starting("key "))
 
 
-def test_a_request_may_carry_the_keys_of_other_requests(tmp_path):
-    with Daemon(tmp_path) as daemon:
-        assert daemon.call("set", task="stack", outcome="success", operator=None)["task"] == "stack"
-
-
 def test_each_kind_of_refused_action(tmp_path):
     rig = SMALL_RIG.replace("client_timeout_s = 2", "client_timeout_s = 9\nhome_speed_m_s = 0.002")
     with Daemon(tmp_path, rig) as daemon, Client(daemon.runtime) as client:
@@ -81,7 +76,8 @@ def test_each_kind_of_refused_action(tmp_path):
         assert kind(here) is None
         assert kind(here[:5]) == kind(here * float("nan")) == "malformed"
         assert kind(here, -1.0) == "late"
-        assert kind([9, *here[1:]]) == "far"
+        assert kind([9, *here[1:]]) == "malformed"
+        assert kind([here[0] + 0.6, *here[1:]]) == "far"
 
         def pushed_away():
             daemon.call("jog", axes=[0, 0, 1, 0, 0, 0])

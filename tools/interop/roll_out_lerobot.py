@@ -28,7 +28,7 @@ TRAIN = f"""--dataset.repo_id=local/export --dataset.root={EXPORT} --dataset.vid
     --steps=10 --batch_size=4 --num_workers=0 --output_dir={TRAINED}"""
 ROLLOUT = f"""--robot.type=recorder --robot.export={EXPORT} --robot.policy=act --device=cpu
     --policy.path={TRAINED}/checkpoints/last/pretrained_model --fps=10 --duration=6
-    --return_to_initial_position=false --play_sounds=false"""
+    --return_to_initial_position=false --play_sounds=false --robot.yes=true"""
 
 
 def lerobot(command, arguments, **env):

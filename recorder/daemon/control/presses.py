@@ -6,8 +6,7 @@ from recorder.motion.buttons import ARM_ACTIONS
 
 _STALE_NS = 1_000_000_000
 _BOUNCE_NS = 250_000_000
-# A stop is never ignored. A second undo reaches an older episode, so it must be no slip of the foot.
-_PAUSES_NS = {"disable": -1, "undo": 2_000_000_000}
+_PAUSES_NS = {"undo": 2_000_000_000}  # a second undo reaches an older episode, so it must be no slip
 
 
 class Presses:
@@ -17,10 +16,19 @@ class Presses:
         self._last: dict[str, Input] = {}
         self._pressed_ns: dict[str, int] = {}
 
+    @property
+    def stopping(self) -> list[str]:
+        """The devices whose stop button was down when they last spoke."""
+        return [name for name, last in self._last.items() if "disable" in last.actions]
+
     def requests(self, message: Input, now_ns: int, *, recording: bool) -> list[Request]:
         last, self._last[message.stream] = self._last.get(message.stream), message
-        # A button found down after a restart or a stall was not pressed just now.
-        if last is None or message.sequence <= last.sequence or now_ns - last.capture_ns > _STALE_NS:
+        if last and message.sequence <= last.sequence:  # its driver has restarted
+            last = None
+        if "disable" in message.actions and not (last and "disable" in last.actions):
+            return [REQUESTS["disable"]()]
+        # Any other button that is found down after a restart or a stall was not pressed just now.
+        if last is None or now_ns - last.capture_ns > _STALE_NS:
             return []
         requests = []
         for action in sorted({*message.actions} - {*last.actions} - ARM_ACTIONS):

@@ -8,10 +8,11 @@ from recorder.schema.episodes import MAX_METADATA_BYTES, Outcome, Text
 
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Instant = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-_WITH_NO_KEYS = "status describe facts shutdown enable disable reset home hand_back clutch"
+_TO_ARMS = "disable home clutch zero"
+_WITH_NO_KEYS = "status describe facts shutdown reset hand_back"
 
 
-class Request(msgspec.Struct, tag_field="command", tag=str.lower, kw_only=True):
+class Request(msgspec.Struct, tag_field="command", tag=str.lower, kw_only=True, forbid_unknown_fields=True):
     """The base of every request. On the socket, its key `command` says which one it is."""
 
     expires_ns: Instant | None = None  # on the monotonic clock; after it the request is refused
@@ -27,7 +28,9 @@ class Set(Request):
     episode: Text | None = None  # this one gets them too, if it is running or has just ended
 
 
-class Start(Set):
+class Start(Request):
+    task: Text | None = None
+    operator: Text | None = None
     rewards: bool = False
     by_client: bool = False  # the episode ends if the caller's process does
     policy: Text | None = None  # a program drives, so there is no operator; "" if it has no name
@@ -93,8 +96,14 @@ class Relabel(Request, tag="label"):
     outcome: Outcome | None = None
 
 
-class Zero(Request):
+class ToArms(Request):
+    """An order to every arm, or to one."""
+
     arm: Text | None = None  # only this one
+
+
+class Enable(ToArms):
+    move_gripper: bool = False  # the operator agrees that a gripper opens and closes, if it must to activate
 
 
 class Jog(Request):
@@ -102,18 +111,24 @@ class Jog(Request):
     actions: tuple[Literal["gripper", "slow"], ...] = ()
 
 
-_WITH_KEYS = (Set, Start, Stop, Annotate, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Zero, Jog)
+_WITH_KEYS = (Set, Start, Stop, Annotate, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Enable, Jog)
 REQUESTS: dict[str, Any] = {
     **{str(kind.__struct_config__.tag): kind for kind in _WITH_KEYS},
     **{name: msgspec.defstruct(name, [], bases=(Request,)) for name in _WITH_NO_KEYS.split()},
+    **{name: msgspec.defstruct(name, [], bases=(ToArms,)) for name in _TO_ARMS.split()},
 }
-_KEYS = {"command", *(key for kind in REQUESTS.values() for key in kind.__struct_fields__)}
 _ANY_REQUEST: Any = Union[tuple(REQUESTS.values())]  # noqa: UP007
 
 
+class BadStop(ValueError):
+    """A `disable` that cannot be read. Whatever its caller meant, they did not want motion to go on."""
+
+
 def parse_request(packet: bytes) -> Request:
-    """A key of another request is ignored, as the first release did. One that no request has is refused."""
     given = msgspec.json.decode(packet, type=dict[str, Any])
-    if unknown := sorted(given.keys() - _KEYS):
-        raise ValueError(f"unknown field `{unknown[0]}`")
-    return msgspec.convert(given, _ANY_REQUEST)
+    try:
+        return msgspec.convert(given, _ANY_REQUEST)
+    except msgspec.ValidationError as error:
+        if given.get("command") == "disable":
+            raise BadStop(f"{error}. Every arm was told to stop.") from error
+        raise

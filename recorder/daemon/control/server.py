@@ -14,7 +14,7 @@ import zmq
 
 from recorder.bus.control import MAX_MESSAGE_BYTES, ControlError
 from recorder.bus.runtime import CONTROL, socket_path
-from recorder.daemon.control.requests import Request, parse_request
+from recorder.daemon.control.requests import REQUESTS, BadStop, Request, parse_request
 from recorder.schema.problems import Problem
 
 _MAX_SILENT_CALLERS = 64
@@ -100,6 +100,8 @@ class ControlServer:
             try:
                 request = parse_request(connection.recv(MAX_MESSAGE_BYTES, socket.MSG_DONTWAIT))
             except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+                if isinstance(error, BadStop):
+                    yield REQUESTS["disable"](), Reply()
                 reply.refuse(f"Bad request: {error}")
                 continue
             # A caller that gave up must not have its `enable` carried out later.

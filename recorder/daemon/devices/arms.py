@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from recorder.bus.control import ControlError
-from recorder.bus.messages import Answer, Input, Order
+from recorder.bus.messages import MOVE_GRIPPER, Answer, Input, Order
 from recorder.bus.sockets import DAEMON, Publisher
 from recorder.daemon.control.server import Reply
 from recorder.daemon.devices.fleet import Devices
+from recorder.daemon.devices.supervisor import DriverProcess
 from recorder.motion.teleop import KEYBOARD
 from recorder.rig.text import nearest
+from recorder.schema.problems import Problem
 
 _TIMEOUTS_S = {"enable": 27.0, "home": 65.0, "zero": 5.0}
 _QUICK_TIMEOUT_S = 5.0
@@ -27,6 +31,7 @@ class _Pending:
     deadline_ns: int
     waiting: dict[int, str] = field(default_factory=dict)  # order number: arm
     refusals: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # the refusals that a caller can act on
 
 
 class Arms:
@@ -70,22 +75,32 @@ class Arms:
         self._publisher.send(message)
         return message
 
-    def tell(self, name: str, text: str = "") -> None:
-        """Give every arm an order, without waiting."""
-        for process in self._arms.values():
-            self._send(name, process.pid or 0, text)
+    def tell(self, name: str, text: str = "", arms: Sequence[str] | None = None) -> None:
+        """Give every arm an order, or only these, without waiting."""
+        for arm in self._arms if arms is None else arms:
+            self._send(name, self._arms[arm].pid or 0, text)
 
-    def ask(self, name: str, reply: Reply, only: str | None = None) -> None:
+    def _chosen(self, name: str, only: str | None) -> dict[str, DriverProcess]:
+        if only is None or only in self._arms:
+            return {arm: process for arm, process in self._arms.items() if only in (None, arm)}
+        unknown = f"the rig has no arm `{only}`. {nearest(only, self._arms)}"
+        if name == "disable":  # a slip of the finger must not leave the arm running
+            self.tell(name)
+            raise ControlError(f"Every arm was told to stop, since {unknown}")
+        raise ControlError(f"Cannot {name}: {unknown}")
+
+    def ask(self, name: str, reply: Reply, only: str | None = None, text: str = "") -> None:
         """Give every arm an order, or only one, and reply once they have all answered."""
-        if only is not None and only not in self._arms:
-            raise ControlError(f"Cannot {name}: the rig has no arm `{only}`. {nearest(only, self._arms)}")
-        if name == "enable" and (first := next((p for p in self._pending if p.name == name), None)):
+        arms = self._chosen(name, only)
+        rivals = (p for p in self._pending if p.name == "enable" and arms.keys() & p.arms)
+        if name == "enable" and (first := next(rivals, None)):
+            if first.arms != list(arms):
+                raise ControlError(f"Cannot enable: wait until {' and '.join(first.arms)} has been enabled.")
             # They share one outcome. Refusing the second would disable the arm that the first had enabled.
             if len(first.replies) >= _MAX_REPLIES:
                 raise ControlError("Cannot enable: too many callers are waiting for it already.")
             first.replies.append(reply)
             return
-        arms = {arm: process for arm, process in self._arms.items() if only in (None, arm)}
         if name == "zero":  # if none has a sensor, each says so
             arms = {arm: process for arm, process in arms.items() if process.device.driver.has_wrench} or arms
         timeout_s = _TIMEOUTS_S.get(name, _QUICK_TIMEOUT_S)
@@ -95,21 +110,25 @@ class Arms:
             pending.refusals = [str(p.problem()) for p in down.values() if not p.device.settings.optional]
         for arm, process in arms.items():
             if arm not in down and not pending.refusals:
-                pending.waiting[self._send(name, process.pid or 0)] = arm
+                pending.waiting[self._send(name, process.pid or 0, text)] = arm
         self._pending.append(pending)
         self._settle()
 
-    def clutch(self, reply: Reply) -> None:
+    def clutch(self, reply: Reply, only: str | None) -> None:
         """Let go of every leader if any has hold, and otherwise take hold with them all."""
-        leaders = [process.arm.leader for process in self._arms.values() if process.arm.leader]
+        leaders = [p.arm.leader for p in self._chosen("use the clutch", only).values() if p.arm.leader]
         if not leaders:
-            raise ControlError("Cannot use the clutch: no arm with a leader is running.")
-        self.ask("take_hold" if all(leader.hold == "released" for leader in leaders) else "let_go", reply)
+            why = f"{only} has no leader, or is down" if only else "no arm with a leader is running"
+            raise ControlError(f"Cannot use the clutch: {why}.")
+        is_released = all(leader.hold == "released" for leader in leaders)
+        self.ask("take_hold" if is_released else "let_go", reply, only)
 
     def hear(self, answer: Answer) -> None:
         for pending in self._pending:
             if (arm := pending.waiting.pop(answer.order, None)) and answer.refusal:
                 pending.refusals.append(f"{arm}: {answer.refusal}")
+                if answer.refusal.code == MOVE_GRIPPER:
+                    pending.problems.append(msgspec.structs.replace(answer.refusal, device=arm))
         self._settle()
 
     def tend(self, now_ns: int) -> None:
@@ -137,14 +156,13 @@ class Arms:
         for pending in [pending for pending in self._pending if not pending.waiting]:
             self._pending.remove(pending)
             if pending.refusals and pending.name == "enable":
-                self.tell("disable")  # the operator hears "refused", so no arm may be live
+                self.tell("disable", arms=pending.arms)  # the operator hears "refused", so none may be live
             elif pending.refusals and pending.name == "take_hold":
-                self.tell("let_go")
+                self.tell("let_go", arms=pending.arms)
             for reply in pending.replies:
                 if pending.refusals:
-                    reply.refuse(
-                        f"Cannot {_SAID.get(pending.name, pending.name)}: " + "; ".join(pending.refusals)
-                    )
+                    said = _SAID.get(pending.name, pending.name)
+                    reply.refuse(f"Cannot {said}: {'; '.join(pending.refusals)}", pending.problems)
                 else:
                     reply.send({"arms": [arm for arm in pending.arms if self._arms[arm].health]})
 

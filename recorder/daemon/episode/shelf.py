@@ -60,7 +60,7 @@ class Shelf:
     def description_for(self, request: Start) -> Description:
         """A policy's episode is nobody's work. A named one's task is not left for the next person either."""
         if not request.policy:
-            self.describe(request, Reply())
+            self.describe(Set(request.task, request.operator), Reply())
         task = self.description.task if request.task is None else request.task
         return Description(task, self.description.operator if request.policy is None else "")
 

@@ -4,17 +4,24 @@ import math
 import signal
 import time
 
-from recorder.bus.messages import Order
+from recorder.bus.messages import MOVE_GRIPPER, Order
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.process.arm_report import ArmReport
 from recorder.device.process.gripper_thread import GripperThread
 from recorder.device.process.lifeline import Lifeline, on_daemon_death
 from recorder.device.process.priority import at_normal_priority
 from recorder.motion.pilot import Pilot
+from recorder.schema.problems import Problem
 
 _ENABLE_TIMEOUT_NS = 15_000_000_000
 _FIRST_STATE_TIMEOUT_NS = 1_000_000_000
 _FORCE_AT_REST_SHARE = 0.15  # of max_force_n
+_MUST_MOVE = Problem(
+    MOVE_GRIPPER,
+    "its gripper must open and close to activate",
+    "empty it, keep clear of it, and agree on the console or with `recorder enable` "
+    "(a script adds --yes, and a program sets move_gripper)",
+)
 
 
 class Engagement:
@@ -40,6 +47,7 @@ class Engagement:
             self.release()  # a stop and an enable can arrive in one tick
             self.order = order
             if self._gripper:
+                self._gripper.may_move = order.text == MOVE_GRIPPER
                 self._gripper.goal, self._gripper.activating = None, True
 
     def go_on(self, now_ns: int) -> None:
@@ -49,6 +57,8 @@ class Engagement:
         if self._gripper and self._gripper.activating:
             if now_ns - self.order.capture_ns > _ENABLE_TIMEOUT_NS:
                 self.end("the gripper did not activate; check its cable and power")
+        elif self._gripper and self._gripper.must_move:
+            self.end(_MUST_MOVE)
         elif self._engaged_ns is None:
             self._engage()
         elif gate.hazard(now_ns) is None or now_ns - self._engaged_ns > _FIRST_STATE_TIMEOUT_NS:
@@ -81,11 +91,13 @@ class Engagement:
             text = f"it reads {force_n:.0f} N at rest; if the tool touches nothing, run `recorder zero`"
             self._pilot.events.append(("force_at_rest", text))
 
-    def end(self, refusal: str) -> None:
+    def end(self, refusal: Problem | str) -> None:
         """Answer the `enable` that is under way, if there is one. No refusal means that it has succeeded."""
         if self.order:
             self._report.answer(self.order, refusal)
             self.order = None
+            if self._gripper:  # an activation that has not begun must not outlive a stop
+                self._gripper.may_move = False
 
     def release(self) -> None:
         if self._engaged_ns is not None:

@@ -19,6 +19,8 @@ class GripperThread:
         self.position = 0.0
         self.goal: float | None = None  # None leaves the gripper alone
         self.activating = False  # set by the servo loop, cleared here when done
+        self.may_move = False  # to activate; set before `activating`
+        self.must_move = False  # the last activation was left undone, since it would have moved the fingers
         self.problem: str | None = None  # from a failure until the next good reading
         self.failed_ns: int | None = None  # set here; nothing is retried until `retry`
         self.fatal: SetupError | None = None
@@ -53,7 +55,9 @@ class GripperThread:
         while True:
             activating = self.activating
             if activating:
-                self._gripper.activate()
+                self.must_move = self._gripper.moves_to_activate() and not self.may_move
+                if not self.must_move:
+                    self._gripper.activate()
             goal = self.goal
             if goal is not None and goal != sent:
                 self._gripper.move(goal)

@@ -19,6 +19,8 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
     """A puck at rest is silent, so its state also goes out on a steady clock."""
     state, report_ns, opened_ns = TeleopReport(), 0, time.monotonic_ns()
     state_known = False
+    stops = {name: action for name, action in mapping.buttons.items() if action == "disable"}
+    found_down = frozenset[str]()  # nobody has just pressed these, so only a stop among them counts
     buttons, last_pressed = Buttons(mapping.buttons), list[str]()
     lifeline.detail = lambda: {**device.detail(), "last_pressed": last_pressed}
 
@@ -34,7 +36,7 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                 arrival_ns=now_ns,
                 axes=[float(value) for value in state.axes],
                 report_ns=report_ns,
-                actions=buttons.update(state.buttons, now_ns),
+                actions=buttons.update(state.buttons - found_down, now_ns),
             )
         )
 
@@ -47,14 +49,17 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                     break
                 if index and report.buttons != state.buttons:
                     publish()
+                if not state_known and time.monotonic_ns() - opened_ns < _FIRST_REPORT_NS:
+                    found_down = frozenset(report.buttons).difference(stops)
+                found_down &= report.buttons
                 state, report_ns, state_known = report, time.monotonic_ns(), True
                 last_pressed[:] = sorted(state.buttons) or last_pressed
             publish()
             lifeline.beat(time.monotonic_ns())
             lifeline.publisher.flush()
     finally:
-        buttons = Buttons({})  # losing the device is not letting go of a button
-        state, report_ns = TeleopReport(state.axes), 0  # a deflection with no report is lost input at once
+        buttons = Buttons(stops)  # losing the device is not letting go of a button, least of all a stop
+        report_ns = 0  # a deflection with no report is lost input at once
         publish()
 
 
