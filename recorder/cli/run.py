@@ -37,13 +37,15 @@ def run(
     try:
         rig, folder = load_rig(config or bundled("sim.toml"), dataset), runtime_dir()
         console = rig.console
-        listener = launch.listen(console.host, console.port, console.token) if console.enabled else None
-        daemon = Daemon(rig, folder, launch.url(listener, console.token) if listener else None)
+        listener = launch.listen(console.host, console.port) if console.enabled else None
+        daemon = Daemon(rig, folder)
         if listener:
-            launch.serve_beside(
-                listener, token=console.token, dataset=Path(rig.dataset.path), runtime_dir=folder
-            )
-            logging.getLogger("recorder").info("The console is at %s", launch.url(listener, None))
+            token = console.token or launch.kept_token(folder)
+            daemon.console_url = address = launch.url(listener, token)
+            launch.serve_beside(listener, token=token, dataset=Path(rig.dataset.path), runtime_dir=folder)
+            if launch.is_read_by_others(2):
+                address = f"{launch.url(listener, None)} (`recorder status` gives the address with its token)"
+            logging.getLogger("recorder").info("The console is at %s", address)
         daemon.run()
     except LayoutMismatch as error:
         raise error.advise(

@@ -11,9 +11,12 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recorder.console.launch import is_loopback, require_token
+from recorder.console.launch import is_loopback
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
+_NO_TOKEN = (
+    "The console needs its token. Open the whole address that `recorder status` or `recorder view` prints."
+)
 _HEADERS = {
     b"content-security-policy": b"default-src 'self'; img-src 'self' blob: data:; object-src 'none'; "
     b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -33,11 +36,10 @@ def _digest(token: str) -> str:
 class Guard:
     """Wraps the web app, and turns away other hosts, other sites and callers without the token."""
 
-    def __init__(self, app: ASGIApp, *, address: str, port: int, token: str | None) -> None:
-        require_token(address, token)
+    def __init__(self, app: ASGIApp, *, address: str, port: int, token: str) -> None:
         self._app = app
         self._loopback = is_loopback(address)
-        self._key = _digest(token) if token else None
+        self._key = _digest(token)
         self._cookie = f"recorder-{port}"  # cookies ignore ports, and a machine may run two rigs
         name = socket.gethostname().lower()
         self._names = {"localhost"} if self._loopback else {"localhost", name, f"{name.split('.')[0]}.local"}
@@ -73,13 +75,11 @@ class Guard:
             f"https://{host}",
         ):
             return PlainTextResponse("Pages from other sites may not use the console.", 403)
-        if self._key is None:
-            return None
         given = request.query_params.get("token")
         key = request.cookies.get(self._cookie, "") if given is None else _digest(given)
         if not hmac.compare_digest(key.encode(errors="replace"), self._key.encode()):
-            return PlainTextResponse("The console needs its token. Add ?token=... to the address.", 401)
-        if given is None or request.scope.get("method") != "GET":
+            return PlainTextResponse(_NO_TOKEN, 401)
+        if given is None or request.scope.get("method") != "GET" or request.scope["path"].startswith("/api/"):
             return None
         # Move the token out of the address bar.
         query = request.url.remove_query_params("token").query

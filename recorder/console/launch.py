@@ -1,11 +1,15 @@
 """Open the console's port, and run the console beside a daemon. Light to import."""
 
+import contextlib
 import errno
 import ipaddress
 import json
 import logging
+import os
+import secrets
 import select
 import socket
+import stat
 import subprocess
 import sys
 import threading
@@ -17,6 +21,7 @@ from recorder.schema.errors import UserError
 
 log = logging.getLogger("recorder")
 DEFAULT_PORT = 8765
+_TOKEN_BYTES = 24
 _MIN_PAUSE_S, _MAX_PAUSE_S = 0.5, 60.0
 
 
@@ -31,15 +36,31 @@ def is_loopback(address: str) -> bool:
         return False
 
 
-def require_token(address: str, token: str | None) -> None:
-    if not token and not is_loopback(address):
-        raise ConsoleError(
-            f"Other machines can reach a console on {address}, so it needs a token. "
-            "Set a long random one, or use the host 127.0.0.1."
-        )
+def new_token() -> str:
+    return secrets.token_hex(_TOKEN_BYTES)
 
 
-def listen(host: str, port: int | None, token: str | None) -> socket.socket:
+def kept_token(runtime_dir: Path) -> str:
+    """The one that this user's last daemon here had, so that an open page outlasts a restart."""
+    file = runtime_dir / "console.token"
+    with contextlib.suppress(OSError, ValueError):
+        about = file.lstat()
+        is_private = about.st_uid == os.geteuid() and about.st_mode == stat.S_IFREG | 0o600
+        if is_private and len(token := file.read_text()) == 2 * _TOKEN_BYTES:
+            return token
+    file.unlink(missing_ok=True)
+    with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as kept:
+        kept.write(token := new_token())
+    return token
+
+
+def is_read_by_others(descriptor: int) -> bool:
+    """Whether it leads to the system's journal, which is a socket, or to a file that is not private."""
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISSOCK(mode) or (stat.S_ISREG(mode) and bool(mode & (stat.S_IRGRP | stat.S_IROTH)))
+
+
+def listen(host: str, port: int | None) -> socket.socket:
     """With no `port`: 8765, or any free port if that one is busy."""
     if port is not None and not 0 <= port <= 65535:
         raise ConsoleError(f"The console's port must be from 0 to 65535, not {port}.")
@@ -48,7 +69,6 @@ def listen(host: str, port: int | None, token: str | None) -> socket.socket:
     except (OSError, UnicodeError) as error:
         raise ConsoleError(f"The console's host {host!r} is unknown. Use this machine's address.") from error
     family, address = found[0][0], str(found[0][4][0])
-    require_token(address, token)
     try:
         return socket.create_server((address, DEFAULT_PORT if port is None else port), family=family)
     except OSError as error:
@@ -60,7 +80,7 @@ def listen(host: str, port: int | None, token: str | None) -> socket.socket:
             raise ConsoleError(
                 f"The console's port {port} is in use. Stop the program that holds it, or choose another."
             ) from error
-    return listen(address, 0, token)
+    return listen(address, 0)
 
 
 def url(listener: socket.socket, token: str | None) -> str:
@@ -71,9 +91,7 @@ def url(listener: socket.socket, token: str | None) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
 
 
-def serve_beside(
-    listener: socket.socket, *, token: str | None, dataset: Path, runtime_dir: Path | None
-) -> None:
+def serve_beside(listener: socket.socket, *, token: str, dataset: Path, runtime_dir: Path | None) -> None:
     """Returns at once. The console becomes a child process when the first browser connects."""
     settings = {
         "listener": listener.fileno(),

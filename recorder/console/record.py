@@ -40,6 +40,7 @@ class _Order(msgspec.Struct, forbid_unknown_fields=True):
     task: str | None = None
     operator: str | None = None
     outcome: str | None = None
+    move_gripper: bool | None = None
     axes: Annotated[list[_Axis], msgspec.Meta(min_length=6, max_length=6)] | None = None
     actions: list[Literal["gripper", "slow"]] = []
 
@@ -93,7 +94,7 @@ class _Page:
             task.add_done_callback(self._pending.discard)
 
     async def _answer(self, order: _Order) -> None:
-        names = ("task", "operator", "outcome", "episode")
+        names = ("task", "operator", "outcome", "episode", "move_gripper")
         given = {name: value for name in names if (value := getattr(order, name)) is not None}
         try:
             # A script may leave its orders undated, unless they move the arm. A stop never expires.

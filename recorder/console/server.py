@@ -20,7 +20,7 @@ _STATIC = Path(__file__).parent / "static"
 def serve(
     listener: socket.socket,
     *,
-    token: str | None,
+    token: str,
     dataset: Path | str,
     runtime_dir: Path | None,
     **reading: Any,

@@ -1,9 +1,26 @@
-"""A network that can stall, and fingers, for the tests in a browser."""
+"""A network that can stall, held keys and fingers, for the tests in a browser."""
 
 import contextlib
 import socket
 import threading
 from urllib.parse import urlsplit
+
+
+def at(url, path):
+    """Another path of the same console, with the token."""
+    path, _, query = path.partition("?")
+    return urlsplit(url)._replace(path=f"/{path}").geturl() + f"&{query}" * bool(query)
+
+
+def _outlast_the_hold(page):
+    """The page's own timers, so that a slow machine cannot make a tap of it."""
+    page.evaluate("new Promise((done) => setTimeout(() => setTimeout(done, 60), 360))")
+
+
+def hold(page, key):
+    page.keyboard.down(key)
+    _outlast_the_hold(page)
+    page.keyboard.up(key)
 
 
 class StallingProxy:
@@ -12,7 +29,7 @@ class StallingProxy:
     def __init__(self, url):
         self._port = urlsplit(url).port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/"
+        self.url = urlsplit(url)._replace(netloc=f"127.0.0.1:{self._listener.getsockname()[1]}").geturl()
         self.up, self.down, self.held = threading.Event(), threading.Event(), []
         self.restore()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -88,8 +105,9 @@ class Fingers:
         self.lift(finger)
 
 
-def press_on_layout(page, letter, code):
+def hold_on_layout(page, letter, code):
     """A key that gives another alphabet's letter."""
     devtools = page.context.new_cdp_session(page)
     for kind in ("keyDown", "keyUp"):
         devtools.send("Input.dispatchKeyEvent", {"type": kind, "key": letter, "code": code})
+        _outlast_the_hold(page)

@@ -16,7 +16,7 @@ SERVE = """
 import socket, sys, pathlib
 from recorder.console.server import serve
 folder = pathlib.Path(sys.argv[3])
-serve(socket.socket(fileno=int(sys.argv[1])), token=sys.argv[2] or None, dataset=folder, runtime_dir=folder)
+serve(socket.socket(fileno=int(sys.argv[1])), token=sys.argv[2], dataset=folder, runtime_dir=folder)
 """
 TOKEN = "sésame & more"
 QUERY = "token=s%C3%A9same+%26+more"
@@ -25,7 +25,7 @@ PATHS = ["/", "/review", "/static/console.css", "/api/ghost", "/api/review/episo
 
 @contextlib.contextmanager
 def console(host, token, folder):
-    with launch.listen(host, 0, token) as listener:
+    with launch.listen(host, 0) as listener:
         command = [sys.executable, "-c", SERVE, str(listener.fileno()), token, folder]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:
@@ -36,7 +36,7 @@ def console(host, token, folder):
 
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
-    with console("127.0.0.1", "", tmp_path_factory.mktemp("local")) as port:
+    with console("127.0.0.1", TOKEN, tmp_path_factory.mktemp("local")) as port:
         yield port
 
 
@@ -48,36 +48,38 @@ def fetch(port, path="/", method="GET", **headers):
         return response
 
 
-def opens(port, host="127.0.0.1", **headers):
+def opens(port, host="127.0.0.1", query="", **headers):
     line = socket.create_connection(("127.0.0.1", port))
     try:
-        with connect(f"ws://{host}:{port}/api/live", sock=line, additional_headers=headers) as live:
+        with connect(f"ws://{host}:{port}/api/live?{query}", sock=line, additional_headers=headers) as live:
             return "No daemon is running" in live.recv(40)
     except InvalidStatus:
         return False
 
 
 def test_its_own_page_is_served_and_cannot_be_framed(local):
+    assert {fetch(local, path).status for path in PATHS} == {401} and not opens(local)
+    cookie = fetch(local, f"/?{QUERY}").getheader("set-cookie").partition(";")[0]
     for host in (f"127.0.0.1:{local}", "LOCALHOST:9000", "[::1]:9000"):  # a tunnel changes the port
-        response = fetch(local, Host=host, Origin=f"http://{host}")
+        response = fetch(local, Host=host, Origin=f"http://{host}", Cookie=cookie)
         assert response.status == 200
         policy = response.getheader("content-security-policy")
         assert "frame-ancestors 'none'" in policy and "unsafe" not in policy
-    assert opens(local, Origin=f"http://127.0.0.1:{local}")
+    assert opens(local, Origin=f"http://127.0.0.1:{local}", Cookie=cookie)
 
 
 def test_a_foreign_origin_is_refused(local):
     for origin in ("http://other.invalid", "null", "", "http://127.0.0.1:1"):
         assert {fetch(local, path, Origin=origin).status for path in PATHS} == {403}
         assert fetch(local, "/api/stop-motion", "POST", Origin=origin).status == 403
-        assert not opens(local, Origin=origin)
+        assert not opens(local, query=QUERY, Origin=origin)
 
 
 def test_a_rebound_name_is_refused_though_its_origin_matches(local):
     for name in ("other.invalid", "localhost.other.invalid", "127.0.0.1.other.invalid"):
         host = f"{name}:{local}"
         assert {fetch(local, path, Host=host, Origin=f"http://{host}").status for path in PATHS} == {403}
-        assert not opens(local, name, Origin=f"http://{host}")
+        assert not opens(local, name, QUERY, Origin=f"http://{host}")
 
 
 def test_the_token_is_given_once_and_then_kept_in_a_cookie(tmp_path):
@@ -95,18 +97,12 @@ def test_the_token_is_given_once_and_then_kept_in_a_cookie(tmp_path):
         assert fetch(port, Cookie=cookie, Host="other.invalid").status == 403
 
 
-@pytest.mark.parametrize("token", [None, ""])
-def test_an_open_address_needs_a_token(token):
-    with pytest.raises(launch.ConsoleError, match="needs a token"):
-        launch.listen("0.0.0.0", 0, token)
-
-
 def test_a_busy_port_is_an_error_only_if_it_was_asked_for(monkeypatch):
-    with launch.listen("localhost", 0, None) as first:
+    with launch.listen("localhost", 0) as first:
         port = first.getsockname()[1]
         assert launch.url(first, TOKEN) == f"http://127.0.0.1:{port}/?{QUERY}"
         with pytest.raises(launch.ConsoleError, match=f"{port} is in use"):
-            launch.listen("127.0.0.1", port, None)
+            launch.listen("127.0.0.1", port)
         monkeypatch.setattr(launch, "DEFAULT_PORT", port)
-        with launch.listen("127.0.0.1", None, None) as second:
+        with launch.listen("127.0.0.1", None) as second:
             assert second.getsockname()[1] != port

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from recorder.store import ReplayBuffer
-from tests.console.support import Fingers, StallingProxy, press_on_layout
+from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layout
 from tests.console.test_record import CONSOLE, press
 from tests.drivers.support import needs
 from tests.drivers.test_emulated_rig import CAMERA
@@ -78,7 +78,7 @@ def test_the_task_outlasts_a_restart_and_the_page_tells_of_the_take_that_it_cut(
 @pytest.mark.parametrize("path", ["", "review"])
 def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, daemon, proxy, path):
     page.clock.install()
-    page.goto(proxy.url + path)
+    page.goto(at(proxy.url, path))
     expect(page.locator("#stop-motion")).to_be_visible()
     page.clock.pause_at(time.time() + 1000)
     proxy.stall()
@@ -113,7 +113,7 @@ def test_an_order_held_up_by_the_network_never_reaches_a_newer_take(page, daemon
     visit(page, proxy.url, re.compile("Recording"))
     daemon.wait_steps(2)
     proxy.up.clear()
-    page.keyboard.press(key)
+    hold(page, key)
     daemon.call("stop", outcome="success")
     second = daemon.start()
     proxy.restore()
@@ -129,8 +129,8 @@ def test_an_order_expires_and_a_line_that_stalls_one_way_is_noticed(page, daemon
     only = daemon.record(steps=2)["id"]
     visit(page, proxy.url)
     proxy.up.clear()
-    page.keyboard.press("x")
-    page.keyboard.press("Space")
+    hold(page, "x")
+    hold(page, "Space")
     expect(page.locator("#state")).to_have_text("Connection lost")
     expect(page.locator("#refusal")).to_contain_text("will not be carried out later")
     proxy.restore()
@@ -152,7 +152,7 @@ def test_a_second_undo_asks_and_discard_takes_back_what_it_brought(page, daemon)
     assert daemon.buffer().episode_ids == [last]
     page.get_by_text("Bring that one back").click()
     expect(page.locator("#tally")).to_have_text("2 good")
-    page.keyboard.press("x")
+    hold(page, "x")
     expect(page.locator("#tally")).to_have_text("1 good")
     assert daemon.buffer().episode_ids == [last]
 
@@ -162,7 +162,7 @@ def test_the_ghost_stands_still_during_a_take_and_is_never_of_a_discarded_one(pa
     visit(page, daemon.status()["console_url"])
     ghost, asked = page.locator("figure img"), []
     page.on("request", lambda request: "ghost" in request.url and asked.append(request.url))
-    page.keyboard.press("g")
+    hold(page, "g")
     expect(ghost).to_be_visible()
     second = daemon.start()
     daemon.wait_steps(60)
@@ -172,7 +172,7 @@ def test_the_ghost_stands_still_during_a_take_and_is_never_of_a_discarded_one(pa
     expect(ghost).to_have_attribute("src", re.compile(second))
     daemon.call("discard")
     expect(ghost).to_have_attribute("src", re.compile(first))
-    page.keyboard.press("g")
+    hold(page, "g")
     daemon.call("discard", episode=first)
     expect(ghost).to_be_hidden()
 
@@ -217,7 +217,7 @@ def test_space_presses_the_focused_stop_and_keys_work_on_any_layout(page, daemon
     page.keyboard.press("Space")
     expect(page.locator("#state")).to_have_text("Not ready")
     assert gate(daemon) == "disabled" and daemon.status()["in_hand"] is None
-    wait_for(lambda: press_on_layout(page, "\u0443", "KeyE") or gate(daemon) == "enabled", "the Russian E")
+    wait_for(lambda: hold_on_layout(page, "\u0443", "KeyE") or gate(daemon) == "enabled", "the Russian E")
     daemon.start()
     expect(page.locator("#state")).to_contain_text("Recording")
     daemon.wait_steps(3)
@@ -308,7 +308,7 @@ def test_the_page_shows_a_leaders_state_and_has_its_clutch(page, tmp_path):
     rig = SMALL_RIG.replace('"sim-arm"', '"sim-arm"\naction = "joint"').replace("sim-teleop", "sim-leader")
     with Daemon(tmp_path, rig + CONSOLE) as daemon:
         visit(page, daemon.status()["console_url"], "Not ready")
-        press(page, "e", "Press T to take hold")
+        press(page, "e", "Hold T to take hold")
         expect(page.locator("#detail")).to_contain_text("the elbow")
         page.click("[data-action=clutch]")
         expect(page.locator("#gates")).to_contain_text("following teleop")

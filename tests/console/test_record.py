@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import time
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -13,7 +14,8 @@ import pytest
 from websockets.sync.client import connect
 
 from recorder.client import Client
-from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon, wait_for
+from tests.console.support import at, hold
+from tests.rig import PATIENT_DATASET, SMALL_CAMERA, SMALL_RIG, Daemon, wait_for
 
 expect = pytest.importorskip("playwright.sync_api").expect
 TASK = '<img src=x onerror="document.title=1"> <b>stack</b>'
@@ -68,7 +70,7 @@ def press(page, key, state):
     """Again if need be: on a busy machine, a request can be refused for a moment."""
 
     def attempt():
-        page.keyboard.press(key)
+        hold(page, key)
         with contextlib.suppress(AssertionError):
             expect(page.locator("#state")).to_contain_text(state, timeout=3000)
             return True
@@ -102,7 +104,7 @@ def test_a_session_from_the_first_key_to_review(page, daemon):
     visit(page, daemon)
     expect(page.locator("figcaption")).to_have_text(["camera_0", "camera_1"])
     assert page.eval_on_selector_all("canvas", "all => all.map(canvas => canvas.width)") == [96, 96]
-    page.keyboard.press("Space")
+    hold(page, "Space")
     expect(page.locator("#refusal")).to_contain_text("robot is not enabled; press Enable")
     page.locator("#task").fill(TASK)
     page.locator("#operator").press_sequentially("she x")  # all of them are keys elsewhere
@@ -116,10 +118,10 @@ def test_a_session_from_the_first_key_to_review(page, daemon):
     drive(page, daemon, "ArrowRight", +1)
     page.keyboard.up("ArrowRight")
     page.keyboard.down("m")
-    page.keyboard.down("m")  # auto-repeat
-    page.keyboard.up("m")
+    expect(page.locator("#detail")).to_contain_text("stage 1")
+    hold(page, "m")  # auto-repeat
     daemon.wait_steps(daemon.status()["episode"]["steps"] + 5)
-    page.keyboard.press("s")
+    hold(page, "s")
     tally = page.locator("#tally")
     expect(tally).to_have_text("1 of 500 good")
     buffer = daemon.buffer()
@@ -127,12 +129,12 @@ def test_a_session_from_the_first_key_to_review(page, daemon):
     assert buffer["action"][-1][0] - buffer["action"][0][0] > 0.009
     assert buffer["stage"][-1] == 1
 
-    page.keyboard.press("x")
+    hold(page, "x")
     expect(tally).to_have_text("0 of 500 good")
     assert daemon.buffer().n_episodes == 0
-    page.keyboard.press("u")
+    hold(page, "u")
     expect(tally).to_have_text("1 of 500 good")
-    page.keyboard.press("g")
+    hold(page, "g")
     expect(page.locator("figure img").first).to_be_visible()
 
     press(page, "Space", "Recording")
@@ -154,7 +156,7 @@ def test_a_session_from_the_first_key_to_review(page, daemon):
     row.click()
     expect(page.locator("#scrubber")).to_have_attribute("max", str(buffer.n_steps - 1))
     expect(page.locator("img[src=x]")).to_have_count(0)
-    page.keyboard.press("f")
+    hold(page, "f")
     wait_for(lambda: daemon.buffer().episodes[0].outcome == "failure", "the new label")
 
 
@@ -187,13 +189,13 @@ def test_a_key_takes_over_from_a_policy_and_another_hands_back(page, daemon):
         page.keyboard.down("PageUp")
         expect(page.locator("#gates")).to_contain_text("taken over")
         page.keyboard.up("PageUp")
-        wait_for(lambda: page.keyboard.press("b") or not daemon.device("robot")["taken_over"])
+        wait_for(lambda: hold(page, "b") or not daemon.device("robot")["taken_over"])
         expect(page.get_by_text("Hand back")).to_be_hidden()
 
 
 def test_late_and_malformed_orders_move_nothing(daemon):
     daemon.call("disable")
-    with connect(daemon.status()["console_url"].replace("http", "ws") + "api/live", proxy=None) as live:
+    with connect(at(daemon.status()["console_url"], "api/live").replace("http", "ws"), proxy=None) as live:
         for order, why in [
             ({"command": "enable", "seen_s": time.monotonic() - 10}, "came late"),
             ({"command": "shutdown"}, "Bad request"),
@@ -217,7 +219,7 @@ def test_late_and_malformed_orders_move_nothing(daemon):
 
 
 def test_a_stalled_browser_or_a_frozen_console_costs_no_frame(daemon):
-    address = daemon.status()["console_url"].replace("http", "ws") + "api/camera?name=camera_0"
+    address = at(daemon.status()["console_url"], "api/camera?name=camera_0").replace("http", "ws")
     options = {"proxy": None, "max_queue": 1, "close_timeout": 0}
     with connect(address, **options) as stalled, connect(address, **options) as watcher:
         for _ in range(2000):
@@ -247,6 +249,40 @@ def test_the_console_starts_on_demand_and_dies_with_the_daemon(tmp_path):
         assert os.getpriority(os.PRIO_PROCESS, console) > os.getpriority(os.PRIO_PROCESS, daemon.process.pid)
         daemon.process.kill()
         wait_for(lambda: not command(console), "the console to end")
+
+
+@pytest.mark.slow
+def test_a_token_is_made_kept_from_others_and_lets_a_page_outlast_a_restart(page, tmp_path):
+    def restart():
+        daemon.process.terminate(), daemon.process.wait()
+        expect(page.locator("#state")).to_have_text("Connection lost")
+        daemon.launch()
+        return daemon.wait_ready()["console_url"]
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (tmp_path / "daemon.log").touch()
+    (tmp_path / "daemon.log").chmod(0o644)
+    with Daemon(
+        tmp_path,
+        f"[dataset]\n{PATIENT_DATASET}\n[devices.camera_0]\n{SMALL_CAMERA}\n[console]\nport = {port}",
+    ) as daemon:
+        url = daemon.status()["console_url"]
+        address, token = url.split("?token=")
+        assert len(token) == 48 and page.request.get(address).status == 401
+        page.goto(url)
+        daemon.record(steps=2)
+        holders = [
+            file for file in tmp_path.rglob("*") if file.is_file() and token.encode() in file.read_bytes()
+        ]
+        assert [(file.name, file.stat().st_mode & 0o777) for file in holders] == [("console.token", 0o600)]
+        assert address in daemon.log and token.encode() not in command(*consoles(daemon))
+        (tmp_path / "daemon.log").chmod(0o600)
+        assert restart() == url and url in daemon.log
+        expect(page.locator("#state")).to_have_text("Ready")
+        holders[0].chmod(0o644)  # others may have read it
+        assert restart() != url
+        expect(page.locator("#detail")).to_contain_text("has a new token")
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from recorder.schema.arrays import Declaration, Declarations
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.quality import HELD, REPEATED
 from recorder.store.write.writer import DatasetWriter
+from tests.console.support import at, hold
 from tests.rig import wait_for
 from tests.store import samples
 
@@ -120,7 +121,7 @@ def test_a_bad_label_is_refused_and_changes_nothing(writer):
             ("gone", b'{"excluded": true}', 409),
         ]:
             with pytest.raises(urllib.error.HTTPError) as refusal:
-                urllib.request.urlopen(f"{url}api/review/episodes/{episode_id}/label", body, 30)
+                urllib.request.urlopen(at(url, f"api/review/episodes/{episode_id}/label"), body, 30)
             with refusal.value as reply:
                 assert reply.code == status and json.load(reply)["error"]
     assert [(e.outcome, e.excluded) for e in ReplayBuffer(writer.path).episodes] == [("success", False)]
@@ -134,7 +135,7 @@ def test_episodes_are_played_and_labelled_from_the_keyboard(writer, page):
 
     def press(*keys):
         for key in keys:
-            page.keyboard.press(key)
+            hold(page, key) if len(key) == 1 else page.keyboard.press(key)
 
     take(writer, range(10), task=HTML, status="faulted", reason="unplugged")
     take(writer, range(10, 20))

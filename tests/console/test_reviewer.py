@@ -10,7 +10,7 @@ import zarr
 from recorder.archive.syncing import sync_dataset
 from recorder.export.run import export_dataset
 from recorder.store import ReplayBuffer, update_label
-from tests.console.support import Fingers, StallingProxy, press_on_layout
+from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layout
 from tests.console.test_review import viewing
 from tests.curate.samples import files, make_foreign
 from tests.export.samples import make_dataset
@@ -28,7 +28,7 @@ def dataset(tmp_path):
 @pytest.fixture
 def url(dataset):
     with viewing(dataset) as url:
-        yield url + "review"
+        yield at(url, "review")
 
 
 def labels(dataset, *names):
@@ -64,7 +64,7 @@ def test_any_store_plays_and_is_read_only_where_it_keeps_no_labels(page, dataset
         expect(page.locator("#rows tr")).to_have_count(3)
         expect(page.locator("#read-only")).to_be_visible()
         expect(page.locator("#position")).to_contain_text("step 0")
-        page.keyboard.press("x")
+        hold(page, "x")
         page.keyboard.press("ArrowRight")
         expect(page.locator("#position")).to_contain_text("step 1")
         expect(page.locator("#plots output").first).to_have_text("NaN" if is_foreign else "0.0150")
@@ -82,7 +82,7 @@ def test_an_archive_plays_in_place(page, dataset, tmp_path):
     sync_dataset(dataset, tmp_path / "archive")
     before = files(tmp_path / "archive")
     with viewing(tmp_path / "archive") as url:
-        opened(page, url + "review", "good-a")
+        opened(page, at(url, "review"), "good-a")
         expect(page.locator("#rows tr")).to_have_count(ReplayBuffer(dataset).n_episodes)
         expect(page.locator("#read-only")).to_be_visible()
         page.fill("#scrubber", "13")
@@ -145,13 +145,13 @@ def test_search_filters_and_links_find_episodes_and_a_selection_is_labelled(page
 
     page.evaluate("location.hash = 'good-b'")
     expect(page.locator("#about")).to_contain_text("good-b")
-    press_on_layout(page, "\u0447", "KeyX")
+    hold_on_layout(page, "\u0447", "KeyX")
     saved(dataset, "good-b", excluded=True)
     page.evaluate("location.hash = 'nobody'")
     expect(page.locator("#missing")).to_contain_text("no episode nobody")
-    page.keyboard.press("x")
+    hold(page, "x")
     page.locator("#rows a").first.click()
-    page.keyboard.press("n")
+    hold(page, "n")
     wait_for(lambda: sum(o is None for (o,) in labels(dataset, "outcome").values()) == 3, "the last label")
     assert [i for i, (x,) in labels(dataset, "excluded").items() if x] == ["good-b", "excluded"]
 
@@ -163,7 +163,7 @@ def test_a_pass_in_the_order_of_the_labels_gives_each_episode_one(page, tmp_path
         page.click("th[data-sort=label]")
         page.locator("#rows a").first.click()
         for done in range(1, 9):
-            page.keyboard.press("s")
+            hold(page, "s")
             expect(page.locator("#summary")).to_contain_text(f"{done} success")
             page.keyboard.press("ArrowDown")
     assert set(labels(dataset, "outcome").values()) == {("success",)}
@@ -171,13 +171,13 @@ def test_a_pass_in_the_order_of_the_labels_gives_each_episode_one(page, tmp_path
 
 def test_no_label_is_lost_to_a_refusal_a_stall_or_a_reload(page, dataset, url):
     with StallingProxy(url) as proxy:
-        opened(page, proxy.url + "review", "good-a")
+        opened(page, at(proxy.url, "review"), "good-a")
         (in_the_way := dataset / "labels/.new").mkdir()
-        page.keyboard.press("f")
+        hold(page, "f")
         expect(page.locator("#unsaved")).to_contain_text('good-a: outcome "failure" is not saved')
         in_the_way.rmdir()
-        opened(page, proxy.url + "review", "good-b")
-        page.keyboard.press("s")
+        opened(page, at(proxy.url, "review"), "good-b")
+        hold(page, "s")
         saved(dataset, "good-b", outcome="success")
         page.reload()
         expect(page.locator("#unsaved")).to_contain_text("good-a")
@@ -187,11 +187,11 @@ def test_no_label_is_lost_to_a_refusal_a_stall_or_a_reload(page, dataset, url):
 
         proxy.stall()
         for key in "fx":
-            page.keyboard.press(key)
+            hold(page, key)
         expect(page.locator("#saving")).to_be_visible()
         page.goto("about:blank")
         proxy.restore()
-        page.goto(proxy.url + "review")
+        page.goto(at(proxy.url, "review"))
         expect(page.locator("#summary")).to_contain_text("2 excluded")
         saved(dataset, "good-b", outcome="failure", excluded=True)
 
@@ -238,7 +238,7 @@ def test_long_tasks_show_where_they_differ_and_a_faulted_success_is_not_counted(
 
 def test_the_task_and_the_stages_are_edited(page, dataset, url):
     opened(page, url, "good-a")
-    page.keyboard.press("e")
+    hold(page, "e")
     page.fill("#edit-task", "<b>sfx</b>")
     page.keyboard.press("Enter")
     saved(dataset, "good-a", task="<b>sfx</b>", operator="", outcome="success")
@@ -251,7 +251,7 @@ def test_the_task_and_the_stages_are_edited(page, dataset, url):
     page.get_by_text("Remove").last.click()
     saved(dataset, "good-a", marks=[7])
     page.fill("#scrubber", "15")
-    page.keyboard.press("m")
+    hold(page, "m")
     saved(dataset, "good-a", marks=[7, 15])
     expect(page.locator("#plots path.stage").first).to_have_attribute("d", re.compile("^M7 0V100M15 0V100$"))
     assert ReplayBuffer(dataset)["stage"][:24].tolist() == [0] * 7 + [1] * 8 + [2] * 9

@@ -20,6 +20,7 @@ from unittest import mock
 import msgspec
 import typer.main
 
+from tests.console.support import at
 from tests.rig import Daemon, recorder
 
 HERE = Path(__file__).parent
@@ -126,7 +127,7 @@ def json_keys(folder):
         yield from _keys("status", status := daemon.status())
         yield from _keys("doctor", json.loads(daemon.cli("doctor", "--json").stdout))
         for name, path in (("review", "episodes"), ("episode", f"episodes/{episode_id}")):
-            with urllib.request.urlopen(f"{status['console_url']}api/review/{path}", timeout=60) as page:
+            with urllib.request.urlopen(at(status["console_url"], f"api/review/{path}"), timeout=60) as page:
                 yield from _keys(name, json.load(page))
         for request in ("discard", "undo", "set", "disable", "reset", "enable", "hand_back"):
             yield from _keys(request, daemon.insist(request))

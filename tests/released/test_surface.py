@@ -76,8 +76,7 @@ def test_each_kind_of_refused_action(tmp_path):
         assert kind(here) is None
         assert kind(here[:5]) == kind(here * float("nan")) == "malformed"
         assert kind(here, -1.0) == "late"
-        assert kind([9, *here[1:]]) == "malformed"
-        assert kind([here[0] + 0.6, *here[1:]]) == "far"
+        assert kind([9, *here[1:]]) == "far"
 
         def pushed_away():
             daemon.call("jog", axes=[0, 0, 1, 0, 0, 0])

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from recorder.store import ReplayBuffer
 from tests.console.conftest import OFFLINE
+from tests.console.support import at
 from tests.console.test_review import viewing
 from tests.rig import recorder, wait_for
 
@@ -36,7 +37,7 @@ def review(folder, report):
             with viewing(dataset) as url, contextlib.closing(browser.new_page()) as page:
                 page.request.get(url)  # the server is up
                 start_s = time.monotonic()
-                page.goto(url + "review")
+                page.goto(at(url, "review"))
                 # A locator's own wait looks only every half second, and this at every frame.
                 page.wait_for_function("() => document.body.textContent.includes('5000 of 5000 shown')")
                 listed_s = time.monotonic() - start_s

@@ -13,7 +13,7 @@ export const sentence = ({ code, what, fix }) => [what, BUTTON_FIXES[code] ?? fi
 // `cause` is left out while the line above says the same.
 function fate(take, { cause }) {
   if (!take) return "";
-  if (take.discarded) return "The last take was discarded. Press U to bring it back.";
+  if (take.discarded) return "The last take was discarded. Hold U to bring it back.";
   const which = take.brought_back ? "The take that was brought back" : "The last take";
   if (take.status === "complete") {
     if (!take.saved) return `${which} was too short to be saved.`;
@@ -56,6 +56,6 @@ export function banner(status) {
   if (problem?.code === "disabled") return ["waiting", "Not ready", "Motion is stopped.", last, "Press Enable."];
   if (problem) return ["waiting", "Not ready", whole(problem.what), last, whole(problem.fix)];
   const apart = arms.find(([, arm]) => arm.leader && arm.leader.hold !== "tracking" && arm.control === "teleop");
-  if (apart) return ["waiting", apart[1].leader.hold === "released" ? "Press T to take hold" : "Meeting the leader", whole(apart[1].leader.text), last];
-  return ["ready", "Ready", "", last, wasCut ? "All is well again. Press Space to record it anew." : take ? "" : "Press Space to start a take."];
+  if (apart) return ["waiting", apart[1].leader.hold === "released" ? "Hold T to take hold" : "Meeting the leader", whole(apart[1].leader.text), last];
+  return ["ready", "Ready", "", last, wasCut ? "All is well again. Hold Space to record it anew." : take ? "" : "Hold Space to start a take."];
 }

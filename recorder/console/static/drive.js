@@ -1,7 +1,6 @@
 // Held keys become jogs. Whenever we cannot be sure that a key is still down, it is up.
 const AXES = [["arrowleft", "arrowright"], ["arrowdown", "arrowup"], ["pagedown", "pageup"], ["o", "p"], ["k", "i"], ["l", "j"]];
 const ACTIONS = { c: "gripper", z: "slow" };
-const KEYS = new Set([...AXES.flat(), ...Object.keys(ACTIONS)]);
 const PERIOD_MS = 50;
 
 export function driver(send) {
@@ -47,7 +46,7 @@ export function driver(send) {
   return {
     press,
     releaseAll,
-    owns: (key) => allowed && KEYS.has(key),
+    buttonOf: (key) => allowed && [...buttons].find((button) => button.dataset.drive === key),
     allow(now) {
       allowed = now;
       if (!now) releaseAll();

@@ -3,8 +3,9 @@ import { armsOf, banner, sentence } from "./banner.js";
 import { pauseCameras, showCameras } from "./cameras.js";
 import { describer } from "./describe.js";
 import { driver } from "./drive.js";
+import { holdKeys } from "./keys.js";
 import { connect } from "./link.js";
-import { $, count, isTyping, keyOf, make, notice, pressable, pressesControl } from "./page.js";
+import { $, count, isTyping, keyOf, make, notice, pressable } from "./page.js";
 import { play } from "./sounds.js";
 import { stopper } from "./stop.js";
 
@@ -92,11 +93,11 @@ function showDevices() {
 }
 
 // An order whose fate is unknown stays on the page until the next one.
-function report({ refusal, problems = [], lost }, ...controls) {
+function report({ refusal, problems = [], lost, stays = lost }, ...controls) {
   clearTimeout(refusalTimer);
   $("refusal").hidden = !refusal;
   $("refusal").replaceChildren(problems.length ? ["Cannot start:", ...problems.map(sentence)].join("\n  - ") : (refusal ?? ""), ...controls);
-  if (!lost) refusalTimer = setTimeout(() => ($("refusal").hidden = true), REFUSAL_MS);
+  if (!stays) refusalTimer = setTimeout(() => ($("refusal").hidden = true), REFUSAL_MS);
   if (refusal) play("warning");
 }
 
@@ -115,7 +116,13 @@ function undo() {
   report({ refusal }, ...(older ? [pressable("Bring that one back", () => move("undo", older))] : []));
 }
 
-async function act(action) {
+// Only its own button agrees, so that holding E once more cannot.
+function askAboutGrippers(arms) {
+  const refusal = `The gripper of ${arms.join(" and ")} will open and close to activate. Empty it, and keep clear. `;
+  report({ refusal, stays: true }, pressable("Enable, and move the gripper", () => (report({}), act("enable", { move_gripper: true }))), pressable("Cancel", () => report({})));
+}
+
+async function act(action, fields = {}) {
   if (action === "ghost") return button("ghost").setAttribute("aria-pressed", Boolean((ghost = GHOSTS[ghost])));
   if (!link.isUp()) return report({ refusal: "Not sent: there is no connection." });
   if (stopping.isOwed()) return report({ refusal: "Not sent: the stop has not been confirmed yet." });
@@ -131,18 +138,23 @@ async function act(action) {
     if (!description.isSaved()) return;
     if (performance.now() - pressedAt > 3000) return report({ refusal: "Not started, since saving took a while. Start again." });
   }
-  report(await link.ask(action, action === "mark" ? { episode } : {}));
+  const answer = await link.ask(action, action === "mark" ? { episode } : fields);
+  const grippers = (answer.problems ?? []).filter(({ code }) => code === "move_gripper").map(({ device }) => device);
+  if (grippers.length) askAboutGrippers(grippers);
+  else report(answer);
 }
 
 addEventListener("keydown", (event) => {
   const key = keyOf(event);
   if (event.ctrlKey || event.altKey || event.metaKey || event.shiftKey) return drive.releaseAll();
   if (isTyping(event)) return key === "enter" && !event.target.form && !event.isComposing && event.target.blur();
-  if (pressesControl(event) || (!Object.hasOwn(KEYS, key) && !drive.owns(key))) return;
+  if (key.length === 1 || !drive.buttonOf(key)) return;
   event.preventDefault();
-  if (event.repeat) return;
-  if (drive.owns(key)) drive.press(event.code, key);
-  else act(KEYS[key]);
+  if (!event.repeat) drive.press(event.code, key); // no text has an arrow in it
+});
+holdKeys((key) => {
+  if (Object.hasOwn(KEYS, key)) return { button: button(KEYS[key]), act: () => act(KEYS[key]) };
+  return drive.buttonOf(key) && { button: drive.buttonOf(key), act: (code) => drive.press(code, key) };
 });
 addEventListener("focusin", (event) => isTyping(event) && drive.releaseAll());
 for (const control of document.querySelectorAll("[data-action]")) control.onclick = () => act(control.dataset.action);

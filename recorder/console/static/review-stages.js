@@ -11,7 +11,7 @@ function change(fields) {
 
 const setMarks = (marks) => change({ marks: marks.sort((a, b) => a - b) });
 
-export function addMark() {
+function addMark() {
   const step = shown?.step();
   if (shown?.marks && shown.save && step > 0 && !shown.marks.includes(step)) setMarks([...shown.marks, step]);
 }

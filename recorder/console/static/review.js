@@ -1,10 +1,11 @@
 // The Review page: which episode is open, its labels, and the keys. The address names the open episode.
+import { holdKeys } from "./keys.js";
 import { connect } from "./link.js";
 import { $, isTyping, keyOf, make, notice, pressesControl } from "./page.js";
 import { episodeUrl, getJson, whyUntrained } from "./review-parts.js";
 import * as player from "./review-player.js";
 import { saver } from "./review-saves.js";
-import { addMark, showStages } from "./review-stages.js";
+import { showStages } from "./review-stages.js";
 import * as table from "./review-table.js";
 import { stopper } from "./stop.js";
 
@@ -147,13 +148,19 @@ function edit(ids) {
   $("edit-task").focus();
 }
 
+const BUTTONS = { s: "success", f: "failure", n: "none", x: "exclude", e: "edit", m: "add-mark" };
+$("success").onclick = () => label({ outcome: "success" });
+$("failure").onclick = () => label({ outcome: "failure" });
+$("none").onclick = () => label({ outcome: null });
+$("exclude").onclick = () => canLabel() && label({ excluded: !field(table.rowOf(selected), "excluded") });
+$("edit").onclick = () => canLabel() && edit([selected]);
+// An arrow key may open another episode meanwhile, which the order was not meant for.
+holdKeys((key) => {
+  const button = Object.hasOwn(BUTTONS, key) && $(BUTTONS[key]), meant = selected;
+  return button && { button, act: () => selected === meant && button.onclick() };
+}, [" ", "+", "=", "-"]);
+
 const once = {
-  s: ($("success").onclick = () => label({ outcome: "success" })),
-  f: ($("failure").onclick = () => label({ outcome: "failure" })),
-  n: ($("none").onclick = () => label({ outcome: null })),
-  x: ($("exclude").onclick = () => canLabel() && label({ excluded: !field(table.rowOf(selected), "excluded") })),
-  e: ($("edit").onclick = () => canLabel() && edit([selected])),
-  m: addMark,
   " ": player.togglePlay,
   "/": () => $("filter-search").focus(),
 };
