@@ -58,7 +58,8 @@ class Terminal:
         self.paste(f"{line}\n")
 
     def hold(self, key):
-        """As a keyboard repeats it."""
+        """As a keyboard repeats it, after the finger has been lifted."""
+        time.sleep(0.2)
         self.type(key, 0.3)
         self.type(key * 8)
 

@@ -1,9 +1,6 @@
 """Blind trials through the real daemon, and their statistics."""
 
-import os
 import re
-import subprocess
-import sys
 from collections import Counter
 
 import msgspec
@@ -108,17 +105,16 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
             "--out",
             tmp_path / "e",
         ]
-        command = [sys.executable, "-m", "recorder", *arguments]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(command, env=os.environ | daemon.env, text=True, **pipes) as first:
-            first.stdin.write("y\n" + "\n\n" * 2)
-            first.stdin.flush()
+        with Terminal(daemon, *arguments) as first:
+            for question in ("Go on?", "Hold Enter to send", "Hold Enter to start"):
+                first.answer(question, "y")
             daemon.wait_status(lambda status: status["episode"] and status["episode"]["steps"] > 30)
             shown = str(daemon.status())
             daemon.call("stop", outcome="success")  # as a pedal or the console does
+            for question in ("Hold Enter to send", "Hold Enter to start"):
+                first.answer(question, "y")
             daemon.wait_status(lambda status: status["episode"] and status["episode"]["steps"] > 5)
-            first.kill()
-            shown += first.stdout.read()
+        shown += first.shown
         daemon.wait_status(lambda s: not s["episode"] and s["devices"]["robot"]["control"] != "policy")
         assert daemon.status()["ghosts"] and "ghost" in shown
         assert not re.search("alpha|bravo|ws:", shown)
