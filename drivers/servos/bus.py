@@ -231,17 +231,16 @@ class FeetechBus(Bus):
 
     @classmethod
     def library(cls) -> Any:
-        return import_library("scservo_sdk", extra=cls.extra)
+        library = import_library("scservo_sdk", extra=cls.extra)
+        if not hasattr(library, "PacketHandler"):
+            raise SetupError(
+                "The installed scservo_sdk is ftservo-python-sdk's, not that of feetech-servo-sdk.",
+                fix="Run: pip uninstall ftservo-python-sdk feetech-servo-sdk && pip install '.[so101]'",
+            )
+        return library
 
     def _handler(self, library: Any) -> Any:
-        """Two distributions have this module, and whichever was installed last has overwritten the other."""
-        self._holds_port = not hasattr(library, "PacketHandler")
-        return library.sms_sts(self.port) if self._holds_port else library.PacketHandler(0)
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return (
-            getattr(self._sdk, method)(*arguments) if self._holds_port else super()._call(method, *arguments)
-        )
+        return library.PacketHandler(0)  # which is the STS series' order of bytes
 
     def _ask_all(self, address: int, size: int, ids: Sequence[int]) -> int:
         return self._call("syncReadTx", address, size, list(ids), len(ids))

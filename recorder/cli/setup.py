@@ -116,8 +116,9 @@ def _prepare_to_move(config: Path | None, yes: bool, report: Path | None) -> Pat
 
 def _move(config: Path, results: list[Any], wait_s: int, yes: bool, report: Path) -> list[Any]:
     from recorder.device import Finding
+    from recorder.rig.edit import set_values
     from recorder.rig.file import load_rig
-    from recorder.setup.doctor.proving import prove, question, write_report
+    from recorder.setup.doctor.proving import measured_keys, prove, question, write_report
 
     evidence: dict[str, Any] = {}
     rig = load_rig(config)
@@ -131,4 +132,10 @@ def _move(config: Path, results: list[Any], wait_s: int, yes: bool, report: Path
         return [*results, ("rig", Finding("move", "skip", "nothing was moved, as you asked"))]
     write_report(report, rig, _as_checks(results), evidence)
     _say(f"The report is in {report}. Attach it to any bug that you report.")
+    if (keys := measured_keys(evidence)) and not yes:
+        for (_, camera, key), value in keys.items():
+            _say(f"Measured for {camera}: {key} = {value}")
+        if typer.confirm(f"Write that into {config}?", err=True):
+            set_values(config, keys)
+            _say(f"Wrote {config}. If the daemon is running, restart it.")
     return results

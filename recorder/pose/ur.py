@@ -163,13 +163,3 @@ def same_lengths(these_m: Sequence[float], those_m: Sequence[float]) -> bool:
 def model_with(lengths_m: Sequence[float], *, cb3: bool) -> URKinematics | None:
     names = (name for name in LENGTHS_M if (name in CB3_LENGTHS_M) == cb3)
     return next((URKinematics(name) for name in names if same_lengths(LENGTHS_M[name], lengths_m)), None)
-
-
-def identify(joint: Sequence[float], flange: Sequence[float], *, cb3: bool) -> tuple[URKinematics, float]:
-    """The model whose flange would be nearest to the measured one, and how many metres off it is.
-
-    Not every controller can be asked for its model, and this also proves that the lengths are right.
-    """
-    models = [URKinematics(name) for name in LENGTHS_M if (name in CB3_LENGTHS_M) == cb3]
-    errors_m = [math.dist(model.forward(joint)[:3], flange[:3]) for model in models]
-    return min(zip(models, errors_m, strict=True), key=lambda pair: pair[1])

@@ -32,7 +32,6 @@ path = "~/data/first-task" # one folder for each task
 # port = 8765
 """
 _CAMERA = {"width": 640, "height": 480, "fps": 30}
-_CAMERA_NOTES = "# latency_s = 0.0 # `recorder calibrate latency` measures it\n"
 _LEADER_NOTES = "# `recorder calibrate leader --write` adds its offsets, signs and ranges.\n"
 _PUCK_NOTES = """\
 # facing_deg = 0 # where the operator looks, from the arm's base +x
@@ -91,7 +90,7 @@ def compose(
     cameras = sorted(cameras, key=lambda entry: "serial" not in entry[1].options)
     parts = [_HEAD]
     for index, (driver, found) in enumerate(cameras):
-        parts.append(_table(f"camera_{index}", driver, found, _CAMERA) + _CAMERA_NOTES)
+        parts.append(_table(f"camera_{index}", driver, found, _CAMERA))
     if not cameras:
         example = Found("No camera was found. For a RealSense:", {"serial": "012345678901"})
         parts.append(_commented(_table("camera_0", "realsense", example, _CAMERA)))

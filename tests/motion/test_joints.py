@@ -13,7 +13,7 @@ from recorder.motion.joints import JointGuard
 from recorder.motion.pilot import Pilot
 from recorder.motion.pose_gate import PoseGate
 from recorder.pose import compose, invert, turn_between
-from recorder.pose.ur import identify
+from recorder.pose.ur import measure_lengths_m, model_with
 from recorder.rig.file import load_rig
 from recorder.schema.actions import PoseSpace
 from recorder.schema.limits import Limits
@@ -36,7 +36,7 @@ class Cell:
         self.limits = Limits(**{"workspace_min_m": (-9, -9, -9), "workspace_max_m": (9, 9, 9)} | limits)
         self.gate, self.now_ns, self.lag_s = PoseGate(self.limits, self.period_s), 10**12, 0.1
         self.pose, self.velocity, self.clamps = compose(self.arm.flange, tool), STILL, Counter()
-        self.kinematics = identify(self.arm.joint, self.arm.flange, cb3=model in CB3_MODELS)[0]
+        self.kinematics = model_with(measure_lengths_m(self.arm.forward), cb3=model in CB3_MODELS)
         if knows:
             self.gate.joints = JointGuard(self.kinematics, self.kinematics.joint_limits_rad, self.limits)
         self.report()

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from recorder.setup.doctor.proving import measured_keys
+from recorder.rig.file import load_rig
 from recorder.store import DatasetPaths, read_messages
 from tests.daemon.faults import NEEDS
 from tests.rig import PATIENT, SMALL_CAMERA, SMALL_RIG, Daemon, recorder, ur_rig, wait_for
@@ -98,14 +98,17 @@ def test_nothing_moves_without_consent_or_after_a_failed_check(tmp_path):
 
 
 @pytest.mark.slow
-def test_it_measures_a_cameras_delay_and_gives_the_keys_that_mend_it(tmp_path):
+def test_it_measures_a_cameras_delay_and_offers_to_write_it(tmp_path):
     late = f"{SIM_CAMERA}\nlatency_s = 0.01\nsim = {{ delay_s = 0.06 }}"
     rig = SMALL_RIG.replace(SMALL_CAMERA, late).replace("[dataset]", '[dataset]\npath = "data"')
-    checkup = Checkup(tmp_path, rig, "--move", "--yes", "--report", "r.json")
-    checkup.says("camera_0 latency", "warn", "ms late")
-    keys = measured_keys(json.loads((tmp_path / "r.json").read_text()))
-    assert keys["devices", "camera_0", "latency_s"] == pytest.approx(0.06, abs=0.005)
-    assert keys["devices", "camera_0", "latency_from"] == "arrival"
+    (tmp_path / "rig.toml").write_text(rig)
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"y\ny\n")
+    env = {"RECORDER_RUNTIME_DIR": str(tmp_path / "run")}
+    result = recorder("doctor", "--move", env=env, cwd=tmp_path, stdin=terminal)
+    assert "ms late" in result.stdout and "Write that into" in result.stderr, result.stdout + result.stderr
+    settings = load_rig(tmp_path / "rig.toml").devices["camera_0"].settings
+    assert (settings.latency_s, settings.latency_from) == (pytest.approx(0.06, abs=0.005), "arrival")
 
 
 def skews_ms(daemon, camera):
