@@ -86,6 +86,7 @@ def cameras(
 ) -> None:
     """Find where each camera is. Lay the board down for a wrist camera; fix it to the tool for the rest."""
     from recorder.client import Client
+    from recorder.client.terminal import agree
     from recorder.setup.cameras.command import TOUR, CameraCalibration
 
     if check and write:
@@ -104,7 +105,7 @@ def cameras(
         if move:
             say(TOUR.format(arm))
             if not yes:
-                typer.confirm("Is the space round it clear?", abort=True)
+                agree("The space round it must be clear.")
             run.take_tour()
         else:
             say(

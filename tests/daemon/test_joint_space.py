@@ -86,7 +86,7 @@ def test_two_arms_of_different_kinds_follow_a_client_go_home_and_replay(tmp_path
         client.home()
         home = client.observe(after_s=client.observe().time_s[-1] + 0.2)["action"][-1]
         assert np.delete(home - start, 5) == pytest.approx(0, abs=0.001)
-        replayed = daemon.cli("replay", daemon.dataset, episode_id)
+        replayed = daemon.cli("replay", daemon.dataset, episode_id, "--yes")
         assert replayed.returncode == 0 and replayed.stdout.count("tracking error") == 3, replayed.stderr
         assert daemon.cli("zero").stdout.count("zeroed") == 2
         assert "no force sensor" in daemon.cli("zero", "--arm", "left").stderr
@@ -129,7 +129,10 @@ def test_replay_refuses_joints_that_would_take_the_tool_out_of_the_box(tmp_path)
     narrow = arm_table("robot", "ur5e") + "workspace_max_m = [-0.05, -0.25, 0.5]\n"
     with Daemon(tmp_path, rig(narrow)) as daemon:
         daemon.insist("enable")
-        before, replayed = daemon.device("robot")["joint"], daemon.cli("replay", daemon.dataset, episode_id)
+        before, replayed = (
+            daemon.device("robot")["joint"],
+            daemon.cli("replay", daemon.dataset, episode_id, "--yes"),
+        )
         assert "outside the workspace box" in replayed.stderr and daemon.device("robot")["joint"] == before
 
 

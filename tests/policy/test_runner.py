@@ -17,6 +17,7 @@ from recorder.policy import PolicyError, run_policy, runner
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
 from tests.policy.support import RIG, Server, creep, enabled, here, hold, lift_by_hand, packed
 from tests.rig import wait_for
+from tests.terminal import Terminal
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +50,14 @@ def test_the_command_asks_and_then_records_a_named_policy(rig):
     with Server(creep, {"checkpoint": "step 9", "pose": np.arange(2)}) as server:
         arguments = ["policy", "run", "--server", f"mine={server.url}", "--task", "creep", "--seconds", 2]
         before = daemon.buffer().n_episodes
-        assert daemon.cli(*arguments, input="n\n").returncode == 1
+        assert "add --yes" in daemon.cli(*arguments, input="y\n").stderr
+        with Terminal(daemon, *arguments) as terminal:
+            terminal.answer("Go on?", "n")
+            assert terminal.exit_code() == 1
         assert not server.requests and daemon.buffer().n_episodes == before
-        done = daemon.cli(*arguments, "--meta", "lr=1e-4", input="y\n")
-    assert done.returncode == 0, done.stderr
+        with Terminal(daemon, *arguments, "--meta", "lr=1e-4") as terminal:
+            terminal.answer("Go on?", "y")
+            assert terminal.exit_code() == 0, terminal.shown
     episode, steps = last(daemon)
     assert (episode.policy, episode.task, episode.operator, episode.status) == (
         "mine",

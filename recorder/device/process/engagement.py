@@ -103,4 +103,3 @@ class Engagement:
         if self._engaged_ns is not None:
             self._engaged_ns = None
             self._arm.release()
-            on_daemon_death(signal.SIGKILL)

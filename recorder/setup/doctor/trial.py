@@ -86,7 +86,7 @@ def _in_joints(
 
 
 def _move(client: Client, rig: Rig, trace: Trace) -> None:
-    client.enable()
+    client.enable(move_gripper=True)  # the question that came before names that motion too
     client.take_control()
     here = client.observe(after_s=time.monotonic() + _PAUSE_S)[ACTION][-1]
     planned, status = [], client.status()["devices"]
