@@ -28,6 +28,13 @@ LENGTHS_M = CB3_LENGTHS_M | {
 
 # Over all six lengths. That is well over any factory calibration, and a third of what parts two models.
 SAME_LENGTHS_M = 0.025
+# Each joint's top speed, from UR's own robot descriptions. Any other model gets the lowest of each.
+_RATINGS_DEG_S = {
+    **dict.fromkeys(("UR3", "UR3e"), (180, 180, 180, 360, 360, 360)),
+    **dict.fromkeys(("UR5", "UR5e"), (180,) * 6),
+    **dict.fromkeys(("UR10", "UR10e", "UR16e"), (120, 120, 180, 180, 180, 180)),
+    **dict.fromkeys(("UR20", "UR30"), (120, 120, 150, 210, 210, 210)),
+}
 
 
 class URKinematics(Model):
@@ -40,6 +47,11 @@ class URKinematics(Model):
         self.model, self.lengths_m = model, lengths_m or LENGTHS_M[model]
         wrist_3 = math.inf if model in ("UR3", "UR3e") else math.tau
         self.joint_limits_rad = ((-math.tau, math.tau),) * 5 + ((-wrist_3, wrist_3),)
+        ratings = _RATINGS_DEG_S.get(model) or map(min, *_RATINGS_DEG_S.values())
+        self._speed_ranges_rad_s = [(-math.radians(most), math.radians(most)) for most in ratings]
+
+    def speed_ranges_rad_s(self, joint: Sequence[float]) -> Sequence[tuple[float, float]]:
+        return self._speed_ranges_rad_s
 
     def _chain(self, joint: Sequence[float], tool_m: float) -> tuple[list[Vec3], tuple[Vec3, Vec3, Vec3]]:
         d1, a2, a3, d4, d5, d6 = self.lengths_m

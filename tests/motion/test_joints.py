@@ -197,6 +197,19 @@ def test_away_from_those_places_the_arm_reaches_full_speed_with_no_clamp(rate_hz
     assert cell.velocity[5] == pytest.approx(1, abs=0.005) and not cell.clamps
 
 
+@pytest.mark.parametrize(("model", "rating_deg_s"), [("ur5e", 180), ("ur10e", 120), ("ur20", 120)])
+def test_no_limit_in_the_rig_takes_a_joint_past_its_rating(model, rating_deg_s):
+    keys = ("max_joint_speed_rad_s", "max_speed_m_s", "max_turn_rad_s", "max_lead_m", "max_lead_rad")
+    cell = Cell(
+        model, max_accel_m_s2=40, max_turn_accel_rad_s2=80, **dict(zip(keys, (7, 4, 7, 0.5, 1), strict=True))
+    )
+    cell.lag_s, base = 0.03, []
+    for _ in range(60):
+        cell.run(cell.twist_for(np.array([4, 0, 0, 0, 0, 0])), cell.period_s)
+        base.append(cell.arm.target[0])
+    assert 0.8 < np.diff(base).max() / cell.period_s / math.radians(rating_deg_s) < 1
+
+
 def test_a_blocked_arm_is_not_left_a_joint_lead_that_it_would_close_too_fast():
     cell = Cell(joint=(1.3, -1.5, 0.5, -0.5, -1.57, 0))
     cell.arm.blocked = True
