@@ -4,12 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from recorder.archive.ledger import Ledger
 from recorder.archive.merging import as_pulled, never_seen, to_take
 from recorder.archive.placing import belong_together
-from recorder.export.clips import driver_of, why_not
+from recorder.export.clips import why_not
 from recorder.export.options import ExportOptions
 from recorder.schema.errors import Unreachable
 from recorder.store import (
@@ -24,6 +24,7 @@ from recorder.store import (
     Manifest,
     archive_location,
     buffer_of,
+    completed,
     digest_of,
     episode_spans,
     facts_of,
@@ -110,18 +111,11 @@ def _listed(location: str, paths: DatasetPaths) -> ArchivePaths:
 def _chosen(source: ArchivePaths, have: set[str], options: ExportOptions, done: Pulled) -> Iterator[Manifest]:
     buffer = buffer_of(source, {})
     devices = buffer.declarations.devices_behind(buffer) if buffer.n_episodes else set()
+    options = replace(options, driven_by=options.driven_by or "any")  # a copy is not yet a choice to train on
     for index, episode in enumerate(buffer.episodes):
         if episode.id in have or episode.id in done.problems:
             continue
-        if not (why := why_not(episode, options, devices)) and options.driven_by:
-            try:
-                control = buffer.quality.get("control")
-                driver = None if control is None else driver_of(control[buffer.get_episode_slice(index)])
-            except Damaged as error:
-                done.problems[episode.id] = str(error)
-                continue
-            why = None if driver == options.driven_by else f"not driven by {options.driven_by}"
-        if why:
+        if why := why_not(completed(buffer, index, episode), options, devices):
             done.left_out[why] += 1
         else:
             yield source.manifests[episode.id]

@@ -64,6 +64,7 @@ def _record(folder: Path, seconds: float | None) -> dict[str, Any]:
         call("enable", folder)
         if any(arm["leader"] and arm["leader"]["hold"] == "released" for arm in arms()):
             call("clutch", folder)
+        wait(lambda: all(arm["leader"]["hold"] == "tracking" for arm in arms() if arm["leader"]), 5)
 
     def begin() -> bool:
         with contextlib.suppress(ControlError):

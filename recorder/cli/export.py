@@ -24,7 +24,10 @@ TaskOption = Annotated[str | None, typer.Option(help="Only this task.", rich_hel
 OperatorOption = Annotated[str | None, typer.Option(help="Only this operator.", rich_help_panel=_CHOOSE)]
 DrivenByOption = Annotated[
     str | None,
-    typer.Option(help="Only teleop (demonstrations) or policy (rollouts).", rich_help_panel=_CHOOSE),
+    typer.Option(
+        help="teleop (demonstrations), policy (rollouts) or any. export takes teleop, and pull any.",
+        rich_help_panel=_CHOOSE,
+    ),
 ]
 
 

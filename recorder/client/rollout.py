@@ -146,7 +146,8 @@ class Rollout:
         info = {
             "action": observation[ACTION][-1],
             "time_s": float(observation.time_s[-1]),
-            "taken_over": "teleop" in observation.control.values(),
+            # Nobody drives an arm that has been taken over until it has met its leader.
+            "taken_over": not {"teleop", "none"}.isdisjoint(observation.control.values()),
             "refused": refused,
         }
         return StepResult(values, info)

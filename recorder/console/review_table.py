@@ -9,8 +9,8 @@ from typing import Any
 from recorder.curate.ranking import Concern, worth_a_look
 from recorder.curate.survey import Facts, Survey, episode_facts
 from recorder.schema.episodes import Episode
-from recorder.schema.selection import is_usable
-from recorder.store import ReplayBuffer
+from recorder.schema.selection import black_cameras, why_not_driven
+from recorder.store import ReplayBuffer, completed
 
 _FIRST_LOOK_S, _LOOK_S = 0.1, 1.0
 _AT_LEAST, _MANY = 20, 1000
@@ -22,6 +22,7 @@ class Findings:
 
     def __init__(self) -> None:
         self._facts: dict[tuple[str, int, str], Facts] = {}
+        self._unfit: dict[tuple[str, int, str], dict[str, Any]] = {}
         self._lock, self._has_listed = threading.Lock(), False
 
     def rows(
@@ -34,6 +35,7 @@ class Findings:
         """
         with self._lock:
             survey, known = Survey(buffer), self._facts
+            devices = survey.declared.devices_behind(survey.declared)
             keys = [(each.id, each.steps, each.status) for each in episodes]
             # Damage is looked for again, after the episodes that have had no look at all.
             wanted = [at for at in reversed(range(len(keys))) if keys[at] not in known]
@@ -45,22 +47,26 @@ class Findings:
             for done, at in enumerate(wanted):
                 if quick and done >= _AT_LEAST and time.monotonic() > deadline_s:
                     break
-                facts = episode_facts(survey, at, whole(episodes[at]), deep=False)
+                facts = episode_facts(survey, at, record := whole(episodes[at]), deep=False)
+                self._unfit[keys[at]] = _unfit(completed(buffer, at, record), devices)
                 known[keys[at]] = dataclasses.replace(facts, episode=episodes[at])
             self._facts = known = {key: known[key] for key in keys if key in known}
+            self._unfit = {key: self._unfit[key] for key in known}
             for at, (episode, key) in enumerate(zip(episodes, keys, strict=True)):
                 facts = known.get(key) or Facts(at, episode, range(episode.steps))
                 facts.index, facts.episode = at, episode
                 survey.facts.append(facts)
-            found, devices = worth_a_look(survey), survey.declared.devices_behind(survey.declared)
+            found = worth_a_look(survey)
             order = dict.fromkeys([*found, *reversed(range(len(episodes)))])
             return [
-                _row(survey.facts[at], found.get(at, []), devices) | {"checked": keys[at] in known}
+                _row(survey.facts[at], found.get(at, []))
+                | (self._unfit.get(keys[at]) or _unfit(episodes[at], devices))
+                | {"checked": keys[at] in known}
                 for at in order
             ]
 
 
-def _row(facts: Facts, concerns: list[Concern], devices: set[str]) -> dict[str, Any]:
+def _row(facts: Facts, concerns: list[Concern]) -> dict[str, Any]:
     episode = facts.episode
     status = "unreadable" if episode.damage or facts.damage else episode.status
     return {name: getattr(episode, name) for name in _SHOWN} | {
@@ -68,8 +74,16 @@ def _row(facts: Facts, concerns: list[Concern], devices: set[str]) -> dict[str, 
         "status": status,
         "task": episode.task or "",
         "operator": episode.operator or "",
-        "lacks": [] if is_usable(episode, devices) else sorted(devices.intersection(episode.absent)),
         "penalty": sum(concern.points for concern in concerns),
         "why": [concern.text for concern in concerns],
         "kinds": list(dict.fromkeys(concern.kind for concern in concerns)),
+    }
+
+
+def _unfit(episode: Episode, devices: set[str]) -> dict[str, Any]:
+    """What keeps it out of training, whatever its label."""
+    return {
+        "lacks": sorted(devices.intersection([*episode.absent, *black_cameras(episode)])),
+        "driven": why_not_driven(episode, "teleop") or "",
+        "unmoved": bool(episode.counts.get("unmoved_steps")),
     }

@@ -1,6 +1,7 @@
 """How each policy did: its trials sorted by result, its success rate, and whether two rates differ."""
 
 import itertools
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,9 +12,9 @@ import numpy as np
 
 from recorder.schema.episodes import Episode
 from recorder.schema.flags import CONTROL_POLICY, CONTROL_TELEOP, steps_by_controller
-from recorder.store import DatasetError, ReplayBuffer
+from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, discarded_episodes
 
-Result = Literal["success", "assisted", "latched", "failure", "void"]
+Result = Literal["success", "assisted", "latched", "failure", "void", "discarded"]
 SIGNIFICANT = 0.05
 UNNAMED = "(unnamed)"
 METHOD = (
@@ -28,6 +29,8 @@ def result_of(episode: Episode) -> Result:
         return "void"
     if episode.cause in ("latched", "disabled"):  # a person who stops the arm has seen a collision coming
         return "latched"
+    if episode.counts.get("bad_actions"):
+        return "failure"
     if episode.outcome is None:
         return "void"
     return "failure" if episode.outcome == "failure" else "assisted" if episode.takeovers else "success"
@@ -42,7 +45,7 @@ class Score:
 
     @property
     def trials(self) -> int:
-        return self.results.total() - self.results["void"]
+        return self.results.total() - self.results["void"] - self.results["discarded"]
 
     @property
     def successes(self) -> int:
@@ -114,11 +117,13 @@ class Comparison:
         return "\n".join([*rows, *map(str, self.differences), METHOD])
 
 
-def compare(trials: Iterable[Episode]) -> list[Comparison]:
+def compare(trials: Iterable[Episode], discarded: Iterable[Episode] = ()) -> list[Comparison]:
     tasks: dict[str, dict[str, Score]] = defaultdict(dict)
-    for episode in trials:
+    results: list[tuple[Episode, Result]] = [(episode, result_of(episode)) for episode in trials]
+    results += [(episode, "discarded") for episode in discarded]
+    for episode, result in results:
         name = episode.policy or UNNAMED
-        tasks[episode.task or ""].setdefault(name, Score(name)).results[result_of(episode)] += 1
+        tasks[episode.task or ""].setdefault(name, Score(name)).results[result] += 1
     return [Comparison(task, [scores[name] for name in sorted(scores)]) for task, scores in tasks.items()]
 
 
@@ -134,5 +139,14 @@ def trials_in(buffer: ReplayBuffer) -> Iterator[Episode]:
             episode = msgspec.structs.replace(
                 episode, control_steps=steps_by_controller(control), takeovers=int(helped.any())
             )
-        if episode.policy or episode.control_steps.get("policy"):
+        if _is_trial(episode):
             yield episode
+
+
+def discarded_trials(path: str | os.PathLike[str]) -> list[Episode]:
+    """A table that hid them would reward whoever discards a policy's failures."""
+    return list(filter(_is_trial, discarded_episodes(DatasetPaths(path))))
+
+
+def _is_trial(episode: Episode) -> bool:
+    return bool(episode.policy or episode.control_steps.get("policy"))

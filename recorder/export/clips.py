@@ -10,16 +10,13 @@ from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip
 from recorder.export.source import Source
 from recorder.schema.episodes import Episode
-from recorder.schema.flags import CONTROL_POLICY, CONTROL_REPLAY, CONTROL_TELEOP
+from recorder.schema.flags import CLAMPED, CONTROL_NONE, CONTROL_POLICY, CONTROL_TELEOP
 from recorder.schema.idle import active_span, pauses
-from recorder.schema.selection import is_usable, without_its_end
-
-HISTORY_S = 0.3  # more than the two steps at 10 Hz that most policies look back
-ABSENT_DEVICE = "with an absent device"
+from recorder.schema.selection import driver_of, why_not_driven, why_unusable, without_its_end
 
 
 def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str | None:
-    """As far as its record and its label tell."""
+    """As far as its record, once completed, and its label tell."""
     if options.episodes is not None and episode.id not in options.episodes:
         return "not asked for"
     if episode.damage:
@@ -37,20 +34,18 @@ def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str 
         return "by another operator"
     if options.outcome is not None and (episode.outcome or "none") != options.outcome:
         return "with another outcome"
-    keep_failures = bool(options.outcome) or options.trains_on_corrections
-    if options.all or options.episodes or is_usable(episode, devices, keep_failures=keep_failures):
+    # A failed trial has corrections worth keeping, and a failed demonstration has not.
+    is_cut_up = options.corrections and driver_of(episode) == "policy"
+    keep_failures = bool(options.outcome) or is_cut_up
+    if not (options.all or options.episodes) and (
+        why := why_unusable(episode, devices, keep_failures=keep_failures)
+    ):
+        return why
+    if is_cut_up:
         return None
-    if episode.status != "complete":
-        return episode.status
-    if episode.excluded:
-        return "excluded"
-    return "failed" if episode.outcome == "failure" and not keep_failures else ABSENT_DEVICE
-
-
-def driver_of(control: np.ndarray) -> str:
-    """What drove an episode, from its `quality/control`."""
-    machines = {"policy": CONTROL_POLICY, "replay": CONTROL_REPLAY}
-    return next((name for name, value in machines.items() if (control == value).any()), "teleop")
+    if options.corrections and options.driven_by != "teleop":
+        return "without corrections"
+    return why_not_driven(episode, options.wanted_driver)
 
 
 @dataclass(frozen=True)
@@ -64,40 +59,38 @@ class Cutter:
 
     def clips(self, episode: Episode, span: range) -> list[Clip] | str:
         """Or why there are none."""
-        options, whole = (
-            self.options,
-            Clip(episode.id, 0, 0, episode, span, range(self.source.length(episode, span))),
-        )
-        whole = replace(whole, driven_by=self._driver(whole))
-        if options.corrections and not options.driven_by == whole.driven_by == "teleop":
-            if not (clips := list(self._corrections(whole))):
-                return "without corrections"
-        elif options.driven_by not in (None, whole.driven_by):
-            return f"driven by {'teleop' if whole.driven_by == 'teleop' else f'a {whole.driven_by}'}"
-        elif options.trains_on_corrections and (
-            why := why_not(episode, replace(options, driven_by=None), set())
-        ):
-            return why  # a failed trial has corrections worth keeping, and a failed demonstration has not
-        else:
-            clips = [whole]
+        whole = Clip(episode.id, 0, 0, episode, span, range(self.source.length(episode, span)))
+        if "control" in self.source.buffer.quality:
+            whole = replace(whole, driven_by=driver_of(episode))
+        is_cut_up = self.options.corrections and whole.driven_by == "policy"
+        if not (clips := list(self._corrections(whole)) if is_cut_up else [whole]):
+            return "without corrections"
         return [self._thinned(clip) for clip in map(self._trimmed, clips) if clip.steps] or "idle throughout"
 
     def _read(self, clip: Clip, name: str, steps: range | None = None) -> np.ndarray:
         return self.source.read(clip.episode, clip.span, name, clip.steps if steps is None else steps)
 
-    def _driver(self, whole: Clip) -> str | None:
-        if "control" not in self.source.buffer.quality:
-            return None
-        return driver_of(self._read(whole, "quality/control"))
+    def _commanded(self, whole: Clip) -> np.ndarray:
+        """The steps on which a person, and no policy, chose the targets."""
+        control = self._read(whole, "quality/control")
+        by_policy = (control == CONTROL_POLICY).any(axis=1)
+        by_person = (control == CONTROL_TELEOP).any(axis=1) & ~by_policy
+        counts = whole.episode.counts
+        if "unled_steps" in counts:
+            # One arm can still be on its way to its leader, which is a clamp, while the other follows.
+            flags, columns = self._read(whole, "quality/flags"), self.source.array("quality/flags").attrs
+            for at, arm in enumerate(self.source.array("quality/control").attrs["columns"]):
+                clamped = flags[:, columns["columns"].index(arm)] & CLAMPED > 0
+                by_person &= ~(clamped & (control[:, at] == CONTROL_NONE))
+        elif counts.get("clamps", {}).get("leader_gap"):
+            # Earlier releases called the way to the leader teleop. It is the clamped steps after a takeover.
+            clamped = (self._read(whole, "quality/flags") & CLAMPED).any(axis=1)
+            for step in range(1, len(control)):
+                by_person[step] &= by_person[step - 1] or not clamped[step]
+        return np.asarray(by_person)
 
     def _corrections(self, whole: Clip) -> Iterator[Clip]:
-        if whole.driven_by != "policy":
-            return
-        options, control, episode = self.options, self._read(whole, "quality/control"), whole.episode
-        history_s = (
-            HISTORY_S * options.trains_on_corrections if options.history_s is None else options.history_s
-        )
-        teleop = (control == CONTROL_TELEOP).any(axis=1) & ~(control == CONTROL_POLICY).any(axis=1)
+        episode, teleop, history_s = whole.episode, self._commanded(whole), self.options.history_s or 0.0
         edges = np.flatnonzero(np.diff(teleop, prepend=False, append=False)).tolist()
         for number, (before, start, stop) in enumerate(
             zip([0, *edges[1::2]], edges[::2], edges[1::2], strict=False), 1
@@ -107,7 +100,7 @@ class Cutter:
                 math.ceil(round(history_s * self.rate_hz / self.stride, 6)), (start - before) // self.stride
             )
             # The trial's failure is the policy's, and a trainer would leave out a correction that bore it.
-            disowned = options.trains_on_corrections and episode.outcome == "failure"
+            disowned = episode.outcome == "failure"
             yield replace(
                 whole,
                 id=f"{episode.id}.c{number}",
@@ -118,7 +111,7 @@ class Cutter:
             )
 
     def _trimmed(self, clip: Clip) -> Clip:
-        trims_tail = self.options.trains_on_corrections and clip.driven_by == "correction"
+        trims_tail = clip.driven_by == "correction"
         if not (self.options.trim_idle or trims_tail):
             return clip
         active = self._active(clip, clip.steps[clip.history * self.stride :])

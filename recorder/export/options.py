@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from recorder.schema.selection import DRIVERS
 from recorder.store import DatasetError
 
 MAX_IMAGE_SIDE = 4096
@@ -30,7 +31,7 @@ class ExportOptions:
     outcome: str | None = None  # "none" takes the unlabelled
     task: str | None = None
     operator: str | None = None
-    driven_by: str | None = None  # "teleop" or "policy"
+    driven_by: str | None = None  # `wanted_driver` has the default
     corrections: bool = False
     history_s: float | None = None
     rename: Mapping[str, str] = field(default_factory=dict)  # by old key, the new
@@ -55,8 +56,12 @@ class ExportOptions:
     def __post_init__(self) -> None:
         if self.outcome not in (None, "success", "failure", "none"):
             raise OptionError(f"--outcome is success, failure or none, not {self.outcome!r}.")
-        if self.driven_by not in (None, "teleop", "policy"):
-            raise OptionError(f"--driven-by is teleop or policy, not {self.driven_by!r}.")
+        if self.driven_by not in (None, *DRIVERS):
+            raise OptionError(f"--driven-by is teleop, policy or any, not {self.driven_by!r}.")
+        if self.corrections and self.driven_by == "any":
+            raise OptionError(
+                "With --driven-by any, each rollout is taken whole. Leave out that or --corrections."
+            )
         if self.history_s is not None and not (self.corrections and 0 <= self.history_s <= 60):
             raise OptionError("--history-s goes with --corrections, and is from 0 to 60 seconds.")
         if self.max_pause_s is not None and not 0.1 <= self.max_pause_s <= 3600:
@@ -98,9 +103,9 @@ class ExportOptions:
                 raise OptionError(f"--latency of {camera} is in seconds, from -1 to 1, not {latency_s:g}.")
 
     @property
-    def trains_on_corrections(self) -> bool:
-        """With --driven-by, corrections are shaped for training. Alone, they are exactly the takeovers."""
-        return self.corrections and self.driven_by is not None
+    def wanted_driver(self) -> str:
+        """Who drove the episodes to take whole. To name episodes, or all, is to ask for any."""
+        return self.driven_by or ("any" if self.all or self.episodes else "teleop")
 
 
 def parse_renames(texts: Iterable[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from recorder.export.actions import Conversion
-from recorder.export.clips import ABSENT_DEVICE, Cutter, why_not
+from recorder.export.clips import Cutter, why_not
 from recorder.export.geometry import with_geometry
 from recorder.export.joining import join
 from recorder.export.keys import keys_of
@@ -19,7 +19,8 @@ from recorder.export.source import LatestBuffer, OneAtATime, Source
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.flags import HELD
 from recorder.schema.guess import what_was_guessed
-from recorder.store import each_layout, named, runs_to_check
+from recorder.schema.selection import ABSENT_DEVICE, BLACK_CAMERA, black_cameras
+from recorder.store import completed_episodes, each_layout, named, runs_to_check
 from recorder.work import Progress, by_episode, workers_needing
 
 Location = str | os.PathLike[str]
@@ -49,9 +50,11 @@ def make_plan(
             plan.notes[0] if "damaged" in plan.left_out.values() else "Loosen the selection, or see --all."
         )
         raise ExportError(
-            " ".join([f"No episode is left to export: {_tally(plan.left_out)}.", advice, *_absent(plans)])
+            " ".join(
+                [f"No episode is left to export: {_tally(plan.left_out)}.", advice, *_ways_to_more(plans)]
+            )
         )
-    plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_absent(plans)] if plan.left_out else []
+    plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_ways_to_more(plans)] if plan.left_out else []
     plan.notes.extend(_notes(plan))
     return plan
 
@@ -77,7 +80,9 @@ def _plan_of(
     """It may have no clips. An episode that an earlier source has is that source's to take or leave."""
     buffer, (rate_hz, stride), keys = source.buffer, _rate(source, options), keys_of(source, options)
     _check_needs(source, options, rate_hz)
-    episodes = {at: each for at, each in enumerate(buffer.episodes) if prefix + each.id not in earlier}
+    episodes = {
+        at: each for at, each in enumerate(completed_episodes(buffer)) if prefix + each.id not in earlier
+    }
     devices = source.declarations.devices_behind(keys)
     left_out = {each.id: why for each in episodes.values() if (why := why_not(each, options, devices))}
     asked = [at for at, each in episodes.items() if left_out.get(each.id, "damaged") == "damaged"]
@@ -122,12 +127,16 @@ def _read_for(source: Source, options: ExportOptions, keys: dict[str, Key]) -> d
     return {name: Key.in_source(source, name) for name in pictures} | keys
 
 
-def _absent(plans: Sequence[Plan]) -> Iterator[str]:
-    """How to get the episodes from before a device was added."""
+def _ways_to_more(plans: Sequence[Plan]) -> Iterator[str]:
+    """How to get the rollouts, and the episodes from before a device was added or while it was covered."""
+    if any(why.startswith("driven by a") for plan in plans for why in plan.left_out.values()):
+        yield "For what a policy or a replay drove too, give --driven-by any."
     for plan in plans:
-        declared = plan.source.declarations
-        episodes = [e for e in plan.source.buffer.episodes if plan.left_out.get(e.id) == ABSENT_DEVICE]
-        absent = {name for episode in episodes for name in episode.absent}
+        declared, lacking = plan.source.declarations, (ABSENT_DEVICE, BLACK_CAMERA)
+        if not any(why in lacking for why in plan.left_out.values()):
+            continue
+        episodes = [e for e in completed_episodes(plan.source.buffer) if plan.left_out.get(e.id) in lacking]
+        absent = {name for episode in episodes for name in (*episode.absent, *black_cameras(episode))}
         rest = [name for name in plan.keys if not absent & declared.devices_behind([name])]
         if absent and ACTION in rest:
             yield f"For those without {', '.join(sorted(absent))} too, give --keys {','.join(rest)}"
@@ -136,17 +145,12 @@ def _absent(plans: Sequence[Plan]) -> Iterator[str]:
 def _notes(plan: Plan) -> Iterator[str]:
     options, kinds = plan.options, Counter(clip.driven_by for clip in plan.clips)
     if kinds["teleop"] and (machines := [f"{kinds[k]} by a {k}" for k in ("policy", "replay") if kinds[k]]):
-        yield (
-            f"This mixes demonstrations with rollouts: {kinds['teleop']} driven by teleop, "
-            f"{' and '.join(machines)}. --driven-by teleop takes the demonstrations alone, "
-            "and with --corrections the takeovers too."
-        )
-    if options.trains_on_corrections:
+        mix = f"{kinds['teleop']} driven by teleop, {' and '.join(machines)}"
+        yield f"This mixes demonstrations with rollouts: {mix}."
+    if options.corrections:
         yield f"Demonstrations: {kinds['teleop']}. Corrections: {kinds['correction']}."
-    elif options.corrections:
-        yield "With --driven-by, corrections also come from failed trials, with history and no idle tail."
     if history := sum(clip.history for clip in plan.clips):
-        yield f"In the corrections, {history} steps come before the takeover, and hold the policy's actions."
+        yield f"In the corrections, {history} steps of history hold actions that no person commanded."
     if options.max_pause_s:
         dropped = sum(len(clip.steps) - len(clip) for clip in plan.clips)
         yield f"{dropped} steps of pauses were dropped. The recorded times still show each gap."
@@ -218,7 +222,10 @@ def _check_needs(source: Source, options: ExportOptions, rate_hz: float | None) 
             raise ExportError(f"{option} judges by `action`, which {source.path} does not have.")
         if given and rate_hz is None:
             raise source.no_rate()
-    for option, given in (("--corrections", options.corrections), ("--driven-by", bool(options.driven_by))):
+    for option, given in (
+        ("--corrections", options.corrections),
+        ("--driven-by", options.driven_by == "policy"),
+    ):
         if given and "control" not in buffer.quality:
             raise ExportError(f"{option} needs quality/control, which {source.path} does not have.")
     attrs = source.array(ACTION).attrs if source.declarations.key_of("action") else {}

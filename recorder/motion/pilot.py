@@ -205,6 +205,12 @@ class Pilot:
             self.lease.end(why)
 
     @property
+    def commander(self) -> str:
+        """Who meant the last target. Nobody did while the arm stood for its leader, or went to meet it."""
+        is_unled = self.leader and self.leader.hold != "tracking" and KEYBOARD not in self._inputs
+        return "none" if self.source == "teleop" and is_unled else self.source
+
+    @property
     def clamps(self) -> list[str]:
         """The limits that changed the last step."""
         return [

@@ -216,7 +216,11 @@ class PolicyEpisode:
         if self.seen is None:
             raise RuntimeError("Call observe() before act().")
         # A chunk that a gate would never take whole is cut before it costs any time.
-        rows, changed = self._translate(np.array(actions, float, ndmin=2)[:1024], self.seen)
+        try:
+            rows, changed = self._translate(np.array(actions, float, ndmin=2)[:1024], self.seen)
+        except BadActions:
+            self._steering.counts["bad_actions"] += 1
+            raise
         contract = self._match.contract
         first_s = (
             self.seen.time_s[-1] + (contract.shift_steps + self._wishes.action_offset) / contract.rate_hz
@@ -230,6 +234,7 @@ class PolicyEpisode:
         try:
             taken = self._steering.follow(first_s + np.arange(len(rows)) * self.period_s, rows, self.period_s)
         except ActionRefused as refusal:
+            self._steering.counts["bad_actions"] += refusal.kind == "malformed"
             self.end(reason=f"the policy lost the arm ({refusal})")
             return False
         if taken or self._steering.is_locked_out:

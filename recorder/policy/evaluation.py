@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from recorder.client import Client, ControlError
-from recorder.curate.trials import Comparison, compare
+from recorder.curate.trials import Comparison, compare, discarded_trials
 from recorder.policy.order import KEY, TrialNote, note_of, policy_of, remaining
 from recorder.policy.runner import Location, OutcomeFn, run_policy, warm_up
 from recorder.policy.translation import PolicyError
@@ -88,7 +88,8 @@ def evaluate(
                 outcome_fn=outcome_fn,
             )
             _conclude(client, note, verdict, operator)
-    return next(iter(compare(_trials_in(dataset))), Comparison(task, []))
+    discarded = [each for each in discarded_trials(dataset) if note_of(each) and each.task == task]
+    return next(iter(compare(_trials_in(dataset), discarded)), Comparison(task, []))
 
 
 def _check(servers: Mapping[str, str], trials: int, export: object) -> None:
@@ -159,7 +160,7 @@ def _conclude(client: Client, note: TrialNote, verdict: Mapping[str, Any], opera
     if is_stored and verdict["status"] == "complete":
         if not verdict["outcome"]:
             client.label(verdict["id"], operator.judge(verdict))
-    elif is_stored and verdict.get("cause") in ("latched", "disabled"):
+    elif is_stored and (verdict.get("cause") in ("latched", "disabled") or verdict.get("bad_actions")):
         client.label(verdict["id"], "failure")
     else:
         why = verdict["reason"].rstrip(".")

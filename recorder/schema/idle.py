@@ -37,6 +37,11 @@ def active_span(actions: ArrayLike, columns: Sequence[str] | None, rate_hz: floa
     return slice(max(0, first - margin), min(len(values), last + 1 + margin))
 
 
+def has_moved(before: ArrayLike, after: ArrayLike, columns: Sequence[str] | None) -> bool:
+    values = np.array([before, after], np.float64)
+    return bool(_away(values, values[0], columns).any())
+
+
 def pauses(values: NDArray[Any], columns: Sequence[str] | None, least_steps: int) -> list[range]:
     """The runs of more than `least_steps` in which every column stays where it was at the run's start."""
     tolerance, found, start = _tolerance(values, columns), [], 0

@@ -1,5 +1,6 @@
 """Which episodes to learn from, and how each ended. A ReplayBuffer itself never filters."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -9,12 +10,52 @@ from numpy.typing import NDArray
 
 from recorder.schema.episodes import Episode
 
+DRIVERS = ("teleop", "policy", "any")  # what a user can ask for
+ABSENT_DEVICE, BLACK_CAMERA, UNMOVED = "with an absent device", "with a black camera", "with no motion"
+_BLACK_SHARE = 0.95  # of the steps; a wrist camera may well be in the dark for a part of a task
 
-def is_usable(episode: Episode, devices: Collection[str] = (), *, keep_failures: bool = False) -> bool:
-    """Complete, not excluded or damaged, not a failure, and recorded with all of `devices` present."""
-    if episode.status != "complete" or episode.excluded or episode.damage:
-        return False
-    return (episode.outcome != "failure" or keep_failures) and not any(d in devices for d in episode.absent)
+
+def driver_of(episode: Episode) -> str:
+    """A policy or a replay, if one had an arm on any step. Every other episode is a demonstration."""
+    if re.search(r"\.c\d+$", episode.id):  # an exported correction, which may begin with a policy's steps
+        return "teleop"
+    return next((name for name in ("policy", "replay") if episode.control_steps.get(name)), "teleop")
+
+
+def why_not_driven(episode: Episode, driven_by: str) -> str | None:
+    driver = driver_of(episode)
+    if driven_by in ("any", driver):
+        return None
+    return "driven by teleop" if driver == "teleop" else f"driven by a {driver}"
+
+
+def black_cameras(episode: Episode) -> set[str]:
+    """Those that showed nothing throughout."""
+    dark = episode.counts.get("dark_steps")
+    counts = dark.items() if isinstance(dark, dict) else ()
+    return {name for name, n in counts if isinstance(n, int) and n >= max(_BLACK_SHARE * episode.steps, 1)}
+
+
+def why_unusable(episode: Episode, devices: Collection[str], *, keep_failures: bool = False) -> str | None:
+    """Why nothing should be learned from what `devices` gave in this episode, whoever drove it."""
+    reasons = {
+        "damaged": episode.damage,
+        episode.status: episode.status != "complete",
+        "excluded": episode.excluded,
+        "failed": episode.outcome == "failure" and not keep_failures,
+        ABSENT_DEVICE: any(name in devices for name in episode.absent),
+        BLACK_CAMERA: any(name in devices for name in black_cameras(episode)),
+        UNMOVED: episode.counts.get("unmoved_steps"),
+    }
+    return next((why for why, applies in reasons.items() if applies), None)
+
+
+def is_usable(
+    episode: Episode, devices: Collection[str] = (), *, keep_failures: bool = False, driven_by: str = "teleop"
+) -> bool:
+    return not (
+        why_unusable(episode, devices, keep_failures=keep_failures) or why_not_driven(episode, driven_by)
+    )
 
 
 def is_terminated(episode: Episode) -> bool:

@@ -52,6 +52,7 @@ from recorder.store.read.camera_poses import carried_poses, placement_in
 from recorder.store.read.checks import Damaged
 from recorder.store.read.contents import EPISODE_TEXTS
 from recorder.store.read.local import CACHE_BYTES
+from recorder.store.read.provenance import completed, completed_episodes
 from recorder.store.read.views import is_native, open_view
 from recorder.store.sealed.arrays import ArchivedFrames
 from recorder.store.sealed.format import (
@@ -79,7 +80,7 @@ from recorder.store.whole.bulk import ArrayWriter, Put, folder_put, put_groups, 
 from recorder.store.write.notes import LastWords, last_words, leave_last_words, recall, remember
 from recorder.store.write.pruning import episode_spans, prune_dataset
 from recorder.store.write.room import SPARE_FILES, Room
-from recorder.store.write.trash import newest_in_trash
+from recorder.store.write.trash import discarded_episodes, newest_in_trash
 from recorder.store.write.video_files import spare_bytes
 from recorder.store.write.writer import DatasetWriter
 

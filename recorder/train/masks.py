@@ -7,24 +7,41 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.schema.guess import declarations_of
-from recorder.schema.selection import is_usable
-from recorder.store import find_damage, warn_of
+from recorder.schema.selection import DRIVERS, black_cameras, is_usable
+from recorder.store import completed_episodes, find_damage, warn_of
 
 
 def usable_mask(
-    buffer: Any, keys: Iterable[str] | None = None, *, keep_failures: bool = False
+    buffer: Any, keys: Iterable[str] | None = None, *, keep_failures: bool = False, driven_by: str = "teleop"
 ) -> NDArray[np.bool_]:
-    """Episodes that are complete, not excluded, not failures, and have every device behind `keys`.
+    """Demonstrations that are complete, not excluded and not failures, with every device behind `keys` alive.
 
     One that is seen to be damaged is left out too, with a warning that names it.
     """
-    keys, episodes = list(buffer if keys is None else keys), buffer.episodes
-    devices = declarations_of(buffer).devices_behind(keys) if any(e.absent for e in episodes) else set()
-    mask = np.array([is_usable(episode, devices, keep_failures=keep_failures) for episode in episodes], bool)
+    if driven_by not in DRIVERS:
+        raise ValueError(f"driven_by is one of {', '.join(DRIVERS)}, not {driven_by!r}.")
+    keys, episodes = list(buffer if keys is None else keys), completed_episodes(buffer)
+    lacks_any = any(each.absent or black_cameras(each) for each in episodes)
+    devices = declarations_of(buffer).devices_behind(keys) if lacks_any else set()
+    mask = np.array(
+        [is_usable(each, devices, keep_failures=keep_failures, driven_by=driven_by) for each in episodes],
+        bool,
+    )
     suspects = [index for index, episode in enumerate(episodes) if mask[index] or episode.damage]
     damage = find_damage(buffer, suspects, [buffer[key] for key in keys if key in buffer])
     warn_of({episodes[index].id: why for index, why in damage.items()})
     mask[list(damage)] = False
+    return mask
+
+
+def mask_to_train_on(buffer: Any, keys: Iterable[str], driven_by: str) -> NDArray[np.bool_]:
+    """As `usable_mask`, but it refuses where training would find nothing only for want of `driven_by`."""
+    keys = list(keys)
+    mask = usable_mask(buffer, keys, driven_by=driven_by)
+    if not mask.any() and driven_by != "any" and usable_mask(buffer, keys, driven_by="any").any():
+        raise ValueError(
+            f'No usable episode was driven by {driven_by}. To take the others, give driven_by="any".'
+        )
     return mask
 
 

@@ -10,7 +10,7 @@ from recorder.media.images import image_scale
 from recorder.schema.arrays import PICTURES
 from recorder.schema.guess import declarations_of
 from recorder.train.arguments import height_and_width
-from recorder.train.masks import usable_mask
+from recorder.train.masks import mask_to_train_on
 from recorder.train.source import as_buffer, in_memory_if_small, known_keys, take, take_resized
 
 _MAX_LENGTH = 100_000
@@ -19,7 +19,7 @@ _MAX_LENGTH = 100_000
 class SequenceSampler:
     """Windows never cross episodes; padding repeats an episode's first or last step.
 
-    With no `episode_mask`, it takes the episodes that `usable_mask` does. `image_size` is the
+    With no `episode_mask`, it takes the episodes that `usable_mask` does for `driven_by`. `image_size` is the
     (height, width) at which to give every picture.
     """
 
@@ -35,6 +35,7 @@ class SequenceSampler:
         *,
         key_length: Mapping[str, int] | None = None,
         image_size: tuple[int, int] | None = None,
+        driven_by: str = "teleop",
     ) -> None:
         if not 1 <= sequence_length <= _MAX_LENGTH:
             raise ValueError(f"sequence_length must be from 1 to {_MAX_LENGTH}, not {sequence_length}.")
@@ -46,7 +47,9 @@ class SequenceSampler:
         known_keys(buffer, [*self._first_k, *self._lengths])
         if not all(1 <= length <= sequence_length for length in self._lengths.values()):
             raise ValueError(f"Each key_length must be from 1 to sequence_length ({sequence_length}).")
-        mask = usable_mask(buffer, self.keys) if episode_mask is None else np.asarray(episode_mask, bool)
+        if episode_mask is None:
+            episode_mask = mask_to_train_on(buffer, self.keys, driven_by)
+        mask = np.asarray(episode_mask, bool)
         if mask.shape != (buffer.n_episodes,):
             raise ValueError(f"episode_mask has shape {mask.shape}, for {buffer.n_episodes} episodes.")
         pad_before, pad_after = (min(max(pad, 0), sequence_length - 1) for pad in (pad_before, pad_after))

@@ -18,7 +18,7 @@ from recorder.media.images import image_scale
 from recorder.media.resizing import crop
 from recorder.pose.forms import COLUMNS, convert_rotations
 from recorder.schema.guess import declarations_of, keeps_x_and_y
-from recorder.train.masks import downsample_mask, get_val_mask, usable_mask
+from recorder.train.masks import downsample_mask, get_val_mask, mask_to_train_on
 from recorder.train.normalizer import LinearNormalizer
 from recorder.train.sampler import SequenceSampler
 from recorder.train.shapes import (
@@ -54,6 +54,7 @@ class SequenceDataset(torch.utils.data.Dataset):
         max_train_episodes: int | None = None,
         seed: int = 42,
         full_decode: bool = False,
+        driven_by: str = "teleop",
     ) -> None:
         if not 1 <= n_obs_steps <= horizon:
             raise ValueError(f"n_obs_steps must be from 1 to the horizon ({horizon}), not {n_obs_steps}.")
@@ -68,11 +69,9 @@ class SequenceDataset(torch.utils.data.Dataset):
             raise ValueError("With low_dim, shape_meta's obs must have low_dim entries, and only those.")
         if crop_size and any(np.less(size, crop_size).any() for size in self._sizes.values()):
             raise ValueError(f"crop_size {crop_size} is larger than an image in shape_meta.")
-        self._usable = usable_mask(buffer, self._stored_keys.values())
+        self._usable = mask_to_train_on(buffer, self._stored_keys.values(), driven_by)
         if not self._usable.any():
-            raise ValueError(
-                "No episode is complete, not a failure and not excluded. See `recorder inspect`."
-            )
+            raise ValueError("No episode is fit to train on. `recorder view` gives each one's reason.")
         self._scales = {key: image_scale(buffer[key]) for key in self._sizes}
         self._full_decode = full_decode
         self._unit_columns: dict[str, list[int]] = {}

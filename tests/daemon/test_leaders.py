@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from recorder.client import Client
+from recorder.export.options import ExportOptions
+from recorder.export.planning import make_plan
 from recorder.store import read_log
 from recorder.store.check.verify import verify_dataset
+from recorder.train import usable_mask
 from tests.daemon.faults import each
 from tests.daemon.leaders import NEEDS, pair
 from tests.rig import wait_for
@@ -278,4 +281,25 @@ def test_the_clutch_takes_over_from_a_policy_once_the_leader_has_come_near(tmp_p
         client.stop_episode("success")
         assert rig.follower.joint() == pytest.approx(there + 0.1, abs=0.004)
     control = rig.daemon.buffer().quality["control"][:, 0]
-    assert control[np.flatnonzero(np.diff(control, prepend=-1))].tolist() == [2, 1, 2]
+    assert control[np.flatnonzero(np.diff(control, prepend=-1))].tolist() == [2, 0, 1, 2]
+    (correction,) = make_plan(rig.daemon.dataset, ExportOptions(corrections=True)).clips
+    actions = rig.daemon.buffer()["action"][correction.steps.start : correction.steps.stop]
+    assert (control[correction.kept] == 1).all() and np.abs(actions[0, :5] - there).max() > 0.01
+
+
+def test_a_take_needs_the_clutch_and_does_not_count_if_it_let_go_before_any_motion(tmp_path):
+    with pair(tmp_path, "so101") as rig:
+        daemon = rig.daemon
+        daemon.insist("enable")
+        daemon.wait_status(lambda status: [problem["code"] for problem in status["problems"]] == ["clutch"])
+        assert "run `recorder clutch --arm robot`" in daemon.cli("start").stderr
+        for moves in (False, True):
+            daemon.start()
+            if moves:
+                rig.lead(rig.start + 0.1)
+            daemon.call("clutch")
+            rig.wait_hold("released")
+            daemon.wait_steps(daemon.status()["episode"]["steps"] + 10)
+            assert "was not following its leader" in str(daemon.call("stop", outcome="success")["warnings"])
+        daemon.wait_status(lambda status: status["good_episodes"] == 1)
+    assert usable_mask(daemon.buffer()).tolist() == [False, True]

@@ -68,6 +68,9 @@ def test_the_verdict_names_holds_drops_black_images_and_absent_devices(tmp_path)
         for words in ("main held", "main dropped", "main was black", "spare was absent"):
             assert words in verdict.stdout
         (tmp_path / "main-drop").unlink()
+        daemon.wait_status(lambda status: [problem["code"] for problem in status["problems"]] == ["black"])
+        assert "main shows only black" in daemon.cli("start").stderr
+        (tmp_path / "main-black").unlink()
         daemon.record(3)
     buffer = daemon.buffer()
     spare, main = buffer.quality["flags"][buffer.get_episode_slice(0)].T

@@ -110,8 +110,10 @@ def test_a_frozen_picture_is_noticed_though_its_notes_change(tmp_path):
 @pytest.mark.parametrize(("black_rows", "is_black"), [(32, False), (96, True)])
 def test_a_picture_is_called_black_only_if_all_of_it_is(tmp_path, black_rows, is_black):
     shaded = [np.concatenate([picture[:black_rows] * 0, picture[black_rows:]]) for picture in PICTURES]
-    (episode,) = recorded(tmp_path, list(map(as_sent, shaded))).episodes
-    assert episode.counts["dark_steps"].get("camera_0", 0) == episode.steps * is_black
+    with filming(tmp_path, list(map(as_sent, shaded)), ready=False) as daemon:
+        daemon.wait_status(
+            lambda status: [each["code"] for each in status["problems"]] == ["black"] * is_black
+        )
 
 
 def test_whatever_is_accepted_of_garbled_frames_decodes():

@@ -60,14 +60,26 @@ def picture(episode, step, camera):
 
 
 def record(
-    writer, name, number, steps, *, task="", actions=None, control=None, rewards=None, finish=True, **end
+    writer,
+    name,
+    number,
+    steps,
+    *,
+    task="",
+    actions=None,
+    control=None,
+    rewards=None,
+    flags=None,
+    rig=RIG,
+    finish=True,
+    **end,
 ):
     start_s = 1.75e9 + 100 * number
     writer.begin(
         episode_id=name,
         task=task,
         operator="",
-        rig=RIG,
+        rig=rig,
         devices={},
         software_version="0",
         started_unix_s=start_s,
@@ -91,7 +103,8 @@ def record(
             "action": [pose[0] + 0.005, *pose[1:], closed] if actions is None else actions[step],
         }
         who = 1 if control is None else control[step]
-        writer.append(data, {"offset_s": [0.0] * 4, "flags": [0] * 4, "control": [who]})
+        flagged = [0] * 4 if flags is None else flags[step]
+        writer.append(data, {"offset_s": [0.0] * 4, "flags": flagged, "control": [who]})
     if finish:
         writer.finish(**{"status": "complete", "counts": {}, "warnings": (), **end})
     else:

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recorder.daemon.episode.tally import Tally
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.planning import make_plan
 from recorder.export.run import FORMATS, export_dataset
 from recorder.store import ReplayBuffer, update_label, verify_dataset
+from recorder.store.quality import CLAMPED, DARK
 from recorder.store.quality import CONTROL_POLICY as P
 from recorder.store.quality import CONTROL_TELEOP as T
-from recorder.train import usable_mask
+from recorder.train import SequenceSampler, usable_mask
+from recorder.train.rl import RLEpisodes
 from tests.curate import samples as curate
 from tests.export.samples import make_dataset, picture
 
@@ -109,23 +112,86 @@ def mixed(tmp_path_factory):
     return make_dataset(tmp_path_factory.mktemp("mixed") / "set", episodes)
 
 
-def test_rollouts_stay_by_default_and_it_is_said(mixed, tmp_path):
+def test_a_rollout_is_trained_on_only_when_asked_for(mixed, tmp_path):
     def ids(**options):
         return [clip.id for clip in make_plan(mixed, ExportOptions(**options)).clips]
 
-    assert ids() == ["demo", "rollout", "saved"]
-    assert "1 driven by teleop, 2 by a policy" in said(export(mixed, tmp_path / "all"))
-    assert "mixes" not in said(export(mixed, tmp_path / "some", driven_by="teleop"))
-    assert (ids(driven_by="teleop"), ids(driven_by="policy")) == (["demo"], ["rollout", "saved"])
-    assert [clip.steps for clip in make_plan(mixed, ExportOptions(corrections=True)).clips] == [range(20, 66)]
-    assert ids(corrections=True, driven_by="policy") == ["saved.c1", "lost.c1"]
+    assert ids() == ids(driven_by="teleop") == ["demo"] and ids(driven_by="policy") == ["rollout", "saved"]
+    assert ids(driven_by="any") == ["demo", "rollout", "saved"] and ids(episodes=("rollout",)) == ["rollout"]
+    assert (
+        "2 driven by a policy" in (notes := said(export(mixed, tmp_path / "some")))
+        and "--driven-by any" in notes
+    )
+    assert "1 driven by teleop, 2 by a policy" in said(export(mixed, tmp_path / "all", driven_by="any"))
+    assert ids(corrections=True) == ids(corrections=True, driven_by="policy") == ["saved.c1", "lost.c1"]
     update_label(mixed, "rollout", operator="Ann")
-    assert ids(operator="Ann") == ["rollout"]
+    assert ids(operator="Ann", driven_by="any") == ["rollout"]
+
+    buffer = ReplayBuffer(mixed)
+    assert usable_mask(buffer).tolist() == [True, False, False, False, False]
+    assert [len(SequenceSampler(buffer, 1, driven_by=who)) for who in ("teleop", "policy", "any")] == [
+        5,
+        71,
+        76,
+    ]
+    assert [each.id for each in RLEpisodes(buffer)] == ["demo", "bad-demo", "rollout", "saved", "lost"]
+    export(mixed, tmp_path / "rollouts", driven_by="policy")
+    with pytest.raises(ValueError, match='give driven_by="any"'):
+        SequenceSampler(tmp_path / "rollouts", 1)
+    (tally := Tally(mixed)).update()
+    assert tally.good == 1
+
+
+def test_a_correction_holds_only_what_a_person_commanded(mixed, tmp_path):
+    export(mixed, tmp_path / "out", driven_by="teleop", corrections=True)
+    assert (ReplayBuffer(tmp_path / "out").quality["control"][:] == T).all()
+
+
+def test_an_earlier_releases_way_to_the_leader_is_no_correction_and_its_idle_leader_no_take(tmp_path):
+    moving, flags = along([0.01 * n for n in range(30)]), np.zeros((30, 4), int)
+    flags[[*range(10, 18), 25], 2] = CLAMPED
+    trial = {"steps": 30, "actions": moving, "control": [P] * 10 + [T] * 20, "flags": flags}
+    led = {"devices": {"leader": {"max_gap_rad": 0.3}}}
+    episodes = {
+        "trial": trial | {"counts": {"clamps": {"leader_gap": 130}}},
+        "puck": trial | {"counts": {"clamps": {"speed": 130}}},
+        "let-go": {"steps": 9, "actions": along([0] * 9), "rig": led},
+        "led": {"steps": 9, "actions": moving, "rig": led},
+    }
+    plan = make_plan(
+        make_dataset(tmp_path / "set", episodes), ExportOptions(corrections=True, driven_by="teleop")
+    )
+    assert [(clip.id, clip.steps.start) for clip in plan.clips] == [
+        ("trial.c1", 18),
+        ("puck.c1", 10),
+        ("led", 0),
+    ]
+    assert plan.left_out == {"let-go": "with no motion"}
+
+
+def test_a_take_whose_camera_was_black_is_left_out_unless_that_camera_is(tmp_path):
+    def dark(n):
+        return {"steps": 40, "flags": [[0, DARK * (step >= 40 - n), 0, 0] for step in range(40)]}
+
+    dataset = make_dataset(tmp_path / "set", {"capped": dark(40), "knocked": dark(39), "drawer": dark(20)})
+    manifest = export(dataset, tmp_path / "out")
+    assert [each["id"] for each in manifest["episodes"]] == ["drawer"] and "2 with a black camera" in said(
+        manifest
+    )
+    keys = said(manifest).partition("--keys ")[2].split()[0].split(",")
+    assert len(make_plan(dataset, ExportOptions(keys=tuple(keys))).clips) == 3 and "camera_1" not in keys
+    buffer = ReplayBuffer(dataset)
+    assert usable_mask(buffer).tolist() == [False, False, True] and usable_mask(buffer, keys).all()
+    assert [each.id for each in RLEpisodes(buffer)] == ["drawer"]
+    (tally := Tally(dataset)).update()
+    assert tally.good == 1
 
 
 @pytest.mark.parametrize(("rate_hz", "steps", "history"), [(30, [11, 53, 1], 9), (7.5, [8, 53, 4], 3)])
 def test_demonstrations_and_corrections_are_one_export(mixed, tmp_path, rate_hz, steps, history):
-    manifest = export(mixed, tmp_path / "out", driven_by="teleop", corrections=True, rate_hz=rate_hz)
+    manifest = export(
+        mixed, tmp_path / "out", driven_by="teleop", corrections=True, rate_hz=rate_hz, history_s=0.3
+    )
     demo, *corrections = manifest["episodes"]
     assert [each["id"] for each in (demo, *corrections)] == ["demo", "saved.c1", "lost.c1"]
     assert [(each["source_steps"], each["history_steps"]) for each in corrections] == [(steps, history)] * 2

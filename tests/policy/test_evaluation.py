@@ -67,7 +67,7 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
         start, trial = client.observe()["action"][-1], []
         result = evaluate(client, {"only": server.url}, 4, task="<b>reach", reset_fn=reset, outcome_fn=judge)
         assert daemon.status()["dataset"] == str(daemon.dataset) and not daemon.buffer().n_episodes
-    assert result.table[1] == ("only", "4", "2", "1", "1", "0", "0", "50% (15% to 85%)")
+    assert result.table[1] == ("only", "4", "2", "1", "1", "0", "0", "0", "50% (15% to 85%)")
     trials = ReplayBuffer(tmp_path / "dataset-eval-only")
     assert [(each.outcome, each.operator) for each in trials.episodes][2:] == [
         ("success", ""),
@@ -75,7 +75,9 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
     ]
     assert recorder("report", trials.path, "--out", tmp_path / "report.html").returncode == 0
     page = (tmp_path / "report.html").read_text()
-    assert "<td>only<td>4<td>2<td>1<td>1<td>0<td>0<td>50% (15% to 85%)" in page and "<b>reach" not in page
+    assert (
+        "<td>only<td>4<td>2<td>1<td>1<td>0<td>0<td>0<td>50% (15% to 85%)" in page and "<b>reach" not in page
+    )
 
     # The first release recorded neither takeovers nor names, so there the steps must tell.
     for file in (tmp_path / "dataset-eval-only/episodes").glob("*.json"):
@@ -171,3 +173,22 @@ def test_a_failing_server_or_a_stopped_arm_ends_it_and_nothing_enables_the_arm(t
         assert daemon.device("robot")["gate"] == "disabled"
     (result,) = compare(trials_in(ReplayBuffer(tmp_path / "dataset-eval-one")))
     assert result.scores[0].results == {"void": 1, "latched": 1}
+
+
+def test_a_policy_that_sends_nan_has_failed_and_a_discarded_trial_stays_in_the_table(tmp_path):
+    def diverging(request):
+        return hold(request)[:9] * (np.nan if len(server.requests) > 2 else 1)
+
+    with enabled(tmp_path) as (daemon, client), Server(diverging) as server:
+        first = evaluate(client, {"one": server.url}, 1)
+        assert first.scores[0].results == {"failure": 1}
+        daemon.call("open", path=str(trials := tmp_path / "dataset-eval-one"))
+        daemon.call("discard")
+        server.requests.clear()
+        second = evaluate(client, {"one": server.url}, 1)
+    assert (
+        dict(zip(*second.table, strict=True)).items()
+        >= {"Trials": "1", "Failure": "1", "Discarded": "1"}.items()
+    )
+    assert recorder("report", trials, "--out", tmp_path / "report.html").returncode == 0
+    assert "<td>one<td>1<td>0<td>0<td>0<td>1<td>0<td>1<td>0%" in (tmp_path / "report.html").read_text()

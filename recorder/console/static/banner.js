@@ -54,7 +54,7 @@ export function banner(status) {
   const last = fate(take, { cause: true }), [problem] = status.problems;
   if (arms.some(([, arm]) => arm.homing)) return ["busy", "Going home", "", last];
   if (problem?.code === "disabled") return ["waiting", "Not ready", "Motion is stopped.", last, "Press Enable."];
-  if (problem) return ["waiting", "Not ready", whole(problem.what), last, whole(problem.fix)];
+  if (problem && problem.code !== "clutch") return ["waiting", "Not ready", whole(problem.what), last, whole(problem.fix)];
   const apart = arms.find(([, arm]) => arm.leader && arm.leader.hold !== "tracking" && arm.control === "teleop");
   if (apart) return ["waiting", apart[1].leader.hold === "released" ? "Hold T to take hold" : "Meeting the leader", whole(apart[1].leader.text), last];
   return ["ready", "Ready", "", last, wasCut ? "All is well again. Hold Space to record it anew." : take ? "" : "Hold Space to start a take."];

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,10 +15,11 @@ from recorder import __version__
 from recorder.curate.ranking import Concern, constant_columns, duration, is_still
 from recorder.curate.report import charts
 from recorder.curate.survey import OFFSET_BIN_MS, Survey, overview_names
-from recorder.curate.trials import METHOD, compare, trials_in
+from recorder.curate.trials import METHOD, compare, discarded_trials, trials_in
 from recorder.schema import flags
 from recorder.schema.episodes import Episode
 from recorder.schema.selection import is_usable
+from recorder.store import completed_episodes
 
 Pictures = Mapping[int, Sequence[tuple[str, bytes]]]  # by episode index: captions and JPEGs
 _MAX_TEXT, _MAX_ROWS = 400, 5000
@@ -43,6 +45,7 @@ def render(
     }
     devices = survey.declared.devices_behind(buffer)
     trials = list(trials_in(buffer))
+    discarded = discarded_trials(buffer.path) if buffer.path and os.path.isdir(buffer.path) else []
     rollouts = {episode.id for episode in trials}
     shown = [episode for episode in episodes if episode.id not in rollouts]
     listed = sorted(survey.facts, key=lambda facts: facts.index not in found)[:_MAX_ROWS]
@@ -53,13 +56,13 @@ def render(
         gallery={index: pictures for index, pictures in gallery.items() if pictures},
         version=__version__,
         name=str(buffer.path).removesuffix("/replay_buffer.zarr").rstrip("/").rpartition("/")[2],
-        usable=sum(is_usable(episode, devices) for episode in episodes),
+        usable=sum(is_usable(episode, devices) for episode in completed_episodes(buffer)),
         lengths=_lengths(buffer.episode_lengths) if episodes else None,
         states=Counter(map(_state, shown)).most_common(),
         tasks=Counter(episode.task or "" for episode in shown).most_common(),
         outcomes=Counter((episode.task or "", _state(episode)) for episode in shown),
         trials=len(trials),
-        comparisons=compare(trials),
+        comparisons=compare(trials, discarded),
         method=METHOD,
         kinds=Counter(
             kind for each in found.values() for kind in dict.fromkeys(c.kind for c in each)

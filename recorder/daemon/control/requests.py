@@ -56,7 +56,7 @@ class Annotate(Request):
 
     episode: Text
     counts: dict[
-        Literal["approached", "gripper_overshoots", "late_replies", "ran_dry"],
+        Literal["approached", "bad_actions", "gripper_overshoots", "late_replies", "ran_dry"],
         Annotated[int, msgspec.Meta(ge=0)],
     ] = {}
     warnings: Annotated[list[Text], msgspec.Meta(max_length=64)] = []

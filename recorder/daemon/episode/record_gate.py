@@ -16,7 +16,8 @@ def unknown_delay(camera: str) -> Problem:
     )
 
 
-def device_refusals(devices: Devices, now_ns: int) -> Iterator[Problem]:
+def device_refusals(devices: Devices, now_ns: int, *, by_client: bool = False) -> Iterator[Problem]:
+    """A client may be about to drive the arms itself, so no leader need have hold of them."""
     # A delay is measured against an arm's motion, and matters only beside its state.
     has_arm = any(process.device.kind == "arm" for process in devices.processes.values())
     for name, process in devices.processes.items():
@@ -25,10 +26,13 @@ def device_refusals(devices: Devices, now_ns: int) -> Iterator[Problem]:
             continue
         if problem:
             yield problem
-        elif has_arm and process.device.kind == "camera":
+        elif process.device.kind == "camera":
             timing = process.facts().get("timing")
-            if timing and not timing["is_known"]:
+            if has_arm and timing and not timing["is_known"]:
                 yield unknown_delay(name)
+            if all(frame.dark for frame in devices.monitors[name].recent):
+                fix = "uncover it, and check the light and its exposure"
+                yield Problem("black", f"{name} shows only black", fix, name)
         if arm.gate == "latched":
             yield Problem(
                 "latched",
@@ -40,6 +44,10 @@ def device_refusals(devices: Devices, now_ns: int) -> Iterator[Problem]:
             yield Problem("disabled", f"{name} is not enabled", "run `recorder enable`", name)
         elif arm.homing:
             yield Problem("homing", f"{name} is on its way home", "wait for it", name)
+        elif arm.leader and arm.leader.hold != "tracking" and arm.control == "teleop" and not by_client:
+            is_released = arm.leader.hold == "released"
+            fix = f"run `recorder clutch --arm {name}`" if is_released else "bring its leader to it, and wait"
+            yield Problem("clutch", f"{name} is not following its leader", fix, name)
 
 
 def disk_refusals(room: Room, min_free_gb: float) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -14,8 +14,9 @@ from recorder.align.steps import AlignedStep
 from recorder.align.trigger import gap_s, out_of_step
 from recorder.bus.messages import Command, Event, Message
 from recorder.daemon.episode.rewards import RewardWait
-from recorder.schema.arrays import STAGE, TIME
+from recorder.schema.arrays import ACTION, STAGE, TIME
 from recorder.schema.flags import ABSENT, COUNTED_FLAGS, HELD, TROUBLES, warnings_of
+from recorder.schema.idle import has_moved
 from recorder.store import Layout
 
 StepRow = tuple[dict[str, Any], dict[str, Any]]  # data, quality
@@ -54,6 +55,7 @@ class Recording:
     rewards: RewardWait | None
     losses_before: Counts  # the devices' running totals at the start
     masters: Mapping[str, str]  # by follower on the trigger cable
+    led: Collection[str] = ()  # the arms that have a leader
 
     def __post_init__(self) -> None:
         self.state, self.ending = State.RECORDING, Ending("recording", "")
@@ -67,6 +69,9 @@ class Recording:
         self._lags_ns: dict[str, list[int]] = {follower: [] for follower in self.masters}
         arrays = self.layout.arrays
         self._columns = {a.key: a.attrs["columns"] for a in arrays if a.group == "quality"}
+        self._action_columns = next((a.attrs.get("columns") for a in arrays if a.key == ACTION), None)
+        self._first_action: Sequence[float] = ()
+        self._has_moved = False  # kept only where an arm has a leader
         self._shapes = {a.key: a.shape for a in arrays if a.codec == "rows" and len(a.shape) > 1}
         self._counts: dict[str, Counter[str]] = {name: Counter() for name in (*TROUBLES, "clamps")}
 
@@ -123,6 +128,8 @@ class Recording:
         self._first_ns = self._first_ns if self.steps else step.time_ns
         self.steps, self._last_ns = self.steps + 1, step.time_ns
         self._control_steps.update(set(step.sources.values()))
+        if self.led:
+            self._watch_leaders(step)
         for column, flags in step.flags.items():
             for name, bit in COUNTED_FLAGS.items():
                 if flags & bit:
@@ -137,6 +144,12 @@ class Recording:
         data[STAGE] = bisect_right(self.marks_ns, step.time_ns)
         return data, step.quality(self._columns)
 
+    def _watch_leaders(self, step: AlignedStep) -> None:
+        self._counts["unled_steps"].update(arm for arm in self.led if step.sources.get(arm) == "none")
+        if not self._has_moved and any(who != "none" for who in step.sources.values()):
+            self._first_action = self._first_action or step.values[ACTION]
+            self._has_moved = has_moved(self._first_action, step.values[ACTION], self._action_columns)
+
     def _sync_s(self) -> dict[str, float]:
         cameras = (stream for stream in self.aligner.streams if stream.name in self.masters)
         gaps_s = {camera.name: gap_s(self._lags_ns[camera.name], camera.rate_hz) for camera in cameras}
@@ -147,6 +160,8 @@ class Recording:
         counts = {name: dict(counter) for name, counter in self._counts.items()}
         if self.rewards and self.rewards.late:
             counts["late_rewards"] = {"client": self.rewards.late}
+        if not self._has_moved:
+            counts["unmoved_steps"] = dict.fromkeys(counts["unled_steps"], self.steps)
         for name, totals in losses_now.items():
             counts[name] = dict(Counter(totals) - Counter(self.losses_before[name]))
         absent = sorted(self.aligner.absent)

@@ -71,9 +71,9 @@ class Session:
     def is_in(self, *states: State) -> bool:
         return self.episode is not None and self.episode.state in states
 
-    def refusals(self, now_ns: int) -> list[Problem]:
+    def refusals(self, now_ns: int, *, by_client: bool = False) -> list[Problem]:
         """Every reason not to start an episode."""
-        problems = list(device_refusals(self._devices, now_ns))
+        problems = list(device_refusals(self._devices, now_ns, by_client=by_client))
         if waiting := self._edits.busy() or self._dataset.backlog():
             problems.append(waiting)
         elif trouble := self.disk.trouble:
@@ -85,7 +85,7 @@ class Session:
             is_running = self.is_in(State.RECORDING)
             doing = "is being recorded; stop it first" if is_running else "is still being saved; try again"
             raise ControlError(f"Cannot start: episode {self.episode.id} {doing}.")
-        if problems := self.refusals(now_ns):
+        if problems := self.refusals(now_ns, by_client=request.by_client):
             refusal = ControlError("Cannot start:" + "".join(f"\n  - {problem}" for problem in problems))
             refusal.problems = problems
             raise refusal
@@ -111,6 +111,7 @@ class Session:
             rewards,
             devices.losses(),
             self._rig.masters,
+            [name for name, process in devices.processes.items() if process.arm.leader],
         )
         timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
         self.client = ClientWatch(caller_pid, timeout_s + _CLIENT_GRACE_S) if request.by_client else None

@@ -18,7 +18,10 @@ Verdict = dict[str, Any]
 
 def verdict_of(episode: Episode) -> Verdict:
     fields = ("id", "status", "outcome", "reason", "cause", "steps", "warnings", "sync_s")
-    return {name: getattr(episode, name) for name in fields} | {"saved": episode.steps > 0}
+    return {name: getattr(episode, name) for name in fields} | {
+        "saved": episode.steps > 0,
+        "bad_actions": bool(episode.counts.get("bad_actions")),
+    }
 
 
 class Shelf:

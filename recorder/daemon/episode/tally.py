@@ -1,12 +1,13 @@
-"""How many good episodes the dataset holds. Labels can change under us, so it looks at the disk."""
+"""How many good demonstrations the dataset holds. Labels can change under us, so it looks at the disk."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorder.schema.episodes import Episode
-from recorder.schema.selection import is_usable
-from recorder.store import DatasetPaths, episode_or_damage, read_ends, read_ids
+from recorder.schema.selection import black_cameras, is_usable
+from recorder.store import DatasetPaths, ReplayBuffer, completed, episode_or_damage, read_ends, read_ids
 
 
 def _controller_settings(episode: Episode) -> dict[str, Any]:
@@ -42,16 +43,19 @@ class Tally:
             return
         labels = {entry.name: entry.stat().st_mtime_ns for entry in os.scandir(paths.labels)}
         known, self._known, damage = self._known, {}, {}
-        for episode_id in read_ids(paths, 0, len(read_ends(paths))):
+        buffer = functools.cache(lambda: ReplayBuffer(paths.root))
+        for index, episode_id in enumerate(read_ids(paths, 0, len(read_ends(paths)))):
             written_ns = labels.get(f"{episode_id}.json", 0)
             if known.get(episode_id, (None,))[0] == written_ns:
                 self._known[episode_id] = known[episode_id]
             elif (episode := episode_or_damage(paths, episode_id)).damage:
                 damage[episode_id] = episode.damage
             elif episode.status != "recording":
-                self._known[episode_id] = _Known(
-                    written_ns, is_usable(episode), episode.excluded, _controller_settings(episode)
-                )
+                if episode.status == "complete" and "unmoved_steps" not in episode.counts:
+                    episode = completed(buffer(), index, episode)  # this release did not record it
+                is_good = is_usable(episode, black_cameras(episode))
+                settings = _controller_settings(episode)
+                self._known[episode_id] = _Known(written_ns, is_good, episode.excluded, settings)
         self.damage = damage
         shown = [episode_id for episode_id, each in self._known.items() if not each.excluded]
         self.ghosts = {"first": shown[0], "last": shown[-1]} if shown else {}

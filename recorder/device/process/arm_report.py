@@ -54,7 +54,7 @@ class ArmReport:
     def command(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
         """Each change goes out, and an unchanged command once a packet, to show that it still stands."""
         pilot, gate = self._pilot, self._pilot.gate
-        command = (target, pilot.gripper, pilot.source, pilot.clamps)
+        command = (target, pilot.gripper, pilot.commander, pilot.clamps)
         if (command == self._command or target is None) and now_ns < self._flush_ns and not self.urgent:
             return
         self._command = command
@@ -64,7 +64,7 @@ class ArmReport:
                 Command(
                     target=pilot.space.target(place, pilot.gripper),
                     asked=asked if any(asked) else (),
-                    source=pilot.source,
+                    source=pilot.commander,
                     clamps=tuple(pilot.clamps),
                     **self._header("command", now_ns),
                 )

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.store.format.checksums import folded, row_checksums
 from recorder.store.format.chunks import read_rows
@@ -16,7 +17,13 @@ from recorder.store.format.header import Header, StoredArray
 from recorder.store.format.intent import Intent
 from recorder.store.format.layout import Layout, differences
 from recorder.store.format.paths import DatasetPaths, side_files, video_file
-from recorder.store.format.records import labels_locked, read_record, read_struct, write_struct
+from recorder.store.format.records import (
+    episode_or_damage,
+    labels_locked,
+    read_record,
+    read_struct,
+    write_struct,
+)
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.video_files import spare_bytes
 
@@ -51,6 +58,12 @@ def _contents(paths: DatasetPaths) -> tuple[list[Trashed], list[str]]:
 def newest_in_trash(paths: DatasetPaths) -> str | None:
     """Its id, with no look at whether it is whole."""
     return next((trashed.id for trashed in _contents(paths)[0]), None)
+
+
+def discarded_episodes(paths: DatasetPaths) -> list[Episode]:
+    """Those that are in the trash and not in the dataset."""
+    ids = [trashed.id for trashed in _contents(paths)[0] if not os.path.exists(paths.record(trashed.id))]
+    return [episode_or_damage(DatasetPaths(paths.trashed(each)), each) for each in ids]
 
 
 def latest_generation(paths: DatasetPaths) -> int:

@@ -177,7 +177,7 @@ class RLEpisodes:
             keep = not why and (
                 self._keep(record)
                 if self._keep
-                else is_usable(record, self._fields.devices, keep_failures=True)
+                else is_usable(record, self._fields.devices, keep_failures=True, driven_by="any")
             )
             if why or (
                 keep

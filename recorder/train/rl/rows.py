@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from recorder.schema.episodes import Episode
-from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, damage_in, episode_or_damage
+from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, completed, damage_in, episode_or_damage
 
 _T = TypeVar("_T")
 _RETRIES = 5
@@ -67,7 +67,12 @@ class Rows:
             spans = self.refresh()  # after the records, so that an episode which just ended has all its steps
         else:
             records = [record for record in self.buffer.episodes if record.id not in known]
-        ended = [record for record in records if record.status != "recording" and record.id in spans]
+        places = {episode_id: index for index, episode_id in enumerate(spans)}
+        ended = [
+            completed(self.buffer, places[record.id], record)
+            for record in records
+            if record.status != "recording" and record.id in spans
+        ]
         return [(record, spans[record.id].stop - spans[record.id].start) for record in ended]
 
     def damage(self, episode_id: str, keys: Iterable[str]) -> str:
