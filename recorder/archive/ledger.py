@@ -52,7 +52,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def held(self, location: str) -> Iterator[None]:
-        fs, name = FileSystem(), _note_name(location)
+        fs, name = FileSystem().keep_owner_of(self._paths), _note_name(location)
         try:
             fs.ensure_dir(self.folder)
             what = f"the sync of {self._paths.root} with {location}"
@@ -99,5 +99,5 @@ class Ledger:
         os.rename(f"{self.folder}/{episode_id}.begun", f"{self.folder}/{episode_id}.json")
 
     def _write(self, episode_id: str, ending: str, facts: Facts) -> None:
-        start = f"{self.folder}/{episode_id}"
-        write_struct(FileSystem(), f"{start}.{ending}", _Agreed(facts), via=f"{start}.new")
+        fs, start = FileSystem().keep_owner_of(self._paths), f"{self.folder}/{episode_id}"
+        write_struct(fs, f"{start}.{ending}", _Agreed(facts), via=f"{start}.new")

@@ -147,7 +147,13 @@ def view(
     token = token or new_token()
     with listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         print(f"Review {dataset} at {url(listener, token)}\nPress Ctrl-C to stop.", flush=True)
-        serve(listener, token=token, dataset=dataset, runtime_dir=None, **reading)
+        serve(
+            listener,
+            token=token,
+            dataset=dataset if isinstance(dataset, Path) else path,
+            runtime_dir=None,
+            **reading,
+        )
 
 
 def _height_and_width(text: str) -> tuple[int, int]:

@@ -20,6 +20,7 @@ from recorder.media.images import as_rgb, image_scale, image_size
 from recorder.schema.arrays import PICTURES
 from recorder.schema.episodes import Episode, Label
 from recorder.schema.stages import marks_of
+from recorder.schema.words import without_secrets
 from recorder.store import (
     ArchivedFrames,
     DatasetError,
@@ -115,7 +116,8 @@ class Reviewed:
     """Answers the Review page's questions about one dataset."""
 
     def __init__(self, path: Path | str, **reading: Any) -> None:
-        self.location, self._reading = str(path), reading
+        self._given, self._reading = str(path), reading
+        self.location: str = without_secrets(self._given)
         self._snapshot: _Snapshot | None = None
         self._findings = Findings()
         self._table: tuple[object, dict[str, Any]] = None, {}
@@ -127,7 +129,7 @@ class Reviewed:
             try:
                 snapshot = self._snapshot
                 if snapshot is None or attempt or (fresh and snapshot.paths):  # only ours change under us
-                    snapshot = self._snapshot = _Snapshot(self.location, self._reading)
+                    snapshot = self._snapshot = _Snapshot(self._given, self._reading)
                 found = read(snapshot)
                 if fresh and snapshot.paths:
                     _ = snapshot.buffer.episode_ids  # which raises if an episode has moved meanwhile
@@ -192,9 +194,7 @@ class Reviewed:
     def label(self, ids: list[str], change: dict[str, Any]) -> dict[str, Label]:
         if self._read(lambda snapshot: snapshot.paths, fresh=False) is None:
             raise DatasetError(f"{self.location} has nowhere to keep labels, so it is read-only.")
-        return {
-            episode_id: new for episode_id, (_, new) in update_labels(self.location, ids, **change).items()
-        }
+        return {episode_id: new for episode_id, (_, new) in update_labels(self._given, ids, **change).items()}
 
 
 def _stamp(snapshot: _Snapshot) -> object:

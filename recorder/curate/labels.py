@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from recorder.schema.words import tidy
 from recorder.store import (
     MAX_ID_LENGTH,
     DatasetError,
@@ -31,7 +32,7 @@ def relabel(path: str | os.PathLike[str], ids: Iterable[str], **changes: object)
 
 def ids_of_task(path: str | os.PathLike[str], task: str) -> list[str]:
     episodes = [each for each in labelled_dataset(path)[0].episodes if not each.damage]
-    if not (ids := [each.id for each in episodes if (each.task or "") == task]):
+    if not (ids := [each.id for each in episodes if (each.task or "") == tidy(task)]):
         near = difflib.get_close_matches(task, {each.task or "" for each in episodes}, n=1, cutoff=0)
         raise DatasetError(
             f"No episode has the task {task!r}.", fix=f"Did you mean {near[0]!r}?" if near else ""

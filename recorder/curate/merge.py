@@ -1,6 +1,7 @@
 """Join datasets into a new one: an export's snapshot, with a source for each episode."""
 
 import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from recorder.curate.fitting import fitted
 from recorder.curate.parts import Part, open_part
 from recorder.export.formats import zarr as snapshot
 from recorder.export.options import ExportOptions, OptionError
-from recorder.export.plan import Clip, Joined, Plan
+from recorder.export.plan import Clip, Joined
 from recorder.export.run import check_out, write_manifest, writing
 from recorder.export.source import LatestBuffer, OneAtATime
 from recorder.store import (
@@ -28,6 +29,8 @@ from recorder.store import (
     side_files,
 )
 from recorder.work import Progress, on_workers
+
+_Copy = tuple[Part, Clip]  # of an episode, in one source
 
 
 def merge_datasets(
@@ -82,37 +85,51 @@ def _open(
         source = OneAtATime(os.fspath(path), latest, options)
         if (store := Path(source.paths.store).resolve()) in target.parents:
             raise DatasetError(f"{target} is inside a store being merged. Choose another --out.")
-        if store in parts:
+        # Two addresses may differ only in their queries.
+        if (place := source.location if "://" in source.path else store) in parts:
             notes.append(f"{source.path} was given twice, and is taken once.")
             continue
-        parts[store] = part = open_part(source, options, progress)
+        parts[place] = part = open_part(source, options, progress)
         notes += part.notes if source.buffer.n_episodes else [f"{source.path} has no episodes."]
     return list(parts.values())
 
 
 def _join(parts: Sequence[Part], notes: list[str]) -> Joined:
-    kept: dict[str, tuple[Plan, Clip]] = {}
+    copies: dict[str, list[_Copy]] = {}
     for part in parts:
-        twice = turned = 0
-        for clip in part.clips:
-            if check_id(clip.id) in kept:
-                kept[clip.id] = _one_of(*kept[clip.id], part, clip)
-                twice += 1
-            else:
-                kept[clip.id] = part, clip
-                turned += bool(part.turned_arms(clip))
-        if twice:
+        if twice := sum(clip.id in copies for clip in part.clips):
             notes.append(f"{part.source.path}: {twice} of its episodes came earlier too, and are taken once.")
-        if turned:
+        for clip in part.clips:
+            copies.setdefault(check_id(clip.id), []).append((part, clip))
+    kept = [functools.reduce(_one_of, _fullest_first(each)) for each in copies.values()]
+    for part in parts:
+        if turned := sum(owner is part and bool(part.turned_arms(clip)) for owner, clip in kept):
             notes.append(
                 f"{part.source.path}: the rotation vectors of {turned} of its episodes were moved by whole "
                 "turns to match the first source. They name the same rotations."
             )
-    return Joined.of(list(kept.values()), {}, notes)
+    return Joined.of(kept, {}, notes)
 
 
-def _one_of(part: Plan, clip: Clip, other_part: Plan, other: Clip) -> tuple[Plan, Clip]:
+def _fullest_first(copies: list[_Copy]) -> list[_Copy]:
+    """A copy may have been narrowed with --keys, and its zeros must not stand for what another still has."""
+    copies = sorted(copies, key=lambda copy: len(copy[0].lacks(copy[1])))
+    (part, clip), *others = copies
+    for other_part, other in others:
+        ours, theirs = part.lacks(clip), other_part.lacks(other)
+        if ours - theirs:
+            raise DatasetError(
+                f"No copy of episode {clip.id} is whole: {part.source.path} lacks "
+                f"{', '.join(sorted(ours - theirs))}, and {other_part.source.path} lacks "
+                f"{', '.join(sorted(theirs - ours))}.",
+                fix="Give the dataset that they were made from too, or only one of them.",
+            )
+    return copies
+
+
+def _one_of(fullest: _Copy, copy: _Copy) -> _Copy:
     """Two copies of an episode become one, with what either one's label says."""
+    (part, clip), (other_part, other) = fullest, copy
     a, b, where = clip.episode, other.episode, f"{part.source.path} and {other_part.source.path}"
 
     def same(name: str) -> bool:
@@ -147,8 +164,6 @@ def _one_of(part: Plan, clip: Clip, other_part: Plan, other: Clip) -> tuple[Plan
             "Settle it with `recorder label`."
         )
     corrections = {name: getattr(each, name) for each in (a, b) for name in each.corrected}
-    if b.marks is not None:  # whose source reads them
-        part, clip = other_part, other
     episode = msgspec.structs.replace(
         clip.episode,
         outcome=a.outcome or b.outcome,
@@ -168,7 +183,7 @@ def _copy_empty_episodes(parts: Sequence[Part], folder: Path) -> None:
             if not episode.damage and episode.status != "recording" and not episode.steps:
                 for name in side_files(episode_id):
                     if os.path.exists(f"{paths.root}/{name}") and not (folder / name).exists():
-                        shutil.copy(f"{paths.root}/{name}", folder / name)
+                        shutil.copyfile(f"{paths.root}/{name}", folder / name)
 
 
 def _manifest(plan: Joined, parts: Sequence[Part]) -> dict[str, Any]:

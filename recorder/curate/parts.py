@@ -19,6 +19,7 @@ from recorder.schema.arrays import ACTION
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
 from recorder.schema.flags import warnings_of
 from recorder.schema.guess import what_was_guessed
+from recorder.schema.stages import stages_at
 from recorder.store import DatasetError, is_locked, named, read_record
 from recorder.work import Progress
 
@@ -27,8 +28,19 @@ from recorder.work import Progress
 class Part(Plan):
     """One source of a merge. An array or a column that only other sources have reads as zeros."""
 
+    def lacks(self, clip: Clip) -> set[str]:
+        """The keys that hold only zeros in this copy of an episode."""
+        absent = set(clip.episode.absent)
+        return {
+            name
+            for name, key in self.keys.items()
+            if name not in self.source.names or absent & {name, key.declared.device}
+        }
+
     def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         source, key, steps = self.source, self.key(name), clip.steps[start:stop]
+        if key.role == "stage" and clip.episode.marks is not None:  # they may be another copy's
+            return stages_at(steps, clip.episode.marks).astype(key.dtype).reshape(-1, *key.shape)
         if key.name not in (source.buffer.quality if name.startswith("quality/") else source.names):
             return np.zeros((len(steps), *key.shape), key.dtype)
         values = np.ascontiguousarray(source.read(clip.episode, clip.span, name, steps), key.dtype)

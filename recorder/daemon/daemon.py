@@ -63,7 +63,6 @@ class Daemon:
         self._systemd = Notifier()
         self._layout = arrays.layout(rig)
         check_layout(rig.dataset.path, self._layout)
-        os.umask(0o002)  # group-writable files can be hard-linked by an export
         claim_runtime_dir(folder)
         self._notices = Notices()
         self._devices, self._bumps = Devices(rig, folder), BumpWatch(rig)

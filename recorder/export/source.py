@@ -18,6 +18,7 @@ from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declarations
 from recorder.schema.cameras import CAMERA_NUMBER, number_in, numbered
 from recorder.schema.episodes import Episode
 from recorder.schema.guess import becomes_rgb_whole
+from recorder.schema.words import without_secrets
 from recorder.store import (
     CACHE_BYTES,
     DatasetError,
@@ -44,10 +45,12 @@ class Source:
     """
 
     def __init__(self, path: str | os.PathLike[str], options: ExportOptions) -> None:
-        self.path = os.fspath(path)
-        if "://" not in self.path:
-            self.path = os.path.abspath(os.path.expanduser(self.path))
-        self._archive = open_archive(self.path)  # listed once, so that every worker sees the same episodes
+        self.location = os.fspath(path)  # only for opening it, as it may be signed; `path` is what is shown
+        if "://" in self.location:
+            self.path: str = without_secrets(self.location)
+        else:
+            self.path = self.location = os.path.abspath(os.path.expanduser(path))
+        self._archive = open_archive(self.location)  # listed once, so every worker sees the same episodes
         self.paths = self._archive or DatasetPaths(self.path)
         self.latency_s, self.roles = dict(options.latency_s), dict(options.roles)
         self.asked_rate_hz = options.source_rate_hz
@@ -104,7 +107,7 @@ class Source:
     def _open(self) -> ReplayBuffer:
         if self._archive:
             return buffer_of(self._archive, self.roles)
-        return ReplayBuffer(self.path, rate_hz=self.given_rate_hz, roles=self.roles)
+        return ReplayBuffer(self.location, rate_hz=self.given_rate_hz, roles=self.roles)
 
     def array(self, name: str) -> Any:
         if name.startswith("quality/"):
@@ -180,7 +183,7 @@ class Source:
         """Other programs' stores all count from 0, so beside other sources their ids need a prefix."""
         buffer = self.buffer
         counts = self.header is None and buffer.episode_ids == list(map(str, range(buffer.n_episodes)))
-        return f"{zlib.crc32(self.path.encode(errors='replace')):08x}-" if counts else ""
+        return f"{zlib.crc32(self.location.encode(errors='replace')):08x}-" if counts else ""
 
     def damage(self, run: Sequence[int], names: Sequence[str]) -> list[str]:
         """Why each of these neighbouring episodes cannot be exported, or "".
@@ -215,7 +218,7 @@ class Source:
             header = self._header()
             same = header is not None and header.generation == self.header.generation
         else:
-            same = np.array_equal(ReplayBuffer(self.path).episode_ends[: len(self._ends)], self._ends)
+            same = np.array_equal(ReplayBuffer(self.location).episode_ends[: len(self._ends)], self._ends)
         if not same:
             raise ExportError(
                 f"An episode of {self.path} was discarded, pruned or brought back meanwhile. Run it again."
@@ -225,7 +228,7 @@ class Source:
 class LatestBuffer(threading.local):
     """What each thread has open. It comes to another process empty."""
 
-    path: str
+    location: str
     buffer: ReplayBuffer
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -243,6 +246,6 @@ class OneAtATime(Source):
 
     @property
     def buffer(self) -> ReplayBuffer:
-        if getattr(self._latest, "path", None) != self.path:
-            self._latest.buffer, self._latest.path = self._open(), self.path
+        if getattr(self._latest, "location", None) != self.location:
+            self._latest.buffer, self._latest.location = self._open(), self.location
         return self._latest.buffer

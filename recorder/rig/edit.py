@@ -1,7 +1,6 @@
 """Change values in a rig file, keeping its comments, layout and encoding."""
 
 import codecs
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -42,4 +41,3 @@ def set_values(file: Path, values: Mapping[tuple[str, ...], Any]) -> None:
             tomlkit.dumps(document), encoding, newline="\r\n" if "\r\n" in raw.decode(encoding) else "\n"
         )
         load_rig(new, Path())
-        shutil.copymode(file, new)

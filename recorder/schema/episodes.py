@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
+from recorder.schema.words import tidy
+
 Status = Literal["recording", "complete", "faulted", "interrupted"]
 Outcome = Literal["success", "failure"]
 MAX_MARKS, MAX_METADATA_BYTES = 1000, 32_000
@@ -78,8 +80,18 @@ class Episode(EpisodeRecord, frozen=True, kw_only=True):
         return Label(self.outcome, self.excluded, **corrections)
 
 
+def with_tidy_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """For what is stored, and for what is read, since earlier releases kept each name as it was typed."""
+
+    def tidied(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [tidied(each) for each in value]
+        return tidy(value) if isinstance(value, str) else value
+
+    return fields | {name: tidied(fields[name]) for name in ("task", "operator", "stages") if name in fields}
+
+
 def joined(record: dict[str, Any], label: Label) -> Episode:
     corrections = {name: value for name in CORRECTIONS if (value := getattr(label, name)) is not UNSET}
-    return Episode(
-        **record | corrections, outcome=label.outcome, excluded=label.excluded, corrected=list(corrections)
-    )
+    fields = with_tidy_names(record | corrections)
+    return Episode(**fields, outcome=label.outcome, excluded=label.excluded, corrected=list(corrections))

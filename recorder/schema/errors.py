@@ -1,4 +1,6 @@
-"""The errors that a user can cause. This module imports nothing, so that quick commands stay quick."""
+"""The errors that a user can cause. It imports no library, so that quick commands stay quick."""
+
+from recorder.schema.words import without_secrets
 
 REPAIR = "Restore it from a backup, or run `recorder repair` on the dataset's folder."
 
@@ -10,8 +12,8 @@ class UserError(Exception):
     """
 
     def __init__(self, *args: object, fix: str = "") -> None:
-        super().__init__(*args)
-        self.what, self.fix = super().__str__(), fix
+        super().__init__(*map(without_secrets, args))
+        self.what, self.fix = super().__str__(), without_secrets(fix)
 
     def __str__(self) -> str:
         joint = "\n" if "\n" in self.what else " "

@@ -128,3 +128,37 @@ def test_foreign_stores_keep_their_exact_values(tmp_path, rate_hz):
     for key in ("img", "action"):
         np.testing.assert_array_equal(merged[key], np.concatenate([ReplayBuffer(s)[key] for s in stores]))
     assert verify_dataset(tmp_path / "out").problems == []
+
+
+@pytest.mark.parametrize("blank", ["narrow", "filled"])
+@pytest.mark.parametrize("blank_is_first", [True, False])
+def test_a_union_takes_the_copy_that_has_the_pictures_and_the_labels_of_both(
+    first, tmp_path, blank, blank_is_first
+):
+    merge_datasets([first], tmp_path / "narrow", keys=["action", "robot_eef_pose"])
+    merge_datasets([tmp_path / "narrow", make(tmp_path / "c", {"c": {}})], tmp_path / "filled", union=True)
+    run("exclude", tmp_path / blank, "b")
+    merge_datasets([tmp_path / blank, first][:: 1 if blank_is_first else -1], tmp_path / "out", union=True)
+    merged = ReplayBuffer(tmp_path / "out")
+    np.testing.assert_array_equal(merged["camera_0"][:10], ReplayBuffer(first)["camera_0"][:])
+    assert [(e.absent, e.excluded) for e in merged.episodes[:2]] == [([], False), ([], True)]
+
+
+def test_copies_that_each_lack_something_need_one_that_has_it_all(first, tmp_path):
+    halves = [tmp_path / camera for camera in ("camera_0", "camera_1")]
+    for half in halves:
+        merge_datasets([first], half, keys=["action", "robot_eef_pose", half.name])
+    with pytest.raises(DatasetError, match=r"camera_0 lacks camera_1.*camera_1 lacks camera_0"):
+        merge_datasets(halves, tmp_path / "out", union=True)
+    merge_datasets([*halves, first], tmp_path / "out", union=True)
+    assert not any(episode.absent for episode in ReplayBuffer(tmp_path / "out").episodes)
+
+
+def test_marks_that_were_corrected_in_a_narrowed_copy_reach_the_union(tmp_path):
+    whole = ReplayBuffer.create(tmp_path / "whole", rate_hz=10)
+    episode = whole.add_episode({"action": np.ones((4, 1)), "force": np.ones(4), "stage": np.zeros(4, int)})
+    merge_datasets([whole.path], tmp_path / "narrow", keys=["action"])
+    run("label", tmp_path / "narrow", episode, "--marks", "2")
+    merge_datasets([whole.path, tmp_path / "narrow"], tmp_path / "out", union=True)
+    merged = ReplayBuffer(tmp_path / "out")
+    assert (merged["stage"][:].tolist(), merged["force"][:].tolist()) == ([0, 0, 1, 1], [1] * 4)

@@ -107,7 +107,7 @@ def test_the_daemon_is_ready_without_its_camera_and_pings_only_while_its_loop_tu
         assert b"NOTIFY_SOCKET" not in Path(f"/proc/{daemon.device('robot')['pid']}/environ").read_bytes()
         modes = [path.stat().st_mode for path in daemon.runtime.iterdir() if path.is_socket()]
         assert len(modes) > 2 and {stat.S_IMODE(mode) for mode in modes} == {0o660}
-        assert stat.S_IMODE(daemon.runtime.stat().st_mode) == 0o770
+        assert not daemon.runtime.stat().st_mode & 0o007
 
         daemon.process.send_signal(signal.SIGUSR1)
         wait_for(stuck.exists)

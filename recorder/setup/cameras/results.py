@@ -52,7 +52,7 @@ def keep_view(rig_file: Path, camera: str, rgb: NDArray[Any]) -> str:
     """Each has a new name, so that the old pose keeps its own picture until the rig file has changed."""
     rig_file = rig_file.resolve()
     name = f"{rig_file.stem}.{camera}.{datetime.datetime.now():%Y%m%dT%H%M%S}.png"
-    with replacing(rig_file.with_name(name)) as new:
+    with replacing(rig_file.with_name(name), like=rig_file) as new:
         Image.fromarray(rgb).save(new, "png")
     return name
 

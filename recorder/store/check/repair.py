@@ -20,7 +20,8 @@ from recorder.store.write.recovery import recover
 
 def repair_dataset(path: str | os.PathLike[str], *, cut: bool = False, fs: FileSystem | None = None) -> str:
     """Returns what was done, in words. Another program's store is changed only with `cut`."""
-    fs, paths = fs or FileSystem(), DatasetPaths(path)
+    paths = DatasetPaths(path)
+    fs = (fs or FileSystem()).keep_owner_of(paths)
     try:
         if os.path.isdir(paths.store) and not is_native(path):
             return _repair_foreign(fs, paths.store, cut)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from recorder.store.format.anchor import Anchor
+from recorder.store.format.owners import share_like
+from recorder.store.format.paths import DatasetPaths
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK)
@@ -25,6 +27,19 @@ class FileSystem:
 
     anchor: Anchor | None = None
     lacks_links = False  # known once a file has had to be copied instead
+    _host: os.stat_result | None = None  # a folder of the dataset, if that is another account's
+
+    def keep_owner_of(self, paths: DatasetPaths) -> "FileSystem":
+        """From now on, what is made stays open to this dataset's owner, if that is another account."""
+        folders = (paths.private, paths.store)  # the store is away for a moment in a prune or a repair
+        if found := next((os.stat(folder) for folder in folders if os.path.isdir(folder)), None):
+            self._host = None if found.st_uid == os.geteuid() else found
+        return self
+
+    def _handed_over(self, fd: int) -> int:
+        if self._host:
+            share_like(fd, self._host)
+        return fd
 
     def _at(self, path: str) -> tuple[str, int | None]:
         """The path to use, and the open folder that it counts from."""
@@ -35,7 +50,7 @@ class FileSystem:
 
     def _open_fd(self, path: str, flags: int) -> int:
         name, folder = self._at(path)
-        return os.open(name, flags, 0o664, dir_fd=folder)
+        return os.open(name, flags, 0o666, dir_fd=folder)
 
     @contextlib.contextmanager
     def _opened(self, folder: str) -> Iterator[int]:
@@ -53,8 +68,7 @@ class FileSystem:
         except FileExistsError:
             self.unlink(path)
             fd = self._open_fd(path, _CREATE)
-        _share(fd, 0o664)
-        return fd
+        return self._handed_over(fd)
 
     def reopen(self, path: str, size: int) -> int:
         """Cut a file that has no other link to `size`, and open it for appending."""
@@ -67,9 +81,10 @@ class FileSystem:
         return fd
 
     def open_lock(self, path: str) -> int:
-        fd = self._open_fd(path, os.O_RDWR | os.O_CREAT)
-        _share(fd, 0o664)
-        return fd
+        try:  # only a file that is certainly new may be given away, since an old name could be a link
+            return self._handed_over(self._open_fd(path, os.O_RDWR | os.O_CREAT | os.O_EXCL))
+        except FileExistsError:
+            return self._open_fd(path, os.O_RDWR | os.O_CREAT)
 
     def write(self, fd: int, data: bytes) -> None:
         done = os.write(fd, data)
@@ -130,8 +145,8 @@ class FileSystem:
     def mkdir(self, path: str) -> None:
         name, folder = self._at(path)
         os.mkdir(name, dir_fd=folder)
-        with contextlib.suppress(OSError):  # FAT and some mounts have no modes
-            os.chmod(name, os.stat(name, dir_fd=folder).st_mode & 0o7777 | 0o070, dir_fd=folder)
+        if self._host:
+            os.close(self._handed_over(self._open_fd(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)))
 
     def rmdir(self, path: str) -> None:
         name, folder = self._at(path)
@@ -279,9 +294,3 @@ def _batches(items: Iterable[_T]) -> Iterator[list[_T]]:
     rest = iter(items)
     while batch := list(itertools.islice(rest, _FILES_A_PROOF)):
         yield batch
-
-
-def _share(target: int, mode: int) -> None:
-    # Linux lets a colleague hard-link only a file they may write. FAT and some mounts have no modes.
-    with contextlib.suppress(OSError):
-        os.chmod(target, mode)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import IO
 
 from recorder.schema.errors import DatasetError
+from recorder.schema.words import without_secrets
 
 STORE_NAME = "replay_buffer.zarr"
 MAX_ID_LENGTH = 64
@@ -62,6 +63,7 @@ class DatasetPaths:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """`path` is the dataset's folder or the zarr store in it."""
+        path = without_secrets(path) if "://" in os.fspath(path) else path  # messages name these paths
         self.given = given = os.path.abspath(os.path.expanduser(path))
         is_store = any(os.path.isfile(f"{given}/{name}") for name in (".zgroup", "zarr.json"))
         self._lay_out(*((os.path.dirname(given), given) if is_store else (given, f"{given}/{STORE_NAME}")))

@@ -9,7 +9,7 @@ from typing import IO, Any, TypeVar
 import msgspec
 
 from recorder.schema.arrays import STAGE
-from recorder.schema.episodes import Episode, EpisodeRecord, Label, joined
+from recorder.schema.episodes import Episode, EpisodeRecord, Label, joined, with_tidy_names
 from recorder.schema.errors import REPAIR, DatasetError
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import MAX_JSON_BYTES, parse_json, read_header
@@ -39,7 +39,9 @@ def new_episode_id() -> str:
 def changed(value: _S, **changes: Any) -> _S:
     """A copy with changes, refused now if it could not be read back later."""
     try:
-        encoded = msgspec.json.encode(msgspec.structs.replace(value, **changes), enc_hook=_plain)
+        encoded = msgspec.json.encode(
+            msgspec.structs.replace(value, **with_tidy_names(changes)), enc_hook=_plain
+        )
         return msgspec.json.decode(encoded, type=type(value))
     except (ValueError, TypeError, msgspec.MsgspecError) as error:
         raise DatasetError(f"Cannot store this {type(value).__name__}: {error}.") from error
@@ -135,6 +137,7 @@ def read_episode(paths: DatasetPaths, episode_id: str) -> Episode:
 
 @contextlib.contextmanager
 def labels_locked(fs: FileSystem, paths: DatasetPaths) -> Iterator[None]:
+    fs.keep_owner_of(paths)
     fs.ensure_dir(paths.labels)
     lock = FileLock(fs, f"{paths.labels}/.lock", what=f"the labels of {paths.root}", wait_s=5.0)
     try:

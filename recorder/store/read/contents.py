@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.schema.episodes import with_tidy_names
 from recorder.schema.errors import DatasetError
 from recorder.schema.guess import time_key
 from recorder.store.format.paths import STORE_NAME, neighbouring_format
@@ -89,7 +90,9 @@ class Contents:
 
     def texts(self, index: int) -> dict[str, Any]:
         """An episode's task, operator and stage names, where one of our exports has stated them."""
-        return msgspec.structs.asdict(self._texts[index]) if len(self._texts) == len(self.ends) else {}
+        if len(self._texts) != len(self.ends):
+            return {}
+        return with_tidy_names(msgspec.structs.asdict(self._texts[index]))
 
     def _refusal(self, why: str) -> DatasetError:
         return DatasetError(

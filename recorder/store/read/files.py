@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.schema.errors import DatasetError, Unreachable
+from recorder.schema.words import without_secrets
 from recorder.store.format.header import parse_json
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess
@@ -60,8 +61,10 @@ class Files:
         except DatasetError:
             raise
         except Exception as error:  # each file system and each zip method has its own
-            kind = Unreachable if is_url(self.location) else DatasetError
-            raise kind(f"Cannot read {join(self.location, name)}: {error}.") from error
+            what = f"Cannot read {join(self.location, name)}: {error}."
+            if is_url(self.location):
+                raise Unreachable(what) from None  # a traceback would quote the whole address
+            raise DatasetError(what) from error
 
     def open(self, name: str) -> IO[bytes]:
         with self._explained(name):
@@ -93,17 +96,17 @@ class UrlFiles(Files):
     """The files under an fsspec URL."""
 
     def __init__(self, location: str, options: dict[str, Any]) -> None:
-        super().__init__(location.rstrip("/"))
-        self._options = options
+        self._url, self._options = location.rstrip("/"), options
+        super().__init__(without_secrets(self._url))
         self._connection: PerProcess[tuple[Any, str]] = PerProcess()
 
     def _connect(self) -> tuple[Any, str]:
         from fsspec.core import url_to_fs
 
         try:
-            fs, root = url_to_fs(self.location, **self._options)
+            fs, root = url_to_fs(self._url, **self._options)
         except (ImportError, ValueError) as error:
-            raise DatasetError(f"Cannot open {self.location}: {error}.") from error
+            raise DatasetError(f"Cannot open {self.location}: {error}.") from None
         return fs, root
 
     def _open(self, name: str) -> IO[bytes]:
@@ -179,7 +182,7 @@ class ZipFiles(Files):
 def open_files(location: str, options: dict[str, Any]) -> Files:
     if is_url(location):
         source = UrlFiles(location, options)
-        return ZipFiles(source) if source.location.split("?")[0].lower().endswith(".zip") else source
+        return ZipFiles(source) if source.location.lower().endswith(".zip") else source
     if not os.path.exists(location):
         raise DatasetError(f"{location} does not exist. Give the path of a dataset's folder or zip.")
     return Files(location) if os.path.isdir(location) else ZipFiles(Files(location))

@@ -16,6 +16,7 @@ from recorder.schema.arrays import STAGE, Declarations
 from recorder.schema.episodes import Episode, EpisodeRecord
 from recorder.schema.errors import REPAIR, DatasetError
 from recorder.schema.guess import declare
+from recorder.schema.words import without_secrets
 from recorder.store.format.chunks import read_rows
 from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import ENDS, FORMAT, Header, read_header, read_json, read_length
@@ -337,5 +338,5 @@ def open_view(
         view = RecordedView(PackedPaths(files, store), roles or {})
     else:
         view = StoreView(Contents(files, store, rate_hz, roles or {}), roles or {})
-    view.path = location if is_url(location) else Path(location)
+    view.path = without_secrets(location) if is_url(location) else Path(location)
     return view

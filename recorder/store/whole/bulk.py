@@ -20,6 +20,7 @@ from recorder.media.codecs import encode_frame
 from recorder.schema.errors import DatasetError
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import StoredArray, ascii_json
+from recorder.store.format.owners import make_like
 
 Put = Callable[[str, bytes], None]  # takes a path inside the store and its bytes, from any thread
 
@@ -134,6 +135,8 @@ def staged(out: Path, check: Callable[[], None], *, only: str | None = None) -> 
         try:
             for left in folder.iterdir():  # by a run that was killed
                 fs.remove(str(left))
+            if out.is_dir():  # an empty one that the user has prepared, perhaps to keep it private
+                make_like(lock, out.stat())
             yield folder
             fs.sync_tree(str(folder))
             check()
@@ -149,12 +152,21 @@ def staged(out: Path, check: Callable[[], None], *, only: str | None = None) -> 
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write beside `path`. On success it is synced, and takes the place of `path` in one step."""
-    draft = path.with_name(f".recorder-{os.getpid()}.partial")
+def replacing(path: Path, *, like: Path | None = None) -> Iterator[Path]:
+    """A draft to write beside `path`. On success it is synced, and takes the place of `path` in one step.
+
+    It gets the owner and the mode of the file that it replaces, or of `like`.
+    """
+    draft, like = path.with_name(f".recorder-{os.getpid()}.partial"), like or path
+    old = like.stat() if like.is_file() else None
     try:
-        yield draft
-        with draft.open("rb") as file:
+        draft.unlink(missing_ok=True)
+        with open(
+            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666), "wb"
+        ) as file:
+            yield draft
+            if old:
+                make_like(file.fileno(), old)
             os.fsync(file.fileno())
         draft.replace(path)
     finally:

@@ -37,8 +37,8 @@ class HeldDataset:
 
     def __init__(self, path: str | os.PathLike[str], layout: Layout, *, fs: FileSystem | None = None) -> None:
         check_layout(path, layout)  # before anything is created
-        self._fs = fs or FileSystem()
         self._paths = paths = DatasetPaths(path)
+        self._fs = (fs or FileSystem()).keep_owner_of(paths)
         self.path = Path(paths.root)
         self.n_episodes = 0  # like n_steps, as committed: what a reader sees
         self.n_steps = 0

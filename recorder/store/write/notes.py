@@ -23,8 +23,9 @@ def recall(dataset: str, name: str, kind: type[_S]) -> _S | None:
 
 def remember(dataset: str, name: str, note: msgspec.Struct) -> None:
     """Raises OSError."""
-    path = f"{DatasetPaths(dataset).private}/{name}.json"
-    write_struct(FileSystem(), path, note, via=f"{path}.new")
+    paths = DatasetPaths(dataset)
+    path = f"{paths.private}/{name}.json"
+    write_struct(FileSystem().keep_owner_of(paths), path, note, via=f"{path}.new")
 
 
 class LastWords(msgspec.Struct):
@@ -37,7 +38,7 @@ class LastWords(msgspec.Struct):
 def leave_last_words(paths: DatasetPaths, episode_id: str, words: LastWords) -> None:
     """Raises OSError."""
     if os.path.isdir(paths.archives):
-        FileSystem().ensure_dir(f"{paths.archives}/pruned")
+        FileSystem().keep_owner_of(paths).ensure_dir(f"{paths.archives}/pruned")
         remember(paths.root, f"archives/pruned/{episode_id}", words)
 
 

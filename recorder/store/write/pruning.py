@@ -48,7 +48,8 @@ def prune_dataset(
     progress: Callable[[int], None] = lambda _: None,
 ) -> None:
     """Delete these episodes from the dataset, and those from its trash. `progress` counts kept steps."""
-    fs, paths = fs or FileSystem(), DatasetPaths(path)
+    paths = DatasetPaths(path)
+    fs = (fs or FileSystem()).keep_owner_of(paths)
     note = _Note(list(map(check_id, episodes)), list(map(check_id, trashed)))
     if not os.path.exists(paths.pruning):
         read_header(paths)  # before anything is created

@@ -11,6 +11,7 @@ import msgspec
 
 from recorder.schema.episodes import Episode, EpisodeRecord, Label
 from recorder.schema.errors import DatasetError
+from recorder.schema.words import without_secrets
 from recorder.store.format.header import MAX_PENDING_STEPS
 from recorder.store.format.intent import Intent
 from recorder.store.format.rawlog import LogWriter
@@ -71,8 +72,8 @@ class DatasetWriter(Mover):
             stages=list(stages),
             policy=policy,
             metadata=dict(metadata or {}),
-            rig=dict(rig),
-            devices=dict(devices),
+            rig=without_secrets(dict(rig)),
+            devices=without_secrets(dict(devices)),
             software_version=software_version,
             absent=list(absent),
         )
@@ -152,7 +153,7 @@ class DatasetWriter(Mover):
         record = changed(
             current.record,
             status=status,
-            reason=reason,
+            reason=without_secrets(reason),
             ending=ending,
             has_rewards=has_rewards,
             cause=cause,
@@ -161,7 +162,7 @@ class DatasetWriter(Mover):
             sync_s=dict(sync_s or {}),
             devices={name: own | (facts or {}).get(name, {}) for name, own in current.record.devices.items()},
             counts=dict(counts),
-            warnings=list(warnings),
+            warnings=without_secrets(list(warnings)),
             absent=sorted({*current.record.absent, *absent}),
         )
         try:
@@ -175,7 +176,9 @@ class DatasetWriter(Mover):
                 current.log.close()
         if fault := fault or current.failure:
             reason = fault if status == "complete" or fault == reason else f"{reason} {fault}"
-            record = changed(record, status="faulted", ending="truncated", reason=reason.strip())
+            record = changed(
+                record, status="faulted", ending="truncated", reason=without_secrets(reason.strip())
+            )
         self._unsaved = record, outcome
         if not current.failure:
             with contextlib.suppress(DatasetError, OSError):  # tried again below, with the reserve freed
