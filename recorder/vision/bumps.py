@@ -20,6 +20,8 @@ _LEAST_CORNER = 4e-5  # OpenCV's smaller eigenvalue, above what a sensor's noise
 _CELLS, _FEWEST_STILL, _FEWEST_MOVED, _GUESSES = 12, 5, 10, 3
 _STILL_SHARE, _MOVED_SHARE = 0.2, 0.25  # of the area that the features span
 _LEAST_BREADTH = 0.01  # that of features all over an eighth of the picture, for each of its pixels
+_TILES, _LEAST_DETAIL = 16, 9.0  # a tile's mean square in the evened picture, above what noise makes
+_FIT, _BETTER = 0.1, 0.25  # the most that a tile may differ, as shares of its detail and of the other misfit
 
 
 class ViewChange(NamedTuple):
@@ -50,7 +52,7 @@ class KnownView:
             return ViewChange("unknown")
         then, now = max(wide, key=lambda pair: len(pair[0]))
         shift_px = float(np.median(np.linalg.norm(now - then, axis=1)))
-        if shift_px < _LEAST_SHIFT_PX:
+        if shift_px < _LEAST_SHIFT_PX or _is_contradicted(self._grey, grey, then, now):
             return ViewChange("unknown")
         return ViewChange("moved", round(shift_px * rgb.shape[1] / grey.shape[1], 1))
 
@@ -128,6 +130,28 @@ def _agreeing(then: NDArray[Any], now: NDArray[Any]) -> tuple[NDArray[Any], NDAr
         return then[:0], now[:0]
     agree = np.flatnonzero(cv2.findHomography(then, now, cv2.RANSAC, _PARALLAX_PX)[1])
     return then[agree], now[agree]
+
+
+def _is_contradicted(old: NDArray[Any], new: NDArray[Any], then: NDArray[Any], now: NDArray[Any]) -> bool:
+    """Whether more of the picture has stayed put than has followed this move of the camera.
+
+    In a small picture of a plain room nearly every feature is on the arms, and two arms can move alike. A
+    table's edge is no feature, as it cannot be followed along its length, but it does show a move across it.
+    """
+    if (move := cv2.findHomography(then, now)[0]) is None:
+        return True
+    old, new = (_evened(grey).astype(np.float32) - 128 for grey in (old, new))
+    flags, size = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, old.shape[::-1]
+    back = cv2.warpPerspective(new, move, size, flags=flags, borderValue=math.nan)
+    detail, if_still, if_moved = (
+        cv2.resize(each**2, (_TILES, _TILES), interpolation=cv2.INTER_AREA)
+        for each in (old, old - new, old - back)
+    )
+    stayed, went = (
+        np.count_nonzero((detail > _LEAST_DETAIL) & (fit < _FIT * detail) & (fit < _BETTER * other))
+        for fit, other in ((if_still, if_moved), (if_moved, if_still))
+    )
+    return bool(stayed > went)
 
 
 def _breadth(points: NDArray[Any]) -> float:

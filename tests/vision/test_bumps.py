@@ -72,6 +72,19 @@ def test_no_size_of_picture_gives_a_false_alarm(size):
     assert "moved" not in states and (size[0] < 320 or states == {"still"})
 
 
+@pytest.mark.parametrize("stand", range(3))
+def test_two_arms_that_move_alike_in_a_small_picture_are_no_bump_and_a_knock_is_one(stand):
+    renderer, rng = Renderer((160, 120), stand, 2, False, 0), np.random.default_rng(stand)
+    first = any_scene(rng)
+    known = KnownView(renderer.draw([first] * 2)[0])
+    for nudge in rng.normal(0, 0.06, (30, 6)):
+        nudged = first._replace(joint=tuple(first.joint + nudge))
+        assert known.compare(renderer.draw([nudged] * 2)[0]).state != "moved", nudge
+    for knock in KNOCKS[[3, 4, 9, 10]] * 2:
+        renderer.optics.knock = knock.tolist()
+        assert known.compare(renderer.draw([first] * 2)[0]).state == "moved", knock
+
+
 def test_a_picture_with_nothing_in_common_is_not_judged():
     known = KnownView(picture(Renderer(SIZE, 0, 1, False, 0), scene(RAISED)))
     noise = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype="u1")
