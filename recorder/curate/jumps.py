@@ -19,6 +19,7 @@ _ANY_ARM = Limits(
     max_joint_speed_rad_s=7,
 )
 _TIMES_USUAL, _OF_RANGE = 25, 0.5  # a jump in a column of unknown units passes both
+_TIMES_LONGEST, _FEWEST_MOVES = 3, 3
 
 
 def first_jump(
@@ -27,23 +28,57 @@ def first_jump(
     """The step that it jumps to, and the size of the jump in words."""
     changes = np.abs(np.diff(actions, axis=0))
     if not spaces.arms and len(changes):
-        usual = np.percentile(changes, 90, axis=0)  # it is zero for a switch, which may rightly jump
-        least = np.where(
-            usual > 0, np.maximum(_TIMES_USUAL * usual, _OF_RANGE * np.ptp(actions, axis=0)), np.inf
-        )
-        for step, column in np.argwhere(changes > least)[:1].tolist():
-            return (
-                step + 1,
-                f"{changes[step, column]:.3g} in column {column}, where {usual[column]:.3g} is usual",
-            )
+        return _from_zeros(actions) or _unusual(actions, changes)
     for space, part in spaces:
+        if space.arm in episode.absent:
+            continue
         try:
             limits = msgspec.convert(episode.rig["devices"][space.arm]["safety"], Limits)
         except (KeyError, msgspec.ValidationError):
             limits = _ANY_ARM
         # Only a step that changes this much can be too far, and looking at the others would be slow.
         suspects = np.linalg.norm(changes[:, part], axis=1) > min(limits.max_lead_m, limits.max_lead_rad)
-        for step in np.flatnonzero(suspects).tolist() if space.arm not in episode.absent else ():
+        for step in np.flatnonzero(suspects).tolist():
             if size := space.too_far(actions[step, part], actions[step + 1, part], gaps_s[step], limits):
                 return step + 1, size
+        # The limits that suit any arm let a long way pass at a low rate.
+        found = _from_zeros(actions[:, part]) if limits is _ANY_ARM else None
+        if found and suspects[found[0] - 1]:
+            return found
     return None
+
+
+def _from_zeros(actions: NDArray[Any]) -> tuple[int, str] | None:
+    """A program that has no target yet often stores zeros, far from all the targets that it does have."""
+    is_zeros = np.count_nonzero(actions, axis=1) == 0
+    edges = np.diff(is_zeros)
+    # Velocities come back to zeros again and again, or stay there.
+    if not 0 < edges.sum() <= 2 or is_zeros.mean() > 0.5:
+        return None
+    others, step = actions[~is_zeros], int(edges.argmax()) + 1
+    longest = np.linalg.norm(np.diff(others, axis=0), axis=1).max(initial=0)
+    distance = np.linalg.norm(others, axis=1).min()
+    is_switch = np.count_nonzero(others, axis=1).min() < 2
+    if is_switch or distance <= _TIMES_LONGEST * longest:
+        return None
+    return (
+        step,
+        f"{'to' if is_zeros[step] else 'from'} all zeros, which is {distance:.3g} from any other action",
+    )
+
+
+def _unusual(actions: NDArray[Any], changes: NDArray[Any]) -> tuple[int, str] | None:
+    usual = np.array([_usual_change(column) for column in changes.T])
+    least = np.maximum(_TIMES_USUAL * usual, _OF_RANGE * np.ptp(actions, axis=0))
+    for step, column in np.argwhere(changes > least)[:1].tolist():
+        return step + 1, f"{changes[step, column]:.3g} in column {column}, where {usual[column]:.3g} is usual"
+    return None
+
+
+def _usual_change(changes: NDArray[Any]) -> float:
+    """While the column moves, and without the largest two, which may be a jump and its return.
+
+    It is infinite for a column that hardly ever changes, such as a switch, which may rightly jump.
+    """
+    moves = np.sort(changes[changes > 0])[:-2]
+    return float(np.percentile(moves, 90)) if len(moves) >= _FEWEST_MOVES else np.inf
