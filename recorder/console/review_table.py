@@ -41,11 +41,13 @@ class Findings:
             wanted = [at for at in reversed(range(len(keys))) if keys[at] not in known]
             wanted += [at for at, key in enumerate(keys) if key in known and known[key].damage]
             # The first look lists every frame's file, so a long table goes out once without any.
-            wanted = [] if quick and len(keys) > _MANY and not self._has_listed else wanted
+            # So does one whose frames have to be read, as a single episode can then take seconds.
+            is_slow, at_least = len(keys) > _MANY or survey.unjudged, 1 if survey.unjudged else _AT_LEAST
+            wanted = [] if quick and is_slow and not self._has_listed else wanted
             self._has_listed = True
             deadline_s = time.monotonic() + (_LOOK_S if known else _FIRST_LOOK_S)
             for done, at in enumerate(wanted):
-                if quick and done >= _AT_LEAST and time.monotonic() > deadline_s:
+                if quick and done >= at_least and time.monotonic() > deadline_s:
                     break
                 facts = episode_facts(survey, at, record := whole(episodes[at]), deep=False)
                 self._unfit[keys[at]] = _unfit(completed(buffer, at, record), devices)

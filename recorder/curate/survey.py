@@ -71,6 +71,8 @@ class Survey:
                 raise
             except DatasetError as error:
                 self.notes.append(f"{key} is not shown: {error}")
+        # The recorder has judged the frames of its own cameras. Those of other programs have to be read.
+        self.unjudged = [camera for camera in self.cameras if camera not in self.streams]
 
     def limits(self, key: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Over every step. Low is above high for a column with no finite value."""
@@ -138,12 +140,10 @@ def overview(steps: NDArray[Any], declared: Declaration) -> NDArray[Any]:
 
 
 def episode_facts(survey: Survey, index: int, episode: Episode, *, deep: bool) -> Facts:
-    """Without `deep`, frames are only counted, which is quick enough for the console."""
+    """Without `deep`, the recorder's own frames are only counted, which is quick enough for the console."""
     buffer, part = survey.buffer, survey.buffer.get_episode_slice(index)
     facts = Facts(index, episode, range(part.start, part.stop))
-    # The recorder has judged the frames of its own cameras. Those of other programs are read below.
-    unjudged = [camera for camera in survey.cameras if camera not in survey.streams]
-    judged = [array for key, array in buffer.items() if key not in unjudged]
+    judged = [array for key, array in buffer.items() if key not in survey.unjudged]
     if episode.status != "recording":
         facts.damage = damage_in([*judged, *buffer.quality.values()], part, deep=deep)
     try:
@@ -153,7 +153,7 @@ def episode_facts(survey: Survey, index: int, episode: Episode, *, deep: bool) -
         ):
             for bit in FLAG_NAMES if column.any() else ():
                 _note(facts, stream, bit, column & bit)
-        for camera in unjudged if deep else ():
+        for camera in survey.unjudged:
             _frames(survey, facts, camera, actions)
     except Unreachable:
         raise

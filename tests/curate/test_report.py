@@ -84,6 +84,17 @@ def test_the_console_and_the_report_share_one_order_and_one_wording(tmp_path):
     assert [(name, why.split("<li>")) for name, why in cards] == rows[:6]
 
 
+def test_review_calls_no_episode_of_another_program_clean_before_it_has_seen_the_frames(tmp_path):
+    buffer, rng = ReplayBuffer.create(tmp_path / "set", rate_hz=10), np.random.default_rng(0)
+    good = rng.integers(256, size=(20, 16, 16, 3), dtype="u1")
+    for frames in (good, good * 0, good[[0] * 20]):
+        buffer.add_episode({"action": np.linspace([1, 1], [2, 3], 20), "img": frames})
+    reviewed, wanted = Reviewed(tmp_path / "set"), [[], ["black frames"], ["held"]]
+    tables = [reviewed.table(quick=True)["episodes"] for _ in range(4)]
+    assert not any(row["checked"] for row in tables[0]) and all(row["checked"] for row in tables[-1])
+    assert all(row["kinds"] == wanted[row["index"]] for rows in tables for row in rows if row["checked"])
+
+
 @pytest.mark.parametrize("pose_key", ["robot_eef_pose", "unknown"])
 def test_a_jump_that_no_arm_could_make_is_found(tmp_path, pose_key):
     buffer = ReplayBuffer.create(tmp_path / "set", rate_hz=10)
