@@ -80,11 +80,42 @@ class WrongSensor(Sensor):
         return SensorSample({"load": wrong[self.options.sends]} if self.options.sends else {"lode": [1] * 6})
 
 
+class TrackerOptions(SensorOptions, kw_only=True, frozen=True):
+    interpolation: str | None = None
+
+
+class FlippingTracker(Sensor):
+    """It points down, gives its rotation with the other sign each time, and loses one sample in ten."""
+
+    options_type = TrackerOptions
+
+    def extras(self):
+        how = self.options.interpolation
+        return [
+            Extra("pose", (6,), interpolation=how, columns=("x", "y", "z", "rx", "ry", "rz")),
+            Extra("turn", (4,), interpolation=how, columns=("qw", "qx", "qy", "qz")),
+        ]
+
+    def open(self):
+        self.start_s, self.count = time.monotonic(), 0
+        return {}
+
+    def close(self):
+        pass
+
+    def read(self, timeout_s):
+        self.count += 1 + (self.count % 10 == 9)
+        due_s, sign = self.count / self.options.rate_hz, (-1) ** self.count
+        time.sleep(max(0, self.start_s + due_s - time.monotonic()))
+        values = {"pose": (0.4, 0, 0.2, sign * np.pi, 0, 0), "turn": (0, sign, 0, 0)}
+        return SensorSample(values, round(due_s * 1e9), self.count)
+
+
 def installed(folder):
     """The environment in which each class here is a driver of its own name."""
     (info := Path(folder) / "plugins/lab-1.dist-info").mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text("Name: lab\nVersion: 1\n")
-    names = ("SwitchArm", "SevenJointArm", "ShortExtraArm", "GainArm", "WrongSensor")
+    names = ("SwitchArm", "SevenJointArm", "ShortExtraArm", "GainArm", "WrongSensor", "FlippingTracker")
     points = "".join(f"{name} = tests.plugins:{name}\n" for name in names)
     (info / "entry_points.txt").write_text(f"[recorder.drivers]\n{points}")
     return {"PYTHONPATH": f"{info.parent}:{Path(__file__).parents[1]}"}

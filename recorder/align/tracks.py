@@ -4,8 +4,8 @@ from collections import deque
 from typing import Any
 
 from recorder.align.steps import AlignedStep
-from recorder.pose import interpolate_pose
-from recorder.schema.arrays import Declaration
+from recorder.pose import interpolate_quat, interpolate_rotvec
+from recorder.pose.columns import rotation_places
 from recorder.schema.flags import CLAMPED, CLOCK_FALLBACK, DARK, HELD, REPEATED
 from recorder.schema.streams import Stream, unpacked
 
@@ -79,6 +79,13 @@ class CommandTrack(Track):
 class StateTrack(Track):
     """Brings each array of an arm or a sensor to the step as its declaration says: blended, or held."""
 
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream)
+        self._rotations = {
+            name: rotation_places(each.shape, each.columns, each.interpolation)
+            for name, each in stream.values.items()
+        }
+
     def fill(self, step: AlignedStep) -> None:
         before = after = nearest = self.messages[0]
         fraction, flags = 0.0, 0
@@ -91,18 +98,23 @@ class StateTrack(Track):
         for name, declared in self.stream.values.items():
             value = unpacked(before.values[name], declared)
             if fraction and declared.interpolation != "hold":
-                value = _blend(declared, value, unpacked(after.values[name], declared), fraction)
+                value = _blend(self._rotations[name], value, unpacked(after.values[name], declared), fraction)
                 nearest = before if fraction <= 0.5 else after
             step.values[declared.key] = value
         self._mark(step, nearest, flags | CLOCK_FALLBACK * (before.clock_fallback or after.clock_fallback))
 
 
-def _blend(declared: Declaration, before: Any, after: Any, fraction: float) -> Any:
-    if declared.interpolation == "pose":
-        return interpolate_pose(before, after, fraction)
+def _blend(rotations: list[tuple[int, ...]], before: Any, after: Any, fraction: float) -> Any:
     if isinstance(before, list | tuple):
-        return [a + (b - a) * fraction for a, b in zip(before, after, strict=True)]
-    return before + (after.astype("float64") - before) * fraction
+        blended = [a + (b - a) * fraction for a, b in zip(before, after, strict=True)]
+    else:
+        blended = before + (after.astype("float64") - before) * fraction
+    for places in rotations:
+        interpolate = interpolate_quat if len(places) == 4 else interpolate_rotvec
+        start, end = ([float(values[at]) for at in places] for values in (before, after))
+        for at, value in zip(places, interpolate(start, end, fraction), strict=True):
+            blended[at] = value
+    return blended
 
 
 class CameraTrack(Track):

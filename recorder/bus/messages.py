@@ -41,6 +41,7 @@ class Sample(Message, tag="sample", kw_only=True):
     values: dict[str, Values]
     device_ns: int | None = None
     clock_fallback: bool = False
+    number: int | None = None  # a sensor's own counter
 
 
 class Command(Message, tag="command", kw_only=True):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
+from recorder.pose.columns import rotation_places, usual_interpolation
 from recorder.pose.kinematics import Kinematics
 from recorder.schema.errors import UserError
 
@@ -76,18 +77,27 @@ class Extra:
     shape: tuple[int, ...] = (1,)
     dtype: str = "float64"
     units: str = ""
-    # How a step between two samples is filled. The default is "linear" for floats, and otherwise "hold".
-    interpolation: Literal["linear", "hold"] | None = None
+    # How a step between two samples is filled. By default floats go by their columns, and the rest are held.
+    interpolation: Literal["linear", "hold", "pose", "quaternion"] | None = None
     columns: tuple[str, ...] = ()  # a name for each number, for plots and exports
     is_clock: bool = False  # one time a sample, which is kept exact and is given to no policy
 
     def __post_init__(self) -> None:
         # Read from the name, so that an arm's process need not import numpy.
         is_float = bool(re.search(r"float|double|single|half|^[<>=]?[efd]\d*$", str(self.dtype)))
-        allowed = ("linear", "hold") if is_float else ("hold",)
+        allowed = ("linear", "hold", "pose", "quaternion") if is_float else ("hold",)
         if self.interpolation not in (None, *allowed):
             raise SetupError(f"the interpolation of {self.name}, a {self.dtype}, is {' or '.join(allowed)}.")
-        object.__setattr__(self, "interpolation", self.interpolation or allowed[0])
+        how = self.interpolation or (
+            usual_interpolation(self.columns, str(self.units)) if is_float else "hold"
+        )
+        if how in ("pose", "quaternion") and not rotation_places(self.shape, self.columns, how):
+            raise SetupError(
+                f"{self.name} has no rotation to interpolate as a {how}. A pose is rows of x y z and a "
+                "rotation vector, and a quaternion is rows of four. Otherwise name the columns rx ry rz, or "
+                "qx qy qz qw."
+            )
+        object.__setattr__(self, "interpolation", how)
 
 
 @dataclass(slots=True)
@@ -128,6 +138,7 @@ class SensorSample:
 
     values: Mapping[str, Any]  # for each name in `extras()`: an array of its shape, or a flat sequence
     device_ns: int | None = None  # when it was measured, on the device's own clock if it has one
+    number: int | None = None  # the device's sample counter if it has one; gaps count as losses
 
 
 @dataclass(frozen=True, slots=True)

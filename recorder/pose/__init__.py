@@ -80,11 +80,26 @@ def first_branch(rotvec: Sequence[float]) -> Sequence[float]:
     return nearest_branch(rotvec, (1.0, 0.77, 0.3)) if is_half_turn else rotvec
 
 
+def interpolate_rotvec(start: Sequence[float], end: Sequence[float], fraction: float) -> Vec3:
+    """Along the shortest turn, and on the branch of `start`."""
+    return turned(start, [angle * fraction for angle in turn_between(start, end)])
+
+
+def interpolate_quat(start: Sequence[float], end: Sequence[float], fraction: float) -> Sequence[float]:
+    """Along the shortest turn, and with the sign of `start`. The four numbers may be in any order."""
+    lengths = math.hypot(*start) * math.hypot(*end)
+    if not lengths:  # trackers send zeros while they cannot see, and no turn leads to that
+        return start
+    cosine = sum(a * b for a, b in zip(start, end, strict=True)) / lengths
+    angle, shares = math.acos(min(abs(cosine), 1.0)), (1 - fraction, fraction)
+    first, second = (math.sin(share * angle) / math.sin(angle) if angle else share for share in shares)
+    return [a * first + b * math.copysign(second, cosine) for a, b in zip(start, end, strict=True)]
+
+
 def interpolate_pose(start: Sequence[float], end: Sequence[float], fraction: float) -> tuple[float, ...]:
     """Linear in position and spherical in rotation."""
     position = [a + (b - a) * fraction for a, b in zip(start[:3], end[:3], strict=True)]
-    turn = [angle * fraction for angle in turn_between(start[3:], end[3:])]
-    return (*position, *turned(start[3:], turn))
+    return (*position, *interpolate_rotvec(start[3:], end[3:], fraction))
 
 
 def rotated(rotvec: Sequence[float], vectors: Sequence[float]) -> tuple[float, ...]:

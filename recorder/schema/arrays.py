@@ -13,8 +13,9 @@ Role = Literal[
     "image", "depth", "pose", "joints", "gripper", "wrench", "state", "sensor", "numbers",
     "action", "clock", "reward", "stage", "bookkeeping", "camera_pose", "points",
 ]  # fmt: skip
-# "pose" is linear in position and spherical in rotation. "frame" is taken with a camera's nearest frame.
-Interpolation = Literal["hold", "linear", "pose", "frame"]
+# "pose" and "quaternion" are spherical in their rotations, and linear in the rest. "frame" is taken with a
+# camera's nearest frame.
+Interpolation = Literal["hold", "linear", "pose", "quaternion", "frame"]
 ROLES: tuple[Role, ...] = get_args(Role)
 PICTURES: tuple[Role, ...] = ("image", "depth")
 SIGNALS: tuple[Role, ...] = ("pose", "joints", "gripper", "wrench", "state", "sensor", "numbers")
@@ -65,7 +66,9 @@ class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def holds_poses(self) -> bool:
-        return len(self.shape) == 1 and (self.role == "action" or self.interpolation == "pose")
+        """A driver's own array does not count, so trainers and policies get it as the device gave it."""
+        is_pose = self.interpolation == "pose" and (self.guessed or self.role not in ("sensor", "numbers"))
+        return len(self.shape) == 1 and (self.role == "action" or is_pose)
 
     @property
     def rotations(self) -> tuple[int, ...]:

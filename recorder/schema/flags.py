@@ -24,7 +24,7 @@ _SINGULARS = {
     "replies": "reply",
     "which were": "which was",
     "later steps": "a later step",
-} | {f"{noun}s": noun for noun in ("step", "frame", "message", "chunk", "target", "reward")}
+} | {f"{noun}s": noun for noun in ("step", "frame", "sample", "message", "chunk", "target", "reward")}
 
 
 class Trouble(NamedTuple):
@@ -46,6 +46,7 @@ class Trouble(NamedTuple):
 TROUBLES = {
     "held_steps": Trouble("held", "held its last value on {} steps", 100, HELD),
     "dropped_frames": Trouble("dropped frames", "dropped {} frames", 50),
+    "lost_samples": Trouble("lost samples", "lost {} samples", 20),
     "lost_messages": Trouble("lost messages", "lost {} messages on the bus", 20),
     "malformed_messages": Trouble("lost messages", "sent {} malformed messages", 20),
     "clamped_steps": Trouble("clamped", "was limited by the motion gate on {} steps", 20, CLAMPED),

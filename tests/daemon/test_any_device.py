@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from recorder.console.review_data import Reviewed
-from recorder.store import ReplayBuffer
+from recorder.store import ReplayBuffer, read_log
 from recorder.store.quality import ABSENT
 from tests.plugins import installed
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, recorder
@@ -40,6 +40,23 @@ def test_integers_and_switches_are_held_and_exact(tmp_path):
     assert set(buffer["robot_input"][:].ravel()) == {0, 1} and count.min() > 2**60
     assert np.array_equal(buffer["robot_input"][:].ravel(), count % 2)
     assert np.array_equal(buffer["robot_switch"][:].ravel(), count % 2 == 1)
+
+
+def test_a_dataset_whose_tracker_was_averaged_takes_episodes_in_which_it_is_not(tmp_path):
+    rig = f'{DATASET}[devices.hand]\ndriver = "FlippingTracker"\nrate_hz = 97\n{PATIENT}\n'
+    for keys in ('interpolation = "linear"', ""):  # the first is what the first release declared for it
+        with Daemon(tmp_path, rig + keys, env=installed(tmp_path)) as daemon:
+            verdict = daemon.record(30)
+    old, new = map((buffer := daemon.buffer()).get_episode, (0, 1))
+    assert np.abs(old["hand_pose"][:, 3]).min() < 3 and np.abs(old["hand_turn"][:, 1]).min() < 0.9
+    np.testing.assert_allclose(np.abs(new["hand_pose"][:, 3]), np.pi)
+    np.testing.assert_allclose(np.abs(new["hand_turn"][:, 1]), 1)
+    numbers = [
+        message["number"] for topic, message in read_log(daemon.dataset, verdict["id"]) if topic == "hand"
+    ]
+    lost = buffer.episodes[1].counts["lost_samples"]["hand"]
+    assert 0 < lost <= numbers[-1] - numbers[0] + 2 - len(numbers)
+    assert f"hand lost {lost} samples" in verdict["warnings"]
 
 
 @pytest.mark.slow

@@ -87,6 +87,7 @@ class Devices:
         return {
             "lost_messages": dict(self.inbox.lost),
             "dropped_frames": {name: monitor.dropped_frames for name, monitor in monitors},
+            "lost_samples": {name: monitor.lost_samples.total for name, monitor in monitors},
             "malformed_messages": {"bus": self.inbox.malformed} | {name: m.malformed for name, m in monitors},
         }
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from recorder.bus.messages import Command, Frame, Input, Sample
+from recorder.daemon.devices.sample_losses import SampleLosses
 from recorder.schema.problems import Problem
 from recorder.schema.streams import Stream
 
@@ -23,6 +24,8 @@ class Monitor:
         self.stream = stream
         self.recent: deque[Any] = deque(maxlen=max(3, round(stream.rate_hz * _RECENT_S)))
         self.dropped_frames = 0
+        self.lost_samples = SampleLosses(stream.rate_hz)
+        self._is_sensor = any(each.role == "sensor" for each in stream.arrays)
         self.malformed = 0
         self.misfit: str | None = None  # how the latest message differed from the stream's declaration
         self.times_ns: deque[int] = deque(maxlen=max(3, min(round(stream.rate_hz), 60)))
@@ -42,6 +45,8 @@ class Monitor:
             self._first_ns = message.capture_ns
         elif isinstance(message, Frame):
             self.dropped_frames += max(message.number - self.recent[-1].number - 1, 0)
+        elif self._is_sensor:
+            self.lost_samples.note(self.recent[-1], message)
         self.recent.append(message)
         if not getattr(message, "frozen", False):
             self.times_ns.append(message.capture_ns)

@@ -29,12 +29,14 @@ class SensorReader:
         arrived = []
         while (sample := self._sensor.read(timeout_s)) is not None:
             arrival_ns = time.monotonic_ns()
-            arrived.append((arrival_ns, sample.device_ns, pack(sample.values, self._extras)))
+            arrived.append((arrival_ns, sample.device_ns, sample.number, pack(sample.values, self._extras)))
             if arrival_ns >= end_ns:
                 break
         return [self._message(*each) for each in arrived]
 
-    def _message(self, arrival_ns: int, device_ns: int | None, values: dict[str, Values]) -> Sample:
+    def _message(
+        self, arrival_ns: int, device_ns: int | None, number: int | None, values: dict[str, Values]
+    ) -> Sample:
         device_ns = None if device_ns is None else int(device_ns)
         capture_ns, fallback = self._clock.map(device_ns, arrival_ns)
         return Sample(
@@ -44,6 +46,7 @@ class SensorReader:
             values=values,
             device_ns=device_ns,
             clock_fallback=fallback,
+            number=None if number is None else int(number),
         )
 
 
