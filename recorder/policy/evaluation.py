@@ -13,9 +13,11 @@ from recorder.client import Client, ControlError
 from recorder.curate.trials import Comparison, compare, discarded_trials
 from recorder.policy.order import KEY, TrialNote, note_of, policy_of, remaining
 from recorder.policy.runner import Location, OutcomeFn, run_policy, warm_up
+from recorder.policy.server_link import check_keys
 from recorder.policy.translation import PolicyError
 from recorder.schema.arrays import ACTION
 from recorder.schema.episodes import Episode, Outcome
+from recorder.schema.words import tidy
 from recorder.store import ReplayBuffer
 
 MAX_POLICIES, MAX_TRIALS = 16, 10_000
@@ -57,10 +59,11 @@ def evaluate(
 ) -> Comparison:
     """Run each policy `trials` times on the enabled arms. `servers` has each one's address by its name."""
     _check(servers, trials, export)
+    check_keys(servers)
     operator = operator or Operator()
     exports = export if isinstance(export, Mapping) else dict.fromkeys(servers, export)
-    tried = [warm_up(client, url, exports.get(name), task) for name, url in sorted(servers.items())]
-    if len(tasks := {episode.task for episode in tried}) > 1:
+    tried = [warm_up(client, url, exports.get(name), task, name) for name, url in sorted(servers.items())]
+    if len(tasks := {tidy(episode.task) for episode in tried}) > 1:
         raise PolicyError("The policies' exports name different tasks.", fix="Choose one with --task.")
     task, total = tasks.pop(), trials * len(servers)
     home, dataset = _datasets(client.status()["dataset"], sorted(servers), out)

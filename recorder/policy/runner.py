@@ -35,7 +35,7 @@ def run_policy(
     `before` is called once everything has been checked, and before anything moves.
     """
     contract = None if export is None else read_contract(export)
-    with ServerLink(server) as link:
+    with ServerLink(server, name=name) as link:
         episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes)
         if before:
             before(episode)
@@ -101,10 +101,12 @@ def _drive(
     return None
 
 
-def warm_up(client: Client, server: str, export: Location | None, task: str | None) -> PolicyEpisode:
+def warm_up(
+    client: Client, server: str, export: Location | None, task: str | None, name: str
+) -> PolicyEpisode:
     """Check that a policy answers and fits the rig, so that no trial pays for its first request."""
     contract = None if export is None else read_contract(export)
-    with ServerLink(server) as link:
+    with ServerLink(server, name=name) as link:
         episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes)
         timer = threading.Timer(FIRST_REPLY_S, link.close)
         timer.start()

@@ -1,6 +1,8 @@
 """The connection to a policy's server. Whatever goes wrong with it is a ServerFault."""
 
 import contextlib
+import ipaddress
+import itertools
 import json
 import os
 import re
@@ -34,16 +36,52 @@ def address_of(url: str) -> WebSocketURI:
         raise PolicyError("A server's address is ws://HOST:PORT, or wss:// with TLS.") from error
 
 
+def _own_variable(name: str) -> str:
+    return f"{API_KEY}_{re.sub('[^A-Z0-9]', '_', name.upper())}"
+
+
+def _key_of(name: str | None) -> tuple[str, str]:
+    """A policy's own variable if that is set, or else the common one; and the key in it."""
+    variable = _own_variable(name) if name and _own_variable(name) in os.environ else API_KEY
+    return variable, os.environ.get(variable, "").strip()
+
+
+def check_keys(servers: Mapping[str, str]) -> None:
+    """Two servers may be two parties', and neither may learn the other's key."""
+    for (a, a_uri), (b, b_uri) in itertools.combinations(((n, address_of(u)) for n, u in servers.items()), 2):
+        variable, key = _key_of(a)
+        if key and variable == _key_of(b)[0] and (a_uri.host, a_uri.port) != (b_uri.host, b_uri.port):
+            raise PolicyError(
+                f"The key in {variable} would go to the servers of both {a} and {b}.",
+                fix=f"Unset it, and put each one's own in {_own_variable(a)} and {_own_variable(b)}."
+                if variable == API_KEY
+                else "Give them names that differ in a letter or a digit.",
+            )
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class ServerLink:
     """One connection, which lasts one episode. Any thread may close it, which ends a wait for the server."""
 
-    def __init__(self, url: str, connect_s: float = _CONNECT_S) -> None:
+    def __init__(self, url: str, connect_s: float = _CONNECT_S, *, name: str | None = None) -> None:
         uri = address_of(url)
         host = f"[{uri.host}]" if ":" in uri.host else uri.host
         self.address = f"ws{'s' * uri.secure}://{host}:{uri.port}"  # with no password, so it can be stored
-        key = os.environ.get(API_KEY, "").strip()
+        variable, key = _key_of(name)
         if not (key.isascii() and key.isprintable()):
-            raise PolicyError(f"{API_KEY} holds characters that no header can carry. Set it again.")
+            raise PolicyError(f"{variable} holds characters that no header can carry. Set it again.")
+        if key and not (uri.secure or _is_this_machine(uri.host)):
+            raise PolicyError(
+                f"The key in {variable} would go to {self.address} unencrypted.",
+                fix=f"Use wss://, or run `ssh -L {uri.port}:localhost:{uri.port} {uri.host}` and give "
+                f"localhost:{uri.port}. If that server needs no key, unset {variable}.",
+            )
         with contextlib.ExitStack() as undo:
             try:
                 # Given a socket, the library uses no proxy and follows no redirect to another address.
@@ -65,7 +103,7 @@ class ServerLink:
             except (OSError, ValueError, WebSocketException, msgspec.ValidationError) as error:
                 raise ServerFault(
                     f"Cannot use the policy server at {self.address}: {error}.",
-                    fix=f"Check that it is running there. If it needs a key, set {API_KEY}.",
+                    fix=f"Check that it is running there. If it needs a key, set {variable}.",
                 ) from error
             undo.pop_all()
         self.metadata = _storable(greeting)
