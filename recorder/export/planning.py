@@ -12,7 +12,7 @@ from recorder.export.actions import Conversion
 from recorder.export.clips import Cutter, why_not
 from recorder.export.geometry import with_geometry
 from recorder.export.joining import join
-from recorder.export.keys import keys_of
+from recorder.export.keys import borrow_meanings, keys_of
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip, Key, Plan
 from recorder.export.source import LatestBuffer, OneAtATime, Source
@@ -39,7 +39,7 @@ def make_plan(
         for each in paths
     ]
     _check_names(sources, options)
-    plans, earlier = [], set[str]()
+    plans, earlier, borrowed = [], set[str](), borrow_meanings(sources, options)
     for source in (source for source in sources if source.buffer.n_episodes):
         prefix = source.id_prefix if len(sources) > 1 else ""
         plans.append(with_geometry(_plan_of(source, options, prefix, earlier, progress)))
@@ -55,7 +55,7 @@ def make_plan(
             )
         )
     plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_ways_to_more(plans)] if plan.left_out else []
-    plan.notes.extend(_notes(plan))
+    plan.notes.extend([*borrowed, *_notes(plan)])
     return plan
 
 

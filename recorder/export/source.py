@@ -55,6 +55,7 @@ class Source:
         self.latency_s, self.roles = dict(options.latency_s), dict(options.roles)
         self.asked_rate_hz = options.source_rate_hz
         self._white: dict[str, int] = {}
+        self.borrowed: dict[str, dict[str, Any]] = {}  # by name: attributes that only another source states
         self.header = self._header()  # first, so that any later discard shows
         self.given_rate_hz = (
             None if self.header else options.source_rate_hz
