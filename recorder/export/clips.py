@@ -13,6 +13,7 @@ from recorder.schema.episodes import Episode
 from recorder.schema.flags import CLAMPED, CONTROL_NONE, CONTROL_POLICY, CONTROL_TELEOP
 from recorder.schema.idle import active_span, pauses
 from recorder.schema.selection import driver_of, why_not_driven, why_unusable, without_its_end
+from recorder.schema.words import tidy
 
 
 def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str | None:
@@ -28,9 +29,9 @@ def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str 
                 "`recorder repair`."
             )
         return "still recording"
-    if options.task is not None and (episode.task or "") != options.task:
+    if options.task is not None and (episode.task or "") != tidy(options.task):
         return "of another task"
-    if options.operator is not None and (episode.operator or "") != options.operator:
+    if options.operator is not None and (episode.operator or "") != tidy(options.operator):
         return "by another operator"
     if options.outcome is not None and (episode.outcome or "none") != options.outcome:
         return "with another outcome"

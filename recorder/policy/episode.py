@@ -19,6 +19,7 @@ from recorder.policy.translation import BadActions, PolicyError, Wishes
 from recorder.schema.arrays import ACTION, POINT_CLOUD
 from recorder.schema.contract import Contract
 from recorder.schema.episodes import Outcome
+from recorder.schema.words import tidy
 
 _WATCH_S, _STEP_TIMEOUT_S, _READY_S = 0.05, 10.0, 10.0
 
@@ -55,7 +56,11 @@ class PolicyEpisode:
     def _choose_task(self, task: str | None) -> str:
         tasks = self._match.contract.tasks
         listed = ", ".join(map(repr, tasks[:10]))
-        if task is None and len(tasks) > 1:
+        # An earlier release's export may hold a stray space, and the policy knows the words only with it.
+        trained = {tidy(each): each for each in reversed(tasks)}
+        if task is not None and task not in tasks:
+            task = trained.get(tidy(task), tidy(task))
+        if task is None and len(trained) > 1:
             raise PolicyError(f"The export has several tasks: {listed}.", fix="Choose one with --task.")
         if task is not None and tasks and task not in tasks:
             self.warnings.append(f"the policy was not trained on this task's words, but on {listed}"[:1000])

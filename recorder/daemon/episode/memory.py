@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from recorder.rig.file import DatasetSettings
+from recorder.schema.words import tidy
 from recorder.store import recall, remember
 
 
@@ -41,7 +42,7 @@ def description_of(dataset: str, rig: DatasetSettings) -> Description:
         task = kept.given.task
     if kept and kept.of_rig.operator == rig.operator:
         operator = kept.given.operator
-    return Description(task, operator)
+    return Description(tidy(task), tidy(operator))
 
 
 def note_away(home: str, path: str, *, shut_down: bool = False) -> None:

@@ -12,6 +12,7 @@ from recorder.daemon.episode.memory import Description, description_of
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
 from recorder.schema.episodes import Episode, Outcome
+from recorder.schema.words import tidy
 
 Verdict = dict[str, Any]
 
@@ -48,7 +49,9 @@ class Shelf:
 
     def describe(self, request: Set, reply: Reply, episode_id: str | None = None) -> None:
         """Set what later episodes are stored with, and `episode_id` too."""
-        changes = {name: text for name in Description._fields if (text := getattr(request, name)) is not None}
+        changes = {
+            name: tidy(text) for name in Description._fields if (text := getattr(request, name)) is not None
+        }
         self.description = given = self.description._replace(**changes)
         if episode_id and changes:
             self.edits.add("set", self._disk.label(episode_id, **changes), reply, lambda _: given._asdict())
@@ -64,7 +67,7 @@ class Shelf:
         """A policy's episode is nobody's work. A named one's task is not left for the next person either."""
         if not request.policy:
             self.describe(Set(request.task, request.operator), Reply())
-        task = self.description.task if request.task is None else request.task
+        task = self.description.task if request.task is None else tidy(request.task)
         return Description(task, self.description.operator if request.policy is None else "")
 
     def was_cut_short(self, episode_id: str | None) -> bool:
