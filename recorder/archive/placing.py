@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from recorder.export.branches import is_on_branch
+from recorder.pose.turns import is_on_branch
 from recorder.schema.errors import Unreachable
 from recorder.store import (
     LAYOUT_PREFIX,

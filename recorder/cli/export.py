@@ -105,7 +105,12 @@ def export(
     source_rate_hz: Annotated[
         float | None, typer.Option(help="The rate of a store that does not state its own.")
     ] = None,
-    gripper_width_m: Annotated[float, typer.Option(help="For umi: the open gripper's width.")] = 0.085,
+    gripper_width_m: Annotated[
+        float | None, typer.Option(help="For umi: the open gripper's width, if its driver does not state it.")
+    ] = None,
+    mixed_setups: Annotated[
+        bool, typer.Option("--mixed-setups", help="Take episodes with other arms, tools or views together.")
+    ] = False,
     role: RoleOption = None,
     camera_poses: Annotated[
         bool,
@@ -161,6 +166,7 @@ def export(
             source_rate_hz=source_rate_hz,
             roles=parse_roles(role),
             gripper_width_m=gripper_width_m,
+            mixed_setups=mixed_setups,
             camera_poses=camera_poses,
             points=points,
             points_box_m=None if points_box is None else parse_box(points_box),

@@ -7,7 +7,7 @@ import msgspec
 
 from recorder.device.settings import CameraSettings
 from recorder.media.resizing import middle, scaled
-from recorder.schema.cameras import Intrinsics
+from recorder.schema.cameras import Intrinsics, reframed
 
 
 @dataclass(frozen=True)
@@ -58,18 +58,7 @@ class Framing:
         """A driver's facts, with `intrinsics` for the stored image. Whole coordinates are pixel centres."""
         if self.intrinsics:
             info = info | {"intrinsics": msgspec.to_builtins(self.intrinsics)}
-        if self.size == self.captured or not isinstance(lens := info.get("intrinsics"), dict):
-            return info
-        stored = dict(lens)
-        for at, (axis, side) in enumerate((("x", "width"), ("y", "height"))):
-            scale = self.size[at] / self.region[2 + at]
-            if f"f{axis}" in lens:
-                stored[f"f{axis}"] = lens[f"f{axis}"] * scale
-            for centre in lens.keys() & {f"c{axis}", f"pp{axis}"}:
-                stored[centre] = (lens[centre] - self.region[at] + 0.5) * scale - 0.5
-            if side in lens:
-                stored[side] = self.size[at]
-        return info | {"intrinsics": stored, "captured_intrinsics": lens}
+        return info if self.size == self.captured else reframed(info, self.region, self.size)
 
     def as_captured(self, stored: Intrinsics) -> Intrinsics:
         """The lens of the whole image, from one that was measured in the stored image."""

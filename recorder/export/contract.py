@@ -1,6 +1,6 @@
 """The part of a manifest that lets a policy trained on the export be run on the rig."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from recorder.export.plan import Key, Plan
+from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
 from recorder.schema.actions import POSITION, AnySpace
 from recorder.schema.arrays import ACTION, PICTURES, POINT_CLOUD, SIGNALS
@@ -33,7 +34,12 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
     )
     changes = format_module.for_policies(plan, plain) if hasattr(format_module, "for_policies") else {}
     contract = msgspec.structs.replace(plain, **changes)
-    arms = tuple(msgspec.structs.replace(arm, ranges=_ranges(plan, arm.space)) for arm in contract.arms)
+    arms = tuple(
+        msgspec.structs.replace(
+            arm, ranges=_ranges(plan, arm.space), start_joints=_start_joints(plan, arm.space.arm)
+        )
+        for arm in contract.arms
+    )
     contract = msgspec.structs.replace(contract, arms=arms)
     return contract if contract.arms and all(0 not in each.shape for each in observed.values()) else None
 
@@ -59,7 +65,9 @@ def _form(plan: Plan) -> RotationForm:
 def _observed(plan: Plan, key: Key) -> Observed:
     shapes = tuple(dict.fromkeys(part.keys[key.name].declared.shape for part in plan.parts))
     is_reduced = any(part.reduces(key.name) for part in plan.parts)
-    seen = Observed(key.declared.key, key.role, shapes, key.shape, reduced_decode=is_reduced)
+    seen = Observed(
+        key.declared.key, key.role, shapes, key.shape, reduced_decode=is_reduced, depth_scale_m=key.scale_m
+    )
     if not (starts := key.declared.rotations):
         return seen
     # A new dataset may begin on the other branch, where a tool that points down reads -pi in place of pi.
@@ -82,15 +90,34 @@ def _ranges(plan: Plan, space: AnySpace) -> tuple[tuple[float, float], ...]:
     if not (key := plan.source.declarations.key_of(space.role, space.arm)):
         return ()
     extremes = [
-        extreme(places[:, POSITION] if space.role == "pose" else places, axis=0)
+        extreme(
+            places[:, POSITION]
+            if space.role == "pose"
+            else places + plan.owner(clip).turns_rad(clip, space.arm),
+            axis=0,
+        )
         for clip in plan.clips
         if key in (source := plan.owner(clip).source).names
         for places in [source.read(clip.episode, clip.span, key, clip.steps)]
         for extreme in (np.min, np.max)
     ]
-    if not extremes or not np.isfinite(extremes).all():
+    return _spans(extremes)
+
+
+def _start_joints(plan: Plan, arm: str) -> tuple[tuple[float, float], ...]:
+    return _spans(
+        [
+            np.add(start, plan.owner(clip).turns_rad(clip, arm))
+            for clip in plan.clips * (arm in arms_with_angles(plan))
+            if (start := stored_start(plan.owner(clip), clip, arm))
+        ]
+    )
+
+
+def _spans(rows: Sequence[Any]) -> tuple[tuple[float, float], ...]:
+    if not rows or not np.isfinite(rows).all():
         return ()
-    return tuple(zip(np.min(extremes, axis=0).tolist(), np.max(extremes, axis=0).tolist(), strict=True))
+    return tuple(zip(np.min(rows, axis=0).tolist(), np.max(rows, axis=0).tolist(), strict=True))
 
 
 def start_gripper(plan: Plan, arm: str) -> float:
@@ -110,11 +137,14 @@ def _setups(plan: Plan) -> dict[str, list[dict[str, Any]]]:
     cameras = {key.declared.device for key in plan.keys.values() if key.role in PICTURES}
     cameras |= {camera for camera, _, _ in plan.cloud.cameras} if plan.cloud else set()
     setups: dict[str, list[dict[str, Any]]] = {}
-    for episode in (clip.episode for clip in plan.clips):
+    for clip in plan.clips:
+        episode = clip.episode
         for device in sorted({*cameras, *plan.source.declarations.arms()} & episode.devices.keys()):
             settings = dict(episode.rig.get("devices", {}).get(device, {}))
             if device in plan.options.latency_s:
                 settings["latency_s"] = plan.options.latency_s[device]
+            if device in cameras and episode.id in plan.owner(clip).moved.get(device, ()):
+                settings["extrinsics"] = None
             setup = setup_of(settings, episode.devices[device], is_camera=device in cameras)
             if setup not in setups.setdefault(device, []):
                 setups[device].append(setup)

@@ -12,9 +12,10 @@ from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Maker, Plan
 from recorder.media.resizing import resize
 from recorder.pose import nearest_branch
+from recorder.pose.turns import continued_from
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
-from recorder.schema.arrays import POINT_CLOUD, Declaration, pose_key_of
-from recorder.schema.cameras import Intrinsics, boxes_of, mount_of
+from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_of
+from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
 from recorder.schema.contract import CloudRecipe
 from recorder.schema.errors import Unreachable
 from recorder.store import DatasetError, carried_poses, has_whole_log, placement_in
@@ -29,10 +30,29 @@ def with_geometry(plan: Plan) -> Plan:
     """The plan of one source, with the arrays that its options and its wrist cameras call for."""
     if not plan.clips:
         return plan
+    declared, episodes = plan.source.declarations, plan.source.buffer.episodes  # those left out tell too
+    cameras = {declared[name].device for name in declared.keys_of(*PICTURES)}
+    plan = replace(plan, moved={camera: moved_in(episodes, camera) for camera in cameras})
     poses = _CameraPoses(plan)
     for name in plan.images:
         plan = _with_pose(plan, name, poses)
     return _with_cloud(plan, poses) if plan.options.points else plan
+
+
+def with_poses_as_in(plan: Plan, first: Plan) -> Plan:
+    """With each camera's rotation vectors on the branch that the first source's have."""
+
+    def read(name: str, near: Sequence[float], _: Plan, clip: Clip, steps: range) -> NDArray[Any]:
+        poses = plan.rows(clip, name, range(steps[-1] + 1)).copy()
+        poses[:, ROTATION] = continued_from(near, poses[:, ROTATION])
+        return poses[steps.start :: steps.step]
+
+    made = {
+        name: partial(read, name, first.rows(first.clips[0], name, range(1))[0, ROTATION].tolist())
+        for name in plan.declarations.keys_of("camera_pose")
+        if name in plan.made
+    }
+    return replace(plan, made={**plan.made, **made})
 
 
 def _adding(plan: Plan, declared: Declaration, read: Maker) -> Plan:
@@ -55,7 +75,7 @@ class _CameraPoses:
         """The one frame that its poses are in. Raises DatasetError if they cannot be had for every clip."""
         source, frames = self.plan.source, set()
         for episode in (clip.episode for clip in self.plan.clips):
-            frames.add((placement := placement_in(episode, camera)).frame)
+            frames.add((placement := placement_in(episode, camera, self.plan.moved.get(camera, ()))).frame)
             has_times = source.declarations.time_key and "offset_s" in source.buffer.quality
             if placement.mount and not (
                 source.header and has_times and has_whole_log(source.paths, episode.id)
@@ -72,7 +92,10 @@ class _CameraPoses:
         return poses[steps.start : steps.stop : steps.step]
 
     def _whole(self, camera: str, clip: Clip) -> NDArray[Any]:
-        source, placement = self.plan.source, placement_in(clip.episode, camera)
+        source, placement = (
+            self.plan.source,
+            placement_in(clip.episode, camera, self.plan.moved.get(camera, ())),
+        )
         steps = range(source.length(clip.episode, clip.span))
         if not placement.mount:
             return np.tile(placement.pose, (len(steps), 1))

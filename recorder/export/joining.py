@@ -1,14 +1,14 @@
 """Make one plan of several sources' plans, or say why their steps cannot stand side by side."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from recorder.export.geometry import with_poses_as_in
 from recorder.export.options import ExportError
 from recorder.export.plan import Joined, Key, Plan
-from recorder.export.serials import camera_serials, renamed_cameras
+from recorder.export.setups import camera_serials, renamed_cameras
 from recorder.store import ArraySpec, Layout, differences
 
 _P = TypeVar("_P", bound=Plan)
@@ -37,11 +37,7 @@ def join(plans: Sequence[Plan]) -> Plan:
         notes.append("Not every source has the same arrays in quality/, so the export has none.")
         taken = [replace(plan, quality={}) for plan in taken]
     taken = on_one_footing(taken)
-    for first, second in itertools.combinations(taken, 2):
-        notes += [
-            f"Two views may have changed places between {first.source.path} and {second.source.path}: {line}."
-            for line in swapped_cameras(first, second)
-        ]
+    taken[1:] = [with_poses_as_in(plan, taken[0]) for plan in taken[1:]]
     if turned := sum(bool(plan.turned_arms(clip)) for plan in taken for clip in plan.clips):
         notes.append(
             f"The rotation vectors of {turned} episodes were moved by whole turns to match the first source."

@@ -48,7 +48,8 @@ class ExportOptions:
     latency_s: Mapping[str, float] = field(default_factory=dict)  # by camera
     source_rate_hz: float | None = None
     roles: Mapping[str, str] = field(default_factory=dict)  # by key
-    gripper_width_m: float = 0.085  # a Robotiq 2F-85; datasets hold only the share that is closed
+    gripper_width_m: float | None = None  # datasets hold only the share that is closed
+    mixed_setups: bool = False
     camera_poses: bool = False
     points: int | None = None
     points_box_m: tuple[float, ...] | None = None  # the low corner, then the high one
@@ -96,7 +97,7 @@ class ExportOptions:
             raise OptionError(_BOX)
         if self.image_size:
             _check_size(self.image_size)
-        if not 0 < self.gripper_width_m <= 1:
+        if self.gripper_width_m is not None and not 0 < self.gripper_width_m <= 1:
             raise OptionError(f"--gripper-width-m is in metres, up to 1, not {self.gripper_width_m:g}.")
         for camera, latency_s in self.latency_s.items():
             if not math.isfinite(latency_s) or abs(latency_s) > 1:

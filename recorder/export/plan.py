@@ -10,19 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import Conversion
-from recorder.export.branches import continued_from, is_on_branch
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.source import Source
+from recorder.media.depth import rescaled, same_scale
 from recorder.media.resizing import resize
 from recorder.pose.forms import convert_rotations
-from recorder.schema.actions import ROTATION, ActionSpace
+from recorder.pose.turns import continued_from, is_on_branch
+from recorder.schema.actions import ROTATION, ActionSpace, JointSpace
 from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
-from recorder.schema.contract import CloudRecipe
+from recorder.schema.contract import CloudRecipe, stated_length_m
 from recorder.schema.episodes import Episode
 from recorder.schema.flags import ABSENT
 from recorder.store import CACHE_BYTES, StoredArray
 
 BLOCK_BYTES = 4 << 20
+DEPTH_SCALE = "depth_scale_m"
 _FRAME_BYTES = 16 << 10
 _SAID_OF_ALL = ("role", "device", "interpolation")
 
@@ -46,6 +48,7 @@ class Key:
     rotations: tuple[int, ...] = ()  # the source columns at which a rotation vector to convert starts
     branch: tuple[float, ...] | None = None  # the rotation vector that each episode starts nearest to
     stored: StoredArray | None = None  # how the source holds it, if that is one of our datasets
+    scale_m: float | None = None  # what a depth of 1 is in the output, in every episode
 
     @classmethod
     def in_source(cls, source: Source, name: str, declared: Declaration | None = None) -> "Key":
@@ -65,6 +68,13 @@ class Key:
     @property
     def role(self) -> Role:
         return self.declared.role
+
+    @property
+    def stated_attrs(self) -> dict[str, Any]:
+        """For a format that keeps no records, in which the array itself must give its unit."""
+        if not self.scale_m:
+            return self.attrs
+        return self.attrs | {"units": f"{self.scale_m:g} m; 0 is no reading", DEPTH_SCALE: self.scale_m}
 
     @cached_property
     def is_framed(self) -> bool:
@@ -143,6 +153,10 @@ class Plan:
     references: Mapping[str, Sequence[float]] = field(default_factory=dict, kw_only=True)
     made: Mapping[str, Maker] = field(default_factory=dict, kw_only=True)  # by key
     cloud: CloudRecipe | None = field(default=None, kw_only=True)  # with --points
+    # By the source's id and then by arm, the whole turns that are added to each joint.
+    turns: Mapping[str, Mapping[str, Sequence[int]]] = field(default_factory=dict, kw_only=True)
+    # By camera, the source's ids of the episodes in which it was not where its calibration says.
+    moved: Mapping[str, set[str]] = field(default_factory=dict, kw_only=True)
 
     def owner(self, clip: Clip) -> "Plan":
         """The plan whose source holds this clip."""
@@ -215,6 +229,8 @@ class Plan:
             values = self.source.to_rgb(name, values)
         if key.role in PICTURES and values.shape[1:] != key.shape:
             values = resize(values, (key.shape[0], key.shape[1]))
+        if scales_m := self.rescaling(clip, name):
+            values = rescaled(values, *scales_m)
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise ExportError(
                 f"{name} holds NaN or infinity in episode {clip.episode.id}. "
@@ -222,10 +238,41 @@ class Plan:
             )
         return np.ascontiguousarray(values, key.dtype)
 
+    def depth_scale_m(self, clip: Clip, name: str) -> float | None:
+        """What a depth of 1 is in the source's episode, if that was recorded."""
+        key = self.keys[name]
+        facts = clip.episode.devices.get(key.declared.device, {})
+        return stated_length_m(facts, DEPTH_SCALE) or stated_length_m(key.attrs, DEPTH_SCALE)
+
+    def rescaling(self, clip: Clip, name: str) -> tuple[float, float] | None:
+        """The episode's scale of depth and the output's, if they differ."""
+        if not (to_m := self.key(name).scale_m) or not (from_m := self.depth_scale_m(clip, name)):
+            return None
+        return None if same_scale(from_m, to_m) else (from_m, to_m)
+
+    def turns_rad(self, clip: Clip, arm: str) -> NDArray[np.float64] | float:
+        """What is added to an arm's joints."""
+        turns = self.turns.get(clip.episode.id, {}).get(arm)
+        return np.multiply(turns, math.tau) if turns else 0.0
+
+    def _winds(self, clip: Clip, name: str) -> bool:
+        return clip.episode.id in self.turns and self.key(name).role in ("joints", "action")
+
+    def _wound(self, clip: Clip, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        if (key := self.key(name)).role == "joints":
+            return values + self.turns_rad(clip, key.declared.device)
+        values = values.copy()
+        for space, part in self.declarations.action_space:
+            if isinstance(space, JointSpace):
+                values[:, part][:, : space.joints] += self.turns_rad(clip, space.arm)
+        return values
+
     def copies(self, clip: Clip, name: str) -> bool:
         """Whether no option changes these rows of the source's episode."""
         key, options = self.key(name), self.options
         if not clip.is_whole or self.source.latency_s or key.rotations or name in self.made:
+            return False
+        if self._winds(clip, name) or self.rescaling(clip, name):
             return False
         if key.role == "action" and (self.conversion or options.action_shift):
             return False
@@ -251,6 +298,8 @@ class Plan:
             values = self.source.read(clip.episode, clip.span, name, wanted)
         if self.may_turn(name):
             values = self.turned(clip, name, values, wanted, self.declarations.action_space)
+        if self._winds(clip, name):
+            values = self._wound(clip, name, values)
         values = self.widened(name, values)
         if not key.rotations:
             return values

@@ -15,7 +15,9 @@ from recorder.export.joining import join
 from recorder.export.keys import borrow_meanings, keys_of
 from recorder.export.options import ExportError, ExportOptions
 from recorder.export.plan import Clip, Key, Plan
+from recorder.export.setups import check_setups
 from recorder.export.source import LatestBuffer, OneAtATime, Source
+from recorder.export.units import in_one_unit
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.flags import HELD
 from recorder.schema.guess import what_was_guessed
@@ -44,6 +46,7 @@ def make_plan(
         prefix = source.id_prefix if len(sources) > 1 else ""
         plans.append(with_geometry(_plan_of(source, options, prefix, earlier, progress)))
         earlier |= {prefix + episode_id for episode_id in source.buffer.episode_ids}
+    plans = in_one_unit(plans)
     plan = join(plans) if len(plans) > 1 else plans[0]
     if not plan.clips:
         advice = (
@@ -54,6 +57,8 @@ def make_plan(
                 [f"No episode is left to export: {_tally(plan.left_out)}.", advice, *_ways_to_more(plans)]
             )
         )
+    if not options.mixed_setups:
+        check_setups(plan.parts)
     plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_ways_to_more(plans)] if plan.left_out else []
     plan.notes.extend([*borrowed, *_notes(plan)])
     return plan

@@ -6,6 +6,7 @@ A format is a module under `formats`, named in FORMATS, that offers:
     check(plan, folder)             read it back, and raise ExportError if it differs from the plan
     validate(plan)                  optional: refuse the plan before anything is created
     for_policies(plan, contract)    optional: the fields of the contract that its own names and units change
+    as_written(plan)                optional: by key, the `shape` or `units` that it has changed
 
 It need not sync or clean up. It must leave the name manifest.json alone, and may append to `plan.notes`.
 It does the work on each clip through `recorder.export.work`.
@@ -27,7 +28,7 @@ import msgspec
 from recorder import __version__
 from recorder.export.contract import contract_of
 from recorder.export.options import ExportError, ExportOptions, OptionError
-from recorder.export.plan import Plan
+from recorder.export.plan import DEPTH_SCALE, Plan
 from recorder.export.planning import Location, make_plan
 from recorder.store import DatasetError, staged
 from recorder.work import Progress, on_workers, shared_folder, workers_needing
@@ -130,7 +131,7 @@ def _as_recorded(plan: Plan) -> dict[str, Any]:
 
 
 def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any]:
-    header = plan.source.header
+    header, changed = plan.source.header, module.as_written(plan) if hasattr(module, "as_written") else {}
     return {
         "format": format_name,
         "software_version": __version__,
@@ -147,6 +148,9 @@ def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any
                 "dtype": key.dtype.name,
                 "role": key.role,
                 "source_key": key.declared.key,
+                "units": key.stated_attrs.get("units"),
+                **({DEPTH_SCALE: key.scale_m} if key.role == "depth" else {}),
+                **changed.get(name, {}),
             }
             for name, key in plan.keys.items()
         },

@@ -6,10 +6,11 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from recorder.client import Client
 from recorder.client.observations import MAX_STEPS
@@ -17,15 +18,26 @@ from recorder.policy.clouds import LiveClouds
 from recorder.policy.translation import PolicyError, Translator, Wishes
 from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
+from recorder.schema.actions import AnySpace
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
-from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, setup_of
+from recorder.schema.contract import (
+    VERSION,
+    ArmOutput,
+    Contract,
+    Observed,
+    PolicyInput,
+    open_width_of,
+    setup_of,
+    stated_length_m,
+)
 
 _MANIFEST = "manifest.json"
+_Wide = TypeVar("_Wide", PolicyInput, ArmOutput)
 
 
 class _Manifest(msgspec.Struct):
     format: str
-    policy: Contract | msgspec.UnsetType | None = msgspec.UNSET
+    policy: dict[str, Any] | msgspec.UnsetType | None = msgspec.UNSET
 
 
 def read_contract(export: str | os.PathLike[str]) -> Contract:
@@ -34,7 +46,8 @@ def read_contract(export: str | os.PathLike[str]) -> Contract:
     try:
         file = zipfile.Path(path, _MANIFEST) if zipfile.is_zipfile(path) else path
         text = (path / _MANIFEST if path.is_dir() else file).read_text(encoding="utf-8-sig")
-        contract = msgspec.json.decode(text, type=_Manifest).policy
+        stored = msgspec.json.decode(text, type=_Manifest).policy
+        contract = _decoded(stored, path) if isinstance(stored, dict) else stored
     except (OSError, KeyError, ValueError, zipfile.BadZipFile, msgspec.DecodeError) as error:
         raise PolicyError(
             f"Cannot read the {_MANIFEST} of {path}: {getattr(error, 'strerror', None) or error}.",
@@ -54,6 +67,32 @@ def read_contract(export: str | os.PathLike[str]) -> Contract:
     if unknown := {key for each in contract.inputs.values() for key in each.keys} - contract.observed.keys():
         raise PolicyError(f"The {_MANIFEST} of {path} does not describe {unknown.pop()}. Export again.")
     return contract
+
+
+class _FirstArm(ArmOutput, frozen=True):
+    space: AnySpace = msgspec.field(name="space")
+
+
+class _FirstContract(Contract, frozen=True, kw_only=True):
+    arms: tuple[_FirstArm, ...]
+
+
+def _decoded(stored: dict[str, Any], path: Path) -> Contract:
+    if (version := stored.get("version", 1)) == VERSION:
+        return msgspec.convert(stored, Contract)
+    if version != 1:
+        raise PolicyError(
+            f"{path} says how to run a policy in version {version}, and this release knows up to {VERSION}.",
+            fix="Upgrade robot-recorder on this machine.",
+        )
+    contract = msgspec.convert(stored, _FirstContract)
+    # Only a LeRobot depth had a scale. It led to metres, but LeRobot gives a policy millimetres.
+    inputs, observed = dict(contract.inputs), dict(contract.observed)
+    for name, each in contract.inputs.items():
+        if each.scale and each.keys:
+            inputs[name] = replace(each, scale=each.scale * 1000)
+            observed[each.keys[0]] = replace(observed[each.keys[0]], depth_scale_m=each.scale)
+    return replace(contract, inputs=inputs, observed=observed)
 
 
 @dataclass(frozen=True)
@@ -78,10 +117,20 @@ def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
         )
     inputs = {name: each for name, each in contract.inputs.items() if name in (wishes.keys or [name])}
     observed = {key: contract.observed[key] for each in inputs.values() for key in each.keys}
-    contract = msgspec.structs.replace(contract, inputs=inputs, observed=observed)
+    contract = replace(contract, inputs=inputs, observed=observed)
     facts, stride = client._call("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
     models = dict(_models(client, contract, facts))
     misfits = [*_misfit_arrays(contract, declared), *_misfit_arms(client, contract, facts, models)]
+    scales_m = {
+        each.key: stated_length_m(facts.get(declared[each.key].device, {}), "depth_scale_m")
+        for each in observed.values()
+        if each.depth_scale_m and each.key in declared
+    }
+    misfits += [
+        f"the unit of {key} is not known; its camera must be running, and state depth_scale_m"
+        for key, scale_m in scales_m.items()
+        if not scale_m
+    ]
     recipe = contract.cloud if POINT_CLOUD in observed else None
     clouds = LiveClouds(client, recipe, facts) if recipe else None
     misfits += clouds.misfits if clouds else []
@@ -98,8 +147,31 @@ def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
     devices = {declared[each.key].device for each in observed.values() if each.role != "points"}
     devices |= {*client.arms, *(name for name, _, _ in (recipe.cameras if recipe else ()))}
     warnings = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
-    translator = Translator(contract, declared, client._space, known, client._limits)
+    contract = _with_own_widths(client, contract, declared, facts)
+    depths_m = {key: scale_m for key, scale_m in scales_m.items() if scale_m}
+    translator = Translator(contract, declared, client._space, known, client._limits, depths_m)
     return Match(contract, translator, stride, warnings, clouds)
+
+
+def _with_own_widths(
+    client: Client, contract: Contract, declared: Declarations, facts: Mapping[str, Any]
+) -> Contract:
+    """A policy that speaks in metres means the same gap on a gripper of another size."""
+    widths_m = {
+        arm: open_width_of(client._rig["settings"][arm], facts[arm])
+        for arm in (each.space.arm for each in contract.arms if each.is_own_width)
+    }
+
+    def resized(each: _Wide, arm: str) -> _Wide:
+        return replace(each, open_width_m=widths_m.get(arm) or each.open_width_m)
+
+    inputs = {
+        name: resized(each, declared[contract.observed[each.keys[0]].key].device)
+        for name, each in contract.inputs.items()
+        if each.open_width_m and each.keys
+    }
+    arms = tuple(resized(each, each.space.arm) for each in contract.arms)
+    return replace(contract, inputs=contract.inputs | inputs, arms=arms)
 
 
 def _as_recorded(client: Client, declared: Declarations) -> Contract:

@@ -1,5 +1,6 @@
 """From a rig's steps to what a policy was trained on, and from its actions to the rig's. No I/O."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -9,9 +10,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.media.depth import rescaled
 from recorder.pose.conversion import Measurement, to_joints, to_pose
 from recorder.pose.forms import COLUMNS, convert_rotations, rotation_vectors
 from recorder.pose.kinematics import Model
+from recorder.pose.turns import can_wind, turns_into
 from recorder.schema.actions import POSITION, ROTATION, ActionSpace, AnySpace
 from recorder.schema.arrays import Declarations
 from recorder.schema.contract import ArmOutput, Contract
@@ -21,6 +24,7 @@ from recorder.schema.targets import impossible, long_way, unlike_shown
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
 _HALVINGS = 8
+_FAR_FROM_ZERO_RAD = 0.5
 # A network overshoots, above all on a gripper that never moved in training. Past this, it has another unit.
 _GRIPPER_RANGE, _COUNTED_OVERSHOOT = (-2, 3), 0.02
 
@@ -44,7 +48,7 @@ class Wishes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Translator:
-    """Serves one episode, since it keeps the first step's values and each rotation's branch."""
+    """Serves one episode, since it keeps the first step's values, turns of joints and branches."""
 
     def __init__(
         self,
@@ -53,10 +57,12 @@ class Translator:
         space: ActionSpace,
         models: Mapping[str, Model],
         limits: Mapping[str, Limits],
+        depth_scales_m: Mapping[str, float] | None = None,
     ) -> None:
-        """`declared` and `space` are the rig's. `models` has each arm whose actions must be converted."""
+        """All but the contract are the rig's. `models` has each arm whose actions must be converted."""
         self._contract, self._declared, self._space, self._models = contract, declared, space, models
-        self._limits = limits
+        self._limits, self._depth_scales_m = limits, depth_scales_m or {}
+        self._turns: dict[str, NDArray[Any]] = {}
         self._branches = {name: each.branch for name, each in contract.observed.items()}
         self._at_start: dict[str, NDArray[Any]] = {}
 
@@ -79,11 +85,45 @@ class Translator:
         """As `Plan.read` gives it to an export."""
         seen = self._contract.observed[name]
         values = steps[seen.key]
+        if seen.depth_scale_m:
+            values = rescaled(values, self._depth_scales_m[seen.key], seen.depth_scale_m)
+        if seen.role == "joints":
+            values = values + self._turns_rad(self._declared[seen.key].device, steps)
         if seen.rotations:
             values = convert_rotations(values, seen.rotations, "rotvec", self._branches[name])
             branch, self._branches[name] = values[0, ROTATION].tolist(), tuple(values[-1, ROTATION])
             values = convert_rotations(values, seen.rotations, seen.rotation, branch)
         return values
+
+    def _turns_rad(self, arm: str, steps: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+        """What takes each joint from the turn on which it began here to that of the export."""
+        if arm not in self._turns:
+            here = steps[self._declared.key_of("joints", arm) or ""][0].tolist()
+            starts = next((each.start_joints for each in self._contract.arms if each.space.arm == arm), ())
+            self._turns[arm] = np.zeros(len(here))
+            for at, (angle, own, shown) in enumerate(
+                zip(here, self._own_ranges(arm, here), starts, strict=False)
+            ):
+                self._turns[arm][at] = can_wind(*own) and math.tau * turns_into((angle, angle), *shown)
+        return self._turns[arm]
+
+    def _own_ranges(self, arm: str, joint: Sequence[float]) -> list[tuple[float, float]]:
+        return self._limits[arm].joint_ranges([(-np.inf, np.inf)] * len(joint))
+
+    def _on_own_turn(
+        self, arm: ArmOutput, targets: NDArray[Any], steps: Mapping[str, NDArray[Any]]
+    ) -> tuple[ArmOutput, NDArray[Any]]:
+        """A joint with no room on this turn for all that was shown keeps its targets, to be refused."""
+        if arm.space.role != "joints" or not (arm.start_joints and arm.ranges):
+            return arm, targets
+        turns = self._turns_rad(arm.space.arm, steps)
+        own, moved = (
+            np.array(self._own_ranges(arm.space.arm, turns.tolist())),
+            np.array(arm.ranges) - turns[:, None],
+        )
+        turns = turns * ((own[:, 0] <= moved[:, 0]) & (moved[:, 1] <= own[:, 1]))
+        ranges = tuple(map(tuple, (np.array(arm.ranges) - turns[:, None]).tolist()))
+        return msgspec.structs.replace(arm, ranges=ranges), targets - arm.space.target(turns, 0)
 
     def actions(
         self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]
@@ -99,7 +139,10 @@ class Translator:
         columns, changed = [], Counter[str]()
         for space in self._space.arms:
             arm, part = given[space.arm]
-            theirs, targets = arm.space, _targets(arm, part)
+            if arm.units:
+                self._check_units(arm, part, steps)
+                part = arm.units.ours(part)
+            theirs, (arm, targets) = arm.space, self._on_own_turn(arm, _targets(arm, part), steps)
             self._check(arm, targets.tolist(), steps)
             if theirs.has_gripper:
                 _check_gripper(arm, part[:, -1])
@@ -116,11 +159,21 @@ class Translator:
             columns.append(targets)
         return np.hstack(columns), changed
 
+    def _check_units(self, arm: ArmOutput, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]) -> None:
+        """Radians that are read as degrees are all within the limits, and would pull every joint to zero."""
+        here = steps[self._declared.key_of("joints", arm.space.arm) or ""][-1]
+        if np.abs(rows).max() <= math.pi and np.abs(here).max() > _FAR_FROM_ZERO_RAD:
+            raise ValueError(
+                f"for {arm.space.arm}, this export has degrees and a gripper from 0 to 100, "
+                "but the numbers look like radians, or as if they were still normalised; "
+                "give the export that it was trained on"
+            )
+
     def _check(self, arm: ArmOutput, targets: list[list[float]], steps: Mapping[str, NDArray[Any]]) -> None:
         """A far target is approached in small steps, so the gate would never see that it is nonsense."""
         space, limits = arm.space, self._limits[arm.space.arm]
         here = steps[self._declared.key_of(space.role, space.arm) or ""][-1].tolist()
-        ranges = limits.box if space.role == "pose" else limits.joint_ranges([(-np.inf, np.inf)] * len(here))
+        ranges = limits.box if space.role == "pose" else self._own_ranges(space.arm, here)
         for before, target in pairwise([here, *targets]):
             fault = space.fault(space.target(space.place(target), 0)) or impossible(
                 space, target, here, ranges
@@ -138,6 +191,8 @@ class Translator:
 
 def _check_gripper(arm: ArmOutput, asked: NDArray[Any]) -> None:
     if not _GRIPPER_RANGE[0] <= (wildest := asked[np.abs(asked - 0.5).argmax()]) <= _GRIPPER_RANGE[1]:
+        if arm.units:
+            raise ValueError(f"for {arm.space.arm}, the gripper is far outside 0 to 100")
         unit, likely = (
             ("is a width in metres", "millimetres") if arm.open_width_m else ("runs from 0 to 1", "percent")
         )

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from recorder.schema.episodes import Episode
 from recorder.schema.limits import Positive
 
 CAMERA_NUMBER = "camera_number"  # the attribute in which an image array keeps its number
@@ -56,6 +57,22 @@ class Intrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, froze
             return None
 
 
+def reframed(facts: Mapping[str, Any], region: Sequence[int], size: Sequence[int]) -> dict[str, Any]:
+    """A camera's facts, once the part (x, y, width, height) of its pictures has become (width, height)."""
+    if not isinstance(lens := facts.get("intrinsics"), dict):
+        return dict(facts)
+    stored = dict(lens)
+    for at, (axis, side) in enumerate((("x", "width"), ("y", "height"))):
+        scale = size[at] / region[2 + at]
+        if f"f{axis}" in lens:
+            stored[f"f{axis}"] = lens[f"f{axis}"] * scale
+        for centre in lens.keys() & {f"c{axis}", f"pp{axis}"}:
+            stored[centre] = (lens[centre] - region[at] + 0.5) * scale - 0.5
+        if side in lens:
+            stored[side] = size[at]
+    return {"captured_intrinsics": lens, **facts, "intrinsics": stored}
+
+
 class Placement(NamedTuple):
     """Where a camera is. With a `mount`, the pose is in the frame of that arm's tool."""
 
@@ -72,6 +89,26 @@ class Placement(NamedTuple):
         if mount or (frame == "base" and len(arms) == 1):
             frame = f"{mount or next(iter(arms))} base"
         return cls(tuple(extrinsics["pose"]), mount, frame)
+
+
+def moved_in(episodes: Iterable[Episode], camera: str) -> set[str]:
+    """The ids of those in which a camera was no longer where its extrinsics say.
+
+    Once it has been seen to have moved, it stays so until it is seen in its place or calibrated again.
+    """
+    moved, stale = set(), set[Placement]()
+    for episode in episodes:
+        if not (placement := Placement.stated(episode.rig.get("devices", {}), camera)):
+            continue
+        view = episode.devices.get(camera, {}).get("view")
+        state = view.get("state") if isinstance(view, dict) else None
+        if state == "moved":
+            stale.add(placement)
+        elif state == "still":
+            stale.discard(placement)
+        if placement in stale:
+            moved.add(episode.id)
+    return moved
 
 
 def boxes_of(devices: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:

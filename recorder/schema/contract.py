@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from recorder.schema.actions import AnySpace
 from recorder.schema.arrays import Role
+from recorder.schema.limits import Positive
 
+VERSION = 2
 RotationForm = Literal["rotvec", "quat", "6d"]
 _Shape = tuple[Annotated[int, msgspec.Meta(ge=1, le=1 << 20)], ...]
 # What makes a picture differ while its size stays the same, from the rig file or from the driver.
@@ -24,6 +26,8 @@ _OF_A_CAMERA = (
     "latency_s",
     "mount",
 )
+# For the drivers that have only one gripper. A Robotiq comes in three widths, and does not say which it is.
+_OPEN_WIDTHS_M = {"franka": 0.08, "sim-arm": 0.085}
 
 
 class Observed(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,6 +41,24 @@ class Observed(msgspec.Struct, frozen=True, omit_defaults=True):
     rotation: RotationForm = "rotvec"
     branch: tuple[float, float, float] | None = None  # the rotation vector that episodes start nearest to
     reduced_decode: bool = False  # its JPEGs were decoded at a reduced scale on their way to `shape`
+    depth_scale_m: Positive | None = None  # what a depth of 1 is in the export
+
+
+class Units(msgspec.Struct, frozen=True):
+    """A format's own units. Each column is ours times its scale, plus its offset."""
+
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.scales) != len(self.offsets) or not all(self.scales):
+            raise ValueError("each column needs an offset, and a scale that is not 0")
+
+    def theirs(self, ours: NDArray[Any]) -> NDArray[Any]:
+        return ours * np.array(self.scales) + np.array(self.offsets)
+
+    def ours(self, theirs: NDArray[Any]) -> NDArray[Any]:
+        return (theirs - np.array(self.offsets)) / np.array(self.scales)
 
 
 class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,6 +72,7 @@ class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):
     at_start: bool = False  # the episode's first value stands for every step
     scale: float | None = None
     names: tuple[str, ...] = ()
+    units: Units | None = None
 
     def value(self, read: Callable[[str], NDArray[Any]], steps: int) -> NDArray[Any]:
         """Its value at each step, from a function that gives each key's."""
@@ -61,6 +84,8 @@ class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):
             values = gripper_width_m(values, self.open_width_m)
         if self.scale:
             values = values * self.scale
+        if self.units:
+            values = self.units.theirs(values)
         if self.at_start:
             values = values[[0] * steps]
         return values.reshape(steps, *self.shape).astype(self.dtype, copy=False)
@@ -69,13 +94,17 @@ class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):
 class ArmOutput(msgspec.Struct, frozen=True, omit_defaults=True):
     """One arm's columns of the export's action."""
 
-    space: AnySpace
+    # Version 1 stored it as `space`. Its runners look at no version, so it is this name that stops them.
+    space: AnySpace = msgspec.field(name="part")
     rotation: RotationForm = "rotvec"
     open_width_m: float | None = None  # its last column is a width, even if the arm has no gripper
     model: str | None = None  # whose kinematics converted the actions
     start_gripper: float = 0.0  # how far it was closed as the episodes began
     # The least and the greatest value in the export of each joint, or of each axis of the tool's position.
     ranges: tuple[tuple[float, float], ...] = ()
+    start_joints: tuple[tuple[float, float], ...] = ()  # the same of each joint, as the episodes began
+    units: Units | None = None
+    is_own_width: bool = False  # `open_width_m` is the gripper's, so another gripper's takes its place
 
 
 class CloudRecipe(msgspec.Struct, frozen=True):
@@ -90,6 +119,7 @@ class CloudRecipe(msgspec.Struct, frozen=True):
 class Contract(msgspec.Struct, frozen=True, kw_only=True):
     """docs/deploying.md describes each field."""
 
+    version: int = VERSION
     rate_hz: Annotated[float, msgspec.Meta(ge=1e-3, le=1e5)]
     observed: dict[str, Observed]  # by the export's key
     inputs: dict[str, PolicyInput]  # by the name in a request
@@ -103,6 +133,17 @@ class Contract(msgspec.Struct, frozen=True, kw_only=True):
 
 def gripper_width_m(closed: Any, open_width_m: float) -> Any:
     return (1 - closed) * open_width_m
+
+
+def open_width_of(settings: Mapping[str, Any], facts: Mapping[str, Any]) -> float | None:
+    """How many metres apart the fingers of an arm's open gripper are, from its rig keys and its facts."""
+    return stated_length_m(facts, "gripper_width_m") or _OPEN_WIDTHS_M.get(str(settings.get("driver")))
+
+
+def stated_length_m(facts: Mapping[str, Any], name: str) -> float | None:
+    """A driver's facts may hold anything."""
+    value = facts.get(name)
+    return float(value) if isinstance(value, int | float) and 0 < value <= 1 else None
 
 
 def setup_of(settings: Mapping[str, Any], facts: Mapping[str, Any], *, is_camera: bool) -> dict[str, Any]:

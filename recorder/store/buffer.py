@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.schema.arrays import Declarations
+from recorder.schema.cameras import moved_in
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.store.format.paths import DatasetPaths
@@ -246,7 +247,8 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         has_logs = self.is_native or isinstance(self._view, ArchiveView)
         paths = self._view.paths if has_logs else None
         episode = episode_or_damage(paths, self.episode_ids[index]) if paths else self.episodes[index]
-        if not (placement := placement_in(episode, declared[camera].device)).mount:
+        moved = moved_in(self.episodes, device := declared[camera].device)
+        if not (placement := placement_in(episode, device, moved)).mount:
             return np.tile(placement.pose, (span.stop - span.start, 1))
         if not (paths and declared.time_key and "offset_s" in self.quality):
             raise DatasetError(

@@ -80,7 +80,7 @@ def record(
         task=task,
         operator="",
         rig=rig,
-        devices={},
+        devices={"robot": {"gripper_width_m": 0.085}},
         software_version="0",
         started_unix_s=start_s,
     )

@@ -66,7 +66,7 @@ def dataset(rig, tmp_path_factory):
 
 
 def export(sources, out, format_name="zarr", **options):
-    return export_dataset(sources, format_name, out, ExportOptions(**options), quiet=True)
+    return export_dataset(sources, format_name, out, ExportOptions(driven_by="any", **options), quiet=True)
 
 
 def misses_m(poses, true):
@@ -128,7 +128,18 @@ def test_a_corrected_latency_moves_the_pose_and_an_export_answers_as_its_source(
 
 def test_clouds_are_laid_out_for_3d_diffusion_policy_and_the_table_is_flat(dataset, tmp_path):
     box = "--points-box=" + ",".join(map(str, TABLE))
-    done = recorder("export", dataset, "--format", "zarr", "--out", tmp_path / "out", "--points", 1024, box)
+    done = recorder(
+        "export",
+        dataset,
+        "--format",
+        "zarr",
+        "--out",
+        tmp_path / "out",
+        "--points",
+        1024,
+        box,
+        "--driven-by=any",
+    )
     assert done.returncode == 0, done.stderr
     data, source = (
         zarr.open_group(tmp_path / "out/replay_buffer.zarr", mode="r")["data"],

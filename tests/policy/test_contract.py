@@ -33,6 +33,11 @@ CASES = {
 }
 
 
+def export(sources, kind, out, **options):
+    """A client draws these demonstrations, so they count as a policy's."""
+    return export_dataset(sources, kind, out, ExportOptions(driven_by="any", **options), quiet=True)
+
+
 def curve(start):
     """Three seconds of an arc, with a tilt and a twist of the tool, and a gripper that closes part-way."""
     share = (1 - np.cos(np.linspace(0, np.pi, 90))) / 2
@@ -132,7 +137,7 @@ def test_every_format_has_a_case():
 @pytest.mark.parametrize("case", CASES)
 def test_the_server_gets_the_exports_steps_and_its_actions_repeat_the_motion(rig, tmp_path, case):
     (daemon, client, shown), (kind, options) = rig, CASES[case]
-    manifest = export_dataset(shown, kind, tmp_path / "export", ExportOptions(**options), quiet=True)
+    manifest = export(shown, kind, tmp_path / "export", **options)
     actions = read(tmp_path / "export", kind, 0)["action"]
     go_back(client)
     on_the_other_branch(daemon, shown, tmp_path / "rollout")
@@ -145,9 +150,7 @@ def test_the_server_gets_the_exports_steps_and_its_actions_repeat_the_motion(rig
     assert_same_motion(a, b)
 
     # The rollout is exported after the demonstration, which brings it to the branch that training saw.
-    export_dataset(
-        [shown, tmp_path / "rollout"], kind, tmp_path / "both", ExportOptions(**options), quiet=True
-    )
+    export([shown, tmp_path / "rollout"], kind, tmp_path / "both", **options)
     exported = read(tmp_path / "both", kind, 1)
     assert len(server.requests) >= 4
     for request in server.requests:
@@ -167,7 +170,7 @@ def test_a_policy_of_poses_runs_on_a_rig_that_takes_joints(tmp_path):
     rig = RIG.replace("gripper = true", 'gripper = true\naction = "joint"')
     with enabled(tmp_path / "pose") as (daemon, client):
         shown = demonstrate(daemon, client)
-    export_dataset(shown, "zarr", tmp_path / "export", ExportOptions(rotation="6d"), quiet=True)
+    export(shown, "zarr", tmp_path / "export", rotation="6d")
     actions = ReplayBuffer(tmp_path / "export")["action"][:]
     with enabled(tmp_path / "joint", rig) as (daemon, client), Server(replaying(actions, 30)) as server:
         run_policy(client, server.url, export=tmp_path / "export", seconds=len(actions) / 30 + 1.5)
@@ -176,7 +179,7 @@ def test_a_policy_of_poses_runs_on_a_rig_that_takes_joints(tmp_path):
 
 def test_shifted_actions_are_due_that_much_later(rig, tmp_path):
     daemon, client, shown = rig
-    export_dataset(shown, "zarr", tmp_path / "export", ExportOptions(action_shift=30), quiet=True)
+    export(shown, "zarr", tmp_path / "export", action_shift=30)
     daemon.call("open", path=str(tmp_path / "rollout"))
     episode = PolicyEpisode(client, tmp_path / "export")
     episode.start("shifted")
@@ -188,7 +191,7 @@ def test_shifted_actions_are_due_that_much_later(rig, tmp_path):
 
 def test_a_history_is_padded_with_the_first_step_and_spaced_as_the_export_is(rig, tmp_path):
     daemon, client, shown = rig
-    export_dataset(shown, "zarr", tmp_path / "export", ExportOptions(rate_hz=15), quiet=True)
+    export(shown, "zarr", tmp_path / "export", rate_hz=15)
     daemon.call("open", path=str(tmp_path / "rollout"))
     still = np.tile(client.observe()["action"][-1], (10, 1))
     wishes = {"recorder": {"history": 3, "history_stride": 8, "keys": ["robot_wrench", "camera_0"]}}
@@ -225,7 +228,7 @@ def test_a_history_is_padded_with_the_first_step_and_spaced_as_the_export_is(rig
     ],
 )
 def test_a_rig_that_does_not_match_is_refused(rig, tmp_path, old, new, says):
-    export_dataset(rig[2], "lerobot", tmp_path / "export", ExportOptions(action="joint"), quiet=True)
+    export(rig[2], "lerobot", tmp_path / "export", action="joint")
     with enabled(tmp_path, RIG.replace(old, new)) as (daemon, _), Server(hold) as server:
         done = daemon.cli("policy", "run", "--server", server.url, "--export", tmp_path / "export", "--yes")
     assert done.returncode == 1 and "Nothing was moved" in done.stderr, done.stderr
@@ -234,7 +237,7 @@ def test_a_rig_that_does_not_match_is_refused(rig, tmp_path, old, new, says):
 
 
 def test_a_changed_camera_tool_or_task_is_a_warning_that_the_episode_keeps(rig, tmp_path):
-    export_dataset(rig[2], "zarr", tmp_path / "export", quiet=True)
+    export(rig[2], "zarr", tmp_path / "export")
     assert PolicyEpisode(rig[1], tmp_path / "export").warnings == []
     manifest = json.loads((tmp_path / "export/manifest.json").read_text())
     manifest["policy"]["setups"]["robot"][0]["tool"] = 0.2
@@ -250,9 +253,9 @@ def test_a_changed_camera_tool_or_task_is_a_warning_that_the_episode_keeps(rig, 
 
 def test_an_export_that_cannot_be_deployed_says_why(rig, tmp_path):
     _, client, shown = rig
-    export_dataset(shown, "zip", tmp_path / "one.zip", quiet=True)
+    export(shown, "zip", tmp_path / "one.zip")
     assert PolicyEpisode(client, tmp_path / "one.zip").task == "draw an arc"
-    export_dataset(shown, "zarr", tmp_path / "blind", ExportOptions(keys=("camera_0",)), quiet=True)
+    export(shown, "zarr", tmp_path / "blind", keys=("camera_0",))
     for name, text in {"old": '{"format": "zarr"}', "cut": '{"format": "za'}.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "manifest.json").write_text(text)
@@ -270,8 +273,8 @@ def test_an_export_that_cannot_be_deployed_says_why(rig, tmp_path):
 def test_a_target_far_outside_the_export_moves_nothing_though_the_arm_could_take_it(rig, tmp_path, kind):
     daemon, client, dataset = rig
     go_back(client)
-    first = ExportOptions(episodes=(ReplayBuffer(dataset).episode_ids[0],), gripper_width_m=0.1)
-    export_dataset(dataset, kind, tmp_path / "out", first, quiet=True)
+    first = dict(episodes=(ReplayBuffer(dataset).episode_ids[0],), gripper_width_m=0.1)
+    export(dataset, kind, tmp_path / "out", **first)
     start = client.observe()["action"][-1]
     with Server(lambda _: np.tile(start + np.eye(7)[2] * 0.42, (30, 1))) as server:
         verdict = run_policy(client, server.url, export=tmp_path / "out", seconds=30)

@@ -115,15 +115,26 @@ def check_depth():
 
 
 def check_joint_space():
-    """The names are taken from LeRobot's own SO-101, which is never connected."""
+    """The names and the units are taken from LeRobot's own SO-101, which is never connected."""
+    from lerobot.motors import MotorCalibration
     from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig
 
     dataset, expected = load("lerobot-joint"), np.load(WORKDIR / "joint.npz")
     robot = SO101Follower(SO101FollowerConfig(port="unopened", calibration_dir=WORKDIR / "calibration"))
+    low, middle, high = 48, 2048, 4048  # a jaw is open at the high end of its servo's range
+    motors = robot.bus.motors
+    robot.bus.calibration = {name: MotorCalibration(m.id, 0, 0, low, high) for name, m in motors.items()}
+
+    def as_lerobot_reads(row):
+        ticks = [*(middle + row[:5] * 4096 / (2 * np.pi)), high + (low - high) * row[5]]
+        return list(robot.bus._normalize(dict(enumerate(ticks, 1))).values())
+
     state = np.hstack([expected["robot_joint"], expected["robot_gripper"]])
     for key, values in (("action", expected["action"]), ("observation.state", state)):
         assert dataset.features[key]["names"] == list(robot.action_features), dataset.features[key]
-        assert_array_equal(torch.stack([item[key] for item in dataset]), values.astype(np.float32), key)
+        found = torch.stack([item[key] for item in dataset])
+        # LeRobot counts 4095 ticks to a turn, and the servo has 4096.
+        assert_allclose(found, [as_lerobot_reads(row) for row in values], rtol=3e-4, atol=1e-4, err_msg=key)
 
 
 def main():

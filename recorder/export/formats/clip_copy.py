@@ -13,8 +13,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import DEPTH_SCALE, Clip, Plan
 from recorder.export.video import write_recorded_video
+from recorder.media.resizing import middle
+from recorder.schema.arrays import PICTURES
+from recorder.schema.cameras import reframed
 from recorder.schema.episodes import EpisodeRecord, Label
 from recorder.schema.flags import COUNTED_FLAGS, steps_by_controller
 from recorder.schema.stages import marks_of
@@ -41,8 +44,8 @@ def name_in_plan(array: StoredArray) -> str:
 
 def same_frames(plan: Plan, clip: Clip, array: StoredArray) -> StoredArray | None:
     """The source's array, if its files serve as they are."""
-    source = plan.owner(clip).source
-    old = source.stored(name_in_plan(array)) if array.is_frames else None
+    source, name = plan.owner(clip).source, name_in_plan(array)
+    old = source.stored(name) if array.is_frames and not plan.owner(clip).rescaling(clip, name) else None
     if old and (old.spec.shape, old.dtype, old.spec.codec) == (
         array.spec.shape,
         array.dtype,
@@ -141,12 +144,35 @@ class ClipCopy:
     def _link(self, source: str, target: str) -> None:
         self.linked &= take_file(self.plan.source.paths, source, target)
 
+    def _describe_pictures(self, name: str, fields: dict[str, Any]) -> None:
+        """Make a record's facts about a camera true of this array as it was written."""
+        plan, key = self.plan, self.plan.keys[name]
+        if name not in plan.source.names or (camera := key.declared.device) not in fields["devices"]:
+            return
+        if (recorded := plan.source.array(name).shape[1:3]) != key.shape[:2]:
+            rows, columns = middle(recorded, (key.shape[0], key.shape[1]))
+            region = columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start
+            fields["devices"][camera] |= {
+                fact: value
+                for fact, value in reframed(
+                    self.clip.episode.devices[camera], region, key.shape[1::-1]
+                ).items()
+                if fact.endswith("intrinsics")
+            }
+        if plan.rescaling(self.clip, name):
+            fields["devices"][camera][DEPTH_SCALE] = key.scale_m
+        # The episode that showed the move may be left out, so each later one must say it for itself.
+        if self.clip.episode.id in plan.moved.get(camera, ()):
+            fields["rig"]["devices"][camera]["extrinsics"] = None
+
     def put_side_files(self, crcs: NDArray[Any], notes: list[str]) -> None:
         plan, clip, episode, paths = self.plan, self.clip, self.clip.episode, self.paths
         fields = msgspec.to_builtins(episode)  # a deep copy
         fields |= {"id": clip.id, "steps": len(clip), "checksums": folded(self.header.layout, crcs)}
         for camera, latency_s in plan.options.latency_s.items():
             fields["rig"].setdefault("devices", {}).setdefault(camera, {})["latency_s"] = latency_s
+        for name in plan.declarations.keys_of(*PICTURES):
+            self._describe_pictures(name, fields)
         if "flags" in plan.quality and (plan.options.latency_s or len(clip) != len(clip.span)):
             flags, columns = plan.read(clip, "quality/flags"), plan.quality["flags"].attrs["columns"]
             for name, bit in COUNTED_FLAGS.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from recorder.schema.actions import (
     PoseSpace,
 )
 from recorder.schema.cameras import mount_of
-from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m
+from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m, open_width_of
 from recorder.schema.guess import seems_on_the_wrist
 from recorder.store import ArraySpec
 from recorder.work import Progress
@@ -33,6 +34,7 @@ from recorder.work import Progress
 FILE_NAME = "dataset.zarr.zip"
 IMAGE_SIDE = 224
 JPEG_QUALITY = 95
+_FILLER_WIDTH_M = 1.0  # an arm with no gripper counts as closed, so any width gives 0
 _POSE, _POSE_UNITS = list(POSE_COLUMNS), list(POSE_UNITS)
 _UNITS = dict(zip(_POSE, _POSE_UNITS, strict=True)) | {"width": "m"}
 
@@ -41,6 +43,8 @@ def validate(plan: Plan) -> None:
     if plan.options.rotation not in (None, "rotvec"):
         raise ExportError("UMI reads rotation vectors and converts them itself. Leave out --rotation.")
     _outputs(plan)
+    for arm, clip in product(_arms(plan), plan.clips):
+        _open_width_m(plan, arm, clip)
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
@@ -57,15 +61,46 @@ def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
     inputs = {name: contract.inputs[name] for name in plan.declarations.keys_of("sensor")}
     observed, arms = dict(contract.observed), []
     for n, (arm, pose_key) in enumerate(_arms(plan).items()):
-        inputs |= _arm_inputs(plan, arm, pose_key, f"robot{n}")
+        inputs |= _arm_inputs(plan, arm, pose_key, f"robot{n}", plan.clips[0])
         space = PoseSpace(arm, bool(plan.source.declarations.key_of("gripper", arm)))
         model = next((each.model for each in contract.arms if each.space.arm == arm), None)
-        arms.append(ArmOutput(space, "rotvec", plan.options.gripper_width_m, model, start_gripper(plan, arm)))
+        width_m = _open_width_m(plan, arm, plan.clips[0])
+        is_own = width_m == _own_width_m(arm, plan.clips[0])
+        arms.append(ArmOutput(space, "rotvec", width_m, model, start_gripper(plan, arm), is_own_width=is_own))
     for n, name in enumerate(_cameras(plan)):
         shape, is_reduced = _image_shape(plan, name), any(_sized(p, name).reduces(name) for p in plan.parts)
         observed[name] = msgspec.structs.replace(observed[name], shape=shape, reduced_decode=is_reduced)
         inputs[f"camera{n}_rgb"] = PolicyInput((name,), observed[name].shape, "uint8")
     return {"observed": observed, "inputs": inputs, "arms": tuple(arms)}
+
+
+def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
+    changed: dict[str, dict[str, Any]] = {name: {"shape": _image_shape(plan, name)} for name in plan.images}
+    changed |= {name: {"units": ["m"]} for name in plan.declarations.keys_of("gripper")}
+    if "action" in plan.keys:
+        spec = _action(plan, list(_arms(plan))).spec
+        changed["action"] = {"shape": spec.shape, "units": spec.attrs["units"]}
+    return changed
+
+
+def _own_width_m(arm: str, clip: Clip) -> float | None:
+    episode = clip.episode
+    return open_width_of(episode.rig.get("devices", {}).get(arm, {}), episode.devices.get(arm, {}))
+
+
+def _open_width_m(plan: Plan, arm: str, clip: Clip) -> float:
+    """The option is for every gripper, unless this episode has one of a known width beside one of none."""
+    with_gripper = [each for each in _arms(plan) if plan.source.declarations.key_of("gripper", each)]
+    if arm not in with_gripper or arm in clip.episode.absent:
+        return _FILLER_WIDTH_M
+    own_m, given_m = _own_width_m(arm, clip), plan.options.gripper_width_m
+    are_known = all(_own_width_m(each, clip) for each in with_gripper)
+    if width_m := (given_m or own_m) if are_known else (own_m or given_m):
+        return width_m
+    raise ExportError(
+        f"UMI needs metres, and episode {clip.episode.id} does not say how wide the gripper of {arm} opens.",
+        fix="Give --gripper-width-m. Robotiq's 2F-85 has 0.085, its 2F-140 0.14, and its Hand-E 0.05.",
+    )
 
 
 def _notes(plan: Plan) -> Iterator[str]:
@@ -82,7 +117,8 @@ def _notes(plan: Plan) -> Iterator[str]:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."
     for n, arm in enumerate(arms):
         if declared.key_of("gripper", arm):
-            yield f"robot{n}_gripper_width takes an open gripper to be {plan.options.gripper_width_m} m wide."
+            widths_m = " or ".join(map(str, sorted({_open_width_m(plan, arm, clip) for clip in plan.clips})))
+            yield f"robot{n}_gripper_width takes an open gripper to be {widths_m} m wide."
         else:
             yield f"{arm} has no gripper and UMI needs one, so robot{n}_gripper_width is 0 throughout."
     used = {*_kept(plan), *cameras, *arms.values(), *declared.keys_of("action")}
@@ -137,7 +173,7 @@ def _rows(name: str, columns: list[str], units: list[str], read: Callable[[Clip]
     return Output(spec, lambda clip: [read(clip)])
 
 
-def _arm_inputs(plan: Plan, arm: str, pose_key: str, robot: str) -> dict[str, PolicyInput]:
+def _arm_inputs(plan: Plan, arm: str, pose_key: str, robot: str, clip: Clip) -> dict[str, PolicyInput]:
     """The export's arrays are made from these, and so are a running policy's."""
     gripper = plan.source.declarations.key_of("gripper", arm)
     if gripper and gripper not in plan.keys:
@@ -151,7 +187,7 @@ def _arm_inputs(plan: Plan, arm: str, pose_key: str, robot: str) -> dict[str, Po
 
     width = PolicyInput((), (1,), "float32", names=("width",))
     if gripper:
-        width = msgspec.structs.replace(width, keys=(gripper,), open_width_m=plan.options.gripper_width_m)
+        width = msgspec.structs.replace(width, keys=(gripper,), open_width_m=_open_width_m(plan, arm, clip))
     return {
         f"{robot}_eef_pos": of_pose(POSITION),
         f"{robot}_eef_rot_axis_angle": of_pose(ROTATION),
@@ -163,12 +199,15 @@ def _arm_inputs(plan: Plan, arm: str, pose_key: str, robot: str) -> dict[str, Po
 def _arm(plan: Plan, arm: str, pose_key: str, robot: str) -> list[Output]:
     def output(name: str, each: PolicyInput) -> Output:
         units = [_UNITS[column] for column in each.names]
-        return _rows(name, list(each.names), units, lambda c: each.value(partial(plan.read, c), len(c)))
+        return _rows(name, list(each.names), units, partial(read, name))
+
+    def read(name: str, clip: Clip) -> NDArray[Any]:
+        return _arm_inputs(plan, arm, pose_key, robot, clip)[name].value(partial(plan.read, clip), len(clip))
 
     def last_pose(clip: Clip) -> NDArray[Any]:
         return plan.read(clip, pose_key)[[-1] * len(clip)]
 
-    outputs = [output(*item) for item in _arm_inputs(plan, arm, pose_key, robot).items()]
+    outputs = [output(*item) for item in _arm_inputs(plan, arm, pose_key, robot, plan.clips[0]).items()]
     return [*outputs, _rows(f"{robot}_demo_end_pose", _POSE, _POSE_UNITS, last_pose)]
 
 
@@ -188,7 +227,10 @@ def _action(plan: Plan, arms: list[str]) -> Output:
         values, columns = plan.read(clip, "action").T, []
         for space, part in map(parts.__getitem__, arms):
             closed: Any = space.gripper(values[part]) if space.arm in with_gripper else np.ones(len(clip))
-            columns += [*space.place(values[part]), gripper_width_m(closed, plan.options.gripper_width_m)]
+            columns += [
+                *space.place(values[part]),
+                gripper_width_m(closed, _open_width_m(plan, space.arm, clip)),
+            ]
         return np.transpose(columns)
 
     names = [f"robot{n}_{column}" for n in range(len(arms)) for column in [*_POSE, "gripper_width"]]

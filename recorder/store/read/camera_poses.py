@@ -1,5 +1,6 @@
 """Where a camera was at each of its exposures in an episode."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,13 @@ from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.rawlog import read_messages, read_streams
 
 
-def placement_in(episode: Episode, camera: str) -> Placement:
+def placement_in(episode: Episode, camera: str, moved: Container[str]) -> Placement:
+    """`moved` has the ids of the episodes in which the camera had left its place."""
+    if episode.id in moved:
+        raise DatasetError(
+            f"{camera} had moved since its calibration in episode {episode.id}, so its pose is not known.",
+            fix="Put it back, or run `recorder calibrate cameras --write`, before recording more.",
+        )
     if not (placement := Placement.stated(episode.rig.get("devices", {}), camera)):
         raise DatasetError(
             f"{camera} had no extrinsics in episode {episode.id}, so its pose is not known.",

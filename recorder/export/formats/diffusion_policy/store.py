@@ -43,7 +43,7 @@ class Output:
 def unchanged(plan: Plan, name: str, new_name: str | None = None, **attrs: Any) -> Output:
     key = plan.keys[name]
     codec = "lossless" if key.is_framed else "rows"
-    spec = ArraySpec(new_name or name, key.shape, key.dtype.name, codec, key.attrs | attrs)
+    spec = ArraySpec(new_name or name, key.shape, key.dtype.name, codec, key.stated_attrs | attrs)
     return Output(spec, partial(plan.blocks, name=name))
 
 

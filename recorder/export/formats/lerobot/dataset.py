@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recorder.export.formats.lerobot import files
+from recorder.export.formats.lerobot.features import as_written as as_written
 from recorder.export.formats.lerobot.features import features_of, fps, frame_rate
 from recorder.export.formats.lerobot.features import for_policies as for_policies
 from recorder.export.formats.lerobot.rows import (

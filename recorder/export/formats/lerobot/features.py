@@ -1,20 +1,25 @@
 """Which LeRobot feature each key becomes, and its values."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import stated_model
 from recorder.export.options import ExportError
-from recorder.export.plan import Clip, Key, Plan
+from recorder.export.plan import DEPTH_SCALE, Clip, Key, Plan
+from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
+from recorder.pose.kinematics import Model
+from recorder.pose.models import SO101
 from recorder.schema.actions import JointSpace, joint_columns
 from recorder.schema.arrays import PICTURES, SIGNALS
-from recorder.schema.contract import Contract, PolicyInput
+from recorder.schema.contract import Contract, PolicyInput, Units
 
 STATE, CAPTURE_TIME = "observation.state", "capture_time_ns"
 NEXT_REWARD, SUBTASKS = "next.reward", "language_persistent"
@@ -22,6 +27,15 @@ TASK_ANNOTATION = "annotation.human.action.task_description"
 INDEXES = ("frame_index", "episode_index", "index", "task_index")
 _MOST_S = 9e9  # a later time does not fit int64 nanoseconds, so it is in another unit
 _UNCHANGED = ("action", "reward", "stage")
+
+
+class _Unit(NamedTuple):
+    name: str
+    scale: float
+    offset: float = 0.0
+
+
+_DEGREES, _PERCENT_OPEN = _Unit("deg", 180 / math.pi), _Unit("0 closed to 100 open", -100.0, 100.0)
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,7 @@ class LeRobotFeature:
     names: list[str] | None = None
     keys: tuple[str, ...] = ()  # the plan's, side by side
     info: dict[str, Any] = field(default_factory=dict)
+    units: Units | None = None  # where they are not ours
 
     def describe(self) -> dict[str, Any]:
         described = {"dtype": self.dtype, "shape": list(self.shape), "names": self.names}
@@ -95,9 +110,11 @@ def read_feature(plan: Plan, clip: Clip, name: str, feature: LeRobotFeature, ste
             raise ExportError(f"timestamp is too large to be in seconds in episode {clip.episode.id}.")
         seconds, fraction = np.divmod(values.astype(np.float64), 1)
         return seconds.astype(np.int64) * 10**9 + np.rint(fraction * 1e9).astype(np.int64)
+    if feature.units:
+        values = feature.units.theirs(values)
     if dtype == "image":
         if feature.info.get("depth_unit") == "m":
-            values = values * _depth_scale_m(clip, plan.keys[feature.keys[0]])
+            values = values * plan.keys[feature.keys[0]].scale_m
         dtype = "uint16" if values.dtype == np.uint16 else "float32"
     is_narrowed = dtype == "float32" and values.dtype.kind == "f" and values.itemsize > 4
     if is_narrowed and np.abs(values).max() > np.finfo(np.float32).max:
@@ -122,12 +139,32 @@ def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
         if dtype == "video":
             dtype = "uint8"
         elif dtype == "image":
-            scale = _depth_scale_m(plan.clips[0], key) if each.info.get("depth_unit") == "m" else None
+            # LeRobot gives a policy millimetres, whichever unit is stored.
+            scale = key.scale_m * 1000 if key.scale_m and each.info["depth_unit"] == "m" else None
             dtype = "uint16" if key.dtype == np.uint16 and not scale else "float32"
         names = () if key.role in PICTURES else tuple(each.names or ())
-        inputs[name] = PolicyInput(each.keys, each.shape, dtype, scale=scale, names=names)
-    action = features.get("action")
-    return {"inputs": inputs, "action_names": tuple(action.names or ()) if action else ()}
+        inputs[name] = PolicyInput(each.keys, each.shape, dtype, scale=scale, names=names, units=each.units)
+    action, theirs = features.get("action"), lerobot_units(plan)
+    arms = tuple(
+        msgspec.structs.replace(arm, units=_units([theirs.get(column) for column in arm.space.columns]))
+        for arm in contract.arms
+    )
+    return {"inputs": inputs, "arms": arms, "action_names": tuple(action.names or ()) if action else ()}
+
+
+def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
+    changed: dict[str, dict[str, Any]] = {}
+    theirs = lerobot_units(plan)
+    for feature in features_of(plan).values():
+        if feature.info.get("depth_unit") == "m":
+            changed[feature.keys[0]] = {"units": "m; 0 is no reading", DEPTH_SCALE: 1.0}
+        for key in map(plan.key, feature.keys if feature.units else ()):
+            own = key.attrs.get("units")
+            units = own if isinstance(own, list) else key.declared.column_units
+            found = [theirs.get(c) or theirs.get(f"{key.declared.device}_{c}") for c in _columns(key)]
+            pairs = zip(found, units, strict=False)
+            changed[key.name] = {"units": [unit.name if unit else ours for unit, ours in pairs]}
+    return changed
 
 
 def _state_keys(plan: Plan) -> list[str]:
@@ -139,12 +176,16 @@ def _state_keys(plan: Plan) -> list[str]:
     return declared.state_keys() or rows
 
 
+def _model(plan: Plan, arm: str) -> Model | None:
+    converted = plan.conversion.models.get(arm) if plan.conversion else None
+    return converted or stated_model(arm, [clip.episode for clip in plan.clips])
+
+
 def usual_names(plan: Plan) -> dict[str, str]:
     """By column, LeRobot's name for each joint and gripper of an arm in joint space, such as `elbow.pos`."""
     arms, names = plan.declarations.action_space.arms, dict[str, str]()
     for space in (space for space in arms if isinstance(space, JointSpace)):
-        converted = plan.conversion and plan.conversion.models.get(space.arm)
-        model = converted or stated_model(space.arm, [clip.episode for clip in plan.clips])
+        model = _model(plan, space.arm)
         joints = (
             model.usual_names
             if model and len(model.usual_names) == space.joints
@@ -158,10 +199,32 @@ def usual_names(plan: Plan) -> dict[str, str]:
     return names
 
 
+def lerobot_units(plan: Plan) -> dict[str, _Unit]:
+    """By column, for each arm that LeRobot records itself, so that its data and ours can be mixed."""
+    units = [*[_DEGREES] * len(SO101.usual_names), _PERCENT_OPEN]
+    return {
+        column: unit
+        for space in plan.declarations.action_space.arms
+        if isinstance(space, JointSpace)
+        and space.joints == len(units) - 1
+        and getattr(_model(plan, space.arm), "model", None) == SO101.model
+        for column, unit in zip(space.columns, units, strict=False)
+    }
+
+
+def _units(columns: Sequence[_Unit | None]) -> Units | None:
+    if not any(columns):
+        return None
+    return Units(
+        tuple(c.scale if c else 1.0 for c in columns), tuple(c.offset if c else 0.0 for c in columns)
+    )
+
+
 def _renamed(plan: Plan, feature: LeRobotFeature, usual: dict[str, str]) -> LeRobotFeature:
     device = plan.key(feature.keys[0]).declared.device  # the columns of a single key do not start with it
-    names = [usual.get(name) or usual.get(f"{device}_{name}", name) for name in feature.names or ()]
-    return replace(feature, names=names or None)
+    columns = [f"{device}_{name}" if f"{device}_{name}" in usual else name for name in feature.names or ()]
+    theirs, names = lerobot_units(plan), [usual.get(column, column) for column in columns]
+    return replace(feature, names=names or None, units=_units([theirs.get(column) for column in columns]))
 
 
 def _columns(key: Key) -> list[str]:
@@ -199,13 +262,7 @@ def _video(plan: Plan, key: Key) -> LeRobotFeature:
 
 
 def _depth(plan: Plan, key: Key) -> LeRobotFeature:
-    scales_m = [_depth_scale_m(clip, key) for clip in plan.clips]
     info: dict[str, Any] = {"is_depth_map": True}
-    if all(scales_m):
-        info["depth_unit"] = "mm" if np.allclose(scales_m, 0.001, rtol=1e-6, atol=0) else "m"
+    if key.scale_m:
+        info["depth_unit"] = "mm" if same_scale(key.scale_m, 0.001) else "m"
     return LeRobotFeature("image", (*key.shape[:2], 1), ["height", "width", "channels"], (key.name,), info)
-
-
-def _depth_scale_m(clip: Clip, key: Key) -> float:
-    """Zero if it was not recorded."""
-    return clip.episode.devices.get(key.declared.device, {}).get("depth_scale_m") or 0.0

@@ -20,9 +20,9 @@ from recorder.export.formats.lerobot.features import (
     features_of,
     fps,
     frame_rate,
+    lerobot_units,
     read_feature,
     subtasks,
-    usual_names,
 )
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.rewards import next_rewards
@@ -131,11 +131,8 @@ def videos_of(features: Features) -> list[str]:
 def notes_on(plan: Plan, features: Features) -> Iterator[str]:
     if STATE in features:
         yield f"{STATE} holds {', '.join(features[STATE].keys)}."
-    if usual_names(plan):
-        yield (
-            "The joints have LeRobot's names, but are in radians, and a gripper runs from 0 (open) to 1. "
-            "LeRobot's own robot classes mostly use degrees and 0 (closed) to 100, so convert for those."
-        )
+    if lerobot_units(plan):
+        yield "An SO-101 has LeRobot's units: degrees, and a gripper from 0 (closed) to 100 (open)."
     if sensors := [f"observation.{name}" for name in plan.declarations.keys_of("sensor")]:
         yield f"The sensors are in {', '.join(sensors)}. LeRobot's own policies read only {STATE} and images."
     for name in plan.declarations.keys_of("depth"):

@@ -13,6 +13,7 @@ from recorder.export.formats.lerobot.features import (
     features_of,
     fps,
 )
+from recorder.export.formats.lerobot.features import as_written as as_written
 from recorder.export.formats.lerobot.features import for_policies as for_policies
 from recorder.export.formats.lerobot.files import parquet_writer
 from recorder.export.formats.lerobot.stats import Stats

@@ -71,7 +71,8 @@ def _stored(plan: Plan, name: str) -> RldsFeature:
 
 
 def _describe(key: Key) -> str:
-    return "; ".join(f"{n}: {key.attrs[n]}" for n in ("columns", "units", "frame") if n in key.attrs)
+    attrs = key.stated_attrs
+    return "; ".join(f"{n}: {attrs[n]}" for n in ("columns", "units", "frame") if n in attrs)
 
 
 def blocks_of(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterator[NDArray[Any]]:
