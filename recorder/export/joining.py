@@ -22,10 +22,9 @@ def join(plans: Sequence[Plan]) -> Plan:
     if len({plan.cloud for plan in taken}) > 1:
         fix = "Give --points-box, and name the same cameras in --keys."
         raise ExportError("The sources' clouds would come from other cameras, frames or boxes.", fix=fix)
-    # A wrist camera's pose comes unasked, so a source that lacks it must not stop the export.
-    if uneven := {
-        name for plan in taken for name in plan.made if any(name not in other.keys for other in taken)
-    }:
+    # The clock and a wrist camera's pose come unasked, so a source that lacks one must not stop the export.
+    unasked = {name for plan in taken for name in (*plan.made, plan.declarations.time_key) if name}
+    if uneven := {name for name in unasked if any(name not in plan.keys for plan in taken)}:
         notes.append(f"{', '.join(sorted(uneven))} is left out, as not every source has it.")
         taken = [
             replace(plan, keys={n: key for n, key in plan.keys.items() if n not in uneven}) for plan in taken
@@ -96,9 +95,8 @@ def _fixes(first: Plan, second: Plan) -> Iterator[str]:
     pairs = [(key, second.keys[name]) for name, key in first.keys.items() if name in second.keys]
     if any(a.role == "image" and a.shape != b.shape for a, b in pairs):
         yield "Give --image-size."
-    if {s.action for s in first.declarations.action_space.arms} != {
-        s.action for s in second.declarations.action_space.arms
-    }:
+    kinds = [{space.action for space in plan.declarations.action_space.arms} for plan in (first, second)]
+    if all(kinds) and kinds[0] != kinds[1]:  # an action that names no arm cannot be converted
         yield "Give --action pose or --action joint."
     if first.keys.keys() != second.keys.keys():
         both = ",".join(a.name for a, _ in pairs)

@@ -137,7 +137,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
 
     @property
     def path(self) -> Any:
-        """A Path, the text of a URL, or None in memory."""
+        """A Path, the text of a URL without its password and query, or None in memory."""
         return self._view.path
 
     @property

@@ -38,7 +38,7 @@ def test_they_are_exported_as_the_recording_is_whichever_comes_first(recorded, t
     assert any("does not say what robot_eef_pose, action" in note for note in manifest["notes"])
 
 
-@pytest.mark.parametrize("keys", [KEYS, ("timestamp", "camera_0", "action")], ids=len)
+@pytest.mark.parametrize("keys", [KEYS, KEYS[1:], ("camera_0", "action")], ids=len)
 def test_the_keys_that_are_advised_work(recorded, tmp_path, keys):
     sources = [recorded, scripted(recorded, keys)]
     with pytest.raises(ExportError) as refusal:
@@ -46,6 +46,13 @@ def test_the_keys_that_are_advised_work(recorded, tmp_path, keys):
     assert "--action" not in refusal.value.fix
     options = ExportOptions(keys=tuple(refusal.value.fix.rpartition("--keys ")[2].split(",")))
     assert export_dataset(sources, "zarr", tmp_path / "out", options, workers=1)["n_episodes"] == 2
+
+
+def test_an_action_of_another_width_is_not_sent_to_an_option_that_cannot_convert_it(recorded, tmp_path):
+    sources = [recorded, scripted(recorded, action=lambda poses: poses[:, :2])]
+    with pytest.raises(ExportError, match="action: shape") as refusal:
+        export_dataset(sources, "zarr", tmp_path / "out", ExportOptions(keys=KEYS), workers=1)
+    assert refusal.value.fix == "Leave out with --keys any array that still differs."
 
 
 def in_mm(poses):

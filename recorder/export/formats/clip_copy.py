@@ -63,7 +63,7 @@ def link_or_copy(source: str, target: str | Path) -> bool:
         os.unlink(target)
         return link_or_copy(source, target)
     except OSError:
-        shutil.copy(source, target)  # raises if the trouble was not only with links
+        shutil.copyfile(source, target)  # raises if the trouble was not only with links
         return False
     return True
 
