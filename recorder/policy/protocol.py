@@ -1,7 +1,7 @@
 """openpi's WebSocket protocol, and a server for any policy.
 
-Exports carry a copy of this file, so it imports nothing of robot-recorder's and runs on Python 3.9.
-It needs `pip install numpy msgspec 'websockets>=15'`.
+Exports carry a copy of this file, so it imports nothing of robot-recorder's and runs on Python 3.8.
+It needs `pip install numpy msgspec 'websockets>=13'`.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Dict  # noqa: UP035
 
 import msgspec
 import numpy as np
 
 _MAX_REQUEST_BYTES = 1 << 29
+_MESSAGE = Dict[str, Any]  # noqa: UP006  # Python 3.8 cannot subscript dict
 
 
 def pack(message: Mapping[str, Any]) -> bytes:
@@ -34,7 +35,7 @@ def _packed(value: Any) -> Any:
 def unpack(packet: bytes) -> dict[str, Any]:
     """Raises ValueError unless it is a map, and every array in it is whole."""
     try:
-        return _unpacked(msgspec.msgpack.decode(packet, type=dict[str, Any]))
+        return _unpacked(msgspec.msgpack.decode(packet, type=_MESSAGE))
     except (msgspec.DecodeError, TypeError, KeyError, RecursionError) as error:
         raise ValueError(str(error)) from error
 

@@ -1,6 +1,6 @@
-"""Serves a Diffusion Policy or UMI checkpoint to `recorder policy run`. It runs on their Python 3.9.
+"""Serves a checkpoint of Diffusion Policy, 3D Diffusion Policy or UMI to `recorder policy run`.
 
-In the trainer's checkout and environment, after `pip install msgspec 'websockets>=15'`:
+In the trainer's checkout and environment (Python 3.8 or later), after `pip install msgspec 'websockets>=13'`:
 
     python EXPORT/serve_policy.py CHECKPOINT [--host HOST] [--port PORT]
 
@@ -75,6 +75,18 @@ class DiffusionPolicy:
         return self.actions({name: value[0].cpu().numpy() for name, value in predicted.items()}, request)
 
 
+class DiffusionPolicy3D(DiffusionPolicy):
+    """Its dataset gives `state` as `agent_pos`, and whole clouds, from which the policy drops the colours."""
+
+    def prepare(self) -> dict[str, Any]:
+        self.sources = {key: "state" if key == "agent_pos" else key for key in self.shape_meta.obs}
+        # Its configs have n_latency_steps, but its datasets shift no action by that.
+        return {**super().prepare(), "keys": list(self.sources.values()), "action_offset": 0}
+
+    def inputs(self, request: dict[str, Any]) -> dict[str, Any]:
+        return {key: request[source] for key, source in self.sources.items()}
+
+
 class Umi(DiffusionPolicy):
     """Its dataset makes poses relative. UMI's own functions do the same here, and undo it for the actions."""
 
@@ -120,6 +132,12 @@ class Umi(DiffusionPolicy):
         return get_real_umi_action(predicted["action"], poses, self.config.task.pose_repr.action_pose_repr)
 
 
+def kind_of(config: Any) -> type[DiffusionPolicy]:
+    if "pose_repr" in config.task:
+        return Umi
+    return DiffusionPolicy3D if "point_cloud" in config.task.shape_meta.obs else DiffusionPolicy
+
+
 def _as_loaded(steps: Any) -> Any:
     """A sensor's grid is flattened, as in the dataset class."""
     is_image = steps.ndim == 4 and steps.dtype == np.uint8 and steps.shape[-1] == 3
@@ -145,7 +163,7 @@ def main() -> None:
     sys.path.append(os.getcwd())  # the trainers are run from their checkouts, and not installed
     device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
     policy, config = load(arguments.checkpoint, device, arguments.inference_steps)
-    served = (Umi if "pose_repr" in config.task else DiffusionPolicy)(policy, config)
+    served = kind_of(config)(policy, config)
     about = {"recorder": served.wishes, "checkpoint": os.path.abspath(arguments.checkpoint)}
     serve(served, arguments.host, arguments.port, about)
 
