@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -33,9 +34,24 @@ class Environment:
     second_script: str | None = None
     second_in: str | None = None  # the environment that runs the second script, if another does
     programs: tuple[str, ...] = ()  # from conda-forge
+    # If given, our package is added with these extras, and with the lowest version of each requirement.
+    lowest_with: tuple[str, ...] | None = None
 
 
+def extras_on_oldest_python() -> tuple[str, ...]:
+    """Tianshou needs Python 3.11, and the other two are for developers."""
+    extras = metadata.metadata("robot-recorder").get_all("Provides-Extra") or ()
+    return tuple(sorted(set(extras) - {"tianshou", "dev", "bench"}))
+
+
+_RESOLVER = (("uv", "packaging"),)  # pip cannot choose the lowest versions
 ENVIRONMENTS = (
+    Environment("floors", "3.10", _RESOLVER, "floors.py", lowest_with=()),
+    # Apart, since an extra's own requirements lift some of the other floors.
+    Environment(
+        "floors-extras", "3.10", _RESOLVER, "floors_extras.py", lowest_with=extras_on_oldest_python()
+    ),
+    Environment("python38", "3.8", (("numpy", "omegaconf", "msgspec", "websockets==13.0"),), "python38.py"),
     # torch first, or pip would choose a CUDA build of several gigabytes.
     Environment(
         "tianshou",
@@ -79,6 +95,11 @@ def build(environment: Environment) -> Path:
     run([base, "-m", "venv", "--clear", folder])
     for arguments in environment.installs:
         run([python, "-m", "pip", "install", "--quiet", "--no-compile", *arguments], cwd=HERE)
+    if environment.lowest_with is not None:
+        install = [python, "-m", "uv", "pip", "install", "--quiet", "--python", python]
+        extras = [f"--extra={name}" for name in environment.lowest_with]
+        run([*install, "--resolution=lowest-direct", "--requirements=pyproject.toml", *extras])
+        run([*install, "--no-deps", "--editable", "."])
     if environment.programs:
         if not shutil.which("micromamba"):
             raise InteropError(
@@ -92,6 +113,8 @@ def build(environment: Environment) -> Path:
 
 def recipe_hash(environment: Environment) -> str:
     digest = hashlib.sha256(repr((environment.python, environment.installs, *environment.programs)).encode())
+    if environment.lowest_with is not None:
+        digest.update(repr(environment.lowest_with).encode() + (ROOT / "pyproject.toml").read_bytes())
     for arguments in environment.installs:
         for argument in arguments:
             path = HERE / argument.partition("[")[0]  # without a package's extras
