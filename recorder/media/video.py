@@ -17,7 +17,8 @@ def rgb_converter() -> Callable[[Any], NDArray[Any]]:
     from av.video.reformatter import VideoReformatter
 
     reformatter = VideoReformatter()
-    options: dict[str, Any] = {"format": "rgb24"}
+    # PyAV before 17, which LeRobot needs, heeds a frame's colour matrix only if it is asked for another.
+    options: dict[str, Any] = {"format": "rgb24", "dst_colorspace": "ITU601"}
     if "threads" in (VideoReformatter.reformat.__doc__ or ""):  # older PyAV uses one anyway
         options["threads"] = 1
     return lambda frame: reformatter.reformat(

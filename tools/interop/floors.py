@@ -15,9 +15,12 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
+import av
+import numpy as np
 import typer.main
 
 from recorder.cli.app import app
+from recorder.media.video import rgb_converter
 from recorder.store import ReplayBuffer
 from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon, recorder
 from tools.interop.lowest import check_versions
@@ -80,6 +83,16 @@ def check_command_line():
     print(f"--help: OK for {len(every)} commands. A missing argument: OK for {len(needy)}")
 
 
+def check_colours():
+    """Each is (200, 50, 45) by the formulas of BT.709, in the limited or the full range."""
+    for color_range, yuv in ((1, (85, 111, 195)), (2, (81, 109, 204))):
+        planes = np.repeat(np.array(yuv, np.uint8), [1024, 256, 256]).reshape(48, 32)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        frame.colorspace, frame.color_range = 1, color_range
+        np.testing.assert_allclose(rgb_converter()(frame)[0, 0], (200, 50, 45), atol=5)
+    print("Another program's video colours: OK")
+
+
 def record(folder):
     """A dataset with every codec."""
     (folder / "codecs.toml").write_text(EVERY_CODEC)
@@ -131,6 +144,7 @@ def main():
         folder = Path(scratch)
         os.environ["RECORDER_RUNTIME_DIR"] = str(folder / "nobody")  # so that no real rig gets a command
         check_command_line()
+        check_colours()
         print(succeed("demo", "--out", folder / "demo"), end="")
         check_exports(dataset := record(folder), ("zarr", "zip", "diffusion-policy", "umi"))
         check_curating(dataset)

@@ -20,7 +20,7 @@ def check_versions(extras=("",)):
     # A fourth number, as OpenCV and librealsense have, counts builds of one release.
     found = {name: Version(".".join(metadata.version(name).split(".")[:3])) for name in floors}
     print(f"Python {sys.version.split()[0]}:", ", ".join(f"{name} {found[name]}" for name in found))
-    for name, version in found.items():
+    for name in found:
         assert floors[name], f"{name} has no floor. Give it one in pyproject.toml."
     untested = [f"{name}>={version}" for name, version in found.items() if version != max(floors[name])]
     assert not untested, f"Nothing lower could be installed, so say {', '.join(untested)} in pyproject.toml."

@@ -84,10 +84,7 @@ class Videos(_Series):
             template = source.streams.video[0]
             if self._container is None:
                 self._container = av.open(self._new_path(), "w", format="mp4")
-                if hasattr(self._container, "add_stream_from_template"):
-                    self._container.add_stream_from_template(template)
-                else:  # before PyAV 14
-                    self._container.add_stream(template=template)
+                self._container.add_stream_from_template(template)
                 self._container.streams[0].time_base = template.time_base
             ticks = round(1 / (self._rate * (template.time_base or 1)))
             for packet in source.demux(template):
