@@ -188,7 +188,9 @@ def camera_of(key: str) -> str:
 
 
 def seems_on_the_wrist(camera: str) -> bool:
-    return bool(re.search(r"wrist|hand|gripper|eef|tool", camera, re.I))
+    """The short words must stand alone, since `stool` and `handover` name no wrist."""
+    word = r"(?<![a-z])(left|right)?(hand|eef|tool)(eye|cam|camera)?(?![a-z])"
+    return bool(re.search(f"wrist|gripper|{word}", camera.lower()))
 
 
 def row_axis(key: str, value: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""Find where an episode's motion starts, pauses and ends."""
+"""Find where an episode's motion starts, pauses and ends, and say what counts as no motion."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,9 @@ JOINT_RAD = 0.005  # three counts of a leader's encoder
 GRIPPER = 0.02
 OTHER_OF_RANGE = 0.005  # for a column of unknown units
 MARGIN_S = 0.25
+# A column that stays within this in a whole dataset holds only noise, which is no spread to normalise by.
+RESTING_RANGE = 5e-4
+MOST_NORMALISED = 10  # for any recorded value of a column that seldom moves
 _TOLERANCES = dict(zip(POSE_COLUMNS, [POSITION_M] * 3 + [ROTATION_RAD] * 3, strict=True), gripper=GRIPPER)
 
 

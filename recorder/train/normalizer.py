@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.schema.idle import MOST_NORMALISED, RESTING_RANGE
+
 _PREFIX = "params_dict."
 _BARE = "_default"
 _FIELDS = ("scale", "offset", "input_stats.min", "input_stats.max", "input_stats.mean", "input_stats.std")
@@ -27,7 +29,7 @@ class LinearNormalizer:
         last_n_dims: int = 1,
         output_min: float = -1.0,
         output_max: float = 1.0,
-        range_eps: float = 1e-4,
+        range_eps: float = RESTING_RANGE,
         fit_offset: bool = True,
     ) -> "LinearNormalizer":
         """The last `last_n_dims` axes are channels. One that varies less than `range_eps` keeps scale 1."""
@@ -42,7 +44,9 @@ class LinearNormalizer:
             low, high, mean = rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0, dtype=np.float64)
             std = rows.std(axis=0, ddof=1, dtype=np.float64) if len(rows) > 1 else np.zeros_like(mean)
             if mode == "gaussian":
-                scale = 1 / np.where(std < range_eps, 1, std)
+                # One that seldom moves has a deviation far smaller than its moves.
+                farthest = np.abs(np.stack([low, high]) - (mean if fit_offset else 0)).max(axis=0)
+                scale = 1 / np.where(std < range_eps, 1, np.maximum(std, farthest / MOST_NORMALISED))
                 offset = -mean * scale
             elif fit_offset:
                 span, constant = output_max - output_min, high - low < range_eps

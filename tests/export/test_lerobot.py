@@ -60,8 +60,9 @@ def test_state_is_pose_and_gripper_named_like_the_action(source, out):
     features = meta(out, "info")["features"]
     assert features["observation.state"]["names"] == features["action"]["names"]
     stats = meta(out, "stats")["observation.state"]
-    np.testing.assert_allclose(stats["std"], state.std(axis=0), atol=1e-6)
-    np.testing.assert_allclose(stats["q90"], np.quantile(state, 0.9, axis=0), atol=1e-6)
+    moves = np.ptp(state, axis=0) > 0
+    for name, exact in (("std", state.std(axis=0)), ("q90", np.quantile(state, 0.9, axis=0))):
+        np.testing.assert_allclose(np.array(stats[name])[moves], exact[moves], atol=1e-6)
 
 
 def test_timestamps_are_a_grid_and_capture_times_are_kept(source, out):
@@ -183,9 +184,13 @@ def test_merged_statistics_weigh_long_and_short_episodes_fairly():
     assert found["q50"][0] == pytest.approx(len(values) / 2, rel=0.01)
 
 
-def test_a_column_that_would_break_quantile_normalisation_is_named(tmp_path):
-    action = np.c_[np.linspace(0, 1, 1000), np.arange(1000) >= 995]
-    ReplayBuffer.create(tmp_path / "d", rate_hz=10).add_episode({"action": action, "state": action[:, :1]})
-    notes = export_dataset(tmp_path / "d", "lerobot", tmp_path / "out", quiet=True)["notes"]
-    (note,) = (note for note in notes if "q01 equals q99" in note)
-    assert note.startswith("In action") and "1, which" in note
+def test_a_key_that_is_no_picture_never_has_image_in_its_name(tmp_path):
+    rows = np.arange(12.0).reshape(6, 2)
+    data = {"action": rows, "state": rows, "image_coords": rows + 1}
+    ReplayBuffer.create(tmp_path / "d", rate_hz=10).add_episode(data)
+    export(tmp_path / "d", tmp_path / "out")
+    assert not [name for name in meta(tmp_path / "out", "stats") if "image" in name]
+    np.testing.assert_array_equal(column(tmp_path / "out", "observation.img_coords"), rows + 1)
+    ReplayBuffer.create(tmp_path / "both", rate_hz=10).add_episode(data | {"img_coords": rows})
+    with pytest.raises(ExportError, match=r"would both be observation\.img_coords"):
+        export(tmp_path / "both", tmp_path / "clash")

@@ -25,12 +25,12 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def constants(folder):
+def constants(folder, name):
     tree = ast.parse((folder / "openpi_config.py").read_text())
     assigned = {
         ast.unparse(node.targets[0]): node.value for node in tree.body if isinstance(node, ast.Assign)
     }
-    return [ast.literal_eval(assigned[name]) for name in ("CAMERAS", "RELATIVE")]
+    return ast.literal_eval(assigned[name])
 
 
 def test_each_episode_has_its_own_files_where_the_info_says(source, tmp_path, monkeypatch):
@@ -55,17 +55,48 @@ def test_each_episode_has_its_own_files_where_the_info_says(source, tmp_path, mo
 def test_groot_and_openpi_are_told_where_each_part_is(source, tmp_path):
     export(source, out := tmp_path / "out", rotation="6d", rename={"camera_0": "wrist"})
     modality = json.loads((out / "meta/modality.json").read_text())
-    spans = {"robot_position": (0, 3), "robot_rotation": (3, 9), "robot_gripper": (9, 10)}
+    spans = {
+        "robot_position": (0, 3),
+        "robot_rotation": (3, 9),
+        "robot_gripper": (9, 10),
+        "robot_eef": (0, 9),
+    }
     for kind in ("state", "action"):
         assert {name: (each["start"], each["end"]) for name, each in modality[kind].items()} == spans
     assert modality["video"]["wrist"] == {"original_key": "observation.images.wrist"}
     slots = {"base_0_rgb": "observation.images.camera_1", "left_wrist_0_rgb": "observation.images.wrist"}
-    assert constants(out) == [slots, (True,) * 9 + (False,)]
+    assert (constants(out, "CAMERAS"), constants(out, "RELATIVE")) == (slots, (True,) * 9 + (False,))
     # A state of joints must never be subtracted from a pose.
     export(source, tmp_path / "unlike", keys=("action", "camera_0", "robot_joint", "robot_gripper"))
-    assert constants(tmp_path / "unlike")[1] == (False,) * 7
+    assert constants(tmp_path / "unlike", "RELATIVE") == (False,) * 7
     notes = export(source, tmp_path / "blind", keys=("action", "robot_eef_pose"))["notes"]
     assert not (tmp_path / "blind/openpi_config.py").exists() and any("needs a camera" in n for n in notes)
+
+
+@pytest.mark.parametrize(
+    ("rotation", "told"), [(None, "axis_angle"), ("6d", "rotation_6d"), ("quat", None)]
+)  # GR00T's quaternions have w first, and ours have it last
+def test_groot_can_slice_every_statistic_and_is_told_only_forms_that_it_shares(
+    source, tmp_path, rotation, told
+):
+    export(
+        source, out := tmp_path / "out", rotation=rotation, keys=("action", "robot_eef_pose", "robot_gripper")
+    )
+    stats, parts = (json.loads((out / f"meta/{name}.json").read_text()) for name in ("stats", "modality"))
+    for kind, feature in (("state", "observation.state"), ("action", "action")):
+        assert {len(row) for row in stats[feature].values()} == {parts[kind]["robot_gripper"]["end"]}
+        forms = {name: part["rotation_type"] for name, part in parts[kind].items() if "rotation_type" in part}
+        assert forms == ({"robot_rotation": told} if told else {})
+        assert ("robot_eef" in parts[kind]) == bool(told)
+
+
+def test_an_episode_that_openpis_lerobot_would_reject_is_refused(tmp_path):
+    for steps in (30 * 1024, 30 * 1025):
+        rows = np.arange(float(steps))[:, None]
+        ReplayBuffer.create(tmp_path / str(steps), rate_hz=30).add_episode({"action": rows, "state": rows})
+    export(tmp_path / str(30 * 1024), tmp_path / "fits")
+    with pytest.raises(ExportError, match="too coarse after 1,024 s"):
+        export(tmp_path / str(30 * 1025), tmp_path / "out")
 
 
 def test_a_damaged_file_is_noticed_when_it_is_read_back(source, tmp_path, monkeypatch):

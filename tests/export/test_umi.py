@@ -62,7 +62,7 @@ def test_a_given_size_is_kept_and_action_can_be_left_to_umi(source, tmp_path):
 
 
 def test_arms_keep_the_rigs_order_and_a_missing_gripper_is_declared(tmp_path):
-    source = make_rig_dataset(tmp_path / "source", {"right": False, "left": True}, ["wrist"])
+    source = make_rig_dataset(tmp_path / "source", {"right": False, "left": True}, ["right_wrist"])
     buffer, notes = export(source, tmp_path / "out", gripper_width_m=0.14)
     wanted = [*np.arange(6) / 100, 0, *np.arange(6, 12) / 100, 0.88 * 0.14]
     np.testing.assert_allclose(buffer["action"][0], wanted, atol=1e-7)

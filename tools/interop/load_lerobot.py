@@ -16,6 +16,7 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset  # noqa: E402
 from lerobot.utils.collate import lerobot_collate_fn  # noqa: E402
 from numpy.testing import assert_allclose, assert_array_equal  # noqa: E402
 from snippets import run_python  # noqa: E402
+from spread import check_statistics  # noqa: E402
 
 EXPECTED = dict(np.load(WORKDIR / "expected.npz"))
 ENDS = EXPECTED["episode_ends"]
@@ -84,8 +85,7 @@ def check_windows(fps, frames):
 
 def check_stats(stats, first=0):
     for key, values in VECTORS.items():
-        for name in ("min", "max", "mean", "std"):
-            assert_allclose(stats[key][name], getattr(values[first:], name)(axis=0), atol=1e-5, err_msg=key)
+        check_statistics(stats[key], values, first)
     for camera in CAMERAS:
         mean = EXPECTED[camera][first:].mean(axis=(0, 1, 2)).reshape(3, 1, 1) / 255
         assert_allclose(stats[f"observation.images.{camera}"]["mean"], mean, atol=0.02)

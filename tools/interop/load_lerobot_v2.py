@@ -14,7 +14,8 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HOME=str(WORKD
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 from lerobot.datasets.lerobot_dataset import CODEBASE_VERSION, LeRobotDataset  # noqa: E402
-from numpy.testing import assert_allclose, assert_array_equal  # noqa: E402
+from numpy.testing import assert_array_equal  # noqa: E402
+from spread import check_statistics  # noqa: E402
 
 EXPECTED, ROOT = dict(np.load(WORKDIR / "expected.npz")), WORKDIR / "exports/lerobot-v2"
 ENDS = EXPECTED["episode_ends"]
@@ -38,10 +39,9 @@ def main():
         assert np.abs(frames - EXPECTED[camera]).mean(axis=(1, 2, 3)).max() < MAX_MEAN_ERROR
         errors = [np.square(frames - np.roll(EXPECTED[camera], by, axis=0)).mean() for by in (-1, 0, 1)]
         assert np.argmin(errors) == 1, (camera, errors)
-    for name in ("min", "max", "mean", "std"):  # LeRobot makes these from each episode's
-        assert_allclose(
-            dataset.meta.stats["observation.state"][name], getattr(STATE, name)(axis=0), atol=1e-4
-        )
+    check_statistics(
+        dataset.meta.stats["observation.state"], STATE
+    )  # LeRobot makes these from each episode's
     part = json.loads((ROOT / "meta/modality.json").read_text())["state"]["robot_gripper"]
     assert_array_equal(STATE[:, part["start"] : part["end"]], EXPECTED["robot_gripper"].astype(np.float32))
     print(f"lerobot 0.3.3 read {len(ENDS)} episodes and {ENDS[-1]} steps of v2.1 as we do.")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from recorder.export.contract import start_gripper
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
+from recorder.export.formats.wrists import carrier_of
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.schema.actions import (
@@ -25,9 +26,7 @@ from recorder.schema.actions import (
     ROTATION,
     PoseSpace,
 )
-from recorder.schema.cameras import mount_of
 from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m, open_width_of
-from recorder.schema.guess import seems_on_the_wrist
 from recorder.store import ArraySpec
 from recorder.work import Progress
 
@@ -129,12 +128,9 @@ def _notes(plan: Plan) -> Iterator[str]:
 
 
 def _wrist_of(plan: Plan, camera: str) -> int | None:
-    """The number of the arm that carries it, by its `mount`, or else by its name."""
-    arms, devices = list(_arms(plan)), plan.clips[0].episode.rig.get("devices", {})
-    if (mount := mount_of(devices, plan.keys[camera].declared.device)) in arms:
-        return arms.index(mount)
-    named = next((n for n, name in enumerate(arms) if name in camera), len(arms))
-    return named if seems_on_the_wrist(camera) else None
+    """The number of the arm that carries it. An arm that is not exported counts as after the last."""
+    arms, carrier = list(_arms(plan)), carrier_of(plan, camera)
+    return None if carrier is None else [*arms, carrier].index(carrier)
 
 
 def _cameras(plan: Plan) -> list[str]:

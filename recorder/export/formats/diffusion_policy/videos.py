@@ -1,5 +1,6 @@
 """The `diffusion-policy` format: low-dimensional arrays in zarr, and a video an episode and camera."""
 
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recorder.export.formats.clip_copy import take_file
-from recorder.export.formats.diffusion_policy.config import stock_loader_fits, task_config
+from recorder.export.formats.diffusion_policy.config import observed_rows, stock_loader_fits, task_config
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.zarr import COPIED
 from recorder.export.options import ExportError
@@ -17,12 +18,14 @@ from recorder.export.work import check_each, clip_results
 from recorder.media.mp4 import video_rate
 from recorder.schema.cameras import numbered
 from recorder.schema.contract import Contract
-from recorder.store import STORE_NAME, ArraySpec
+from recorder.schema.idle import RESTING_RANGE
+from recorder.store import STORE_NAME, ArraySpec, ReplayBuffer
 from recorder.work import Progress
 
 CONFIG = "task/recorded.yaml"
 DATASET_CLASS = "recorded_dataset.py"
 RECORDED_TIME = "recorded_timestamp"
+_CONSTANT_RANGE = 1e-4  # Diffusion Policy leaves a column with less unscaled
 
 
 def validate(plan: Plan) -> None:
@@ -71,6 +74,20 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
             f"Diffusion Policy's own loader takes only vectors, with actions and poses 2 or 6 wide, so "
             f"{CONFIG} uses {DATASET_CLASS}. Put the export on PYTHONPATH to train."
         )
+    if noisy := list(_noisy_columns(plan, ReplayBuffer(folder / STORE_NAME))):
+        plan.notes.append(
+            "Diffusion Policy stretches each column to fill -1 to 1, and these hold only noise: "
+            f"{', '.join(noisy)}. An observation that the policy does not need can be taken out of {CONFIG}."
+        )
+
+
+def _noisy_columns(plan: Plan, written: ReplayBuffer) -> Iterator[str]:
+    for name in ("action", *observed_rows(plan)):
+        episodes = (written[name][c.start : c.stop].reshape(len(c), -1) for c in plan.clips)
+        limits = np.array([(rows.min(axis=0), rows.max(axis=0)) for rows in episodes], float)
+        ranges, columns = np.ptp(limits, axis=(0, 1)), plan.keys[name].attrs.get("columns") or ()
+        for at in np.flatnonzero((ranges >= _CONSTANT_RANGE) & (ranges < RESTING_RANGE)):
+            yield f"{name}[{columns[at] if len(columns) == len(ranges) else at}]"
 
 
 def check(plan: Plan, folder: Path) -> None:

@@ -21,17 +21,19 @@ from recorder.export.formats.lerobot.features import features_of, fps, frame_rat
 from recorder.export.formats.lerobot.features import for_policies as for_policies
 from recorder.export.formats.lerobot.rows import (
     check_data,
-    flat_quantiles,
     new_stats,
     notes_on,
+    notes_on_statistics,
     require,
     tables,
     tasks_of,
     videos_of,
+    widened,
     write_video,
 )
 from recorder.export.formats.lerobot.rows import validate as validate
 from recorder.export.formats.lerobot.stats import Stats
+from recorder.export.formats.lerobot.widening import Summary, Widened, spool
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
@@ -44,20 +46,22 @@ _EPISODES_A_GROUP = 100
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
     features, tasks = features_of(plan), tasks_of(plan)
     totals = new_stats(features)
-    try:
-        with closing(_write_episodes(plan, folder, totals, progress)) as rows:
-            _write_episode_table(folder, rows)
-    except av.FFmpegError as error:
-        raise ExportError(f"Cannot write a video: {error.strerror}. Check the disk's space.") from error
+    with ExitStack() as stack:
+        try:
+            with closing(_write_episodes(plan, folder, totals, progress)) as written:
+                episodes = stack.enter_context(spool(written, folder))
+        except av.FFmpegError as error:
+            raise ExportError(f"Cannot write a video: {error.strerror}. Check the disk's space.") from error
+        stats = widened(features, totals)
+        _write_episode_table(folder, (_with_statistics(row, own, stats) for row, own in episodes))
     files.write_tasks(folder / "meta/tasks.parquet", list(tasks))
-    stats = {name: total.summary() for name, total in totals.items()}
     for name, content in (
         ("info", _info(plan)),
-        ("stats", stats),
+        ("stats", stats.whole),
         ("stages", [c.episode.stages for c in plan.clips]),
     ):
         (folder / f"meta/{name}.json").write_text(json.dumps(content, indent=1) + "\n")
-    plan.notes.extend([*notes_on(plan, features), *flat_quantiles(features, stats)])
+    plan.notes.extend([*notes_on(plan, features), *notes_on_statistics(features, stats)])
 
 
 def check(plan: Plan, folder: Path) -> None:
@@ -116,8 +120,8 @@ def _release_memory() -> None:
 
 def _write_episodes(
     plan: Plan, folder: Path, totals: dict[str, Stats], progress: Progress
-) -> Generator[dict[str, Any], None, None]:
-    """Writes each episode's steps and frames, and yields its row of the table of episodes."""
+) -> Generator[tuple[dict[str, Any], dict[str, Summary]], None, None]:
+    """Writes each episode, and yields its row of the episodes' table and its statistics."""
     features, tasks = features_of(plan), tasks_of(plan)
     cameras = videos_of(features)
 
@@ -144,11 +148,17 @@ def _write_episodes(
                 part, stats[name] = next(parts)
                 row |= _under(f"videos/{name}", videos[name].append(part, len(clip)))
                 part.unlink()
+            summaries = {name: own.summary() for name, own in stats.items()}
             for name, own in stats.items():
-                row |= _under(f"stats/{name}", own.summary())
                 totals[name].merge(own)
             progress.advance(len(clip))
-            yield row
+            yield row, summaries
+
+
+def _with_statistics(row: dict[str, Any], own: dict[str, Summary], stats: Widened) -> dict[str, Any]:
+    for name, summary in own.items():
+        row |= _under(f"stats/{name}", stats.of_episode(name, summary))
+    return row
 
 
 def _write_episode_table(folder: Path, rows: Iterator[dict[str, Any]]) -> None:

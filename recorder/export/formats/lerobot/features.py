@@ -79,11 +79,11 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
             # LeRobot hands every float out as float32, whose steps in Unix time are 128 s.
             features[CAPTURE_TIME] = LeRobotFeature("int64", (1,), keys=(name,))
         elif key.role in ("clock", "camera_pose"):  # LeRobot offers all under `observation` to a policy
-            features[f"{key.role}.{name}"] = _vector(plan, [name], key.dtype.name)
+            _add(features, feature_name(key.role, name), _vector(plan, [name], key.dtype.name))
         elif name not in state:
             dtype = {"action": "float32", "sensor": np.promote_types(key.dtype, "float32").name}.get(key.role)
             feature = _vector(plan, [name], dtype if key.dtype.kind == "f" or key.role == "action" else None)
-            features[key.role if key.role in _UNCHANGED else f"observation.{name}"] = feature
+            _add(features, key.role if key.role in _UNCHANGED else feature_name("observation", name), feature)
     if usual := usual_names(plan):
         for name in features.keys() & {STATE, "action"}:
             features[name] = _renamed(plan, features[name], usual)
@@ -98,6 +98,20 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
         | {"timestamp": LeRobotFeature("float32", (1,))}
         | dict.fromkeys(INDEXES, LeRobotFeature("int64", (1,)))
     )
+
+
+def feature_name(group: str, key: str) -> str:
+    """LeRobot takes any feature with `image` in its name for a picture, and raises if it is not one."""
+    return f"{group}.{key.replace('image', 'img')}"
+
+
+def _add(features: dict[str, LeRobotFeature], name: str, feature: LeRobotFeature) -> None:
+    if name in features:
+        raise ExportError(
+            f"{features[name].keys[0]} and {feature.keys[0]} would both be {name}.",
+            fix="Give one of them another name with --rename.",
+        )
+    features[name] = feature
 
 
 def read_feature(plan: Plan, clip: Clip, name: str, feature: LeRobotFeature, steps: range) -> NDArray[Any]:

@@ -17,6 +17,7 @@ from recorder.export.formats.lerobot.features import (
     SUBTASKS,
     TASK_ANNOTATION,
     LeRobotFeature,
+    feature_name,
     features_of,
     fps,
     frame_rate,
@@ -25,6 +26,7 @@ from recorder.export.formats.lerobot.features import (
     subtasks,
 )
 from recorder.export.formats.lerobot.stats import Stats
+from recorder.export.formats.lerobot.widening import Widened
 from recorder.export.formats.rewards import next_rewards
 from recorder.export.options import ExportError
 from recorder.export.plan import BLOCK_BYTES, Clip, Plan
@@ -104,6 +106,11 @@ def new_stats(features: Features, seed: int = 0) -> dict[str, Stats]:
     }
 
 
+def widened(features: Features, totals: dict[str, Stats]) -> Widened:
+    scales = {name: feature.units.scales for name, feature in features.items() if feature.units}
+    return Widened({name: total.summary() for name, total in totals.items()}, scales)
+
+
 def check_data(plan: Plan, features: Features, tasks: dict[str, int], path: Path, clips: list[Clip]) -> None:
     with pq.ParquetFile(path) as file:
         require(file.metadata.num_rows == sum(map(len, clips)), path.name)
@@ -133,7 +140,7 @@ def notes_on(plan: Plan, features: Features) -> Iterator[str]:
         yield f"{STATE} holds {', '.join(features[STATE].keys)}."
     if lerobot_units(plan):
         yield "An SO-101 has LeRobot's units: degrees, and a gripper from 0 (closed) to 100 (open)."
-    if sensors := [f"observation.{name}" for name in plan.declarations.keys_of("sensor")]:
+    if sensors := [feature_name("observation", name) for name in plan.declarations.keys_of("sensor")]:
         yield f"The sensors are in {', '.join(sensors)}. LeRobot's own policies read only {STATE} and images."
     for name in plan.declarations.keys_of("depth"):
         if (feature := features.get(f"observation.images.{name}")) is None:
@@ -146,12 +153,7 @@ def notes_on(plan: Plan, features: Features) -> Iterator[str]:
         yield f"An episode is over {_FLOAT32_EXACT_S} s long: give LeRobotDataset tolerance_s=0.002."
 
 
-def flat_quantiles(features: Features, stats: dict[str, dict[str, Any]]) -> Iterator[str]:
-    for name in (name for name in ("action", STATE) if name in features):
-        if flat := np.flatnonzero(np.equal(stats[name]["q01"], stats[name]["q99"])).tolist():
-            names = features[name].names
-            columns = ", ".join(str(names[at]) if names else f"column {at}" for at in flat)
-            yield (
-                f"In {name}, q01 equals q99 for {columns}, which hardly moves. Quantile normalisation, as in "
-                "pi0.5, divides by their difference: train with MEAN_STD or MIN_MAX instead."
-            )
+def notes_on_statistics(features: Features, stats: Widened) -> Iterator[str]:
+    for name in ("action", STATE):
+        if name in features:
+            yield from stats.notes(name, features[name].names)

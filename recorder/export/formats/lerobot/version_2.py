@@ -1,9 +1,11 @@
 """LeRobot's dataset format, version 2.1, which openpi and GR00T read: a table and videos for each episode."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from recorder.export.formats.lerobot import rows
 from recorder.export.formats.lerobot.features import (
@@ -18,6 +20,8 @@ from recorder.export.formats.lerobot.features import for_policies as for_policie
 from recorder.export.formats.lerobot.files import parquet_writer
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.trainers import OPENPI_CONFIG, modality, notes_for, openpi_config
+from recorder.export.formats.lerobot.widening import Summary, spool
+from recorder.export.formats.wrists import carrier_of
 from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
@@ -27,12 +31,28 @@ from recorder.work import Progress
 EPISODES_A_CHUNK = 1000
 DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+_TOLERANCE_S = 1e-4  # LeRobot's, which openpi gives no way to change
 
 
 def validate(plan: Plan) -> None:
     rows.validate(plan)
     if depths := [each.keys[0] for each in features_of(plan).values() if each.dtype == "image"]:
         raise ExportError(f"LeRobot 2.1 has no form for depth. Leave {depths[0]} out of --keys.")
+    for camera in plan.images:
+        carrier_of(plan, camera)
+    _require_even_times(plan)
+
+
+def _require_even_times(plan: Plan) -> None:
+    """LeRobot 2.1 rejects a whole dataset for one step of `timestamp` that float32 has rounded too far."""
+    longest = max(plan.clips, key=len)
+    times_s = (np.arange(len(longest)) / fps(plan)).astype(np.float32)
+    if len(uneven := np.flatnonzero(np.abs(np.diff(times_s) - 1 / fps(plan)) > _TOLERANCE_S)):
+        raise ExportError(
+            f"Episode {longest.episode.id} lasts {times_s[-1]:,.0f} s, and LeRobot 2.1's times are "
+            f"too coarse after {times_s[uneven[0]]:,.0f} s for it to load them.",
+            fix="Leave it out with --episodes, shorten it with --max-pause-s, or use --format lerobot.",
+        )
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
@@ -50,21 +70,30 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
             stats[name] = rows.write_video(plan, clip, features[name], _path(folder, VIDEO_PATH, clip, name))
         return stats
 
+    def moments() -> Iterator[dict[str, Summary]]:
+        for _, episode in written:
+            for name, own in episode.items():
+                totals[name].merge(own)
+            yield {name: own.moments() for name, own in episode.items()}
+
     (folder / "meta").mkdir()
     totals = rows.new_stats(features)
     with (
-        open(folder / "meta/episodes_stats.jsonl", "w") as file,
         clip_results(plan, write_episode, progress) as written,
+        spool(moments(), folder) as episodes,
+        open(folder / "meta/episodes_stats.jsonl", "w") as file,
     ):
-        for index, (_, stats) in enumerate(written):
-            for name, own in stats.items():
-                totals[name].merge(own)
-            known = {name: own.moments() for name, own in stats.items()}
+        stats = rows.widened(features, totals)
+        for index, episode in enumerate(episodes):
+            known = {name: stats.of_episode(name, own) for name, own in episode.items()}
             file.write(_lines([{"episode_index": index, "stats": known}]))
-    whole = {name: total.summary() for name, total in totals.items()}  # GR00T reads these, with the quantiles
+    # Only GR00T reads these. It takes a part's columns from every entry, and `count` has no columns.
+    whole = {name: {n: v for n, v in each.items() if n != "count"} for name, each in stats.whole.items()}
     for name, text in (_descriptions(plan) | {"meta/stats.json": _json(whole)}).items():
         (folder / name).write_text(text)
-    plan.notes.extend([*rows.notes_on(plan, features), *rows.flat_quantiles(features, whole)])
+    if config := openpi_config(plan, features, stats):
+        (folder / OPENPI_CONFIG).write_text(config)
+    plan.notes.extend([*rows.notes_on(plan, features), *rows.notes_on_statistics(features, stats)])
     plan.notes.extend(notes_for(plan, features))
 
 
@@ -122,11 +151,10 @@ def _descriptions(plan: Plan) -> dict[str, str]:
     episodes = (
         {"episode_index": c.index, "tasks": [c.episode.task or ""], "length": len(c)} for c in plan.clips
     )
-    config = openpi_config(plan, features)
     return {
         "meta/info.json": _json(info),
         "meta/episodes.jsonl": _lines(episodes),
         "meta/tasks.jsonl": _lines({"task_index": n, "task": task} for task, n in tasks.items()),
         "meta/stages.json": _json([clip.episode.stages for clip in plan.clips]),
         "meta/modality.json": _json(modality(plan, features)),
-    } | ({OPENPI_CONFIG: config} if config else {})
+    }
