@@ -5,7 +5,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from recorder.export.actions import Conversion
@@ -42,9 +44,10 @@ def make_plan(
     ]
     _check_names(sources, options)
     plans, earlier, borrowed = [], set[str](), borrow_meanings(sources, options)
+    rejections = _rejections(sources[1:])
     for source in (source for source in sources if source.buffer.n_episodes):
         prefix = source.id_prefix if len(sources) > 1 else ""
-        plans.append(with_geometry(_plan_of(source, options, prefix, earlier, progress)))
+        plans.append(with_geometry(_plan_of(source, options, prefix, earlier, rejections, progress)))
         earlier |= {prefix + episode_id for episode_id in source.buffer.episode_ids}
     plans = in_one_unit(plans)
     plan = join(plans) if len(plans) > 1 else plans[0]
@@ -79,14 +82,32 @@ def _check_names(sources: Sequence[Source], options: ExportOptions) -> None:
         )
 
 
+def _rejections(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
+    """By id, the labels that keep an episode out of training. They count from any copy."""
+    labels: dict[str, dict[str, Any]] = {}
+    for source in sources:
+        for episode in (each for each in source.buffer.episodes if not each.damage):
+            for name, value in (("excluded", True), ("outcome", "failure")):
+                if getattr(episode, name) == value:
+                    labels.setdefault(source.id_prefix + episode.id, {})[name] = value
+    return labels
+
+
 def _plan_of(
-    source: Source, options: ExportOptions, prefix: str, earlier: set[str], progress: Progress | None
+    source: Source,
+    options: ExportOptions,
+    prefix: str,
+    earlier: set[str],
+    rejections: dict[str, dict[str, Any]],
+    progress: Progress | None,
 ) -> Plan:
     """It may have no clips. An episode that an earlier source has is that source's to take or leave."""
     buffer, (rate_hz, stride), keys = source.buffer, _rate(source, options), keys_of(source, options)
     _check_needs(source, options, rate_hz)
     episodes = {
-        at: each for at, each in enumerate(completed_episodes(buffer)) if prefix + each.id not in earlier
+        at: msgspec.structs.replace(each, **rejections.get(prefix + each.id, {}))
+        for at, each in enumerate(completed_episodes(buffer))
+        if prefix + each.id not in earlier
     }
     devices = source.declarations.devices_behind(keys)
     left_out = {each.id: why for each in episodes.values() if (why := why_not(each, options, devices))}
@@ -111,7 +132,7 @@ def _plan_of(
             )
     notes = [*named(damage), *(note for name in keys for note in source.array(name).notes)]
     if twice := buffer.n_episodes - len(episodes):
-        notes.append(f"{source.path}: {twice} of its episodes are in an earlier source, whose copies count.")
+        notes.append(f"{source.path}: {twice} of its episodes are in an earlier source too, and count once.")
     conversion = None
     if options.action and clips:
         conversion = Conversion.of(source, options.action, [(clip.episode, clip.span) for clip in clips])
@@ -134,7 +155,7 @@ def _read_for(source: Source, options: ExportOptions, keys: dict[str, Key]) -> d
 
 def _ways_to_more(plans: Sequence[Plan]) -> Iterator[str]:
     """How to get the rollouts, and the episodes from before a device was added or while it was covered."""
-    if any(why.startswith("driven by a") for plan in plans for why in plan.left_out.values()):
+    if any({"driven by a policy", "driven by a replay"} & set(plan.left_out.values()) for plan in plans):
         yield "For what a policy or a replay drove too, give --driven-by any."
     for plan in plans:
         declared, lacking = plan.source.declarations, (ABSENT_DEVICE, BLACK_CAMERA)
