@@ -28,6 +28,7 @@ class RecorderConfig(RobotConfig):
     policy: str = "lerobot"  # the name that the episode is stored with
     task: str | None = None
     runtime_dir: Path | None = None
+    changed_rig: bool = False  # go on although a tool or two cameras were exchanged
     yes: bool = False  # move without asking first
 
 
@@ -52,7 +53,7 @@ class Recorder(Robot):
         super().__init__(config)
         self.config = config
         with Client(config.runtime_dir) as client:
-            episode = PolicyEpisode(client, config.export, task=config.task)
+            episode = self._matched(client)
         shapes, names = episode.input_shapes, episode.column_names
         if not (names.get(_STATE) and names.get("action")):
             raise PolicyError(f"{config.export} is not a `lerobot` export with a state and an action.")
@@ -63,6 +64,10 @@ class Recorder(Robot):
         self._cameras = {
             n.removeprefix(_IMAGES): shape for n, shape in shapes.items() if n.startswith(_IMAGES)
         }
+
+    def _matched(self, client: Client) -> PolicyEpisode:
+        config = self.config
+        return PolicyEpisode(client, config.export, task=config.task, changed_rig=config.changed_rig)
 
     @property
     def observation_features(self) -> dict[str, Any]:
@@ -89,7 +94,7 @@ class Recorder(Robot):
     def connect(self, calibrate: bool = True) -> None:
         self._client = Client(self.config.runtime_dir)
         try:
-            episode = PolicyEpisode(self._client, self.config.export, task=self.config.task)
+            episode = self._matched(self._client)
             for warning in episode.warnings:
                 log.warning("%s", warning)
             if not self.config.yes:
@@ -99,6 +104,7 @@ class Recorder(Robot):
             self._client.close()
             raise
         self._episode, self._asked_s = episode, list[float]()
+        self._due_s, self._is_answered = 0.0, False
 
     def _running(self) -> PolicyEpisode:
         if self._episode is None or not self._episode.running:
@@ -106,18 +112,21 @@ class Recorder(Robot):
         return self._episode
 
     def get_observation(self) -> dict[str, Any]:
+        # LeRobot does not tell a robot its --fps, which is 30 whatever the policy learned at.
+        time.sleep(max(self._due_s - time.monotonic(), 0))
+        self._due_s, self._is_answered = time.monotonic() + self._running().period_s, False
         seen = self._running().observe() or {}
         self._check_rate(self._running())  # which raises if the episode ended meanwhile
         cameras = {name: seen[_IMAGES + name] for name in self._cameras}
         return dict(zip(self._states, seen[_STATE].tolist(), strict=True)) | cameras
 
     def _check_rate(self, episode: PolicyEpisode) -> None:
-        """LeRobot does not tell a robot its --fps. At another rate, the motion has another speed."""
+        """A loop that is slower than the export cannot be hurried, and slows the motion."""
         if len(self._asked_s) <= _RATE_STEPS:
             self._asked_s.append(time.monotonic())
         if len(self._asked_s) == _RATE_STEPS:
             gaps_s = sorted(b - a for a, b in zip(self._asked_s, self._asked_s[1:], strict=False))
-            if abs(episode.period_s / (gap_s := gaps_s[len(gaps_s) // 2]) - 1) > _RATE_TOLERANCE:
+            if episode.period_s / (gap_s := gaps_s[len(gaps_s) // 2]) < 1 - _RATE_TOLERANCE:
                 text = (
                     f"LeRobot ran at {1 / gap_s:.1f} Hz; give it --fps={1 / episode.period_s:g}, as exported"
                 )
@@ -125,6 +134,12 @@ class Recorder(Robot):
                 log.warning("%s", text)
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
+        if self._is_answered:
+            # A policy answers each observation once. This is LeRobot driving straight back to where it began,
+            # which nobody agreed to, and which would be stored as the policy's doing.
+            self._running().end()
+            raise PolicyError("The arm stays where the policy left it.", fix="`recorder home` sends it home.")
+        self._is_answered = True
         self._running().act([[float(action[name]) for name in self._actions]], is_due_now=True)
         return action
 

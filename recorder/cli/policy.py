@@ -12,6 +12,9 @@ from recorder.schema.words import printable
 app = typer.Typer(no_args_is_help=True, help="Run a served policy on the rig, or compare several.")
 _Task = Annotated[str | None, typer.Option(help="The prompt. Default: the export's task.")]
 _Meta = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Stored with each episode.")]
+_ChangedRig = Annotated[
+    bool, typer.Option("--changed-rig", help="Go on although a tool or two cameras were exchanged.")
+]
 _NAMED = re.compile(r"([^=/:]+)=(.*)", re.S)
 
 
@@ -39,6 +42,7 @@ def run(
         float | None, typer.Option(metavar="S", callback=_seconds, help="Default: until it is stopped.")
     ] = None,
     meta: _Meta = None,
+    changed_rig: _ChangedRig = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Let a served policy move the enabled arms for one recorded episode."""
@@ -64,6 +68,7 @@ def run(
             seconds=seconds,
             name=name,
             metadata=metadata,
+            changed_rig=changed_rig,
             before=before,
         )
     if "steps" in ended:
@@ -84,6 +89,7 @@ def evaluate(
     seed: Annotated[int | None, typer.Option(min=0, max=2**62, help="Of the order. Default: random.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: beside the open dataset.")] = None,
     meta: _Meta = None,
+    changed_rig: _ChangedRig = False,
     yes: Annotated[
         bool, typer.Option("--yes", help="Ask nothing. A trial that nobody judges is a failure.")
     ] = False,
@@ -101,6 +107,7 @@ def evaluate(
     exports = dict.fromkeys(servers, shared[0]) if shared else {}
     exports |= _pairs(own, "--export", "NAME=DIR")
     options: dict[str, Any] = {"task": task, "seconds": seconds, "seed": seed, "out": out}
+    options["changed_rig"] = changed_rig
     options["metadata"] = _pairs(meta or [], "--meta", "KEY=VALUE")
     with Client() as client:
         operator = TerminalOperator(asks=not yes)

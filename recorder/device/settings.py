@@ -37,10 +37,11 @@ class Extrinsics(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, froze
     error_m: Positive | None = None
     error_rad: Positive | None = None
     view: str | None = None  # a picture of what it saw then, relative to the rig file
+    tool: Pose | None = None  # for a camera on an arm: the tool's offset from the flange then
 
     def __post_init__(self) -> None:
-        if not all(map(math.isfinite, self.pose)):
-            raise ValueError("pose must be finite numbers")
+        if not all(map(math.isfinite, (*self.pose, *(self.tool or ())))):
+            raise ValueError("pose and tool must be finite numbers")
 
 
 class CameraSettings(Settings, kw_only=True, frozen=True):

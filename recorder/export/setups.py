@@ -8,14 +8,12 @@ from typing import Any
 
 from recorder.export.options import ExportError
 from recorder.export.plan import Plan
-from recorder.schema.actions import pose_distance
+from recorder.schema.actions import is_other_tool, tool_of
 from recorder.schema.cameras import mount_of
 from recorder.schema.contract import setup_of
 from recorder.schema.episodes import Episode
 
 Serials = dict[str, set[str]]  # by camera
-# A tool that is measured again, or a worn finger, changes by less than this.
-_OTHER_TOOL_M, _OTHER_TOOL_RAD = 0.02, 0.1
 _ANYWAY = "If one policy should learn from both as they are, add --mixed-setups."
 
 
@@ -34,24 +32,12 @@ def _two_ways(
             yield f"{a} in episode {ways[a]}, and {b} in episode {ways[b]}"
 
 
-def _tool(facts: Mapping[str, Any]) -> tuple[float, ...] | None:
-    tool = setup_of({}, facts, is_camera=False)["tool"]
-    if isinstance(tool, int | float):
-        return (0, 0, tool, 0, 0, 0)
-    return tuple(tool) if isinstance(tool, list) and len(tool) == 6 else None
-
-
-def _is_other_tool(a: Sequence[float], b: Sequence[float]) -> bool:
-    metres, radians = pose_distance(a, b)
-    return metres > _OTHER_TOOL_M or radians > _OTHER_TOOL_RAD
-
-
 def _arm_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
     declared = plans[0].declarations
     episodes = [clip.episode for plan in plans for clip in plan.clips]
     measures: dict[Any, tuple[str, Callable[[Mapping[str, Any]], Any], Callable[[Any, Any], bool]]] = {
         "joints": ("model", lambda facts: setup_of({}, facts, is_camera=False)["model"], ne),
-        "pose": ("tool", _tool, _is_other_tool),
+        "pose": ("tool", tool_of, is_other_tool),
         "wrench": ("point of measuring forces", lambda facts: facts.get("wrench_at"), ne),
     }
     for role, (noun, read, differ) in measures.items():

@@ -21,7 +21,7 @@ class LiveClouds:
         self._client, self._recipe, self._cameras = client, recipe, {}
         self.misfits: list[str] = []
         for name, _, depth in recipe.cameras:
-            placement = Placement.stated(client._rig["settings"], name)
+            placement = Placement.stated(client._rig["settings"], name, facts)
             size = client.arrays[depth]["shape"][::-1] if depth in client.arrays else None
             lens, scale_m = (
                 size and Intrinsics.stated(facts[name], size),

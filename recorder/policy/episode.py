@@ -38,10 +38,11 @@ class PolicyEpisode:
         *,
         task: str | None = None,
         wishes: Wishes | None = None,
+        changed_rig: bool = False,
     ) -> None:
         self._client, self._wishes = client, wishes or Wishes()
         contract = export if export is None or isinstance(export, Contract) else read_contract(export)
-        self._match = match(client, contract, self._wishes)
+        self._match = match(client, contract, self._wishes, changed_rig=changed_rig)
         self.warnings = self._match.warnings
         self.task = self._choose_task(task)
         self.id = ""

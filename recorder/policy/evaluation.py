@@ -55,6 +55,7 @@ def evaluate(
     metadata: Mapping[str, Any] | None = None,
     reset_fn: Callable[[Client], None] | None = None,
     outcome_fn: OutcomeFn | None = None,
+    changed_rig: bool = False,
     operator: Operator | None = None,
 ) -> Comparison:
     """Run each policy `trials` times on the enabled arms. `servers` has each one's address by its name."""
@@ -62,7 +63,10 @@ def evaluate(
     check_keys(servers)
     operator = operator or Operator()
     exports = export if isinstance(export, Mapping) else dict.fromkeys(servers, export)
-    tried = [warm_up(client, url, exports.get(name), task, name) for name, url in sorted(servers.items())]
+    tried = [
+        warm_up(client, url, exports.get(name), task, name, changed_rig=changed_rig)
+        for name, url in sorted(servers.items())
+    ]
     if len(tasks := {tidy(episode.task) for episode in tried}) > 1:
         raise PolicyError("The policies' exports name different tasks.", fix="Choose one with --task.")
     task, total = tasks.pop(), trials * len(servers)
@@ -84,6 +88,7 @@ def evaluate(
                 client,
                 servers[name],
                 export=exports.get(name),
+                changed_rig=changed_rig,
                 task=task,
                 seconds=seconds,
                 name=name,

@@ -18,7 +18,7 @@ from recorder.policy.clouds import LiveClouds
 from recorder.policy.translation import PolicyError, Translator, Wishes
 from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
-from recorder.schema.actions import AnySpace
+from recorder.schema.actions import AnySpace, is_other_tool, tool_pose
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
 from recorder.schema.contract import (
     VERSION,
@@ -106,7 +106,7 @@ class Match:
     clouds: LiveClouds | None
 
 
-def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
+def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_rig: bool = False) -> Match:
     """With no contract, the policy gets the rig's own arrays. Raises PolicyError with every misfit."""
     declared = Declarations({a.key: a for stream in client._link.live.streams for a in stream.arrays})
     contract = contract or _as_recorded(client, declared)
@@ -146,7 +146,15 @@ def match(client: Client, contract: Contract | None, wishes: Wishes) -> Match:
     known = {arm: model for arm, model in models.items() if model}
     devices = {declared[each.key].device for each in observed.values() if each.role != "points"}
     devices |= {*client.arms, *(name for name, _, _ in (recipe.cameras if recipe else ()))}
-    warnings = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
+    changes = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
+    if not changed_rig and (grave := [each for each in changes if _misleads(each, contract)]):
+        raise PolicyError(
+            "Nothing was moved, since the policy would aim at the wrong place:"
+            + "".join(f"\n  - {each}" for each in grave),
+            fix="Give the arm the tool, and each camera the name, that it had in the demonstrations. If the "
+            "tool or the cameras really were exchanged, and the rig is right, add --changed-rig.",
+        )
+    warnings = list(map(str, changes))
     contract = _with_own_widths(client, contract, declared, facts)
     depths_m = {key: scale_m for key, scale_m in scales_m.items() if scale_m}
     translator = Translator(contract, declared, client._space, known, client._limits, depths_m)
@@ -233,7 +241,29 @@ def _misfit_arms(
             yield f"{arm} takes {ours[arm].width} numbers, and the policy gives {space.width}"
 
 
-def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> Iterator[str]:
+@dataclass(frozen=True)
+class _Change:
+    device: str
+    name: str
+    then: Any
+    now: Any
+
+    def __str__(self) -> str:
+        what = f"its {self.name} was {self.then}, and is {self.now}"
+        return f"{self.device} has changed since the demonstrations: {what}"
+
+
+def _misleads(change: _Change, contract: Contract) -> bool:
+    """With another tool the same targets are another place. A camera under another's name shows that view."""
+    if change.name == "tool":
+        then, now = tool_pose(change.then), tool_pose(change.now)
+        return not (then and now) or is_other_tool(then, now)
+    known = {setup.get("serial") for setups in contract.setups.values() for setup in setups}
+    own = {setup.get("serial") for setup in contract.setups[change.device]}
+    return change.name == "serial" and change.now in known - own
+
+
+def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> Iterator[_Change]:
     for device in (device for device in facts if contract.setups.get(device)):
         now = setup_of(client._rig["settings"][device], facts[device], is_camera=device not in client.arms)
         # What the driver does not report, now or then, is unknown. A crop of None is the whole picture.
@@ -247,7 +277,7 @@ def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> It
             for then in contract.setups[device]
         )
         for name, then in min(differences, key=len).items():
-            yield f"{device} has changed since the demonstrations: its {name} was {then}, and is {now[name]}"
+            yield _Change(device, name, then, now[name])
 
 
 def _same(then: Any, now: Any) -> bool:

@@ -28,6 +28,7 @@ def run_policy(
     name: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     outcome_fn: OutcomeFn | None = None,
+    changed_rig: bool = False,
     before: Callable[[PolicyEpisode], None] | None = None,
 ) -> dict[str, Any]:
     """Record one episode of a served policy on the enabled arms, and return its verdict.
@@ -36,7 +37,7 @@ def run_policy(
     """
     contract = None if export is None else read_contract(export)
     with ServerLink(server, name=name) as link:
-        episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes)
+        episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes, changed_rig=changed_rig)
         if before:
             before(episode)
         about = {"server": link.address, "server_metadata": link.metadata}
@@ -102,12 +103,18 @@ def _drive(
 
 
 def warm_up(
-    client: Client, server: str, export: Location | None, task: str | None, name: str
+    client: Client,
+    server: str,
+    export: Location | None,
+    task: str | None,
+    name: str,
+    *,
+    changed_rig: bool = False,
 ) -> PolicyEpisode:
     """Check that a policy answers and fits the rig, so that no trial pays for its first request."""
     contract = None if export is None else read_contract(export)
     with ServerLink(server, name=name) as link:
-        episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes)
+        episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes, changed_rig=changed_rig)
         timer = threading.Timer(FIRST_REPLY_S, link.close)
         timer.start()
         try:

@@ -169,7 +169,7 @@ class Rig:
             for d in self.devices.values()
         }
         for camera in self.of_kind("camera"):  # readers expect no more than this in a user's own calibration
-            for key in ("error_rad", "view") if camera.settings.extrinsics else ():
+            for key in ("error_rad", "view", "tool") if camera.settings.extrinsics else ():
                 if getattr(camera.settings.extrinsics, key) is None:
                     del devices[camera.name]["extrinsics"][key]
         return {"dataset": _plain(self.dataset), "devices": devices}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
@@ -19,6 +19,8 @@ MAX_ACTIONS = 256  # in one chunk that a policy sends to a gate
 LONGEST_ROTATION_RAD = 2 * math.tau  # a rotation vector is kept continuous, so it may pass half a turn
 _GRIPPER_SLACK = 0.5  # a policy's overshoot is clamped, but a value further out must be in other units
 _ARRIVED_M, _ARRIVED_RAD = 0.01, 0.15  # a hobby servo rests several degrees from its target
+# A tool that is measured again, or a worn finger, changes by less than this.
+_OTHER_TOOL_M, _OTHER_TOOL_RAD = 0.02, 0.1
 _COLUMN = re.compile(r"(.*?)_(joint_\d+|[^_]+)")  # an arm's name, and the column's own
 Target = Any  # a sequence of numbers, or a numpy array
 
@@ -39,6 +41,27 @@ def on_branch(pose: Target, rotation: Target) -> Target:
 def pose_distance(a: Target, b: Target) -> tuple[float, float]:
     """The metres and the radians between two poses."""
     return math.dist(a[POSITION], b[POSITION]), math.hypot(*turn_between(a[ROTATION], b[ROTATION]))
+
+
+def stated_tool(facts: Mapping[str, Any]) -> Any:
+    """The offset from an arm's flange to what its poses locate, in whatever form its driver gives."""
+    controller = facts.get("controller") or {}
+    return controller.get("rig_tool") or controller.get("tool") or facts.get("tool_length_m")
+
+
+def tool_pose(tool: Any) -> tuple[float, ...] | None:
+    if isinstance(tool, int | float):
+        return (0, 0, tool, 0, 0, 0)
+    return tuple(tool) if isinstance(tool, list | tuple) and len(tool) == 6 else None
+
+
+def tool_of(facts: Mapping[str, Any]) -> tuple[float, ...] | None:
+    return tool_pose(stated_tool(facts))
+
+
+def is_other_tool(a: Sequence[float], b: Sequence[float]) -> bool:
+    metres, radians = pose_distance(a, b)
+    return metres > _OTHER_TOOL_M or radians > _OTHER_TOOL_RAD
 
 
 class ArmSpace(msgspec.Struct, frozen=True, tag_field="action"):

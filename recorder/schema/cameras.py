@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
+from recorder.pose import compose, invert
+from recorder.schema.actions import tool_of
 from recorder.schema.episodes import Episode
 from recorder.schema.limits import Positive
 
@@ -81,14 +83,24 @@ class Placement(NamedTuple):
     frame: str  # of its pose at a step, as an arm's arrays name it
 
     @classmethod
-    def stated(cls, devices: Mapping[str, Any], camera: str) -> "Placement | None":
-        """From the rig keys of every device. None until the camera has been calibrated."""
+    def stated(cls, devices: Mapping[str, Any], camera: str, facts: Mapping[str, Any]) -> "Placement | None":
+        """From the rig keys and the facts of every device. None until the camera has been calibrated."""
         if not (extrinsics := devices.get(camera, {}).get("extrinsics")):
             return None
         frame, mount, arms = extrinsics.get("frame", "base"), mount_of(devices, camera), boxes_of(devices)
         if mount or (frame == "base" and len(arms) == 1):
             frame = f"{mount or next(iter(arms))} base"
-        return cls(tuple(extrinsics["pose"]), mount, frame)
+        pose = from_tool(extrinsics["pose"], extrinsics.get("tool"), tool_of(facts.get(mount or "", {})))
+        return cls(pose, mount, frame)
+
+
+def from_tool(
+    pose: Sequence[float], then: Sequence[float] | None, now: Sequence[float] | None
+) -> tuple[float, ...]:
+    """A wrist camera's pose from today's tool. It stays on the flange when the tool's offset is changed."""
+    if not (then and now) or list(then) == list(now):
+        return tuple(pose)
+    return compose(invert(now), compose(then, pose))
 
 
 def moved_in(episodes: Iterable[Episode], camera: str) -> set[str]:
@@ -98,7 +110,7 @@ def moved_in(episodes: Iterable[Episode], camera: str) -> set[str]:
     """
     moved, stale = set(), set[Placement]()
     for episode in episodes:
-        if not (placement := Placement.stated(episode.rig.get("devices", {}), camera)):
+        if not (placement := Placement.stated(episode.rig.get("devices", {}), camera, episode.devices)):
             continue
         view = episode.devices.get(camera, {}).get("view")
         state = view.get("state") if isinstance(view, dict) else None

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.actions import AnySpace
+from recorder.schema.actions import AnySpace, stated_tool
 from recorder.schema.arrays import Role
 from recorder.schema.limits import Positive
 
@@ -150,6 +150,4 @@ def setup_of(settings: Mapping[str, Any], facts: Mapping[str, Any], *, is_camera
     """What a policy depends on and cannot see in the numbers, from a device's rig keys and its facts."""
     if is_camera:
         return {name: facts.get(name, settings.get(name)) for name in _OF_A_CAMERA}
-    controller = facts.get("controller") or {}
-    tool = controller.get("rig_tool") or controller.get("tool") or facts.get("tool_length_m")
-    return {"model": controller.get("model"), "tool": tool}
+    return {"model": (facts.get("controller") or {}).get("model"), "tool": stated_tool(facts)}

@@ -13,6 +13,7 @@ from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
 from recorder.export.video import read_mp4
 from recorder.policy import PolicyEpisode, PolicyError, run_policy
+from recorder.policy.matching import read_contract
 from recorder.rig import arrays as rig_arrays
 from recorder.rig.file import load_rig
 from recorder.store import ReplayBuffer
@@ -240,15 +241,54 @@ def test_a_changed_camera_tool_or_task_is_a_warning_that_the_episode_keeps(rig, 
     export(rig[2], "zarr", tmp_path / "export")
     assert PolicyEpisode(rig[1], tmp_path / "export").warnings == []
     manifest = json.loads((tmp_path / "export/manifest.json").read_text())
-    manifest["policy"]["setups"]["robot"][0]["tool"] = 0.2
+    manifest["policy"]["setups"]["robot"][0]["tool"] = 0.125
     (tmp_path / "export/manifest.json").write_text(json.dumps(manifest), encoding="utf-8-sig")
     moved = RIG.replace("width = 96\nheight = 64", "width = 128\nheight = 64\ncrop = [8, 0, 96, 64]")
     with enabled(tmp_path, moved) as (daemon, _), Server(hold) as server:
         options = ["--export", tmp_path / "export", "--task", "juggle", "--seconds", 1, "--yes"]
         done = daemon.cli("policy", "run", "--server", server.url, *options)
     assert done.returncode == 0, done.stderr
-    for text in ("its crop was None, and is [8, 0, 96, 64]", "its tool was 0.2", "not trained on this task"):
+    for text in (
+        "its crop was None, and is [8, 0, 96, 64]",
+        "its tool was 0.125",
+        "not trained on this task",
+    ):
         assert text in done.stderr and text in " ".join(daemon.buffer().episodes[0].warnings)
+
+
+def test_another_tool_is_refused_until_it_is_said_to_be_meant(rig, tmp_path):
+    export(rig[2], "zarr", tmp_path / "export")
+    manifest = json.loads((tmp_path / "export/manifest.json").read_text())
+    manifest["policy"]["setups"]["robot"][0]["tool"] = 0.27
+    (tmp_path / "export/manifest.json").write_text(json.dumps(manifest))
+    with enabled(tmp_path) as (daemon, _), Server(hold) as server:
+        options = ["--server", f"a={server.url}", "--export", tmp_path / "export", "--seconds", 0.5, "--yes"]
+        for command in (["run"], ["evaluate", "--trials", 1]):
+            asked = len(server.requests)
+            done = daemon.cli("policy", *command, *options)
+            assert "Nothing was moved" in done.stderr and "its tool was 0.27" in done.stderr, done.stderr
+            assert done.returncode == 1 and len(server.requests) == asked
+            done = daemon.cli("policy", *command, *options, "--changed-rig")
+            assert done.returncode == 0 and len(server.requests) > asked, done.stderr
+
+
+def test_cameras_that_changed_places_are_refused_and_a_replaced_one_is_not(rig, tmp_path, monkeypatch):
+    export(rig[2], "zarr", tmp_path / "export")
+    contract, client, call = read_contract(tmp_path / "export"), rig[1], rig[1]._call
+    contract.setups["camera_0"][0]["serial"] = "1"
+    contract.setups["wrist"] = ({"serial": "2"},)
+
+    def episode_with(serial):
+        facts = call("facts")
+        facts["camera_0"]["serial"] = serial  # a simulated camera has none
+        monkeypatch.setattr(
+            client, "_call", lambda name, **keys: facts if name == "facts" else call(name, **keys)
+        )
+        return PolicyEpisode(client, contract)
+
+    assert "its serial was 1, and is 3" in episode_with("3").warnings[0]
+    with pytest.raises(PolicyError, match=r"(?s)Nothing was moved.*its serial was 1, and is 2"):
+        episode_with("2")
 
 
 def test_an_export_that_cannot_be_deployed_says_why(rig, tmp_path):

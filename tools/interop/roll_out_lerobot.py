@@ -26,9 +26,10 @@ TRAIN = f"""--dataset.repo_id=local/export --dataset.root={EXPORT} --dataset.vid
     --policy.dim_model=64 --policy.dim_feedforward=128 --policy.n_encoder_layers=1
     --policy.n_vae_encoder_layers=1 --policy.chunk_size=10 --policy.n_action_steps=10 --trackio.enable=false
     --steps=10 --batch_size=4 --num_workers=0 --output_dir={TRAINED}"""
+# The export is at 10 Hz, and LeRobot is left at its own 30.
 ROLLOUT = f"""--robot.type=recorder --robot.export={EXPORT} --robot.policy=act --device=cpu
-    --policy.path={TRAINED}/checkpoints/last/pretrained_model --fps=10 --duration=6
-    --return_to_initial_position=false --play_sounds=false --robot.yes=true"""
+    --policy.path={TRAINED}/checkpoints/last/pretrained_model --duration=6
+    --play_sounds=false --robot.yes=true"""
 
 
 def lerobot(command, arguments, **env):
@@ -47,6 +48,7 @@ def main():
     assert (episode.status, episode.policy, episode.operator) == ("complete", "act", ""), episode.reason
     assert (buffer.quality["control"][:] == CONTROL_POLICY).all() and episode.steps > 100
     assert moved_m > 0.02, moved_m
+    assert np.ptp(buffer["timestamp"][:]) < 8.5, "LeRobot's 3 s of driving back were recorded"
     print(f"lerobot-rollout moved the arm {moved_m:.2f} m in {episode.steps} steps. {episode.warnings}")
 
 

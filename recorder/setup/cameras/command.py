@@ -12,6 +12,7 @@ from recorder.bus.control import ControlError
 from recorder.client import Client
 from recorder.rig.file import Device, Rig
 from recorder.rig.text import nearest
+from recorder.schema.actions import tool_of
 from recorder.schema.cameras import Intrinsics
 from recorder.setup.cameras import results, tour
 from recorder.setup.cameras.collecting import Collector
@@ -44,6 +45,7 @@ class CameraCalibration:
             fix = "Run: pip install --upgrade 'opencv-python-headless!=5.0.*'"
             raise ControlError(f"OpenCV {cv2.__version__} has no hand-eye calibration.", fix=fix)
         self.cameras, facts = self._chosen(), self.client._call("facts")
+        self._tool = tool_of(facts[self.arm])
         self._lenses = {
             name: None if self.finds_lenses else Intrinsics.stated(facts[name], camera.stored_size)
             for name, camera in self.cameras.items()
@@ -81,7 +83,7 @@ class CameraCalibration:
                 continue
             self.fits[name] = fit
             if self.is_check:
-                is_in_place, text = results.checked(camera, fit)
+                is_in_place, text = results.checked(camera, fit, self._tool)
                 (self.say if is_in_place else self.failures.append)(f"{name}: {text}")
             else:
                 self.say(f"{name}: {results.described(fit, self._frame(camera))}")
@@ -104,7 +106,9 @@ class CameraCalibration:
         values: dict[tuple[str, ...], Any] = {}
         for name, fit in self.fits.items():
             camera = self.cameras[name]
-            keys = results.rig_keys(camera, fit, self._frame(camera), with_lens=self._lenses[name] is None)
+            keys = results.rig_keys(
+                camera, fit, self._frame(camera), self._tool, with_lens=self._lenses[name] is None
+            )
             if file and not camera.arm:
                 keys["extrinsics"]["view"] = results.keep_view(file, name, self.collector.pictures[name])
             values |= {("devices", name, key): table for key, table in keys.items()}

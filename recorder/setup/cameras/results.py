@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from PIL import Image
 from recorder.device.framing import Framing
 from recorder.rig.file import Device
 from recorder.schema.actions import pose_distance
+from recorder.schema.cameras import from_tool
 from recorder.store import replacing
 from recorder.vision.hand_eye import CameraFit
 
@@ -32,12 +34,16 @@ def described(fit: CameraFit, frame: str) -> str:
     )
 
 
-def rig_keys(camera: Device, fit: CameraFit, frame: str, *, with_lens: bool) -> dict[str, dict[str, Any]]:
+def rig_keys(
+    camera: Device, fit: CameraFit, frame: str, tool: Sequence[float] | None, *, with_lens: bool
+) -> dict[str, dict[str, Any]]:
     extrinsics = {
         "pose": [round(value, 6) for value in fit.pose],
         "frame": frame,
         "date": datetime.date.today(),
     }
+    if camera.arm and tool:
+        extrinsics["tool"] = list(tool)
     keys = {
         "extrinsics": extrinsics | {"error_m": round(fit.error_m, 5), "error_rad": round(fit.error_rad, 5)}
     }
@@ -57,10 +63,10 @@ def keep_view(rig_file: Path, camera: str, rgb: NDArray[Any]) -> str:
     return name
 
 
-def checked(camera: Device, fit: CameraFit) -> tuple[bool, str]:
+def checked(camera: Device, fit: CameraFit, tool: Sequence[float] | None) -> tuple[bool, str]:
     """Whether it is where the rig file says, as far as the errors of the two measurements can tell."""
     stated = camera.settings.extrinsics
-    metres, radians = pose_distance(stated.pose, fit.pose)
+    metres, radians = pose_distance(from_tool(stated.pose, stated.tool, tool), fit.pose)
     most_m = max(math.hypot(fit.error_m, stated.error_m or 0), _LEAST_MOVE_M)
     most_rad = max(math.hypot(fit.error_rad, stated.error_rad or 0), _LEAST_MOVE_RAD)
     text = (
