@@ -18,7 +18,7 @@ from recorder.store import DatasetError, DatasetWriter, ReplayBuffer, verify_dat
 from recorder.store.format.fs import FileSystem
 from recorder.store.sealed.objects import FolderObjects
 from tests.archive.samples import assert_same_episodes, flip_a_byte, run
-from tests.export.samples import EPISODES, USABLE, make_dataset
+from tests.export.samples import EPISODES, USABLE, make_dataset, needed_by
 from tests.store import test_recorded_video as video
 from tests.store.samples import LAYOUT, assert_steps, begin, finish, record, snapshot
 
@@ -109,9 +109,9 @@ def test_a_pull_refuses_a_folder_or_a_dataset_that_is_something_else(synced, tmp
 
 @pytest.mark.parametrize("format_name", FORMATS)
 def test_an_export_from_the_archive_equals_one_from_the_dataset(synced, tmp_path, format_name):
-    files = []
+    files, options = [], ExportOptions(**needed_by(format_name))
     for source in synced:
-        manifest = export_dataset(source, format_name, out := tmp_path / source.name, quiet=True)
+        manifest = export_dataset(source, format_name, out := tmp_path / source.name, options, quiet=True)
         assert [each["id"] for each in manifest["episodes"]] == USABLE
         files.append({f.relative_to(out): data for f, data in snapshot(out).items() if f.stem != "manifest"})
     assert files[0].keys() == files[1].keys()

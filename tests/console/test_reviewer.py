@@ -8,12 +8,13 @@ import pytest
 import zarr
 
 from recorder.archive.syncing import sync_dataset
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.store import ReplayBuffer, update_label
 from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layout
 from tests.console.test_review import viewing
 from tests.curate.samples import files, make_foreign
-from tests.export.samples import make_dataset
+from tests.export.samples import make_dataset, needed_by
 from tests.rig import wait_for
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -56,7 +57,7 @@ def test_any_store_plays_and_is_read_only_where_it_keeps_no_labels(page, dataset
         zarr.open_array(path / "data/action")[1::12, 0] = np.nan
         path = shutil.make_archive(str(tmp_path / "foreign"), "zip", path) if form.endswith("zip") else path
     else:
-        export_dataset(dataset, form, tmp_path / "out", quiet=True)
+        export_dataset(dataset, form, tmp_path / "out", ExportOptions(**needed_by(form)), quiet=True)
         path = next((tmp_path / "out").glob("*.zip"), tmp_path / "out")
     before = files(tmp_path)
     with viewing(path) as url:

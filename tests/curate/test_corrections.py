@@ -73,7 +73,8 @@ def test_a_new_task_does_not_make_a_damaged_failure_good(dataset):
 @pytest.mark.parametrize("form", ["zarr", "zip", "diffusion-policy", "umi", "lerobot", "rlds"])
 def test_every_export_carries_the_task_and_the_stages(dataset, tmp_path, form):
     correct(dataset)
-    run("export", dataset, "--format", form, "--out", out := tmp_path / "out", "--rate-hz", 15)
+    wrist = ["--rename", "camera_0=wrist"] * (form == "umi")
+    run("export", dataset, "--format", form, "--out", out := tmp_path / "out", "--rate-hz", 15, *wrist)
     stages = [0] * 2 + [1] * 8 + [2] * 2
     first = json.loads((out / "manifest.json").read_text())["episodes"][0]
     assert (first["task"], first["operator"], first["stages"]) == (TASK, "Zoë", STAGES)

@@ -118,3 +118,8 @@ def make_dataset(path, episodes=EPISODES):
             if given.get("excluded"):
                 update_label(path, name, excluded=True)
     return path
+
+
+def needed_by(format_name, camera="camera_0"):
+    """The options without which a format refuses several fixed cameras."""
+    return {"rename": {camera: "wrist"}} if format_name == "umi" else {}

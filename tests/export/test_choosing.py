@@ -18,7 +18,7 @@ from recorder.store.quality import CONTROL_TELEOP as T
 from recorder.train import SequenceSampler, usable_mask
 from recorder.train.rl import RLEpisodes
 from tests.curate import samples as curate
-from tests.export.samples import make_dataset, picture
+from tests.export.samples import make_dataset, needed_by, picture
 
 RELEASED = Path(__file__).parents[1] / "released/dataset"
 
@@ -38,7 +38,7 @@ def said(manifest):
 @pytest.mark.parametrize("form", FORMATS)
 def test_several_sources_go_into_one_export_and_a_copy_counts_once(source, tmp_path, form):
     second = make_dataset(tmp_path / "second", {"excluded": {"steps": 3}, "more": {"steps": 4}})
-    manifest = export([source, second], tmp_path / "out", form)
+    manifest = export([source, second], tmp_path / "out", form, **needed_by(form))
     assert [(e["id"], e["source"]) for e in manifest["episodes"][2:]] == [
         ("good-c", str(source)),
         ("more", str(second)),
@@ -87,9 +87,10 @@ def test_two_cameras_can_change_names(source, tmp_path):
     np.testing.assert_array_equal(ReplayBuffer(tmp_path / "out")["camera_0"][2], picture(0, 2, 1))
 
 
-def test_umi_puts_the_wrist_camera_first_or_warns(source, tmp_path):
-    assert "WARNING: UMI takes camera0_rgb" in said(export(source, tmp_path / "a", "umi"))
-    assert "WARNING" not in said(export(source, tmp_path / "b", "umi", rename={"camera_1": "wrist"}))
+def test_umi_puts_the_wrist_camera_first_or_asks_which_it_is(source, tmp_path):
+    with pytest.raises(ExportError, match="--rename NAME=wrist"):
+        export(source, tmp_path / "a", "umi")
+    export(source, tmp_path / "b", "umi", rename={"camera_1": "wrist"})
     blue = ReplayBuffer(tmp_path / "b/dataset.zarr.zip")["camera0_rgb"][0][100, 100, 2]
     assert abs(int(blue) - 200) < 5
 
@@ -209,7 +210,7 @@ def test_a_long_pause_is_shortened_and_a_short_one_or_a_creep_is_not(tmp_path, f
         tmp_path / "set", {"a": {"steps": 80, "actions": along(xs), "rewards": [0] * 79 + [1]}}
     )
     update_label(dataset, "a", marks=[60])
-    manifest = export(dataset, tmp_path / "out", form, max_pause_s=1 / 3, action_shift=1)
+    manifest = export(dataset, tmp_path / "out", form, **needed_by(form), max_pause_s=1 / 3, action_shift=1)
     assert manifest["episodes"][0]["dropped_steps"] == [[9, 40]] and "31 steps of pauses" in said(manifest)
     if form == "zarr":
         buffer, kept = ReplayBuffer(tmp_path / "out"), [*range(9), *range(40, 80)]

@@ -20,7 +20,7 @@ def export(source, out, **options):
 @pytest.fixture(scope="module")
 def out(source, tmp_path_factory):
     path = tmp_path_factory.mktemp("umi") / "out"
-    export(source, path)
+    export(source, path, rename={"camera_0": "wrist"})
     return path
 
 

@@ -231,20 +231,23 @@ def test_a_cameras_pose_is_on_one_branch_in_every_source(tmp_path):
 
 def test_umi_gets_the_width_of_each_episodes_own_gripper(both, tmp_path):
     manifest = export(
-        both({"driver": "franka"}, {"facts": {"gripper_width_m": 0.12}}), tmp_path / "out", "umi"
+        both({"driver": "franka"}, {"facts": {"gripper_width_m": 0.12}}),
+        tmp_path / "out",
+        "umi",
+        rename={"front": "wrist"},
     )
     buffer = ReplayBuffer(tmp_path / "out/dataset.zarr.zip")
     for widths_m in (buffer["robot0_gripper_width"][:][:, 0], buffer["action"][:][:, 6]):
         np.testing.assert_allclose(widths_m, [0.06] * STEPS + [0.09] * STEPS, rtol=1e-6)
-    assert manifest["keys"]["front"]["shape"] == buffer["camera0_rgb"].shape[1:]
+    assert manifest["keys"]["wrist"]["shape"] == buffer["camera0_rgb"].shape[1:]
     assert manifest["keys"]["action"]["units"][-1] == "m"
 
 
 def test_umi_asks_for_a_width_that_nobody_has_stated(tmp_path):
     source = make(tmp_path / "a", {})
     with pytest.raises(ExportError, match="Give --gripper-width-m"):
-        export(source, tmp_path / "out", "umi")
-    export(source, tmp_path / "out", "umi", gripper_width_m=0.14)
+        export(source, tmp_path / "out", "umi", rename={"front": "wrist"})
+    export(source, tmp_path / "out", "umi", rename={"front": "wrist"}, gripper_width_m=0.14)
     assert ReplayBuffer(tmp_path / "out/dataset.zarr.zip")["action"][0][6] == pytest.approx(0.105)
 
 

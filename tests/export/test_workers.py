@@ -14,7 +14,7 @@ from recorder.work import by_episode, on_workers, shared_folder
 from recorder.work.episodes import POOL_STEPS
 from recorder.work.processes import Processes
 from tests.archive.samples import flip_a_byte, run
-from tests.export.samples import make_dataset
+from tests.export.samples import make_dataset, needed_by
 from tests.store.samples import record, snapshot
 
 
@@ -42,17 +42,19 @@ def test_processes_that_do_every_episode_twice_write_what_one_process_does(
         jobs.append(list(results(self, job)))
         return results(self, job)
 
-    export_dataset(dataset, format_name, tmp_path / "one", workers=1, quiet=True)
+    options = ExportOptions(**needed_by(format_name))
+    export_dataset(dataset, format_name, tmp_path / "one", options, workers=1, quiet=True)
     monkeypatch.setattr(Processes, "results", twice)
-    export_dataset(dataset, format_name, tmp_path / "two", workers=2, quiet=True)
+    export_dataset(dataset, format_name, tmp_path / "two", options, workers=2, quiet=True)
     assert len(jobs) >= 3 and contents(tmp_path / "one") == contents(tmp_path / "two")
 
 
 @pytest.mark.parametrize("format_name", ["zarr", "umi", "lerobot"])
 def test_rows_too_long_to_hand_over_come_out_the_same(dataset, tmp_path, monkeypatch, format_name):
-    export_dataset(dataset, format_name, tmp_path / "short", quiet=True)
+    options = ExportOptions(**needed_by(format_name))
+    export_dataset(dataset, format_name, tmp_path / "short", options, quiet=True)
     monkeypatch.setattr(work, "MAX_CARRIED_STEPS", 15)
-    export_dataset(dataset, format_name, tmp_path / "long", quiet=True)
+    export_dataset(dataset, format_name, tmp_path / "long", options, quiet=True)
     assert contents(tmp_path / "short") == contents(tmp_path / "long")
 
 

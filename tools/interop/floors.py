@@ -102,7 +102,8 @@ def record(folder):
 
 def check_exports(dataset, formats):
     for name in formats:
-        print(succeed("export", dataset, "--format", name, "--out", dataset.parent / name), end="")
+        wrist = ["--rename", "camera_0=wrist"] * (name == "umi")
+        print(succeed("export", dataset, "--format", name, "--out", dataset.parent / name, *wrist), end="")
 
 
 def check_curating(dataset):

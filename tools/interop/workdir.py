@@ -42,6 +42,7 @@ JOINT_RIG = RIG.replace("gripper = true", 'gripper = true\nmodel = "so101"\nacti
     "sim-teleop", "sim-leader"
 )
 VARIANTS = {"lerobot-depth": ["--format", "lerobot", "--keys", "action,camera_1_depth"]}
+VARIANTS["umi"] = ["--format", "umi", "--rename", "camera_0=wrist"]
 VARIANTS["lerobot-small"] = ["--format", "lerobot", "--image-size", "48x48", "--rate-hz", "10"]
 VARIANTS["rlds-small"] = ["--format", "rlds", "--image-size", "32x24", "--rate-hz", "10"]
 

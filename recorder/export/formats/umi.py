@@ -42,6 +42,11 @@ def validate(plan: Plan) -> None:
     if plan.options.rotation not in (None, "rotvec"):
         raise ExportError("UMI reads rotation vectors and converts them itself. Leave out --rotation.")
     _outputs(plan)
+    if len(cameras := _cameras(plan)) > 1 and _wrist_of(plan, cameras[0]) is None:
+        raise ExportError(
+            f"UMI learns from the wrist camera, and none of {', '.join(cameras)} has a mount or such a name.",
+            fix="Say which camera it is to learn from with --rename NAME=wrist.",
+        )
     for arm, clip in product(_arms(plan), plan.clips):
         _open_width_m(plan, arm, clip)
 
@@ -107,11 +112,6 @@ def _notes(plan: Plan) -> Iterator[str]:
     names = [f"{arm} is robot{n}" for n, arm in enumerate(arms)]
     names += [f"{camera} is camera{n}_rgb" for n, camera in enumerate(cameras)]
     yield f"In UMI's names, {', '.join(names)}."
-    if cameras and _wrist_of(plan, cameras[0]) is None:
-        yield (
-            f"WARNING: UMI takes camera0_rgb for the wrist camera. No camera has a mount or such a name, "
-            f"so that is {cameras[0]}. If another is, put it first with --rename NAME=wrist."
-        )
     if cameras and not plan.options.image_size:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."
     for n, arm in enumerate(arms):
