@@ -1,6 +1,8 @@
 import gc
+import os
 import signal
 import sys
+import tempfile
 
 import pytest
 
@@ -14,6 +16,10 @@ sys.setswitchinterval(0.0005)
 pytest.register_assert_rewrite(
     *(f"tests.{name}" for name in ("archive", "daemon", "drivers", "motion", "policy", "rig", "store"))
 )
+
+# The recorder remembers each dataset and archive for its user, and a test's are none of that user's business.
+_STATE = tempfile.TemporaryDirectory(prefix="recorder-state-")
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 _LOG_TAIL = 4000  # characters
 

@@ -1,1 +1,1 @@
-"""Send episodes to an archive, and bring them back. The format is in docs/archive-format.md."""
+"""Reading an archive, and sending and pulling its episodes. The format is in docs/archive-format.md."""

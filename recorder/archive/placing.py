@@ -6,79 +6,70 @@ from pathlib import Path
 
 import msgspec
 
-from recorder.pose.turns import is_on_branch
-from recorder.schema.errors import Unreachable
-from recorder.store import (
-    LAYOUT_PREFIX,
-    MARKER,
-    STORE_NAME,
-    ArchivedLayout,
-    DatasetError,
-    DatasetPaths,
-    Header,
-    Marker,
-    Objects,
-    open_objects,
-    read_marker,
-)
+from recorder.archive.format import ARCHIVE_VERSION, MARKER, Marker
+from recorder.archive.objects import Objects, open_objects
+from recorder.archive.read.catalog import LAYOUT_PREFIX, Catalog, belong_together, read_marker
+from recorder.schema.errors import DatasetError, Unreachable
+from recorder.store.format.documents import encoded
+from recorder.store.format.header import Header
+from recorder.store.format.layout import check_not_nested, meaning_of
+from recorder.store.format.paths import STORE_NAME, is_url
+from recorder.store.places import check_mounted, is_known, remember_place
 
 _MAX_BRANCHES = 64
-
-
-def fingerprint(header: Header) -> str:
-    """Of all that a step means. Chunk lengths and JPEG quality are only how it was stored."""
-    specs = sorted((array.spec for array in header.layout), key=lambda spec: (spec.group, spec.key))
-    meaning = [(s.group, s.key, s.shape, s.dtype, s.codec, s.attrs) for s in specs]
-    return hashlib.sha256(msgspec.json.encode([header.rate_hz, meaning], order="sorted")).hexdigest()[:8]
-
-
-def belong_together(ours: Header, theirs: Header) -> bool:
-    """One rotation has several vectors, and a policy cannot learn from episodes that use different ones."""
-    arms = ours.reference_rotations.keys() & theirs.reference_rotations.keys()
-    return fingerprint(ours) == fingerprint(theirs) and all(
-        is_on_branch(ours.reference_rotations[arm], theirs.reference_rotations[arm]) for arm in arms
-    )
+_BEGIN = "Mount or connect its disk. To begin a new archive there all the same, run `recorder sync --new`."
 
 
 def _marked(objects: Objects, header: Header | None) -> Marker:
     """Of several rigs that come at once, one makes it and the others read that."""
     if (marker := read_marker(objects)) is None:
-        objects.put(MARKER, [msgspec.json.encode(Marker(id=os.urandom(8).hex(), header=header))])
+        objects.put(MARKER, [encoded(Marker(id=os.urandom(8).hex(), header=header))])
     if (marker := marker or read_marker(objects)) is None:
         fix = "Give another folder for the archive."
         raise DatasetError(f"{objects.location}/{MARKER} is another program's file.", fix=fix)
     return marker
 
 
-def _check_folder(folder: Path, paths: DatasetPaths) -> None:
-    if folder.resolve().is_relative_to(Path(paths.root).resolve()) or os.path.exists(folder / STORE_NAME):
-        raise DatasetError(
-            f"{folder} is a dataset, or inside one.", fix="Give the archive a folder of its own."
-        )
+def _raise_version(objects: Objects, marker: Marker) -> None:
+    """That is the whole upgrade. It keeps out an older release, which would not see the new edits."""
+    if marker.format_version < ARCHIVE_VERSION:
+        raised = msgspec.structs.replace(marker, format_version=ARCHIVE_VERSION)
+        objects.put(MARKER, [encoded(raised)], replace=True)
+
+
+def _check_folder(folder: Path) -> None:
+    if os.path.exists(folder / STORE_NAME):
+        raise DatasetError(f"{folder} is a dataset.", fix="Give the archive a folder of its own.")
+    check_not_nested(folder)
     if not os.path.isdir(folder.parent):
         raise Unreachable(f"There is no folder {folder.parent}.", fix="Mount its disk, or create it.")
 
 
-def open_for_writing(location: str, paths: DatasetPaths, *, may_create: bool) -> Objects:
+def open_for_writing(location: str, *, new: bool, was_used: bool) -> tuple[Objects, Marker, Catalog]:
+    """`was_used` is for a dataset that remembers an archive here, whichever user sent it."""
     if (marker := read_marker(objects := open_objects(location))) is None:
-        if not may_create:
-            raise Unreachable(
-                f"The archive {location} is no longer there.",
-                fix="Mount or connect its disk. To begin another in its place, run `recorder sync --new`.",
-            )
-        if "://" not in location:
-            _check_folder(Path(location), paths)
+        if not new and (was_used or is_known(location)):
+            raise Unreachable(f"The archive {location} is no longer there.", fix=_BEGIN)
+        if not is_url(location):
+            if not new:
+                check_mounted(location, _BEGIN)
+            _check_folder(Path(location))
         marker = _marked(objects, None)
     if marker.header:
         fix = f"Give the archive itself, {location.rpartition('/')[0]}."
         raise DatasetError(f"{location} is one layout of an archive.", fix=fix)
-    return objects
+    remember_place(location)
+    _raise_version(objects, marker)
+    for layout in (catalog := Catalog.of(objects)).layouts:
+        _raise_version(layout.objects, layout.marker)
+    return objects, marker, catalog
 
 
-def layout_for(archive: Objects, header: Header) -> ArchivedLayout:
+def add_layout(archive: Objects, header: Header) -> None:
+    fingerprint = hashlib.sha256(meaning_of(header)).hexdigest()[:8]
     for number in range(1, _MAX_BRANCHES + 1):
-        objects = archive.inside(LAYOUT_PREFIX + fingerprint(header) + f"-{number}" * (number > 1))
+        objects = archive.inside(LAYOUT_PREFIX + fingerprint + f"-{number}" * (number > 1))
         marker = _marked(objects, msgspec.structs.replace(header, generation=0))
         if marker.header and belong_together(header, marker.header):
-            return ArchivedLayout(objects, marker.id, marker.header)
+            return
     raise DatasetError(f"{archive.location} has no room for another layout like this.", fix="Begin another.")

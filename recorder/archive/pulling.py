@@ -2,43 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from recorder.archive.ledger import Ledger
-from recorder.archive.merging import as_pulled, never_seen, to_take
-from recorder.archive.placing import belong_together
-from recorder.export.clips import why_not
-from recorder.export.options import ExportOptions
-from recorder.schema.errors import Unreachable
-from recorder.store import (
-    NO_FACTS,
-    ArchivedLayout,
-    ArchivePaths,
-    Damaged,
-    DatasetError,
-    DatasetPaths,
-    DatasetWriter,
-    Layout,
-    Manifest,
-    archive_location,
-    buffer_of,
-    completed,
-    digest_of,
-    episode_spans,
-    facts_of,
-    find_layouts,
-    label_of,
-    open_archive,
-    read_header,
-    read_label,
-    read_record,
-    update_label,
-)
-from recorder.work import Progress
+from recorder.archive.format import Manifest, has_same_steps
+from recorder.archive.objects import archive_location, open_objects
+from recorder.archive.read.catalog import belong_together, find_archive, read_marker
+from recorder.archive.read.paths import ArchivePaths, only_group
+from recorder.archive.read.view import ArchiveView
+from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import Edits, label_of, new_disputes, union
+from recorder.schema.episodes.selection import Selection, why_not
+from recorder.schema.errors import DatasetError
+from recorder.store.buffer import buffer_of
+from recorder.store.format.fs import FileSystem
+from recorder.store.format.header import read_header
+from recorder.store.format.index import episode_spans
+from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.records import is_unique, read_record
+from recorder.store.labels.editing import history_and_steps, take_edits
+from recorder.store.labels.files import labelled_ids
+from recorder.store.places import remember_place
+from recorder.store.read.provenance import completed
+from recorder.store.write.intake import Arrival
+from recorder.store.write.writer import DatasetWriter
+from recorder.work.progress import Progress
 
 _ELSEWHERE = "Pull into a new folder. `recorder merge` can then join the two."
+_EPISODES_A_COMMIT, _STEPS_A_COMMIT = 250, 20_000  # which is the most that a kill costs
 
 
 @dataclass
@@ -49,111 +43,111 @@ class Pulled:
     relabelled: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
     problems: dict[str, str] = field(default_factory=dict)  # by id
+    notes: list[str] = field(default_factory=list)
 
 
 def pull_dataset(
-    archive: str | os.PathLike[str], out: str | os.PathLike[str], options: ExportOptions | None = None
+    archive: str | os.PathLike[str], out: str | os.PathLike[str], selection: Selection | None = None
 ) -> Pulled:
-    """Of the options, only those that choose episodes count. Nothing is ever taken out of `out`."""
-    paths, options, location = DatasetPaths(out), options or ExportOptions(), archive_location(archive)
-    source = _listed(location, paths)
-    if unknown := sorted(set(options.episodes or ()) - source.manifests.keys()):
+    """Nothing is ever taken out of `out`. An episode that is named comes even if it was discarded."""
+    paths, selection, location = DatasetPaths(out), selection or Selection(), archive_location(archive)
+    source = _listed(location, paths, selection.episodes or ())
+    if unknown := sorted(set(selection.episodes or ()) - source.edits.keys()):
         raise DatasetError(
             f"{location} has no episode {', '.join(unknown)}.", fix="`recorder inspect` lists them."
         )
-    layout, done = source.layout, Pulled(problems=source.unreadable | source.label_faults)
-    ledger = Ledger(paths, layout.id)
-    with (
-        closing(DatasetWriter(paths.root, Layout.of(layout.header))) as writer,
-        ledger.held(location),
-        closing(Progress()) as progress,
-    ):
-        if not writer.n_episodes and layout.header.reference_rotations:
-            writer.set_reference_rotations(layout.header.reference_rotations)
-        if not belong_together(read_header(paths), layout.header):
-            raise DatasetError(f"{paths.root} has another layout than {layout.location}.", fix=_ELSEWHERE)
-        have = episode_spans(paths)
-        for episode_id in (each for each in have if each in source.facts):
-            _follow_label(source, paths, ledger, episode_id, done)
-        wanted = list(_chosen(source, {*have, *paths.children(paths.trash)}, options, done))
+    remember_place(location)
+    header, done = source.header, Pulled(problems=source.unreadable | source.label_faults)
+    with closing(DatasetWriter(paths.root, Layout.of(header))) as writer, closing(Progress()) as progress:
+        if not writer.n_episodes and header.reference_rotations:
+            writer.set_reference_rotations(header.reference_rotations)
+        if not belong_together(read_header(paths), header):
+            raise DatasetError(f"{paths.root} has another layout than {source.root}.", fix=_ELSEWHERE)
+        source.other_edits = _take_edits(source, paths, done)
+        wanted, trashed = [], set(paths.children(paths.trash))
+        for episode in _chosen(source, episode_spans(paths), selection, done):
+            if episode.id not in trashed:
+                wanted.append(source.manifests[episode.id])
+            elif not label_of(episode.edits, episode.steps).discarded:  # somebody has restored it since
+                done.added.append(writer.undo(episode.id).id)
         if wanted:
             progress.start("Pulling", sum(manifest.record.steps for manifest in wanted))
-        for manifest in wanted:
-            record, facts = manifest.record, as_pulled(source.facts[manifest.record.id])
-            ledger.agree(record.id, facts)
-            try:
-                writer.take_in(record, label_of(facts), _steps(layout, manifest), layout.log(manifest))
-                done.added.append(record.id)
-            except Damaged as error:
-                done.problems[record.id] = str(error)
-            progress.advance(record.steps)
+        for batch in _batches(wanted):
+            done.problems |= writer.take_in([_arrival(source, manifest) for manifest in batch])
+            done.added += [each.record.id for each in batch if each.record.id not in done.problems]
+            progress.advance(sum(manifest.record.steps for manifest in batch))
     return done
 
 
-def _listed(location: str, paths: DatasetPaths) -> ArchivePaths:
+def _listed(location: str, paths: DatasetPaths, named: Collection[str]) -> ArchivePaths:
     """Of several layouts, a dataset that has episodes takes its own."""
-    if os.path.exists(paths.store):
-        header = read_header(paths)
-        for layout in (layouts := find_layouts(location) or []):
-            if belong_together(header, layout.header):
-                return ArchivePaths(layout)
-        if layouts and episode_spans(paths):
-            raise DatasetError(f"{paths.root} has another layout than any in {location}.", fix=_ELSEWHERE)
-    elif paths.children(paths.root) and not os.path.isdir(paths.private):
-        raise DatasetError(f"{paths.root} is neither empty nor a dataset.", fix="Choose another --out.")
-    if (source := open_archive(location)) is None:
+    if (catalog := find_archive(location)) is None:
+        read_marker(open_objects(location))  # a refusal names its own cause
         raise DatasetError(
             f"There is no archive at {location}.", fix="Check the path, and that it is mounted."
         )
-    return source
+    group = catalog.group_for(read_header(paths)) if os.path.exists(paths.store) else None
+    if group == [] and catalog.layouts and episode_spans(paths):
+        raise DatasetError(f"{paths.root} has another layout than any in {location}.", fix=_ELSEWHERE)
+    return ArchivePaths(catalog, group or only_group(catalog, location), named)
 
 
-def _chosen(source: ArchivePaths, have: set[str], options: ExportOptions, done: Pulled) -> Iterator[Manifest]:
-    buffer = buffer_of(source, {})
+def _take_edits(source: ArchivePaths, paths: DatasetPaths, done: Pulled) -> dict[str, Edits]:
+    """Returns the dataset's own edits of the episodes that both know."""
+    ours, theirs, manifests = {}, {}, source.manifests | source.discarded
+    for episode_id in sorted(labelled_ids(paths) & source.edits.keys()):
+        history, steps = history_and_steps(paths, episode_id)
+        edits, manifest = union(history.edits, source.edits[episode_id]), manifests.get(episode_id)
+        if history.faults:
+            done.problems[episode_id] = history.damage
+        elif (
+            manifest
+            and steps
+            and not is_unique(episode_id)
+            and not has_same_steps(read_record(paths, episode_id), manifest.record, edits)
+        ):
+            done.problems[episode_id] = f"the archive has other steps under this id. {_ELSEWHERE}"
+        else:
+            ours[episode_id] = history.edits
+            if len(edits) > len(history.edits):
+                theirs[episode_id] = edits
+                done.notes += new_disputes(episode_id, steps, edits, history.edits)
+    done.relabelled = take_edits(FileSystem(), paths, theirs)
+    return ours
+
+
+def _chosen(
+    source: ArchivePaths, have: Container[str], selection: Selection, done: Pulled
+) -> Iterator[Episode]:
+    buffer = buffer_of(ArchiveView(source, {}))
     devices = buffer.declarations.devices_behind(buffer) if buffer.n_episodes else set()
-    options = replace(options, driven_by=options.driven_by or "any")  # a copy is not yet a choice to train on
+    selection = replace(selection, driven_by=selection.driven_by or "any")  # a copy is no choice to train on
     for index, episode in enumerate(buffer.episodes):
         if episode.id in have or episode.id in done.problems:
             continue
-        if why := why_not(completed(buffer, index, episode), options, devices):
+        if why := why_not(completed(buffer, index, episode), selection, devices):
             done.left_out[why] += 1
         else:
-            yield source.manifests[episode.id]
+            yield episode
 
 
-def _steps(layout: ArchivedLayout, manifest: Manifest) -> Iterator[dict[str, bytes]]:
-    steps = manifest.record.steps
-    rows = {array.name: layout.rows(manifest, array) for array in layout.numbers}
-    frames = {array.name: layout.frames(manifest, array, 0, steps) for array in layout.framed}
-    for step in range(steps):
-        numbers = {name: each[step : step + 1].tobytes() for name, each in rows.items()}
-        yield numbers | {name: next(each) for name, each in frames.items()}
+def _batches(manifests: Iterable[Manifest]) -> list[list[Manifest]]:
+    batches, steps = list[list[Manifest]](), 0
+    for manifest in manifests:
+        if not batches or len(batches[-1]) >= _EPISODES_A_COMMIT or steps >= _STEPS_A_COMMIT:
+            batches.append([])
+            steps = 0
+        batches[-1].append(manifest)
+        steps += manifest.record.steps
+    return batches
 
 
-def _follow_label(
-    source: ArchivePaths, paths: DatasetPaths, ledger: Ledger, episode_id: str, done: Pulled
-) -> None:
-    theirs, known = as_pulled(source.facts[episode_id]), ledger.agreed(episode_id)
-    try:
-        ours = facts_of(read_label(paths, episode_id))
-        if known is None:
-            layout, record = source.layout, read_record(paths, episode_id)
-            if not (manifest := layout.manifest(episode_id)) or digest_of(manifest.record) != digest_of(
-                record
-            ):
-                raise DatasetError("the archive has other steps under this id.", fix=_ELSEWHERE)
-            edits = map(layout.edit, layout.edit_names(episode_id).get(episode_id, []))
-            unsent = never_seen([facts_of(manifest.label), *(each.changes for each in edits)], ours)
-        agreed = known or ours | {name: NO_FACTS[name] for name in unsent}
-        if changes := to_take(agreed, ours, theirs):
-            label = label_of(ours | changes)
-            update_label(paths.root, episode_id, **{name: getattr(label, name) for name in changes})
-            done.relabelled.append(episode_id)
-    except Unreachable:
-        raise
-    except DatasetError as error:
-        done.problems[episode_id] = str(error)
-        return
-    same = {name: value for name, value in (ours | changes).items() if theirs[name] == value}
-    if agreed | same != known:
-        ledger.agree(episode_id, agreed | same)
+def _arrival(source: ArchivePaths, manifest: Manifest) -> Arrival:
+    record, home = manifest.record, source.homes[manifest.record.id]
+    return Arrival(
+        record,
+        source.edits[record.id],
+        partial(home.rows, manifest),
+        lambda array: home.frames(manifest, array, 0, record.steps),
+        partial(home.log, manifest),
+    )

@@ -2,35 +2,33 @@
 
 import os
 import zlib
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+import msgspec
 import numpy as np
 
-from recorder.media import mp4
-from recorder.schema.episodes import EpisodeRecord, Label
-from recorder.store import (
+from recorder.archive.format import (
     MAX_FRAME_PARTS,
-    ArchivedLayout,
-    DatasetError,
-    DatasetPaths,
     FrameIndex,
-    Header,
     Manifest,
-    StoredArray,
-    folded,
-    has_whole_log,
     log_name,
     manifest_name,
     object_name,
-    read_chunk,
-    read_rows,
-    row_checksums,
-    video_file,
     with_checksum,
 )
+from recorder.archive.read.layouts import ArchivedLayout
+from recorder.media import mp4
+from recorder.schema.episodes import EpisodeRecord
+from recorder.schema.episodes.labels import Edits
+from recorder.store import DatasetError
+from recorder.store.format.checksums import folded, row_checksums
+from recorder.store.format.chunks import read_chunk, read_rows
+from recorder.store.format.header import Header, StoredArray
+from recorder.store.format.paths import DatasetPaths, video_file
+from recorder.store.format.rawlog import has_whole_log
 
 _PART_STEPS = 300  # so that a kill or an outage costs only one part of a long episode
 _BLOCK_BYTES = 1 << 20
@@ -42,7 +40,6 @@ class Sealer:
 
     paths: DatasetPaths
     header: Header
-    layout: ArchivedLayout
     record: EpisodeRecord
     span: range
     on_bytes: Callable[[int], None]  # called before they are sent, and it may wait
@@ -56,21 +53,23 @@ class Sealer:
         if not has_whole_log(self.paths, record.id):
             raise DatasetError("its raw log is cut or missing")
         self._crcs = {name: column.tolist() for name, column in zip(self._own, table.T, strict=True)}
-        self._sizes: dict[str, list[int]] = {array.name: [] for array in self.layout.framed}
         self._videos = {array.name: self._scan(array) for array in header.videos}
 
-    def seal(self, label: Label, there: Container[str] = (), *, replace: bool = False) -> bool:
-        """False if somebody else's manifest came first. The objects that are `there` are not sent again."""
+    def seal(self, layout: ArchivedLayout, edits: Edits, *, replace: bool = False) -> bool:
+        """False if somebody else's manifest came first. What a killed run has sent is not sent again."""
+        objects, folder = layout.objects, f"objects/{self.record.id}"
+        there = {} if replace else objects.names(folder)
+        self._sizes: dict[str, list[int]] = {array.name: [] for array in layout.framed}
 
         def put(name: str, blocks: Iterable[bytes]) -> None:
-            if name not in there:
-                self.layout.objects.put(name, self._metered(blocks), replace=replace)
+            if name.removeprefix(f"{folder}/") not in there:
+                objects.put(name, self._metered(blocks), replace=replace)
             for _ in blocks:  # the manifest needs the sizes even of what was not sent
                 pass
 
-        record, steps, framed = self.record, range(self.record.steps), self.layout.framed
+        record, steps, framed = self.record, range(self.record.steps), layout.framed
         part_steps = max(_PART_STEPS, -(-record.steps // MAX_FRAME_PARTS))
-        put(object_name(record, "rows"), map(self._rows, self.layout.numbers))
+        put(object_name(record, "rows"), map(self._rows, layout.numbers))
         for part, first in enumerate(steps[::part_steps] if framed else ()):
             frames = (self._frames(array, steps[first : first + part_steps]) for array in framed)
             put(object_name(record, f"frames-{part}"), chain.from_iterable(frames))
@@ -78,15 +77,15 @@ class Sealer:
         for block in self._log():
             log_bytes, log_crc32 = log_bytes + len(block), zlib.crc32(block, log_crc32)
         put(log_name(record, log_crc32), self._log())
+        objects.clear_drafts(folder)
         manifest = Manifest(
-            record=record,
-            label=label,
+            record=msgspec.structs.replace(record, sealed=edits),
             part_steps=part_steps,
             frames={array.name: self._index(array.name) for array in framed},
             log_bytes=log_bytes,
             log_crc32=log_crc32,
         )
-        return self.layout.objects.put(manifest_name(record.id), [with_checksum(manifest)], replace=replace)
+        return objects.put(manifest_name(record.id), [with_checksum(manifest)], replace=replace)
 
     def _metered(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         for block in blocks:

@@ -13,11 +13,10 @@ import time
 import traceback
 from collections import deque
 
-from recorder.archive.ledger import Ledger
-from recorder.archive.local import waiting
+from recorder.archive.receipts import waiting
 from recorder.archive.syncing import Meter, sync_dataset
 from recorder.schema.errors import UserError
-from recorder.store import DatasetPaths
+from recorder.store.format.paths import DatasetPaths
 
 _LOOK_S, _LONGEST_RETRY_S, _FULL_LOOK_S = 0.5, 30, 600
 _STALLED_S = 300
@@ -46,7 +45,7 @@ class Uploader:
         return [paths for paths in self._datasets if os.path.exists(paths.store)]
 
     def _changes(self) -> list[int]:
-        return _stamp(*(f for p in self._datasets for f in (p.episodes, p.labels, p.trash)))
+        return _stamp(*(f for p in self._datasets for f in (p.episodes, p.labels, p.history)))
 
     def _send_all(self, only_news: bool) -> None:
         errors = []
@@ -84,15 +83,14 @@ class Uploader:
         seen, counts, nap_s, sent_bytes, moved_s = None, [(0, 0)], 0.0, 0, 0.0
         while not select.select([sys.stdin], [], [], nap_s)[0]:
             began_s = time.monotonic()
-            ledgers = (Ledger.last_used(paths, self._location) for paths in self._datasets)
-            if (changes := self._changes() + _stamp(*(each.folder for each in ledgers if each))) != seen:
+            if (changes := self._changes() + _stamp(*(paths.receipts for paths in self._datasets))) != seen:
                 with contextlib.suppress(UserError):  # the sender says why
                     counts, seen = [waiting(paths, self._location) for paths in self._present()], changes
             if self._meter.total_bytes != sent_bytes:
                 sent_bytes, moved_s = self._meter.total_bytes, began_s
             since_s = self._busy_since_s
             is_stalled = since_s is not None and began_s - max(since_s, moved_s) > _STALLED_S
-            problems = (f"Episode {i} is not sent: {why}" for i, why in self._problems.items())
+            problems = (f"Episode {i} is not up to date there: {why}" for i, why in self._problems.items())
             notes = [self._notes.popleft() for _ in range(len(self._notes))]
             state = {
                 "waiting_episodes": sum(episodes for episodes, _ in counts),

@@ -31,26 +31,43 @@ def sync(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="With --free: do not ask first.")] = False,
     new: Annotated[
-        bool, typer.Option("--new", help="Begin an archive where an earlier one is gone.")
+        bool, typer.Option("--new", help="Begin an archive where one is gone, or a disk seems not mounted.")
     ] = False,
     max_mb_per_s: Annotated[float | None, typer.Option(min=0.1, help="Send no faster than this.")] = None,
 ) -> None:
-    """Send a dataset's finished episodes, and later edits of their labels, to an archive."""
+    """Send a dataset's finished episodes to an archive, and exchange the edits of their labels."""
+    from recorder.archive.objects import archive_location
     from recorder.archive.syncing import Meter, sync_dataset
     from recorder.curate.labels import labelled_dataset
-    from recorder.store import DatasetPaths, is_native
+    from recorder.store import DatasetError
+    from recorder.store.format.paths import DatasetPaths
+    from recorder.store.opening import is_native
+    from recorder.store.places import share_a_disk
+    from recorder.store.write.pruning import settle_prune
 
     paths = DatasetPaths(path) if is_native(path) else labelled_dataset(path)[1]  # which says why not
+    if free and share_a_disk(paths.root, location := archive_location(archive)):
+        raise DatasetError(
+            f"{location} is on the dataset's own disk, where --free would gain no room and "
+            "leave the only copy.",
+            fix="Mount the archive's disk, or give an archive on another.",
+        )
+    if free and (settled := settle_prune(paths)):
+        typer.echo(settled)
     done = sync_dataset(paths.root, archive, check=check or free, new=new, meter=Meter(max_mb_per_s))
     for note in done.notes:
         typer.echo(printable(f"Note: {note}"))
     sent = f"{count(len(done.sent), 'episode')} ({done.sent_bytes / 1e6:,.1f} MB)"
     typer.echo(printable(f"Sent {sent} and {count(len(done.edited), 'edit')} to {done.location}."))
+    if done.relabelled:
+        typer.echo(f"Other people's edits changed {count(len(done.relabelled), 'label')} here.")
     if check or free:
         typer.echo(f"Read back {count(len(done.verified), 'episode')}.")
     _list_problems(done.problems, "`recorder verify` on the dataset shows any damage on this side.")
-    if free and done.verified:
-        prune(paths.root, sorted(done.verified), yes=yes)
+    for episode_id, why in done.kept.items() if free else ():
+        typer.echo(f"{episode_id} stays: {why}. `recorder prune` deletes it.")
+    if free and done.freeable:
+        prune(paths.root, done.freeable, yes=yes)
     raise typer.Exit(bool(done.problems))
 
 
@@ -66,10 +83,12 @@ def pull(
 ) -> None:
     """Make a dataset from the good episodes of an archive, or bring one up to date."""
     from recorder.archive.pulling import pull_dataset
-    from recorder.export.options import ExportOptions, OptionError, parse_list
+    from recorder.export.options import parse_list
+    from recorder.schema.episodes.selection import Selection
+    from recorder.schema.errors import OptionError
 
     try:
-        options = ExportOptions(
+        options = Selection(
             episodes=parse_list(episodes),
             all=everything,
             outcome=outcome and outcome.lower(),
@@ -80,6 +99,8 @@ def pull(
     except OptionError as error:
         raise typer.BadParameter(str(error)) from error
     done = pull_dataset(archive, out, options)
+    for note in done.notes:
+        typer.echo(printable(f"Note: {note}"))
     labels = count(len(done.relabelled), "label")
     typer.echo(printable(f"Added {count(len(done.added), 'episode')} to {out}, and changed {labels}."))
     if done.left_out:

@@ -12,6 +12,7 @@ import typer
 
 from recorder.align.trigger import COINCIDE_S
 from recorder.bus.control import ControlError, call
+from recorder.cli.run import NewOption
 from recorder.cli.status import leader_text, show_status
 from recorder.schema.words import count, printable
 
@@ -176,9 +177,10 @@ def undo(episode: _Named = None) -> None:
 def open_dataset(
     path: Annotated[str, typer.Argument(help="The dataset's folder. It is made if it is new.")],
     task: Annotated[str | None, typer.Option(help="Default: the task last set in that dataset.")] = None,
+    new: NewOption = False,
 ) -> None:
     """Have the running daemon record into another dataset. The arm is not affected."""
-    opened = call("open", timeout_s=600, path=os.path.abspath(os.path.expanduser(path)), task=task)
+    opened = call("open", timeout_s=600, path=os.path.abspath(os.path.expanduser(path)), task=task, new=new)
     doing = f"the task is: {opened['task']}" if opened["task"] else "it has no task yet"
     print(
         printable(f"Recording into {opened['dataset']} ({count(opened['n_episodes'], 'episode')}); {doing}")

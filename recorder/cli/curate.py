@@ -63,7 +63,7 @@ def exclude(path: _Dataset, ids: _Ids) -> None:
 
 
 def restore(path: _Dataset, ids: _Ids) -> None:
-    """Take back `exclude`."""
+    """Take back `exclude`, or another copy's discard."""
     from recorder.curate.labels import relabel
 
     _say(relabel(path, ids, excluded=False), "not excluded")
@@ -77,10 +77,14 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", help="Delete without asking first.")] = False,
 ) -> None:
     """Delete episodes for good, and free their space. It first says what will go."""
-    from recorder.curate.pruning import carry_out, choose, space_of
+    from recorder.curate.pruning import carry_out, choose
+    from recorder.store.format.paths import DatasetPaths
+    from recorder.store.write.pruning import settle_prune, space_of
 
     if not (ids or excluded or trash):
         raise typer.BadParameter("give the episodes' ids, --excluded or --trash")
+    if settled := settle_prune(DatasetPaths(path)):
+        typer.echo(settled)
     chosen = choose(path, ids or [], excluded=excluded, trash=trash)
     if not (total := len(chosen.episodes) + len(chosen.trashed)):
         return typer.echo("Nothing to delete.")
@@ -89,7 +93,7 @@ def prune(
             state = each.status if each.status != "complete" else each.outcome
             facts = (count(each.steps, "step"), state, each.excluded and "excluded", place, each.task)
             typer.echo(printable(f"  {each.id}: {', '.join(str(fact) for fact in facts if fact)}"))
-    own_bytes, shared_bytes = space_of(chosen)
+    own_bytes, shared_bytes = space_of(chosen.paths, *chosen.ids())
     typer.echo(
         f"Deleting {count(total, 'episode')} frees {own_bytes / 1e6:,.1f} MB, and leaves {chosen.n_kept}."
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -64,7 +65,8 @@ def inspect(
     if expect or obs or image_size:
         raise typer.BadParameter("--expect, --obs and --image-size need --spec.")
 
-    from recorder.store import each_layout, summarize
+    from recorder.archive.read.catalog import each_layout
+    from recorder.store.check.summary import summarize
 
     summaries = [summarize(each, max_keys, parse_roles(role)) for each in each_layout(path)]
     if as_json:
@@ -82,7 +84,7 @@ def verify(
     path: StoreArgument, role: RoleOption = None, workers: WorkersOption = None, ray: RayOption = None
 ) -> None:
     """Check a dataset's structure, the checksum of every step, its timestamps and its raw logs."""
-    from recorder.store import each_layout
+    from recorder.archive.read.catalog import each_layout
     from recorder.work import on_workers
 
     with on_workers(workers, ray):
@@ -92,7 +94,7 @@ def verify(
 
 def _verifies(path: str, roles: dict[str, str]) -> bool:
     from recorder.schema.errors import REPAIR
-    from recorder.store import verify_dataset
+    from recorder.store.check.verify import verify_dataset
     from recorder.work import Progress
 
     with closing(Progress()):
@@ -114,11 +116,15 @@ def repair(
     ] = False,
 ) -> None:
     """Recover a dataset after a crash, or salvage the sound episodes of a damaged one or a torn copy."""
-    from recorder.store import repair_dataset
+    from recorder.foreign.repair import repair_store
+    from recorder.store.check.repair import repair_dataset
+    from recorder.store.format.paths import DatasetPaths
+    from recorder.store.opening import is_native
     from recorder.work import Progress
 
+    is_foreign = os.path.isdir(store := DatasetPaths(path).store) and not is_native(path)
     with closing(Progress()):
-        said = repair_dataset(path, cut=cut)
+        said = repair_store(store, cut=cut) if is_foreign else repair_dataset(path)
     for line in said.split("\n"):
         typer.echo(printable(line))
 
@@ -157,7 +163,8 @@ def view(
 
 
 def _height_and_width(text: str) -> tuple[int, int]:
-    from recorder.export.options import OptionError, parse_size
+    from recorder.export.options import parse_size
+    from recorder.schema.errors import OptionError
 
     try:
         width, height = parse_size(text)

@@ -132,7 +132,6 @@ def export(
     """Write the good episodes of one dataset or several to a new folder, in a trainer's format."""
     from recorder.export.options import (
         ExportOptions,
-        OptionError,
         parse_box,
         parse_latencies,
         parse_list,
@@ -140,6 +139,7 @@ def export(
         parse_size,
     )
     from recorder.export.run import export_dataset
+    from recorder.schema.errors import OptionError
 
     try:
         options = ExportOptions(

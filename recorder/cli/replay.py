@@ -18,7 +18,8 @@ def replay(
     from recorder.client import Client
     from recorder.client.playback import play
     from recorder.client.terminal import agree
-    from recorder.store import DatasetError, ReplayBuffer, verify_dataset
+    from recorder.store import DatasetError, ReplayBuffer
+    from recorder.store.check.verify import verify_dataset
 
     buffer = ReplayBuffer(path)
     ids = buffer.episode_ids

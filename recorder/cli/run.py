@@ -5,6 +5,10 @@ from typing import Annotated
 
 import typer
 
+NewOption = Annotated[
+    bool, typer.Option("--new", help="Begin a dataset even where a disk seems not to be mounted.")
+]
+
 
 def bundled(name: str) -> Path:
     """A file from the installed `config` folder."""
@@ -19,6 +23,7 @@ def run(
     dataset: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Replaces the rig's dataset path.")
     ] = None,
+    new: NewOption = False,
 ) -> None:
     """Run the daemon in the foreground."""
     if bool(config) == sim:
@@ -31,11 +36,14 @@ def run(
     from recorder.daemon.daemon import Daemon
     from recorder.daemon.logs import start_logging
     from recorder.rig.file import load_rig
-    from recorder.store import LayoutMismatch
+    from recorder.store.format.layout import LayoutMismatch
+    from recorder.store.places import check_new_dataset
 
     start_logging()
     try:
         rig, folder = load_rig(config or bundled("sim.toml"), dataset), runtime_dir()
+        if not new:
+            check_new_dataset(rig.dataset.path)
         console = rig.console
         listener = launch.listen(console.host, console.port) if console.enabled else None
         daemon = Daemon(rig, folder)

@@ -38,7 +38,7 @@ def install_service(
 
 def _write(path: Path, text: str) -> str:
     """Replace a file in one step, and keep a different one under a name that systemd and udev ignore."""
-    from recorder.store import replacing
+    from recorder.store.whole.bulk import replacing
 
     report = f"Wrote {path}"
     try:

@@ -16,7 +16,7 @@ from recorder.bus.control import ControlError, call
 from recorder.client.link import BusConnection
 from recorder.client.observations import MAX_STEPS, Observation
 from recorder.schema.actions import MAX_ACTIONS, ActionSpace
-from recorder.schema.episodes import Outcome
+from recorder.schema.episodes.labels import Outcome
 from recorder.schema.limits import Limits
 from recorder.schema.problems import Problem
 

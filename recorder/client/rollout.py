@@ -14,7 +14,7 @@ from recorder.bus.control import ControlError
 from recorder.client.client import ActionRefused, Client
 from recorder.client.observations import Observation
 from recorder.schema.arrays import ACTION
-from recorder.schema.episodes import Outcome
+from recorder.schema.episodes.labels import Outcome
 
 Observed = dict[str, NDArray[Any]]
 _LATE_TRIES = 4

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from recorder.bus.control import ControlError
-from recorder.store import DatasetPaths
+from recorder.store.format.paths import DatasetPaths
 
 _MAX_LISTED, _MAX_NAME_BYTES = 500, 200
 

@@ -13,7 +13,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from recorder.console.review_data import NotFound, Reviewed
-from recorder.schema.episodes import Marks, Outcome, StageNames, Text
+from recorder.schema.episodes.labels import Marks, Outcome, StageNames, Text
 from recorder.store import DatasetError
 
 _PAGE = Path(__file__).parent / "static" / "review.html"

@@ -12,24 +12,21 @@ import numpy as np
 from imagecodecs import png_encode
 from numpy.typing import NDArray
 
+from recorder.archive.read.arrays import ArchivedFrames
 from recorder.console import review_plots
 from recorder.console.review_table import Findings
 from recorder.curate.survey import ASSUMED_RATE_HZ
 from recorder.media.codecs import encode_frame
 from recorder.media.images import as_rgb, image_scale, image_size
 from recorder.schema.arrays import PICTURES
-from recorder.schema.episodes import Episode, Label
-from recorder.schema.stages import marks_of
+from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import Label
+from recorder.schema.episodes.stages import marks_of
 from recorder.schema.words import without_secrets
-from recorder.store import (
-    ArchivedFrames,
-    DatasetError,
-    DatasetPaths,
-    ReplayBuffer,
-    brief_episode,
-    episode_or_damage,
-    update_labels,
-)
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.episodes import brief_episode, episode_or_damage
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.labels.editing import update_labels
 
 _T = TypeVar("_T")
 _ATTEMPTS = 3

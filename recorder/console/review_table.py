@@ -9,8 +9,9 @@ from typing import Any
 from recorder.curate.ranking import Concern, worth_a_look
 from recorder.curate.survey import Facts, Survey, episode_facts
 from recorder.schema.episodes import Episode
-from recorder.schema.selection import black_cameras, why_not_driven
-from recorder.store import ReplayBuffer, completed
+from recorder.schema.episodes.selection import black_cameras, why_not_driven
+from recorder.store import ReplayBuffer
+from recorder.store.read.provenance import completed
 
 _FIRST_LOOK_S, _LOOK_S = 0.1, 1.0
 _AT_LEAST, _MANY = 20, 1000

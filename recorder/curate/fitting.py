@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from recorder.curate.parts import Part, with_camera_numbers, with_every_array
 from recorder.export.formats.zarr import header_for
 from recorder.export.joining import on_one_footing, serials_of, swapped_cameras
-from recorder.store import DatasetError, Layout, differences, joining_option
+from recorder.store import DatasetError
+from recorder.store.format.layout import Layout, differences, joining_option
 
 
 def fitted(parts: Sequence[Part], notes: list[str], *, union: bool, ignore_serials: bool) -> list[Part]:

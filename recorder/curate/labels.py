@@ -7,16 +7,12 @@ from collections.abc import Iterable
 
 import msgspec
 
+from recorder.archive.read.catalog import find_archive
 from recorder.schema.words import tidy
-from recorder.store import (
-    MAX_ID_LENGTH,
-    DatasetError,
-    DatasetPaths,
-    ReplayBuffer,
-    find_layouts,
-    recorded_ids,
-    update_labels,
-)
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths
+from recorder.store.format.records import recorded_ids
+from recorder.store.labels.editing import update_labels
 
 _MAX_EXPLAINED = 5
 
@@ -51,7 +47,7 @@ def parse_marks(text: str) -> list[int] | msgspec.UnsetType:
 
 def labelled_dataset(path: str | os.PathLike[str]) -> tuple[ReplayBuffer, DatasetPaths]:
     buffer = ReplayBuffer(path)
-    if not buffer.is_native and find_layouts(path):
+    if not buffer.is_native and find_archive(path):
         fix = "`recorder pull` makes a dataset of it, and `recorder sync` sends that dataset's edits back."
         raise DatasetError(f"{buffer.path} is an archive, which is not changed in place.", fix=fix)
     if not buffer.is_native:

@@ -5,29 +5,30 @@ import functools
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from recorder import __version__
+from recorder.archive.read.catalog import each_layout
 from recorder.curate.fitting import fitted
 from recorder.curate.parts import Part, open_part
 from recorder.export.formats import zarr as snapshot
-from recorder.export.options import ExportOptions, OptionError
+from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Joined
 from recorder.export.run import check_out, write_manifest, writing
-from recorder.export.source import LatestBuffer, OneAtATime
-from recorder.store import (
-    DatasetError,
-    check_id,
-    each_layout,
-    episode_or_damage,
-    recorded_ids,
-    side_files,
-)
+from recorder.export.source import LatestBuffer, OneAtATime, share_labels
+from recorder.schema.episodes.labels import Edits, union
+from recorder.schema.errors import OptionError
+from recorder.store import DatasetError
+from recorder.store.buffer import view_of
+from recorder.store.episodes import episode_or_damage
+from recorder.store.format.fs import FileSystem
+from recorder.store.format.layout import check_not_nested
+from recorder.store.format.paths import DatasetPaths, check_id, side_files
+from recorder.store.format.records import recorded_ids
+from recorder.store.labels.files import label_files
 from recorder.work import Progress, on_workers
 
 _Copy = tuple[Part, Clip]  # of an episode, in one source
@@ -53,6 +54,7 @@ def merge_datasets(
     options = ExportOptions(source_rate_hz=source_rate_hz, roles=roles or {}, keys=chosen, keep_h264=True)
     target = Path(os.path.realpath(os.path.expanduser(out)))
     check_out(target)
+    check_not_nested(target)
     notes: list[str] = []
     with contextlib.closing(Progress(quiet=quiet)) as progress, on_workers(workers, ray):
         every = _open(sources, target, options, notes, progress)
@@ -67,6 +69,7 @@ def merge_datasets(
             if not snapshot.write_snapshot(plan, folder, progress):
                 notes.append(snapshot.COPIED)
             _copy_empty_episodes(every, folder)
+            _copy_other_histories(every, {clip.id for clip in plan.clips}, DatasetPaths(folder))
             write_manifest(folder, manifest := _manifest(plan, every))
             progress.start("Reading back")
             snapshot.check(plan, folder)
@@ -80,18 +83,23 @@ def _open(
     notes: list[str],
     progress: Progress,
 ) -> list[Part]:
-    parts, latest = {}, LatestBuffer()
+    opened, latest = dict[object, OneAtATime](), LatestBuffer()
     for path in (layout for each in sources for layout in each_layout(each)):
         source = OneAtATime(os.fspath(path), latest, options)
         if (store := Path(source.paths.store).resolve()) in target.parents:
             raise DatasetError(f"{target} is inside a store being merged. Choose another --out.")
         # Two addresses may differ only in their queries.
-        if (place := source.location if "://" in source.path else store) in parts:
+        if opened.setdefault(source.location if "://" in source.path else store, source) is not source:
             notes.append(f"{source.path} was given twice, and is taken once.")
-            continue
-        parts[place] = part = open_part(source, options, progress)
-        notes += part.notes if source.buffer.n_episodes else [f"{source.path} has no episodes."]
-    return list(parts.values())
+    notes += share_labels(list(opened.values()))
+    parts = [open_part(source, options, progress) for source in opened.values()]
+    for part in parts:
+        notes += (
+            part.notes
+            if part.source.buffer.n_episodes or part.left_out
+            else [f"{part.source.path} has no episodes."]
+        )
+    return parts
 
 
 def _join(parts: Sequence[Part], notes: list[str]) -> Joined:
@@ -128,7 +136,7 @@ def _fullest_first(copies: list[_Copy]) -> list[_Copy]:
 
 
 def _one_of(fullest: _Copy, copy: _Copy) -> _Copy:
-    """Two copies of an episode become one, with what either one's label says."""
+    """Two copies of an episode become one. They have the same label by now."""
     (part, clip), (other_part, other) = fullest, copy
     a, b, where = clip.episode, other.episode, f"{part.source.path} and {other_part.source.path}"
 
@@ -141,7 +149,7 @@ def _one_of(fullest: _Copy, copy: _Copy) -> _Copy:
         return all(np.allclose(x, y, rtol=0, atol=slack) for x, y in pairs)
 
     # Corrected marks are compared as labels, and an array that one copy lacks is not compared.
-    skipped = part.declarations.keys_of("stage") if "marks" in (*a.corrected, *b.corrected) else []
+    skipped = part.declarations.keys_of("stage") if any(edit.field == "marks" for edit in a.edits) else []
     own = part.source.names.keys() & other_part.source.names.keys() & part.keys.keys()
     one_lacks = {*a.absent} ^ {*b.absent}
     names = [n for n in own if n not in skipped and not one_lacks & part.declarations.devices_behind([n])]
@@ -151,27 +159,7 @@ def _one_of(fullest: _Copy, copy: _Copy) -> _Copy:
             f"Episode {clip.id} is in {where} with different steps. "
             "Leave one out with `recorder export --format zarr --episodes`, and merge the export."
         )
-    if a.outcome and b.outcome and a.outcome != b.outcome:
-        raise DatasetError(
-            f"Episode {clip.id} is labelled {a.outcome} and {b.outcome} in {where}. "
-            "Settle it with `recorder label`."
-        )
-    for name in (
-        name for name in a.corrected if name in b.corrected and getattr(a, name) != getattr(b, name)
-    ):
-        raise DatasetError(
-            f"Episode {clip.id} has different corrections of its {name} in {where}. "
-            "Settle it with `recorder label`."
-        )
-    corrections = {name: getattr(each, name) for each in (a, b) for name in each.corrected}
-    episode = msgspec.structs.replace(
-        clip.episode,
-        outcome=a.outcome or b.outcome,
-        excluded=a.excluded or b.excluded,
-        corrected=list(corrections),
-        **corrections,
-    )
-    return part, replace(clip, episode=episode)
+    return fullest
 
 
 def _copy_empty_episodes(parts: Sequence[Part], folder: Path) -> None:
@@ -184,6 +172,17 @@ def _copy_empty_episodes(parts: Sequence[Part], folder: Path) -> None:
                 for name in side_files(episode_id):
                     if os.path.exists(f"{paths.root}/{name}") and not (folder / name).exists():
                         shutil.copyfile(f"{paths.root}/{name}", folder / name)
+
+
+def _copy_other_histories(parts: Sequence[Part], taken: set[str], paths: DatasetPaths) -> None:
+    """What was said about an episode that has been discarded or pruned must still reach its other copies."""
+    histories = dict[str, Edits]()
+    for part in parts if os.path.isdir(paths.history) else ():
+        for episode_id, edits in view_of(part.source.buffer).histories(skipped=taken).items():
+            histories[episode_id] = union(histories.get(episode_id, ()), edits)
+    for episode_id, edits in histories.items():
+        for path, data in label_files(paths, episode_id, edits, 0).items():
+            FileSystem().write_file(path, data, sync=False)
 
 
 def _manifest(plan: Joined, parts: Sequence[Part]) -> dict[str, Any]:

@@ -19,8 +19,10 @@ from recorder.schema.arrays import ACTION
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
 from recorder.schema.flags import warnings_of
 from recorder.schema.guess import what_was_guessed
-from recorder.schema.stages import stages_at
-from recorder.store import DatasetError, is_locked, named, read_record
+from recorder.store import DatasetError
+from recorder.store.check.damage import named
+from recorder.store.format.locks import is_locked
+from recorder.store.format.records import read_record
 from recorder.work import Progress
 
 
@@ -39,8 +41,6 @@ class Part(Plan):
 
     def read(self, clip: Clip, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         source, key, steps = self.source, self.key(name), clip.steps[start:stop]
-        if key.role == "stage" and clip.episode.marks is not None:  # they may be another copy's
-            return stages_at(steps, clip.episode.marks).astype(key.dtype).reshape(-1, *key.shape)
         if key.name not in (source.buffer.quality if name.startswith("quality/") else source.names):
             return np.zeros((len(steps), *key.shape), key.dtype)
         values = np.ascontiguousarray(source.read(clip.episode, clip.span, name, steps), key.dtype)
@@ -111,7 +111,7 @@ def with_camera_numbers(parts: Sequence[Part]) -> list[Part]:
 
 def open_part(source: Source, options: ExportOptions, progress: Progress | None = None) -> Part:
     """Every finished, sound episode, whatever its label. The merge numbers the clips afterwards."""
-    buffer, notes, left_out, clips = source.buffer, [], {}, []
+    buffer, notes, left_out, clips = source.buffer, [], dict[str, str](), []
     if source.header is None and buffer.quality:
         raise DatasetError(
             f"{source.path} is a packed or remote dataset, whose raw logs would be lost. "
@@ -126,7 +126,8 @@ def open_part(source: Source, options: ExportOptions, progress: Progress | None 
     damage |= {
         e.id: "its record was never finished." for e in buffer.episodes[:-1] if e.status == "recording"
     }
-    notes += [f"{source.path}: {line}" for line in named(damage)]
+    left_out |= dict.fromkeys(source.unreadable, "damaged")
+    notes += [f"{source.path}: {line}" for line in named(damage | source.unreadable)]
     notes += [f"{source.path}: {note}" for array in buffer.values() for note in array.notes]
     for index, episode in enumerate(buffer.episodes):
         span = range(buffer.n_steps)[buffer.get_episode_slice(index)]

@@ -13,11 +13,12 @@ from recorder.curate.jumps import first_jump
 from recorder.media.images import DARK_LEVEL, image_scale
 from recorder.schema.arrays import SIGNALS, Declaration
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.idle import active_span
 from recorder.schema.errors import Unreachable
 from recorder.schema.flags import ABSENT, DARK, FLAG_NAMES, HELD
 from recorder.schema.guess import what_was_guessed
-from recorder.schema.idle import active_span
-from recorder.store import DatasetError, ReplayBuffer, damage_in
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.damage import damage_in
 from recorder.work import Progress, parallel_map, workers_needing
 
 ASSUMED_RATE_HZ = 10.0  # only to judge pauses, in a store that states no rate

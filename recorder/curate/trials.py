@@ -12,7 +12,9 @@ import numpy as np
 
 from recorder.schema.episodes import Episode
 from recorder.schema.flags import CONTROL_POLICY, CONTROL_TELEOP, steps_by_controller
-from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, discarded_episodes
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.write.trash import discarded_episodes
 
 Result = Literal["success", "assisted", "latched", "failure", "void", "discarded"]
 SIGNIFICANT = 0.05

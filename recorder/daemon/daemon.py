@@ -46,7 +46,8 @@ from recorder.device.process.lifeline import stay_in_memory
 from recorder.rig import arrays
 from recorder.rig.file import Rig
 from recorder.rig.text import RigError
-from recorder.store import DatasetPaths, check_layout
+from recorder.store.format.layout import check_layout
+from recorder.store.format.paths import DatasetPaths
 
 log = logging.getLogger("recorder")
 _TEND_NS = 40_000_000

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.options import ExportError
 from recorder.export.source import Source
 from recorder.pose.conversion import Measurement, best_model, to_joints, to_pose
 from recorder.pose.kinematics import Model
@@ -16,7 +15,8 @@ from recorder.pose.models import MODELS
 from recorder.schema.actions import ROTATION, ActionSpace, AnySpace, JointSpace, PoseSpace, on_branch
 from recorder.schema.arrays import ACTION, Declaration
 from recorder.schema.episodes import Episode
-from recorder.store import CACHE_BYTES
+from recorder.schema.errors import ExportError
+from recorder.store.read.local import CACHE_BYTES
 
 Take = tuple[Episode, range]  # an episode, and its steps in the source
 _SAMPLED_EPISODES, _SAMPLED_STEPS = 8, 24

@@ -6,47 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip
 from recorder.export.source import Source
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.idle import active_span, pauses
+from recorder.schema.episodes.selection import driver_of, without_its_end
 from recorder.schema.flags import CLAMPED, CONTROL_NONE, CONTROL_POLICY, CONTROL_TELEOP
-from recorder.schema.idle import active_span, pauses
-from recorder.schema.selection import driver_of, why_not_driven, why_unusable, without_its_end
-from recorder.schema.words import tidy
-
-
-def why_not(episode: Episode, options: ExportOptions, devices: set[str]) -> str | None:
-    """As far as its record, once completed, and its label tell."""
-    if options.episodes is not None and episode.id not in options.episodes:
-        return "not asked for"
-    if episode.damage:
-        return "damaged"
-    if episode.status == "recording":
-        if options.episodes is not None:
-            raise ExportError(
-                f"Episode {episode.id} is still being recorded. Stop it, or after a crash run "
-                "`recorder repair`."
-            )
-        return "still recording"
-    if options.task is not None and (episode.task or "") != tidy(options.task):
-        return "of another task"
-    if options.operator is not None and (episode.operator or "") != tidy(options.operator):
-        return "by another operator"
-    if options.outcome is not None and (episode.outcome or "none") != options.outcome:
-        return "with another outcome"
-    # A failed trial has corrections worth keeping, and a failed demonstration has not.
-    is_cut_up = options.corrections and driver_of(episode) == "policy"
-    keep_failures = bool(options.outcome) or is_cut_up
-    if not (options.all or options.episodes) and (
-        why := why_unusable(episode, devices, keep_failures=keep_failures)
-    ):
-        return why
-    if is_cut_up:
-        return None
-    if options.corrections and options.driven_by != "teleop":
-        return "without corrections"
-    return why_not_driven(episode, options.wanted_driver)
 
 
 @dataclass(frozen=True)

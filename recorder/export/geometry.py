@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Maker, Plan
 from recorder.media.resizing import resize
 from recorder.pose import nearest_branch
@@ -17,8 +16,10 @@ from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_of
 from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
 from recorder.schema.contract import CloudRecipe
-from recorder.schema.errors import Unreachable
-from recorder.store import DatasetError, carried_poses, has_whole_log, placement_in
+from recorder.schema.errors import ExportError, Unreachable
+from recorder.store import DatasetError
+from recorder.store.format.rawlog import has_whole_log
+from recorder.store.read.camera_poses import carried_poses, placement_in
 from recorder.vision.clouds import DepthShot, filled, fuse
 
 # 3D Diffusion Policy's loader reads these beside the cloud and the action, though it never uses the picture.

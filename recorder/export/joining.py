@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from recorder.export.geometry import with_poses_as_in
-from recorder.export.options import ExportError
 from recorder.export.plan import Joined, Key, Plan
 from recorder.export.setups import camera_serials, renamed_cameras
-from recorder.store import ArraySpec, Layout, differences
+from recorder.schema.errors import ExportError
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout, differences
 
 _P = TypeVar("_P", bound=Plan)
 

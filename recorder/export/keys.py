@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import converted_space, declared_as
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.plan import Key
 from recorder.export.source import Source
 from recorder.media.images import image_size
 from recorder.pose.forms import converted_attrs
 from recorder.schema.actions import ROTATION, JointSpace
 from recorder.schema.arrays import PICTURES
+from recorder.schema.errors import ExportError
 from recorder.schema.guess import becomes_rgb_whole, sample_of
 
 _MEANING = ("columns", "units", "frame", "absolute")

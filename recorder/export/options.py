@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from recorder.schema.selection import DRIVERS
-from recorder.store import DatasetError
+from recorder.schema.episodes.selection import Selection
+from recorder.schema.errors import OptionError
 
 MAX_IMAGE_SIDE = 4096
 MAX_ACTION_SHIFT = 1000
@@ -14,25 +14,10 @@ MAX_POINTS = 65_536
 _BOX = "--points-box goes with --points. It is the low x, y and z in metres, then the high: 0,0,0,1,1,0.5."
 
 
-class ExportError(DatasetError):
-    """The export cannot be made, or did not read back. Nothing is left behind."""
-
-
-class OptionError(ExportError):
-    """An option that is wrong for any dataset."""
-
-
 @dataclass(frozen=True, kw_only=True)
-class ExportOptions:
+class ExportOptions(Selection):
     """The options of `recorder export`. docs/exporting.md describes each."""
 
-    episodes: tuple[str, ...] | None = None
-    all: bool = False
-    outcome: str | None = None  # "none" takes the unlabelled
-    task: str | None = None
-    operator: str | None = None
-    driven_by: str | None = None  # `wanted_driver` has the default
-    corrections: bool = False
     history_s: float | None = None
     rename: Mapping[str, str] = field(default_factory=dict)  # by old key, the new
     max_pause_s: float | None = None
@@ -55,14 +40,7 @@ class ExportOptions:
     points_box_m: tuple[float, ...] | None = None  # the low corner, then the high one
 
     def __post_init__(self) -> None:
-        if self.outcome not in (None, "success", "failure", "none"):
-            raise OptionError(f"--outcome is success, failure or none, not {self.outcome!r}.")
-        if self.driven_by not in (None, *DRIVERS):
-            raise OptionError(f"--driven-by is teleop, policy or any, not {self.driven_by!r}.")
-        if self.corrections and self.driven_by == "any":
-            raise OptionError(
-                "With --driven-by any, each rollout is taken whole. Leave out that or --corrections."
-            )
+        super().__post_init__()
         if self.history_s is not None and not (self.corrections and 0 <= self.history_s <= 60):
             raise OptionError("--history-s goes with --corrections, and is from 0 to 60 seconds.")
         if self.max_pause_s is not None and not 0.1 <= self.max_pause_s <= 3600:
@@ -83,11 +61,8 @@ class ExportOptions:
             raise OptionError(
                 f"--action-shift is from 0 to {MAX_ACTION_SHIFT} steps, not {self.action_shift}."
             )
-        if self.episodes is not None and self.all:
-            raise OptionError("Give --episodes or --all, not both.")
-        for name, names in (("--episodes", self.episodes), ("--keys", self.keys)):
-            if names is not None and not names:
-                raise OptionError(f"{name} names nothing. Give a list with commas, or leave it out.")
+        if self.keys is not None and not self.keys:
+            raise OptionError("--keys names nothing. Give a list with commas, or leave it out.")
         for name, rate_hz in (("--rate-hz", self.rate_hz), ("--source-rate-hz", self.source_rate_hz)):
             if rate_hz is not None and not 1e-3 <= rate_hz <= 1e5:
                 raise OptionError(f"{name} must be from 0.001 to 100000, not {rate_hz:g}.")
@@ -102,11 +77,6 @@ class ExportOptions:
         for camera, latency_s in self.latency_s.items():
             if not math.isfinite(latency_s) or abs(latency_s) > 1:
                 raise OptionError(f"--latency of {camera} is in seconds, from -1 to 1, not {latency_s:g}.")
-
-    @property
-    def wanted_driver(self) -> str:
-        """Who drove the episodes to take whole. To name episodes, or all, is to ask for any."""
-        return self.driven_by or ("any" if self.all or self.episodes else "teleop")
 
 
 def parse_renames(texts: Iterable[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import Conversion
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.source import Source
 from recorder.media.depth import rescaled, same_scale
 from recorder.media.resizing import resize
@@ -20,8 +20,10 @@ from recorder.schema.actions import ROTATION, ActionSpace, JointSpace
 from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
 from recorder.schema.contract import CloudRecipe, stated_length_m
 from recorder.schema.episodes import Episode
+from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
-from recorder.store import CACHE_BYTES, StoredArray
+from recorder.store.format.header import StoredArray
+from recorder.store.read.local import CACHE_BYTES
 
 BLOCK_BYTES = 4 << 20
 DEPTH_SCALE = "depth_scale_m"

@@ -5,26 +5,27 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-import msgspec
 import numpy as np
 
+from recorder.archive.read.catalog import each_layout
 from recorder.export.actions import Conversion
-from recorder.export.clips import Cutter, why_not
+from recorder.export.clips import Cutter
 from recorder.export.geometry import with_geometry
 from recorder.export.joining import join
 from recorder.export.keys import borrow_meanings, keys_of
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Key, Plan
 from recorder.export.setups import check_setups
-from recorder.export.source import LatestBuffer, OneAtATime, Source
+from recorder.export.source import LatestBuffer, OneAtATime, Source, share_labels
 from recorder.export.units import in_one_unit
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
+from recorder.schema.episodes.selection import ABSENT_DEVICE, BLACK_CAMERA, black_cameras, why_not
+from recorder.schema.errors import ExportError
 from recorder.schema.flags import HELD
 from recorder.schema.guess import what_was_guessed
-from recorder.schema.selection import ABSENT_DEVICE, BLACK_CAMERA, black_cameras
-from recorder.store import completed_episodes, each_layout, named, runs_to_check
+from recorder.store.check.damage import named, runs_to_check
+from recorder.store.read.provenance import completed_episodes
 from recorder.work import Progress, by_episode, workers_needing
 
 Location = str | os.PathLike[str]
@@ -43,14 +44,17 @@ def make_plan(
         for each in paths
     ]
     _check_names(sources, options)
+    disputes = share_labels(sources)
     plans, earlier, borrowed = [], set[str](), borrow_meanings(sources, options)
-    rejections = _rejections(sources[1:])
     for source in (source for source in sources if source.buffer.n_episodes):
         prefix = source.id_prefix if len(sources) > 1 else ""
-        plans.append(with_geometry(_plan_of(source, options, prefix, earlier, rejections, progress)))
+        plans.append(with_geometry(_plan_of(source, options, prefix, earlier, progress)))
         earlier |= {prefix + episode_id for episode_id in source.buffer.episode_ids}
     plans = in_one_unit(plans)
     plan = join(plans) if len(plans) > 1 else plans[0]
+    for source in (source for source in sources if not source.buffer.n_episodes):
+        plan.left_out.update(dict.fromkeys(source.unreadable, "damaged"))
+        plan.notes.extend(named(source.unreadable))
     if not plan.clips:
         advice = (
             plan.notes[0] if "damaged" in plan.left_out.values() else "Loosen the selection, or see --all."
@@ -63,7 +67,7 @@ def make_plan(
     if not options.mixed_setups:
         check_setups(plan.parts)
     plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_ways_to_more(plans)] if plan.left_out else []
-    plan.notes.extend([*borrowed, *_notes(plan)])
+    plan.notes.extend([*borrowed, *disputes, *_notes(plan)])
     return plan
 
 
@@ -71,8 +75,11 @@ def _check_names(sources: Sequence[Source], options: ExportOptions) -> None:
     """An id or a key to rename must be in some source."""
     where, has = " and ".join(source.path for source in sources), "has" if len(sources) == 1 else "have"
     if not any(source.buffer.n_episodes for source in sources):
-        raise ExportError(f"{where} {has} no episodes. Record some first.")
-    ids = {episode_id for source in sources for episode_id in source.buffer.episode_ids}
+        damage = [line for source in sources for line in named(source.unreadable)]
+        raise ExportError("\n".join(damage) or f"{where} {has} no episodes. Record some first.")
+    ids = {
+        episode_id for source in sources for episode_id in (*source.buffer.episode_ids, *source.unreadable)
+    }
     if unknown := sorted(set(options.episodes or ()) - ids):
         raise ExportError(f"{where} {has} no episode {', '.join(unknown)}. `recorder inspect` lists its ids.")
     keys = dict.fromkeys(key for source in sources for key in source.buffer)
@@ -82,37 +89,20 @@ def _check_names(sources: Sequence[Source], options: ExportOptions) -> None:
         )
 
 
-def _rejections(sources: Sequence[Source]) -> dict[str, dict[str, Any]]:
-    """By id, the labels that keep an episode out of training. They count from any copy."""
-    labels: dict[str, dict[str, Any]] = {}
-    for source in sources:
-        for episode in (each for each in source.buffer.episodes if not each.damage):
-            for name, value in (("excluded", True), ("outcome", "failure")):
-                if getattr(episode, name) == value:
-                    labels.setdefault(source.id_prefix + episode.id, {})[name] = value
-    return labels
-
-
 def _plan_of(
-    source: Source,
-    options: ExportOptions,
-    prefix: str,
-    earlier: set[str],
-    rejections: dict[str, dict[str, Any]],
-    progress: Progress | None,
+    source: Source, options: ExportOptions, prefix: str, earlier: set[str], progress: Progress | None
 ) -> Plan:
     """It may have no clips. An episode that an earlier source has is that source's to take or leave."""
     buffer, (rate_hz, stride), keys = source.buffer, _rate(source, options), keys_of(source, options)
     _check_needs(source, options, rate_hz)
     episodes = {
-        at: msgspec.structs.replace(each, **rejections.get(prefix + each.id, {}))
-        for at, each in enumerate(completed_episodes(buffer))
-        if prefix + each.id not in earlier
+        at: each for at, each in enumerate(completed_episodes(buffer)) if prefix + each.id not in earlier
     }
     devices = source.declarations.devices_behind(keys)
     left_out = {each.id: why for each in episodes.values() if (why := why_not(each, options, devices))}
     asked = [at for at, each in episodes.items() if left_out.get(each.id, "damaged") == "damaged"]
     damage = find_damaged(source, asked, _read_for(source, options, keys), progress)
+    damage |= {i: why for i, why in source.unreadable.items() if i in (options.episodes or [i])}
     if damage and options.episodes:
         episode_id, why = next(iter(damage.items()))
         raise ExportError(f"Episode {episode_id} is damaged, so leave it out of --episodes: {why}")

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from recorder.align.aligner import Aligner
 from recorder.align.steps import AlignedStep
 from recorder.bus.messages import AnyMessage
-from recorder.export.options import ExportError
 from recorder.schema.actions import ROTATION
 from recorder.schema.episodes import Episode
+from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
 from recorder.schema.guess import streams_of_old_log
 from recorder.schema.streams import Stream
-from recorder.store import DatasetPaths, LogMessage, ReplayBuffer, read_messages, read_streams
+from recorder.store import ReplayBuffer
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.rawlog import LogMessage, read_messages, read_streams
 
 _SAME_FRAME_NS = 50_000  # well over the rounding of timestamps and offsets, well under a frame
 _NEVER_S = 1e6  # the recorder has judged the gaps already; new ones are held and flagged

@@ -27,10 +27,13 @@ import msgspec
 
 from recorder import __version__
 from recorder.export.contract import contract_of
-from recorder.export.options import ExportError, ExportOptions, OptionError
+from recorder.export.options import ExportOptions
 from recorder.export.plan import DEPTH_SCALE, Plan
 from recorder.export.planning import Location, make_plan
-from recorder.store import DatasetError, staged
+from recorder.schema.errors import ExportError, OptionError
+from recorder.store import DatasetError
+from recorder.store.format.layout import check_not_nested
+from recorder.store.whole.bulk import staged
 from recorder.work import Progress, on_workers, shared_folder, workers_needing
 
 FORMATS = {
@@ -67,6 +70,8 @@ def export_dataset(
     if options and options.points and format_name not in ("zarr", "zip", "diffusion-policy"):
         raise OptionError(f"--points is for zarr, zip and diffusion-policy, as {format_name} has no clouds.")
     check_out(target, is_file=one_file)
+    if format_name == "zarr":
+        check_not_nested(target)
     with contextlib.closing(Progress(quiet=quiet)) as progress, on_workers(workers, ray):
         plan = make_plan(path, options, progress)
         if any(Path(part.source.paths.store).resolve() in target.parents for part in plan.parts):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import ne
 from typing import Any
 
-from recorder.export.options import ExportError
 from recorder.export.plan import Plan
 from recorder.schema.actions import is_other_tool, tool_of
 from recorder.schema.cameras import mount_of
 from recorder.schema.contract import setup_of
 from recorder.schema.episodes import Episode
+from recorder.schema.errors import ExportError
 
 Serials = dict[str, set[str]]  # by camera
 _ANYWAY = "If one policy should learn from both as they are, add --mixed-setups."

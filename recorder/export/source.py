@@ -3,39 +3,36 @@
 import os
 import threading
 import zlib
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.archive.read.paths import open_archive
+from recorder.archive.read.view import ArchiveView
+from recorder.export.options import ExportOptions
 from recorder.export.realign import Realigned, realign
 from recorder.media.images import as_rgb, image_scale
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declarations
 from recorder.schema.cameras import CAMERA_NUMBER, number_in, numbered
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import Edits, digest_of_edits, new_disputes, union
+from recorder.schema.errors import ExportError
 from recorder.schema.guess import becomes_rgb_whole
 from recorder.schema.words import without_secrets
-from recorder.store import (
-    CACHE_BYTES,
-    DatasetError,
-    DatasetPaths,
-    Header,
-    ReplayBuffer,
-    StoredArray,
-    buffer_of,
-    damage_in,
-    damage_of,
-    has_whole_log,
-    open_archive,
-    open_view,
-    read_header,
-    spare_bytes,
-    video_file,
-)
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.buffer import buffer_of, view_of
+from recorder.store.check.damage import damage_in, damage_of
+from recorder.store.format.header import Header, StoredArray, read_header
+from recorder.store.format.paths import DatasetPaths, video_file
+from recorder.store.format.rawlog import has_whole_log
+from recorder.store.format.records import is_unique
+from recorder.store.opening import open_view
+from recorder.store.read.local import CACHE_BYTES
+from recorder.store.write.video_files import spare_bytes
 
 
 class Source:
@@ -95,7 +92,7 @@ class Source:
 
     def _header(self) -> Header | None:
         try:
-            return self._archive.layout.header if self._archive else read_header(self.paths)
+            return self._archive.header if self._archive else read_header(self.paths)
         except DatasetError:
             return None  # another program's, or ReplayBuffer says what is wrong
 
@@ -107,8 +104,21 @@ class Source:
 
     def _open(self) -> ReplayBuffer:
         if self._archive:
-            return buffer_of(self._archive, self.roles)
-        return ReplayBuffer(self.location, rate_hz=self.given_rate_hz, roles=self.roles)
+            return buffer_of(ArchiveView(self._archive, self.roles))
+        buffer = ReplayBuffer(self.location, rate_hz=self.given_rate_hz, roles=self.roles)
+        if self.paths.other_edits:
+            view_of(buffer).paths.other_edits = self.paths.other_edits
+        return buffer
+
+    def take_edits(self, edits: Mapping[str, Edits]) -> None:
+        """Other sources' edits of its episodes, by id, which count from now on. The source is not changed."""
+        self.paths.other_edits = edits
+        self._start()
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        """By id, why each episode that the buffer cannot even list is damaged."""
+        return self._archive.unreadable if self._archive else {}
 
     def array(self, name: str) -> Any:
         if name.startswith("quality/"):
@@ -245,8 +255,35 @@ class OneAtATime(Source):
         is_stated = options.source_rate_hz and open_view(path, {}, roles=options.roles).rate_is_stated
         super().__init__(path, replace(options, source_rate_hz=None) if is_stated else options)
 
+    def take_edits(self, edits: Mapping[str, Edits]) -> None:
+        super().take_edits(edits)
+        self._latest.location = ""
+
     @property
     def buffer(self) -> ReplayBuffer:
         if getattr(self._latest, "location", None) != self.location:
             self._latest.buffer, self._latest.location = self._open(), self.location
         return self._latest.buffer
+
+
+def share_labels(sources: Sequence[Source]) -> list[str]:
+    """An episode that several sources know gets every edit that any has. Returns the notes on disputes."""
+    if len(sources) < 2:
+        return []
+    histories, lengths = defaultdict[str, list[Edits]](list), []
+    for source in sources:
+        lengths.append(
+            own := dict(zip(source.buffer.episode_ids, source.buffer.episode_lengths.tolist(), strict=True))
+        )
+        for episode_id, edits in view_of(source.buffer).histories().items():
+            if episode_id in own or is_unique(episode_id):
+                histories[episode_id].append(edits)
+    shared, notes = (
+        {i: union(*each) for i, each in histories.items() if len(set(map(digest_of_edits, each))) > 1},
+        [],
+    )
+    for source, own in zip(sources, lengths, strict=True):
+        if not source.id_prefix and (others := {i: shared[i] for i in own if i in shared}):
+            source.take_edits(others)
+            notes += [note for i in others for note in new_disputes(i, own[i], shared[i], *histories[i])]
+    return list(dict.fromkeys(notes))

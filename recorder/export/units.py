@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from recorder.export.actions import stated_model
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.pose.turns import can_wind, turns_to_agree
+from recorder.schema.errors import ExportError
 
 
 def in_one_unit(plans: Sequence[Plan]) -> list[Plan]:

@@ -11,11 +11,11 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip
 from recorder.media import mp4
 from recorder.media.codecs import encode_frame
 from recorder.media.h264 import Encoder
+from recorder.schema.errors import ExportError
 
 MAX_MEAN_ERROR = 12.0  # of 255, over 8x8 blocks: far above the codec's loss, and below swapped colours
 

@@ -16,7 +16,8 @@ from recorder.policy.runner import Location, OutcomeFn, run_policy, warm_up
 from recorder.policy.server_link import check_keys
 from recorder.policy.translation import PolicyError
 from recorder.schema.arrays import ACTION
-from recorder.schema.episodes import Episode, Outcome
+from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import Outcome
 from recorder.schema.words import tidy
 from recorder.store import ReplayBuffer
 

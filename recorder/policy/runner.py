@@ -11,7 +11,7 @@ from recorder.policy.episode import PolicyEpisode
 from recorder.policy.matching import read_contract
 from recorder.policy.server_link import ServerFault, ServerLink
 from recorder.policy.translation import BadActions, PolicyError
-from recorder.schema.episodes import Outcome
+from recorder.schema.episodes.labels import Outcome
 
 OutcomeFn = Callable[[Observation], Outcome | None]
 Location = str | os.PathLike[str]

@@ -7,7 +7,7 @@ from recorder.client import Client
 from recorder.client.terminal import agree, ask, say, wait_for_enter
 from recorder.policy.evaluation import RESUME, Operator
 from recorder.policy.translation import PolicyError
-from recorder.schema.episodes import Outcome
+from recorder.schema.episodes.labels import Outcome
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -20,7 +20,8 @@ from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, Act
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
 from recorder.schema.streams import Stream
-from recorder.store import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 
 MAX_SAMPLE_BYTES, MAX_SENSOR_BYTES_S = 1 << 20, 16_000_000
 _DEPTH_UNITS = "the episode's depth_scale_m; 0 is no reading"

@@ -10,7 +10,7 @@ from tomlkit.items import Table
 
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError, read_text, spelt_as
-from recorder.store import replacing
+from recorder.store.whole.bulk import replacing
 
 
 def set_values(file: Path, values: Mapping[tuple[str, ...], Any]) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_args
 
 import msgspec
 
+from recorder.archive.objects import archive_location
 from recorder.device.driver import Arm, Camera, Context, Driver, Leader, Sensor, Teleop
 from recorder.device.framing import Framing
 from recorder.device.settings import (
@@ -30,9 +31,9 @@ from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, 
 from recorder.rig.units import check_units
 from recorder.schema.actions import AnySpace
 from recorder.schema.cameras import SyncRole
-from recorder.schema.episodes import StageNames
+from recorder.schema.episodes.labels import StageNames
 from recorder.schema.limits import Positive
-from recorder.store import DatasetError, archive_location
+from recorder.store import DatasetError
 
 _KINDS: dict[str, tuple[type, type[Settings]]] = {
     "camera": (Camera, CameraSettings),

@@ -20,6 +20,7 @@ else:
 
 T = TypeVar("T")
 MAX_BYTES = 2**20
+_LONG_KEY = re.compile(r"""(?<![\w-])(?:(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.[ \t]*){32}""")
 _QUOTE_IT = 'Put it in quotes, with any leading zero: serial = "012345678901".'
 _TYPE_NAMES = {
     "`str`": "text in quotes",
@@ -52,6 +53,8 @@ def read_text(path: Path) -> str:
 
 
 def parse(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):  # the parser's time and memory grow with the square of a key's parts
+        raise RigError("has a key of over 32 dotted parts, so it is no rig file. Check the path.")
     try:
         return tomllib.loads(text)
     except RecursionError as error:

@@ -30,3 +30,11 @@ class NewerFormat(DatasetError):
 
 class Unreachable(DatasetError):
     """The storage did not answer, or refused. That says nothing about the episodes in it."""
+
+
+class ExportError(DatasetError):
+    """The export cannot be made, or did not read back. Nothing is left behind."""
+
+
+class OptionError(ExportError):
+    """An option that is wrong for any dataset."""

@@ -15,7 +15,7 @@ from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder.setup.children import discover
 from recorder.setup.pairing import Entry, settle_roles
-from recorder.store import replacing
+from recorder.store.whole.bulk import replacing
 
 # Hardly any room downwards, where the table is.
 _BELOW_M, _ABOVE_M = (0.05, 0.05, 0.002), (0.05, 0.05, 0.1)

@@ -3,7 +3,6 @@
 import math
 import operator
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -16,32 +15,31 @@ from recorder.schema.arrays import Declarations
 from recorder.schema.cameras import moved_in
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
-from recorder.store.format.paths import DatasetPaths
-from recorder.store.format.records import episode_or_damage
+from recorder.store.episodes import episode_or_damage
+from recorder.store.format.paths import DatasetPaths, is_url
+from recorder.store.opening import open_view
 from recorder.store.read.camera_poses import carried_poses, placement_in
-from recorder.store.read.files import is_url
 from recorder.store.read.lazy import LazyArray
-from recorder.store.read.views import ArchiveView, MemoryView, RecordedView, StoreView, View, open_view
-from recorder.store.sealed.paths import ArchivePaths
+from recorder.store.read.views import MemoryView, RecordedView, View
 
 Location = str | os.PathLike[str]
 
 
 def _opened(path: Location, options: dict[str, Any], rate_hz: float | None, roles: dict[str, str]) -> View:
     view = open_view(path, options, rate_hz, roles)
-    if isinstance(view, StoreView) and view.contents.ends_fault:
-        raise DatasetError(f"{view.path}: {view.contents.ends_fault}")
-    if isinstance(view, ArchiveView):
-        for why in view.paths.unreadable.values():
-            warnings.warn(f"{why} It is left out.", stacklevel=3)
+    view.check_readable()
     if roles and view.data:
         _ = view.declarations  # which refuses a wrong role now
     return view
 
 
-def buffer_of(archive: ArchivePaths, roles: Mapping[str, str]) -> "ReplayBuffer":
-    """Of an archive that has been listed already."""
-    return ReplayBuffer._of(ArchiveView(archive, roles))
+def buffer_of(view: View) -> "ReplayBuffer":
+    """For our own code, which has a view already. It is never refreshed."""
+    return ReplayBuffer._of(view)
+
+
+def view_of(buffer: "ReplayBuffer") -> View:
+    return buffer._view
 
 
 class ReplayBuffer(Mapping[str, LazyArray]):
@@ -82,15 +80,8 @@ class ReplayBuffer(Mapping[str, LazyArray]):
                 f"{view.path} was recorded at {view.rate_hz:g} Hz. Leave out the rate that you gave."
             )
         self._writable = mode != "r"
-        if self._writable and isinstance(view, ArchiveView):
-            fix = "`recorder pull` makes a dataset of it."
-            raise DatasetError(f"{view.path} is an archive, which is not changed in place.", fix=fix)
-        if self._writable and not self.is_native:
-            raise DatasetError(
-                f"{view.path} is not a robot-recorder dataset's folder, so it cannot be changed safely. "
-                "Use load(), change that and save_to_path(); or convert it: new = ReplayBuffer.create(path, "
-                "rate_hz=...), then new.add_episode(old.get_episode(i)) for each episode."
-            )
+        if self._writable:
+            view.check_writable()
 
     @classmethod
     def _of(cls, view: View) -> "ReplayBuffer":
@@ -244,8 +235,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
             )
         if key := declared.key_of("camera_pose", declared[camera].device):  # an export has it written out
             return np.asarray(self[key][span], np.float64)
-        has_logs = self.is_native or isinstance(self._view, ArchiveView)
-        paths = self._view.paths if has_logs else None
+        paths = self._view.paths if self._view.has_logs else None
         episode = episode_or_damage(paths, self.episode_ids[index]) if paths else self.episodes[index]
         moved = moved_in(self.episodes, device := declared[camera].device)
         if not (placement := placement_in(episode, device, moved)).mount:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from recorder.schema.episodes.selection import DRIVERS, black_cameras, is_usable
 from recorder.schema.guess import declarations_of
-from recorder.schema.selection import DRIVERS, black_cameras, is_usable
-from recorder.store import completed_episodes, find_damage, warn_of
+from recorder.store.check.damage import find_damage, warn_of
+from recorder.store.read.provenance import completed_episodes
 
 
 def usable_mask(

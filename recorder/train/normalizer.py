@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.idle import MOST_NORMALISED, RESTING_RANGE
+from recorder.schema.episodes.idle import MOST_NORMALISED, RESTING_RANGE
 
 _PREFIX = "params_dict."
 _BARE = "_default"

@@ -5,18 +5,22 @@ import json
 import os
 import pickle
 import shutil
+import zlib
 
 import numpy as np
 import pytest
 
+from recorder.archive.objects import FolderObjects
 from recorder.archive.pulling import pull_dataset
 from recorder.archive.syncing import sync_dataset
+from recorder.curate.merge import merge_datasets
 from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
 from recorder.media.h264 import Encoder
-from recorder.store import DatasetError, DatasetWriter, ReplayBuffer, verify_dataset
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.verify import verify_dataset
 from recorder.store.format.fs import FileSystem
-from recorder.store.sealed.objects import FolderObjects
+from recorder.store.write.writer import DatasetWriter
 from tests.archive.samples import assert_same_episodes, flip_a_byte, run
 from tests.export.samples import EPISODES, USABLE, make_dataset, needed_by
 from tests.store import test_recorded_video as video
@@ -180,3 +184,36 @@ def test_torch_workers_get_the_datasets_own_samples_from_it(synced):
     wanted = samples(data, 0)
     assert wanted and any(value.ndim == 5 for value in wanted[0]["obs"].values())
     torch.testing.assert_close(samples(archive, 2), wanted, rtol=0, atol=0)
+
+
+def claiming(**claims):
+    def change(file):
+        manifest = json.loads(file.read_text())["content"]
+        manifest = manifest | claims | {"record": manifest["record"] | claims.get("record", {})}
+        content = json.dumps(manifest).encode()
+        file.write_bytes(b'{"crc32":%d,"content":%s}' % (zlib.crc32(content), content))
+
+    return change
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda file: os.truncate(file, 100),
+        lambda file: os.truncate(file, 8 << 30),
+        claiming(record={"steps": 10**15}),
+        claiming(record={"steps": 25}),
+        claiming(part_steps=0),
+    ],
+)
+def test_an_episode_with_a_damaged_or_absurd_manifest_is_named_by_every_reader(synced, tmp_path, harm):
+    archive = shutil.copytree(synced[1], tmp_path / "archive")
+    harm(*archive.glob("*/episodes/good-a.json"))
+    for manifest in (
+        export_dataset(archive, "zarr", tmp_path / "export", quiet=True),
+        merge_datasets([archive], tmp_path / "merged", quiet=True),
+    ):
+        assert manifest["left_out"]["good-a"] == "damaged" and "good-a is damaged" in str(manifest["notes"])
+    assert list(pull_dataset(archive, tmp_path / "out").problems) == ["good-a"]
+    with pytest.raises(DatasetError, match="good-a is damaged"):
+        export_dataset(archive, "zarr", tmp_path / "one", ExportOptions(episodes=("good-a",)), quiet=True)

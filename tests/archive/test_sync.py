@@ -4,18 +4,28 @@ import itertools
 import json
 import os
 import shutil
+import tempfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from recorder.archive.local import waiting
+from recorder.archive.objects import FolderObjects
+from recorder.archive.pulling import pull_dataset
+from recorder.archive.receipts import waiting
 from recorder.archive.syncing import Meter, sync_dataset
 from recorder.schema.errors import Unreachable
-from recorder.store import DatasetError, DatasetPaths, DatasetWriter, Layout, ReplayBuffer, verify_dataset
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.verify import verify_dataset
 from recorder.store.format.fs import FileSystem
-from recorder.store.sealed.objects import FolderObjects
+from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.labels.editing import update_label
+from recorder.store.places import share_a_disk
+from recorder.store.write.pruning import prune_dataset
+from recorder.store.write.writer import DatasetWriter
 from tests.archive.samples import assert_same_episodes, flip_a_byte, run
 from tests.store.samples import ARRAYS, LAYOUT, add, assert_steps, begin, finish, record, snapshot
 
@@ -29,6 +39,15 @@ def data(tmp_path):
 @pytest.fixture
 def archive(tmp_path):
     return tmp_path / "an archive"
+
+
+@pytest.fixture
+def nas(tmp_path):
+    """An archive's place on another disk than the tests' own."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        if share_a_disk(str(tmp_path), folder):
+            pytest.skip("this machine has only one disk")
+        yield Path(folder, "archive")
 
 
 def test_episodes_arrive_equal_and_a_second_sync_changes_nothing(data, archive):
@@ -177,7 +196,8 @@ def test_damage_in_the_archive_is_found_and_a_check_mends_it(data, archive, patt
     assert_same_episodes(data, archive)
 
 
-def test_other_steps_under_the_same_id_are_refused_and_never_freed(tmp_path, archive):
+def test_other_steps_under_the_same_id_are_refused_and_never_freed(tmp_path, nas):
+    archive = nas
     for name, steps in (("first", 3), ("second", 4)):
         with DatasetWriter(tmp_path / name, LAYOUT) as writer:
             begin(writer, "same")
@@ -188,8 +208,8 @@ def test_other_steps_under_the_same_id_are_refused_and_never_freed(tmp_path, arc
     assert (ReplayBuffer(archive).n_steps, ReplayBuffer(tmp_path / "second").n_steps) == (3, 4)
 
 
-def test_space_is_freed_only_when_asked_and_only_after_reading_back(data, archive):
-    ids = ReplayBuffer(data).episode_ids
+def test_space_is_freed_only_when_asked_and_only_after_reading_back(data, nas):
+    ids, archive = ReplayBuffer(data).episode_ids, nas
     sync_dataset(data, archive)
     run("sync", data, archive, "--free", input="n\n", code=1)
     assert ReplayBuffer(data).n_episodes == 3
@@ -201,11 +221,41 @@ def test_space_is_freed_only_when_asked_and_only_after_reading_back(data, archiv
     assert ReplayBuffer(archive).episode_ids == ids
 
 
+def test_free_never_counts_a_copy_on_the_datasets_own_disk(data, archive):
+    assert "own disk" in run("sync", data, archive, "--free", "--yes", code=1)
+    assert ReplayBuffer(data).n_episodes == 3 and not archive.exists()
+
+
+def test_free_keeps_what_the_archive_hides_and_a_pull_by_name_gets_that_back(tmp_path, data, nas):
+    last, copy = ReplayBuffer(data).episode_ids[-1], shutil.copytree(data, tmp_path / "copy")
+    sync_dataset(data, nas)
+    ReplayBuffer(data, "a").drop_episode()
+    sync_dataset(data, nas)
+    assert f"{last} stays" in run("sync", copy, nas, "--free", "--yes")
+    assert ReplayBuffer(copy).episode_ids == [last] and last in verify_dataset(nas).advice[0]
+    run("pull", nas, "--out", out := tmp_path / "out", "--episodes", last)
+    assert ReplayBuffer(out).episodes[0].excluded
+    run("restore", out, last)
+    sync_dataset(out, nas)
+    assert pull_dataset(nas, data).added == [last]
+    assert_same_episodes(data, nas)
+
+
+def test_a_free_that_was_killed_is_finished_by_the_next(data, nas, monkeypatch):
+    ids = sync_dataset(data, nas).sent
+    monkeypatch.setattr("recorder.store.write.pruning.finish_pruning", lambda *_: "")
+    prune_dataset(data, ids)
+    assert "Finished an earlier prune" in run("sync", data, nas, "--free", "--yes")
+    assert not list(data.rglob("*.0.0.0")) and not verify_dataset(data).problems
+
+
 def test_an_unmounted_archive_is_not_begun_again_on_the_disk_below(tmp_path, data, archive):
     sync_dataset(data, archive)
     archive.rename(tmp_path / "unplugged")
     archive.mkdir()
     assert "no longer there" in run("sync", data, archive, code=1)
+    record(tmp_path / "second", 2)
+    assert "no longer there" in run("sync", tmp_path / "second", archive, code=1)
     assert not list(archive.iterdir())
     assert "Sent 3 episodes" in run("sync", data, archive, "--new")
     assert sync_dataset(data, tmp_path / "unplugged").sent == []
@@ -214,7 +264,7 @@ def test_an_unmounted_archive_is_not_begun_again_on_the_disk_below(tmp_path, dat
 @pytest.mark.parametrize(
     ("to", "cause"),
     [
-        ("{data}/inside", "is a dataset, or inside one"),
+        ("{data}/inside", "is inside the dataset"),
         ("{data}/../no/such", "There is no folder"),
         ("gs://bucket/x", "folder, or s3://"),
         ("s3://key:hunter2@bucket/x", "holds no keys"),
@@ -229,7 +279,7 @@ def test_a_wrong_archive_is_refused_with_its_cause(data, to, cause):
 def test_a_newer_archive_is_neither_read_nor_written(data, archive):
     sync_dataset(data, archive)
     marker = json.loads((archive / "archive.json").read_text())
-    (archive / "archive.json").write_text(json.dumps(marker | {"format_version": 2}))
+    (archive / "archive.json").write_text(json.dumps(marker | {"format_version": 3}))
     for use in (lambda: ReplayBuffer(archive), lambda: sync_dataset(data, archive)):
         with pytest.raises(DatasetError, match="Upgrade"):
             use()
@@ -254,5 +304,29 @@ def test_the_uploaders_quick_look_lists_only_new_ids_and_its_full_one_finds_a_lo
     listed, names = [], FolderObjects.names
     monkeypatch.setattr(FolderObjects, "names", lambda self, *a: listed.append(a) or names(self, *a))
     assert sync_dataset(data, archive, only_news=True).sent == [new.id]
-    assert listed == [("episodes", f"{new.id}.json", f"{new.id}.json")]
+    assert {*listed} == {(f"objects/{new.id}",), *((f, new.id, f"{new.id}~") for f in ("episodes", "labels"))}
     assert sync_dataset(data, archive).sent == [first]
+
+
+def test_a_sync_with_nothing_new_reads_no_manifest(data, archive, monkeypatch):
+    first, *_ = sync_dataset(data, archive).sent
+    update_label(data, first, outcome="failure")
+    sync_dataset(data, archive)
+    read, get = [], FolderObjects.get
+    monkeypatch.setattr(FolderObjects, "get", lambda self, name, *a: read.append(name) or get(self, name, *a))
+    sync_dataset(data, archive)
+    assert set(read) == {"archive.json"}
+
+
+def test_a_nas_index_and_a_desktops_files_change_nothing(data, archive):
+    first, *_ = sync_dataset(data, archive).sent
+    ReplayBuffer(data, "a").drop_episode()
+    for folder in [each for top in (data, archive) for each in (top, *top.rglob("*")) if each.is_dir()]:
+        (folder / "@eaDir").mkdir()
+        for name in ("@eaDir/index@SynoEAStream", "Thumbs.db", ".DS_Store", "._a.json"):
+            (folder / name).write_bytes(bytes(16))
+    assert not sync_dataset(data, archive, check=True).problems
+    assert not verify_dataset(data).problems and not verify_dataset(archive).problems
+    ReplayBuffer(data, "a").drop_episode()
+    run("prune", data, first, "--trash", "--yes")
+    assert not verify_dataset(data).problems

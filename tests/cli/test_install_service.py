@@ -12,7 +12,8 @@ import typer
 from typer.testing import CliRunner
 
 from recorder.cli.run import bundled
-from recorder.cli.service import ServiceError, install_service
+from recorder.cli.service import install_service
+from recorder.setup.service import ServiceError
 from tests.rig import recorder
 
 needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")

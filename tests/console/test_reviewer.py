@@ -10,7 +10,8 @@ import zarr
 from recorder.archive.syncing import sync_dataset
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
-from recorder.store import ReplayBuffer, update_label
+from recorder.store import ReplayBuffer
+from recorder.store.labels.editing import update_label
 from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layout
 from tests.console.test_review import viewing
 from tests.curate.samples import files, make_foreign

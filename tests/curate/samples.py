@@ -8,7 +8,8 @@ from typer.testing import CliRunner
 
 from recorder.cli.app import app
 from recorder.store import ReplayBuffer
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 
 POSE = ["x", "y", "z", "rx", "ry", "rz"]

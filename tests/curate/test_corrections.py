@@ -11,7 +11,8 @@ import zarr
 
 from recorder.curate.merge import merge_datasets
 from recorder.export.formats.rlds import records
-from recorder.store import DatasetError, ReplayBuffer, verify_dataset
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.verify import verify_dataset
 from tests.curate.samples import files, run
 from tests.export.samples import make_dataset
 from tests.rig import recorder
@@ -30,7 +31,9 @@ def correct(dataset):
 
 
 def test_a_correction_changes_only_labels_and_can_be_taken_back(dataset):
-    before = {path: data for path, data in files(dataset).items() if "labels" not in path.parts}
+    before = {
+        path: data for path, data in files(dataset).items() if path.parent.name not in ("labels", "history")
+    }
     correct(dataset)
     buffer = pickle.loads(pickle.dumps(ReplayBuffer(dataset)))
     assert [e.task for e in buffer.episodes] == [TASK, TASK, "place", TASK, TASK, TASK]
@@ -65,9 +68,12 @@ def test_a_wrong_correction_changes_nothing(dataset, arguments, words):
 
 
 def test_a_new_task_does_not_make_a_damaged_failure_good(dataset):
-    (dataset / "labels/failed.json").write_text("{")
-    run("label", dataset, "failed", "--task", "new")
-    assert ReplayBuffer(dataset).episodes[1].excluded
+    run("label", dataset, "good-a", "good-b", "--outcome", "failure")
+    for name in ("labels/good-a", "labels/good-b", "history/good-b"):
+        (dataset / f"{name}.json").write_text("{")
+    run("label", dataset, "good-a", "good-b", "--task", "new")
+    found = [(each.outcome, each.excluded, each.damage) for each in ReplayBuffer(dataset).episodes]
+    assert (found[0], found[2]) == (("failure", False, ""), (None, True, ""))
 
 
 @pytest.mark.parametrize("form", ["zarr", "zip", "diffusion-policy", "umi", "lerobot", "rlds"])
@@ -109,8 +115,10 @@ def test_a_merge_with_an_older_backup_keeps_the_corrections(dataset, tmp_path):
     ]
     np.testing.assert_array_equal(merged["stage"], wanted["stage"])
     run("label", backup, "good-a", "--task", "other")
-    with pytest.raises(DatasetError, match="different corrections of its task"):
-        merge_datasets([backup, dataset], tmp_path / "no")
+    assert "good-a was labelled in two places" in str(
+        merge_datasets([dataset, backup], tmp_path / "both")["notes"]
+    )
+    assert ReplayBuffer(tmp_path / "both").episodes[0].task == "other"
 
 
 def test_prune_says_what_will_go_and_deletes_only_that_once_told_to(dataset):
@@ -129,5 +137,6 @@ def test_prune_says_what_will_go_and_deletes_only_that_once_told_to(dataset):
     assert "did you mean faulted" in recorder("prune", dataset, "falted", "--yes").stderr
     assert recorder(*arguments, input="y\n").returncode == 0
     assert ReplayBuffer(dataset).episode_ids == ["good-a", "failed", "good-b"]
-    assert not [path for path in files(dataset) if path.stem in ("excluded", "faulted", "good-c")]
+    left = {path.parent.name for path in files(dataset) if path.stem in ("excluded", "faulted", "good-c")}
+    assert left == {"history"}
     assert "Nothing to delete" in recorder("prune", dataset, "--trash").stdout

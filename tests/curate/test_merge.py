@@ -76,8 +76,8 @@ def test_the_same_id_is_taken_once_unless_the_copies_disagree(first, tmp_path):
         ("b", True),
     ]
     run("label", copy, "a", "--outcome", "failure")
-    with pytest.raises(DatasetError, match="labelled success and failure"):
-        merge_datasets([first, copy], tmp_path / "no")
+    merge_datasets([first, copy], tmp_path / "later")
+    assert ReplayBuffer(tmp_path / "later").episodes[0].outcome == "failure"
     with pytest.raises(DatasetError, match="different steps"):
         merge_datasets([first, make(tmp_path / "other", {"a": {"idle": 2}})], tmp_path / "no")
 

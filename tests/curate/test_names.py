@@ -11,6 +11,7 @@ from recorder.store import ReplayBuffer
 from tests.curate.samples import make, run
 from tests.policy.support import enabled
 from tests.rig import Daemon
+from tests.store.samples import as_format_1
 
 NAME = "café cup"
 SPELLINGS = ["café cup ", " café  cup", "café\u00a0cup\r\n", "cafe\u0301\tcup", "\ufeffcafé cup\u200b"]
@@ -20,6 +21,7 @@ SPELLINGS = ["café cup ", " café  cup", "café\u00a0cup\r\n", "cafe\u0301\tcup
 def old(tmp_path):
     """As an earlier release stored what was typed."""
     path = make(tmp_path / "old", {f"e{n}": {} for n in range(len(SPELLINGS))})
+    as_format_1(path)
     for n, text in enumerate(SPELLINGS):
         file = path / f"{'labels' if n % 2 else 'episodes'}/e{n}.json"
         stored = json.loads(file.read_text()) if file.exists() else {}

@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 
-from recorder.store import verify_dataset
+from recorder.store.check.verify import verify_dataset
 from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon, wait_for
 
 STALL = """

@@ -13,7 +13,7 @@ from recorder.console.review_plots import plots
 from recorder.pose.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
-from recorder.schema.idle import active_span
+from recorder.schema.episodes.idle import active_span
 from recorder.train import make_shape_meta
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA, Daemon
 

@@ -12,7 +12,8 @@ import pytest
 
 from recorder.bus.control import ControlError
 from recorder.daemon.devices.driving import UnrecordedDriving
-from recorder.store import ReplayBuffer, verify_dataset
+from recorder.store import ReplayBuffer
+from recorder.store.check.verify import verify_dataset
 from recorder.store.quality import ABSENT
 from recorder.train import usable_mask
 from tests.released.test_dataset import IDS, check_released_steps

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from recorder.media.mjpeg import WebcamJpeg
-from recorder.store import verify_dataset
+from recorder.store.check.verify import verify_dataset
 from tests.rig import PATIENT_DATASET, Daemon
 from tools.emulators.pictures import colour_image, frame_number
 from tools.emulators.uvc import webcam

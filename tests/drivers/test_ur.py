@@ -13,7 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from recorder.device.contract import ArmContract
 from recorder.device.driver import Context, DeviceError, SetupError
-from recorder_drivers.ur.arm import URArm, UROptions
+from recorder_drivers.ur.arm import URArm
+from recorder_drivers.ur.options import UROptions
 from recorder_drivers.ur.tool import Tool
 from tests.drivers.support import make, needs, until
 from tools.emulators.bench import Bench

@@ -4,8 +4,9 @@ import imagecodecs
 import numpy as np
 from numcodecs import Blosc
 
-from recorder.store.format.layout import ArraySpec, Layout
-from recorder.store.format.records import update_label
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
+from recorder.store.labels.editing import update_label
 from recorder.store.write.writer import DatasetWriter
 
 RATE_HZ, HEIGHT, WIDTH = 30, 48, 64

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
 from recorder.pose import compose, displacement
 from recorder.pose.models import MODELS
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
 from tests.daemon.test_joint_space import arm_table, input_table, rig
 from tests.drivers.support import needs

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 from recorder.daemon.episode.tally import Tally
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.planning import make_plan
 from recorder.export.run import FORMATS, export_dataset
-from recorder.store import ReplayBuffer, update_label, verify_dataset
+from recorder.schema.errors import ExportError
+from recorder.store import ReplayBuffer
+from recorder.store.check.verify import verify_dataset
+from recorder.store.labels.editing import update_label
 from recorder.store.quality import CLAMPED, DARK
 from recorder.store.quality import CONTROL_POLICY as P
 from recorder.store.quality import CONTROL_TELEOP as T

@@ -5,7 +5,7 @@ import pytest
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.store import ReplayBuffer
-from recorder.store.format.records import update_label
+from recorder.store.labels.editing import update_label
 from tests.curate.samples import make
 
 

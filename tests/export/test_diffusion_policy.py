@@ -10,9 +10,10 @@ import pytest
 import zarr
 
 from recorder.export.formats.diffusion_policy import videos as diffusion_policy
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
 from tests.export.samples import EPISODES, HEIGHT, USABLE, WIDTH, make_dataset, picture
 from tests.export.trainer_samples import RIG_STEPS, make_rig_dataset

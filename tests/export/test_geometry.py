@@ -8,10 +8,11 @@ import pytest
 import zarr
 from scipy.spatial import cKDTree
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
 from recorder.policy import run_policy
 from recorder.pose import compose
+from recorder.schema.errors import ExportError
 from recorder.store import DatasetError, ReplayBuffer
 from tests.policy.support import Server, enabled, move
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SMALL_RIG, Daemon, recorder

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 from recorder.export.formats.lerobot.stats import SAMPLE_VALUES, Stats
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
 from recorder.export.video import read_mp4
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 from tests.export.samples import RIG, USABLE, picture
 

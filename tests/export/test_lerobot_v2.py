@@ -6,11 +6,12 @@ import json
 import numpy as np
 import pytest
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.export.video import read_mp4
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
-from recorder.store.format.records import update_label
+from recorder.store.labels.editing import update_label
 from tests.export.samples import make_dataset, picture
 
 pq = pytest.importorskip("pyarrow.parquet", reason="needs the lerobot extra")

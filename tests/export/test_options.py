@@ -10,7 +10,7 @@ from recorder.export.options import ExportOptions
 from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
 from recorder.pose.forms import convert_rotations
-from recorder.schema.idle import active_span
+from recorder.schema.episodes.idle import active_span
 from recorder.store import ReplayBuffer
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
 from recorder.train.rl import RLEpisodes

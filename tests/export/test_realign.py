@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
 from recorder.store.quality import HELD
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, Daemon

@@ -11,8 +11,9 @@ pytest.importorskip("google_crc32c", reason="needs the rlds extra")
 
 from recorder.export.formats.rlds import records
 from recorder.export.formats.rlds import shards as rlds
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
 from tests.export.samples import USABLE, make_dataset, picture
 

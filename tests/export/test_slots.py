@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from numcodecs import Blosc
 
-from recorder.export.options import ExportError
 from recorder.export.run import export_dataset
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.schema.errors import ExportError
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 from tests.export.samples import POSE
 from tests.export.test_lerobot_v2 import constants, export

@@ -18,11 +18,14 @@ from typer.testing import CliRunner
 
 from recorder.cli.export import export
 from recorder.export.formats import zarr as snapshot
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.export.video import check_mp4, read_mp4, write_mp4
-from recorder.store import DatasetError, ReplayBuffer, staged
+from recorder.schema.errors import ExportError
+from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.verify import verify_dataset
+from recorder.store.read.provenance import completed_episodes
+from recorder.store.whole.bulk import staged
 from recorder.store.write.writer import DatasetWriter
 from tests.drivers.test_pusht import STORE as PUSHT
 from tests.export.samples import USABLE, layout, picture, record
@@ -64,7 +67,9 @@ def test_a_snapshot_links_frames_and_keeps_records_and_labels(source, tmp_path):
     assert verify_dataset(out).problems == []
     assert_plain_zarr_reads(zarr.open_group(str(out / "replay_buffer.zarr"), mode="r"), source)
     assert (out / FRAMES / "24.0.0.0").samefile(source / FRAMES / "32.0.0.0")
-    assert ReplayBuffer(out).episodes == [e for e in ReplayBuffer(source).episodes if e.id in USABLE]
+    assert ReplayBuffer(out).episodes == [
+        e for e in completed_episodes(ReplayBuffer(source)) if e.id in USABLE
+    ]
     manifest = json.loads((out / "manifest.json").read_text())
     assert [episode["source_id"] for episode in manifest["episodes"]] == USABLE
     assert manifest["options"]["trim_idle"] is False and manifest["left_out"]["failed"] == "failed"

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from recorder.export.formats import umi
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
+from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
 from tests.export.samples import picture
 from tests.export.trainer_samples import make_rig_dataset

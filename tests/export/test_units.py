@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numcodecs import Blosc
 
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.pose.turns import turns_to_agree
 from recorder.schema.actions import (
@@ -19,8 +19,11 @@ from recorder.schema.actions import (
     joint_columns,
 )
 from recorder.schema.arrays import Declaration
-from recorder.store import DatasetError, ReplayBuffer, verify_dataset
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.schema.errors import ExportError
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.verify import verify_dataset
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 
 STEPS, SIZE, HOME = 4, (48, 64), (0.3, -1.2, 1.5, -1.9, -1.5, 0.7)

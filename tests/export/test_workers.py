@@ -9,7 +9,8 @@ import pytest
 from recorder.export import work
 from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
-from recorder.store import DatasetError, verify_dataset
+from recorder.store import DatasetError
+from recorder.store.check.verify import verify_dataset
 from recorder.work import by_episode, on_workers, shared_folder
 from recorder.work.episodes import POOL_STEPS
 from recorder.work.processes import Processes

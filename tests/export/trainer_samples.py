@@ -3,7 +3,8 @@
 import numpy as np
 from numcodecs import Blosc
 
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 from tests.export.samples import HEIGHT, POSE, WIDTH
 

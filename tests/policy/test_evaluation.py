@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 
-import msgspec
 import numpy as np
 import pytest
 from scipy import stats
@@ -14,6 +13,7 @@ from recorder.policy.order import policy_of, remaining
 from recorder.store import ReplayBuffer
 from tests.policy.support import RIG, Server, creep, enabled, hold, lift_by_hand
 from tests.rig import recorder, wait_for
+from tests.store.samples import as_format_1
 from tests.terminal import PROSE, Terminal
 
 
@@ -80,10 +80,8 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
     )
 
     # The first release recorded neither takeovers nor names, so there the steps must tell.
-    for file in (tmp_path / "dataset-eval-only/episodes").glob("*.json"):
-        record = msgspec.json.decode(file.read_bytes())
-        new = ("policy", "metadata", "control_steps", "takeovers", "cause")
-        file.write_bytes(msgspec.json.encode({name: record[name] for name in record if name not in new}))
+    new = ("policy", "metadata", "control_steps", "takeovers", "cause")
+    as_format_1(tmp_path / "dataset-eval-only", lambda record: {k: record[k] for k in record if k not in new})
     (old,) = compare(trials_in(ReplayBuffer(tmp_path / "dataset-eval-only")))
     assert old.table[1][:7] == ("(unnamed)", "4", "2", "1", "0", "1", "0")
 

@@ -12,6 +12,7 @@ from recorder.export.run import export_dataset
 from recorder.media.depth import rescaled
 from recorder.policy import PolicyEpisode, PolicyError
 from tests.policy.support import RIG, enabled
+from tests.store.samples import as_format_1
 
 pytest.importorskip("pyarrow")
 JOINT_RIG = RIG.replace("gripper = true", 'gripper = true\naction = "joint"')
@@ -49,10 +50,10 @@ def export(source, out, kind, change=None, **options):
 
 def with_facts(source, folder, device, **facts):
     shutil.copytree(source, folder)
-    for file in (folder / "episodes").glob("*.json"):
-        record = json.loads(file.read_text())
-        record["devices"][device] |= facts
-        file.write_text(json.dumps(record))
+    as_format_1(
+        folder,
+        lambda record: record | {"devices": record["devices"] | {device: record["devices"][device] | facts}},
+    )
     return folder
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from recorder.rig.file import load_rig
-from recorder.store import DatasetPaths, read_messages
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.rawlog import read_messages
 from tests.daemon.faults import NEEDS
 from tests.rig import PATIENT, SMALL_CAMERA, SMALL_RIG, Daemon, recorder, ur_rig, wait_for
 from tests.setup.test_doctor import Checkup, camera

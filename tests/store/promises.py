@@ -13,11 +13,11 @@ import zarr
 from recorder.media.h264 import Encoder
 from recorder.store import DatasetError
 from recorder.store.check.verify import verify_dataset
-from recorder.store.format.header import read_header
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.episodes import read_episode
+from recorder.store.format.header import ArraySpec, read_header
+from recorder.store.format.layout import Layout
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.rawlog import read_log
-from recorder.store.format.records import read_episode
 from recorder.store.write import trash
 from recorder.store.write.writer import DatasetWriter
 from tests.store import samples as s

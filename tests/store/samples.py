@@ -1,11 +1,15 @@
 """A small dataset whose every value follows from its step number."""
 
+import json
+import shutil
+
 import cv2
 import numpy as np
 from numcodecs import Blosc
 
 from recorder.store.format.fs import FileSystem
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.format.records import new_episode_id
 from recorder.store.write.writer import DatasetWriter
 
@@ -128,3 +132,13 @@ def assert_steps(arrays, start, stop):
 
 def snapshot(path):
     return {file: file.read_bytes() for file in path.rglob("*") if file.is_file() and file.name != "lock"}
+
+
+def as_format_1(path, change=lambda record: record):
+    """Make a dataset's records and labels what that format stored, with a change to each record."""
+    shutil.rmtree(path / "history")
+    for file in [*path.glob("episodes/*.json"), *path.glob("labels/*.json"), *path.glob("*.zarr/.zattrs")]:
+        stored = json.loads(file.read_text())
+        stored = {key: stored[key] for key in stored if key not in ("crc32", "sealed", "edits", "discarded")}
+        stored |= {"format_version": 1} if file.name == ".zattrs" else {}
+        file.write_text(json.dumps(change(stored) if file.parent.name == "episodes" else stored))

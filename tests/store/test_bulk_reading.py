@@ -7,7 +7,8 @@ import pytest
 
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
-from recorder.store import DatasetError, ReplayBuffer, verify_dataset
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.verify import verify_dataset
 from recorder.store.format.checksums import rows_match
 from recorder.store.format.header import read_header
 from recorder.store.format.paths import DatasetPaths

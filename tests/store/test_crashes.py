@@ -39,8 +39,8 @@ class Without:
 # By phase. The other syncs are repeated by a later one, or only keep leftovers from coming back.
 NEEDED = {
     "checkpoint": [
-        "_write_record .writer/staging/file",
-        "_write_record episodes/",
+        "seal_record .writer/staging/file",
+        "seal_record episodes/",
         "commit meta/episode_ends/",
     ],
     "create": [
@@ -73,7 +73,7 @@ NEEDED = {
         "store_steps trash/ID/",
         "_moving .writer/ #2",
     ],
-    "discard": ["_link_side_files trash/ID/labels/", "_moving .writer/"],
+    "discard": ["_moving .writer/"],
     "first": [
         "_make_folders checksums/",
         "_make_folders data/ #2",
@@ -102,18 +102,16 @@ NEEDED = {
         "store_side_files trash/ID/",
         "remove_side_files episodes/",
     ],
-    "stop": ["update_labels labels/.new", "update_labels labels/"],
+    "stop": [f"write_labels {name}" for name in ("history/.0.new", "history/.1.new", "history/", "labels/")],
     "undo into empty": [
         "_link_side_files episodes/",
         "_link_side_files raw/",
         "_link_side_files videos/ID/",
         "recover . #2",
-        "_settle_trash trash/",
+        "_settle_move trash/",
     ],
-    "undo": ["_link_side_files labels/"],
 }
 NEEDED_IN_RECOVERY = [
-    "recover labels/",
     "recover meta/episode_ends/",
     "recover episodes/",
     "seal_cut_log raw/ID.mcap",

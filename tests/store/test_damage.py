@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from recorder.curate.report.writing import write_report
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
+from recorder.schema.errors import ExportError
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.repair import repair_dataset
 from recorder.store.check.verify import verify_dataset
@@ -27,6 +28,7 @@ STORE = "replay_buffer.zarr"
 OF_EPISODE_B = [
     "episodes/b.json",
     "labels/b.json",
+    "history/b.json",
     "raw/b.mcap",
     "videos/b/video.mp4",
     f"{STORE}/data/action/1.0",
@@ -46,7 +48,7 @@ ONLY_COPY_FOR_ALL = [f"{STORE}/quality/flags/0.0"]
 
 
 def flipped(data, rng):
-    """In the part of a chunk that is used. Text is left to the other ways, since it has no checksum."""
+    """In the part of a chunk that is used. Text stops being text, since a space may change unharmed."""
     at = rng.randrange(max(len(data.rstrip(b"\0")), 1))
     return (
         data[:at] + bytes([data[at] ^ (0x80 if data[:1] == b"{" else 1 << rng.randrange(8))]) + data[at + 1 :]
@@ -89,7 +91,7 @@ def one_case(folder, file, way):
     if file in OF_THE_TRASH:
         assert (found["export"], found["merge"], commands.refused) == ("abc", "abc", {})
     elif file in OF_EPISODE_B:
-        harmless = file.startswith("raw/") or (file, way) == ("labels/b.json", "deleted")
+        harmless = file.startswith("raw/") or (file.startswith(("labels/", "history/")) and way == "deleted")
         assert found["export"] == found["merge"] == ("abc" if harmless else "ac"), commands.refused
         assert set(commands.refused) <= {"read_key", "read_log", "sample", "learn"}, commands.refused
         assert harmless or (found["verify"] and "unreadable" in Path(folder, "out/report.html").read_text())
@@ -107,7 +109,7 @@ def cases(folder, way):
 @pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_every_command_gives_right_values_or_a_clear_error_and_repair_keeps_the_sound(folder, way):
-    assert trial.in_a_process(__name__, "cases", folder, way) == 26
+    assert trial.in_a_process(__name__, "cases", folder, way) == 27
 
 
 @pytest.mark.parametrize("bit", [0, 2, 20, 33, 62, 63])
@@ -144,7 +146,8 @@ def test_a_damaged_episode_is_named_wherever_it_is_left_out(tmp_path):
 
 def test_the_advice_of_verify_and_of_repair_works_when_it_is_followed(tmp_path):
     path = trial.make(tmp_path / "d")
-    (path / "labels/a.json").write_text("")
+    for folder in ("labels", "history"):
+        (path / folder / "a.json").write_text("")
     video = (path / "videos/b/video.mp4").read_bytes()[:-9]
     (path / "videos/b/video.mp4").write_bytes(video)
     assert "run `recorder repair`" in recorder("verify", path).stderr

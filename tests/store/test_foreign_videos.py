@@ -9,8 +9,9 @@ import pytest
 import zarr
 
 from recorder.curate.merge import merge_datasets
-from recorder.export.options import ExportError, ExportOptions
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
+from recorder.schema.errors import ExportError
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.verify import verify_dataset
 from recorder.train import SequenceSampler, usable_mask

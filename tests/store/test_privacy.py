@@ -10,7 +10,8 @@ from recorder.curate.merge import merge_datasets
 from recorder.curate.report.writing import write_report
 from recorder.export.run import export_dataset
 from recorder.rig.edit import set_values
-from recorder.store import ReplayBuffer, update_label
+from recorder.store import ReplayBuffer
+from recorder.store.labels.editing import update_label
 from tests.curate.samples import make, run
 from tests.rig import Daemon
 

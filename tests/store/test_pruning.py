@@ -10,7 +10,11 @@ import pytest
 import zarr
 
 from recorder.media.h264 import Encoder
-from recorder.store import DatasetError, ReplayBuffer, prune_dataset, repair_dataset, verify_dataset
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.repair import repair_dataset
+from recorder.store.check.verify import verify_dataset
+from recorder.store.write.pruning import prune_dataset
+from recorder.store.write.rebuilding import Rebuilder
 from recorder.store.write.writer import DatasetWriter
 from tests.store import samples as s
 from tests.store.crashes import Disk, clone, from_image, image, killed, partly, power_cut
@@ -47,6 +51,7 @@ def outcome_of(path):
         ids = ReplayBuffer(path).episode_ids
         assert ids in (BEFORE, AFTER)
         names = [os.path.join(top, name) for top, folders, files in os.walk(path) for name in folders + files]
+        names = [name for name in names if "/history/" not in name]
         for gone in ("/b.", "/videos/b", "/empty.", "/thrown"):
             assert any(gone in name for name in names) == (ids == BEFORE)
         assert not any("prun" in name.removeprefix(str(path)) for name in names)
@@ -73,7 +78,21 @@ def states_during(folder, tree, run, seed):
     return list(found), tuple(image(disk.tree, power_cut))
 
 
-def test_a_prune_happens_whole_or_not_at_all_wherever_it_or_its_recovery_stops(folder):
+@pytest.fixture(params=["beside", "in place"])
+def way(request, monkeypatch):
+    """In place is how it goes once the disk has had no room for a second store."""
+    run = Rebuilder.run
+
+    def run_without_room(self, progress):
+        if request.param == "in place" and not self.in_place:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        run(self, progress)
+
+    monkeypatch.setattr(Rebuilder, "run", run_without_room)
+    return request.param
+
+
+def test_a_prune_happens_whole_or_not_at_all_wherever_it_or_its_recovery_stops(folder, way):
     def settled(files):
         Disk(f"{folder}/look", from_image(files))
         try:
@@ -84,9 +103,13 @@ def test_a_prune_happens_whole_or_not_at_all_wherever_it_or_its_recovery_stops(f
     make(f"{folder}/made/d", made := Disk(f"{folder}/made"))
     states, end = states_during(f"{folder}/run", from_image(image(made.tree, killed)), prune, 0)
     outcomes = list(map(settled, states))
-    assert settled(end) == AFTER and outcomes.count(BEFORE) > 20 and outcomes.count(AFTER) > 20
+    assert (
+        settled(end) == AFTER
+        and outcomes.count(BEFORE) > (20 if way == "beside" else 3)
+        and outcomes.count(AFTER) > 20
+    )
     storeless = [files for files in states if "d/replay_buffer.zarr" not in dict(files)]
-    for files in (storeless[0], states[outcomes.index(AFTER) - 1]):
+    for files in (storeless[len(storeless) * 3 // 4], states[outcomes.index(AFTER) - 1]):
         again, _ = states_during(
             f"{folder}/run", from_image(files), lambda p, fs: repair_dataset(p, fs=fs), 1
         )
@@ -101,7 +124,7 @@ def test_a_full_disk_at_any_operation_is_a_clear_error_and_loses_nothing(folder)
     while True:
         path = shutil.copytree(made, f"{folder}/{operation}")
         try:
-            prune(path, s.Interrupted(operation, full))
+            prune(path, s.Interrupted(operation, full, lasting=True))
             break
         except DatasetError as error:
             assert "No space left" in str(error)

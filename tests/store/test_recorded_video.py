@@ -13,7 +13,8 @@ import zarr
 from recorder.media.h264 import Encoder
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.verify import verify_dataset
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 from tests.store import samples as s
 

@@ -13,7 +13,7 @@ from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.repair import repair_dataset
 from recorder.store.check.verify import verify_dataset
 from recorder.store.format.rawlog import read_log
-from recorder.store.format.records import update_label
+from recorder.store.labels.editing import update_label
 from recorder.store.write.writer import DatasetWriter
 from tests.store import samples as s
 
@@ -84,17 +84,17 @@ def test_what_cutting_cannot_mend_is_left_alone(tmp_path, ends, why):
 def test_a_newer_format_is_refused_everywhere(tmp_path):
     (episode,) = s.record(tmp_path, 1)
     attrs = tmp_path / "replay_buffer.zarr/.zattrs"
-    attrs.write_text(json.dumps(json.loads(attrs.read_text()) | {"format_version": 2}))
+    attrs.write_text(json.dumps(json.loads(attrs.read_text()) | {"format_version": 3}))
     before = s.snapshot(tmp_path)
     for use in (
         ReplayBuffer,
         verify_dataset,
         dataset.inspect,
-        lambda path: repair_dataset(path, cut=True),
+        repair_dataset,
         lambda path: DatasetWriter(path, s.LAYOUT),
         lambda path: update_label(path, episode.id, excluded=True),
         lambda path: list(read_log(path, episode.id)),
     ):
-        with pytest.raises(DatasetError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(DatasetError, match=r"format version 3.*Upgrade"):
             use(tmp_path)
     assert s.snapshot(tmp_path) == before

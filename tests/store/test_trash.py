@@ -2,6 +2,7 @@ import errno
 import os
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from recorder.store import DatasetError, ReplayBuffer
@@ -15,6 +16,20 @@ def take(writer, steps, **options):
     s.begin(writer)
     s.add(writer, steps)
     return s.finish(writer, **options)
+
+
+def undone(writer):
+    """Without the two edits that its moves have added."""
+    episode = writer.undo()
+    assert [(edit.field, edit.value) for edit in episode.edits[-2:]] == [
+        ("discarded", True),
+        ("discarded", False),
+    ]
+    return unmoved(episode)
+
+
+def unmoved(episode):
+    return msgspec.structs.replace(episode, edits=episode.sealed)
 
 
 def stages(path):
@@ -36,7 +51,7 @@ def test_discard_never_falls_back_to_an_earlier_take(tmp_path):
         empty = take(writer, [])
         assert [writer.discard(), writer.discard()] == [empty, None]
         assert (writer.n_episodes, writer.n_steps) == (2, 3)
-        assert [writer.undo(), writer.undo()] == [empty, bad]
+        assert [undone(writer), undone(writer)] == [empty, bad]
         take(writer, [4])
         with pytest.raises(DatasetError, match="not an episode id"):
             s.begin(writer, "../x")
@@ -51,14 +66,14 @@ def test_undo_brings_takes_back_whole_and_newest_first(tmp_path):
         writer.discard()
         assert os.listdir(tmp_path / "replay_buffer.zarr/data") == [".zgroup"]
         second = take(writer, [5, 6])
-        assert [writer.discard(), writer.undo(), writer.discard()] == [second] * 3
+        assert [writer.discard(), undone(writer), unmoved(writer.discard())] == [second] * 3
         s.begin(writer)
         for refused in (writer.undo, writer.discard):
             with pytest.raises(DatasetError, match="still being recorded"):
                 refused()
         s.add(writer, [7])
         latest = s.finish(writer)
-        assert [writer.undo(), writer.undo()] == [second, first]
+        assert [undone(writer), undone(writer)] == [second, first]
         with pytest.raises(DatasetError, match="is empty"):
             writer.undo()
         with pytest.raises(DatasetError, match=f"Nothing was discarded.*{latest.id}"):
@@ -107,5 +122,5 @@ def test_a_disk_without_hard_links_gets_copies(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "link", no_links)
     with DatasetWriter(tmp_path, s.LAYOUT, fs=s.Unsynced()) as writer:
-        assert take(writer, range(600)) == writer.discard() == writer.undo()
+        assert take(writer, range(600)) == writer.discard() == undone(writer)
     assert stages(tmp_path) == [list(range(600))]

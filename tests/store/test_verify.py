@@ -46,7 +46,10 @@ def test_verify_names_the_episode_key_and_step(tmp_path):
     [
         ("raw/*", lambda data: data[:-4], "cut or damaged"),
         ("episodes/*", lambda data: data[:-9], "is damaged"),
-        ("episodes/*", lambda data: data.replace(b'"steps": 2', b'"steps": 3'), "record has 3 steps"),
+        ("episodes/*", lambda data: data.replace(b'"steps": 2', b'"steps": 3'), "match its checksum"),
+        ("episodes/*", lambda data: data.replace(b"push", b"posh"), "match its checksum"),
+        ("labels/*.json", lambda data: data.replace(b"false", b"true", 1), "match its checksum"),
+        ("history/*.json", lambda data: data.replace(b"crc32", b"crc33"), "match its checksum"),
         ("*/data/stage/.zarray", lambda data: data.replace(b"[2]", b"[3]"), "data/stage has length 3"),
         ("*/data/stage/.zarray", lambda data: data.replace(b"i8", b"f8"), "disagrees"),
         ("*/checksums/crc32/0.0", lambda data: bytes(len(data)), "does not match the episode's record"),
@@ -63,7 +66,7 @@ def test_verify_notices_the_loss_of_any_file(tmp_path):
     s.record(tmp_path, 2, 3)
     unopened = set()
     for file, data in s.snapshot(tmp_path).items():
-        if ".writer" in file.parts:
+        if ".writer" in file.parts or file.name == ".lock":
             continue
         file.unlink()
         try:

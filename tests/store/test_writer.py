@@ -12,9 +12,10 @@ import zarr
 
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.verify import verify_dataset
-from recorder.store.format.header import MAX_PENDING_STEPS
-from recorder.store.format.layout import ArraySpec, Layout, check_layout
-from recorder.store.format.records import new_episode_id, update_label
+from recorder.store.format.header import MAX_PENDING_STEPS, ArraySpec
+from recorder.store.format.layout import Layout, check_layout
+from recorder.store.format.records import new_episode_id
+from recorder.store.labels.editing import update_label
 from recorder.store.write.writer import DatasetWriter
 from tests.store import samples as s
 
@@ -144,7 +145,7 @@ def test_only_our_own_datasets_and_new_folders_are_written(tmp_path):
     s.record(tmp_path / "ours", 1)
     s.record(tmp_path / "newer", 1)
     attrs = tmp_path / "newer/replay_buffer.zarr/.zattrs"
-    attrs.write_text(json.dumps(json.loads(attrs.read_text()) | {"format_version": 2}))
+    attrs.write_text(json.dumps(json.loads(attrs.read_text()) | {"format_version": 3}))
     before = s.snapshot(tmp_path)
     for name, why in {
         "file": "is a file",

@@ -20,7 +20,8 @@ from recorder.store import DatasetError, ReplayBuffer, read_log
 from recorder.store.check.repair import repair_dataset
 from recorder.store.check.summary import summarize
 from recorder.store.check.verify import verify_dataset
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write import recovery, reserve
 from recorder.store.write.writer import DatasetWriter
 from recorder.train import SequenceSampler

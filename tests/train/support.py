@@ -3,7 +3,8 @@ from pathlib import Path
 
 from recorder.media.codecs import encode_frame
 from recorder.store import ReplayBuffer
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.write.writer import DatasetWriter
 
 VECTORS = json.loads((Path(__file__).parents[1] / "vectors.json").read_text())

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from recorder.store import ReplayBuffer
-from recorder.store.format.layout import ArraySpec, Layout
-from recorder.store.format.records import update_label
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
+from recorder.store.labels.editing import update_label
 from recorder.store.write.writer import DatasetWriter
 from recorder.train import rl
 from tests.train.support import make_buffer

@@ -29,7 +29,7 @@ SECTIONS = {
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
         *(leaders.leaders, curating.review, curating.prune, curating.discard, jobs.jobs, policy.policy),
         *(cameras.calibration, cameras.bumps, cameras.geometry),
-        *(archiving.sync, archiving.idle_sync, archiving.workers),
+        *(archiving.sync, archiving.idle_sync, archiving.pull, archiving.workers),
     )
 }
 

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import time
 
+from recorder.archive.syncing import sync_dataset
 from recorder.media.codecs import encode_frame
 from tests.rig import recorder
 
@@ -63,6 +64,21 @@ def idle_sync(folder, report):
     first_s, *again_s = (_timed_s(lambda: recorder("sync", dataset, out)) for _ in range(4))
     print(f"The first sync took {first_s:.0f} s.")
     report("seconds for a sync with nothing new, at 5,000 episodes", statistics.median(again_s), most=2)
+
+
+def pull(folder, report):
+    archive, out = folder / "archive", folder / "out"
+    sync_dataset(filled(folder, RIG + ARM, 1000, 10), archive)
+
+    def cpu_s(command):
+        shutil.rmtree(out, ignore_errors=True)
+        before_s = sum(os.times()[2:4])
+        assert (done := recorder(*command, archive, "--out", out)).returncode == 0, done.stderr
+        return sum(os.times()[2:4]) - before_s
+
+    merge_s, pull_s = cpu_s(["merge", "--workers", 1]), cpu_s(["pull", "--all"])
+    print(f"CPU for 1,000 episodes of ten steps: merge {merge_s:.1f} s, pull {pull_s:.1f} s")
+    report("times the CPU of merge", pull_s / merge_s, most=1.5)
 
 
 def workers(folder, report):

@@ -4,7 +4,8 @@ import numpy as np
 import zarr
 
 from recorder.store import ReplayBuffer
-from recorder.store.format.layout import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 from recorder.store.format.records import new_episode_id
 from recorder.store.write.writer import DatasetWriter
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from recorder.archive.read.catalog import find_archive
 from recorder.archive.syncing import sync_dataset
-from recorder.store import ReplayBuffer, find_layouts
+from recorder.store import ReplayBuffer
 from recorder.store.quality import HELD
 from tools.interop import sandbox
 
@@ -46,7 +47,7 @@ def takes(folder):
     for table, total in totals.items():
         print(f"Takes {'with' if table else 'without'} an uploader: {dict(total)}", flush=True)
     buffer = ReplayBuffer("s3://lab/takes")
-    (layout,) = find_layouts("s3://lab/takes")
+    (layout,) = find_archive("s3://lab/takes").layouts
     manifest = layout.manifest(episode_id := buffer.episode_ids[-1])
     size_kb = len(layout.objects.get(f"episodes/{episode_id}.json")) / 1e3
     print(
@@ -60,7 +61,7 @@ def one_episode(folder):
     photographed(folder, 1, 900)
     with costed("Sending 30 s of three cameras"):
         done = sync_dataset(dataset, archive, in_background=True, only_news=True)
-    (layout,), (episode_id,) = find_layouts(archive), done.sent
+    (layout,), (episode_id,) = find_archive(archive).layouts, done.sent
     print(
         f"  {len(layout.objects.names(f'objects/{episode_id}')) + 1} objects, {done.sent_bytes / 1e6:.0f} MB"
     )
@@ -76,7 +77,7 @@ def many_episodes(folder):
         sync_dataset(dataset, archive)
     with costed("A sync with nothing new"):
         sync_dataset(dataset, archive)
-    (layout,) = find_layouts(archive)
+    (layout,) = find_archive(archive).layouts
     with costed("Listing them"):
         layout.ids()
     with costed("Opening them"):

@@ -19,7 +19,9 @@ import numpy as np
 from recorder.export.run import FORMATS
 from recorder.rig import arrays
 from recorder.rig.file import load_rig
-from recorder.store import DatasetWriter, ReplayBuffer, new_episode_id
+from recorder.store import ReplayBuffer
+from recorder.store.format.records import new_episode_id
+from recorder.store.write.writer import DatasetWriter
 from tests.store.samples import Unsynced
 
 from .rigs import ARM, released, tree

@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from torch.utils.data import DataLoader
 
+from recorder.archive.bucket import BucketObjects
 from recorder.client.dm_env import RobotEnvironment
 from recorder.client.gymnasium import RobotEnv
-from recorder.store.sealed.bucket import BucketObjects
 from recorder.train.torch import SequenceDataset
 from tests.rig import Daemon
 from tools.interop.environments import extras_on_oldest_python

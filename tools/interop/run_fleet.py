@@ -19,8 +19,12 @@ import numpy as np
 
 from recorder.archive.syncing import sync_dataset
 from recorder.media.codecs import encode_frame
-from recorder.store import ArraySpec, DatasetWriter, Layout, ReplayBuffer, update_label
+from recorder.store import ReplayBuffer
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
+from recorder.store.labels.editing import update_label
 from recorder.store.quality import HELD
+from recorder.store.write.writer import DatasetWriter
 from tests.archive.samples import assert_same_episodes, label_in, run
 from tests.rig import SMALL_RIG, Daemon, wait_for
 from tests.store.samples import begin, finish, snapshot

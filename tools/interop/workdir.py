@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from recorder.export.run import FORMATS
-from recorder.schema.selection import is_usable
+from recorder.schema.episodes.selection import is_usable
 from recorder.store import ReplayBuffer
-from recorder.store.format.records import update_label
+from recorder.store.labels.editing import update_label
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA
 
 from .environments import run

@@ -18,8 +18,8 @@ from recorder.curate.survey import OFFSET_BIN_MS, Survey, overview_names
 from recorder.curate.trials import METHOD, compare, discarded_trials, trials_in
 from recorder.schema import flags
 from recorder.schema.episodes import Episode
-from recorder.schema.selection import is_usable
-from recorder.store import completed_episodes
+from recorder.schema.episodes.selection import is_usable
+from recorder.store.read.provenance import completed_episodes
 
 Pictures = Mapping[int, Sequence[tuple[str, bytes]]]  # by episode index: captions and JPEGs
 _MAX_TEXT, _MAX_ROWS = 400, 5000

@@ -13,7 +13,9 @@ from recorder.curate.survey import Facts, Survey, survey_dataset
 from recorder.media.codecs import encode_frame
 from recorder.media.images import as_rgb
 from recorder.media.resizing import scaled
-from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, replacing
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.whole.bulk import replacing
 from recorder.work import Progress, parallel_map, workers_needing
 
 # These bound the page's size, however large the dataset.

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Union
 
 import msgspec
 
-from recorder.schema.episodes import MAX_METADATA_BYTES, Outcome, Text
+from recorder.schema.episodes import MAX_METADATA_BYTES
+from recorder.schema.episodes.labels import Outcome, Text
 
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Instant = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -77,12 +78,17 @@ class Undo(Request):
 class Open(Request):
     path: Text
     task: Text | None = None
+    new: bool = False  # even where a disk seems not to be mounted
 
 
 class Prune(Request):
     path: Text  # refuse unless this is the dataset that is open
     episodes: list[str] = []
     trashed: list[str] = []
+    order: Text = ""  # the same in each part of a prune that is too long for one message
+    first: int = 0  # how many ids the earlier parts had
+    total: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] = 0  # of the ids in all its parts
+    seen: Text | None = None  # the labels that the episodes were chosen by
 
 
 class Reward(Request):

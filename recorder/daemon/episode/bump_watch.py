@@ -16,7 +16,10 @@ from recorder.media.images import DARK_LEVEL
 from recorder.rig.file import Device, Rig
 from recorder.schema.episodes import Episode
 from recorder.schema.guess import seems_on_the_wrist
-from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, episode_or_damage, read_ends, read_ids
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.episodes import episode_or_damage
+from recorder.store.format.index import read_ends, read_ids
+from recorder.store.format.paths import DatasetPaths
 
 _Known = tuple[str, Any]  # the episode's id or "calibration", and a KnownView
 _EPISODES_TRIED = 5

@@ -1,6 +1,5 @@
 """What the operator is told about the dataset itself: its folder, its damage and the room left."""
 
-import os
 from typing import Any
 
 from recorder.daemon.devices.fleet import Devices
@@ -11,7 +10,11 @@ from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
 from recorder.schema.problems import Problem
 from recorder.schema.words import count
-from recorder.store import DatasetError, DatasetPaths, Layout, named, read_header
+from recorder.store import DatasetError
+from recorder.store.check.damage import named
+from recorder.store.format.header import read_header
+from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths
 
 _EPISODE_GUESS_S = 20
 _WARNING_LAG_S = 1.5  # past a checkpoint that is due
@@ -25,15 +28,8 @@ class DatasetWatch:
         self._settings, self._notices = settings, notices
         self._told_damaged: set[str] = set()
         self._told_trouble: str | None = None
-        had_parent = os.path.isdir(parent := os.path.dirname(DatasetPaths(settings.path).root))
         self.disk = WriterThread(settings, layout, settings.path)
         self._backlog = Backlog(settings.max_writer_lag_s, self.disk.clocks)
-        if not had_parent:
-            notices.post(
-                "warning",
-                f"The folder {parent} did not exist, so it was made, with a NEW, EMPTY dataset in it. If it "
-                "belongs on a disk that is not mounted, stop the recorder and mount that first.",
-            )
         self.tell_of_recovery()
         self._return_to_last_dataset()
 
@@ -54,6 +50,10 @@ class DatasetWatch:
         self._notices.post("warning", f"Episodes now go to {home}, and no longer to {away.path}: {why}")
 
     def tell_of_recovery(self) -> None:
+        if self.disk.was_begun_anew:
+            self._notices.post(
+                "warning", f"{self.disk.path} had been moved or deleted, and begins again, empty"
+            )
         if found := self.disk.recovered:
             self._notices.post(
                 "warning", f"Recovered episode {found.id}: {count(found.steps, 'step')}, {found.status}"

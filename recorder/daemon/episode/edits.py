@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from recorder.bus.control import ControlError
 from recorder.daemon.control.server import Reply
 from recorder.schema.problems import Problem
-from recorder.store import LayoutMismatch
+from recorder.store.format.layout import LayoutMismatch
 
 _MAX_WAITING = 16
 # An episode may start behind one of these, as its steps wait only a moment. A disk without hard links

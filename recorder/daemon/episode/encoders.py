@@ -12,7 +12,8 @@ from typing import Any
 from recorder.daemon.devices.supervisor import child_environment
 from recorder.daemon.episode.encoder_process import LENGTH, REQUEST
 from recorder.media.h264 import GROUP_FRAMES
-from recorder.store import ArraySpec, Layout
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.layout import Layout
 
 
 class EncoderError(Exception):

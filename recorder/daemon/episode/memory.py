@@ -7,7 +7,7 @@ import msgspec
 
 from recorder.rig.file import DatasetSettings
 from recorder.schema.words import tidy
-from recorder.store import recall, remember
+from recorder.store.notes import recall, remember
 
 
 class Description(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from recorder.daemon.devices.fleet import Devices
 from recorder.schema.problems import Problem
-from recorder.store import SPARE_FILES, Room
+from recorder.store.write.room import SPARE_FILES, Room
 
 
 def unknown_delay(camera: str) -> Problem:

@@ -38,10 +38,13 @@ from recorder.daemon.episode.shelf import Shelf, verdict_of
 from recorder.daemon.notices import Notices
 from recorder.rig.arrays import blanks
 from recorder.rig.file import Rig
-from recorder.schema.episodes import Episode, Outcome
+from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import Outcome
 from recorder.schema.problems import Problem
 from recorder.schema.words import count
-from recorder.store import DatasetPaths, Layout, new_episode_id
+from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.records import new_episode_id
 
 _MAX_UNLOGGED = 500
 _MAX_STOPS_WAITING = 16

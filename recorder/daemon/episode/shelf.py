@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+import msgspec
+
 from recorder.bus.control import ControlError
 from recorder.daemon.control.requests import Open, Prune, Relabel, Set, Start, Undo
 from recorder.daemon.control.server import Reply
@@ -11,7 +13,8 @@ from recorder.daemon.episode.edits import Edits
 from recorder.daemon.episode.memory import Description, description_of
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
-from recorder.schema.episodes import Episode, Outcome
+from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import Outcome
 from recorder.schema.words import tidy
 
 Verdict = dict[str, Any]
@@ -39,6 +42,7 @@ class Shelf:
         self._kept = self._disk.path, self.description
         self.last: Verdict | None = None
         self.in_hand = self._found()
+        self._prune: Prune | None = None  # the parts so far
 
     def _found(self) -> Verdict | None:
         episode, discarded = self._disk.found_latest
@@ -140,11 +144,23 @@ class Shelf:
         if self._is_open(request.path) and not self._disk.trouble:
             reply.send(described(self.description.task))
         else:
-            self.edits.add("open", self._disk.open(os.path.normpath(request.path)), reply, done)
+            self.edits.add(
+                "open", self._disk.open(os.path.normpath(request.path), new=request.new), reply, done
+            )
 
     def prune(self, request: Prune, reply: Reply) -> None:
         if not self._is_open(request.path):
             raise ControlError(f"Cannot prune: the recorder has moved to {self._disk.path}. Run it again.")
+
+        before, self._prune = self._prune, None
+        if before and before.order == request.order:
+            episodes, trashed = before.episodes + request.episodes, before.trashed + request.trashed
+            request = msgspec.structs.replace(request, episodes=episodes, trashed=trashed)
+        elif request.first:
+            raise ControlError("Nothing was deleted: another prune or a restart came between. Run it again.")
+        if len(request.episodes) + len(request.trashed) < request.total:
+            self._prune = request
+            return reply.send({})
 
         def done(_: None) -> dict[str, Any]:
             if self.in_hand and self.in_hand["id"] in (*request.episodes, *request.trashed):
@@ -152,4 +168,6 @@ class Shelf:
             self._notices.post("info", f"Episodes deleted: {len(request.episodes) + len(request.trashed)}")
             return {}
 
-        self.edits.add("prune", self._disk.prune(request.episodes, request.trashed), reply, done)
+        self.edits.add(
+            "prune", self._disk.prune(request.episodes, request.trashed, request.seen), reply, done
+        )

@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recorder.schema.episodes import Episode
-from recorder.schema.selection import black_cameras, is_usable
-from recorder.store import DatasetPaths, ReplayBuffer, completed, episode_or_damage, read_ends, read_ids
+from recorder.schema.episodes.selection import black_cameras, is_usable
+from recorder.store import ReplayBuffer
+from recorder.store.episodes import episode_or_damage
+from recorder.store.format.index import read_ends, read_ids
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.read.provenance import completed
 
 
 def _controller_settings(episode: Episode) -> dict[str, Any]:

@@ -23,17 +23,16 @@ from recorder.schema.cameras import bump_warnings
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.schema.flags import warnings_of
-from recorder.store import (
-    DatasetPaths,
-    DatasetWriter,
-    Layout,
-    LogEntry,
-    Room,
-    newest_in_trash,
-    prune_dataset,
-    read_header,
-    update_label,
-)
+from recorder.store.format.header import read_header
+from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.rawlog import LogEntry
+from recorder.store.labels.editing import update_label
+from recorder.store.places import check_new_dataset, is_known, remember_place
+from recorder.store.write.pruning import prune_dataset
+from recorder.store.write.room import Room
+from recorder.store.write.trash import newest_in_trash
+from recorder.store.write.writer import DatasetWriter
 
 _DISK_CHECK_S = 0.25
 _BATCH_S = 0.2
@@ -69,8 +68,15 @@ class WriterThread:
         self._submit(lambda: self._start(path)).result()
 
     def _start(self, path: str) -> None:
-        self._use(DatasetWriter(path, self._wanted))
+        self._open(path)
         self.encoders = Encoders(self._wanted, _ENCODER_HUNG_S)
+
+    def _open(self, path: str) -> None:
+        paths = DatasetPaths(path)
+        is_anew = is_known(paths.root) and not os.path.lexists(paths.store)
+        self._use(DatasetWriter(path, self._wanted))
+        self.was_begun_anew = is_anew and not self.n_episodes
+        remember_place(paths.root)
 
     def _use(self, writer: DatasetWriter) -> None:
         self._writer, self._begun = writer, True
@@ -82,12 +88,14 @@ class WriterThread:
         self._look_again()
         self._measure_disk()
 
-    def open(self, path: str) -> Future[Description]:
+    def open(self, path: str, *, new: bool = False) -> Future[Description]:
         """The dataset in use is let go only once the other has been opened."""
 
         def job() -> Description:
             before = self._writer
-            self._use(DatasetWriter(path, self._wanted))
+            if not new:
+                check_new_dataset(path)
+            self._open(path)
             with contextlib.suppress(DatasetError):  # its disk may have gone, and its next writer recovers it
                 before.close()
             note_away(self._settings.path, path)
@@ -95,12 +103,12 @@ class WriterThread:
 
         return self._submit(job)
 
-    def prune(self, episodes: Sequence[str], trashed: Sequence[str]) -> Future[None]:
+    def prune(self, episodes: Sequence[str], trashed: Sequence[str], seen: str | None) -> Future[None]:
         def job() -> None:
             self._writer.prove()
             self._writer.close()
             try:
-                prune_dataset(self.path, episodes, trashed)
+                prune_dataset(self.path, episodes, trashed, seen=seen)
             finally:
                 read_header(
                     DatasetPaths(self.path)

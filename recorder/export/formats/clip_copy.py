@@ -13,29 +13,25 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.archive.read.paths import ArchivePaths
 from recorder.export.plan import DEPTH_SCALE, Clip, Plan
 from recorder.export.video import write_recorded_video
 from recorder.media.resizing import middle
 from recorder.schema.arrays import PICTURES
 from recorder.schema.cameras import reframed
-from recorder.schema.episodes import EpisodeRecord, Label
+from recorder.schema.episodes import EpisodeRecord
+from recorder.schema.episodes.labels import with_label
+from recorder.schema.episodes.stages import marks_of
 from recorder.schema.flags import COUNTED_FLAGS, steps_by_controller
-from recorder.schema.stages import marks_of
-from recorder.store import (
-    ArchivePaths,
-    ArrayWriter,
-    DatasetPaths,
-    FileSystem,
-    Header,
-    StoredArray,
-    folded,
-    has_whole_log,
-    read_rows,
-    row_checksums,
-    rows_match,
-    seal_cut_log,
-    video_file,
-)
+from recorder.store.format.checksums import folded, row_checksums, rows_match
+from recorder.store.format.chunks import read_rows
+from recorder.store.format.documents import encoded
+from recorder.store.format.fs import FileSystem
+from recorder.store.format.header import Header, StoredArray
+from recorder.store.format.paths import DatasetPaths, video_file
+from recorder.store.format.rawlog import has_whole_log, seal_cut_log
+from recorder.store.labels.files import label_file
+from recorder.store.whole.bulk import ArrayWriter
 
 
 def name_in_plan(array: StoredArray) -> str:
@@ -180,15 +176,17 @@ class ClipCopy:
                 fields["counts"][name] = {c: n for c, n in zip(columns, counts, strict=True) if n}
         if "control" in plan.quality and fields["control_steps"] and len(clip) != len(clip.span):
             fields["control_steps"] = steps_by_controller(plan.read(clip, "quality/control"))
-        _put_json(paths.record(clip.id), msgspec.convert(fields, EpisodeRecord))
+        record = msgspec.convert(fields | {"sealed": fields["sealed"] or ()}, EpisodeRecord)
+        FileSystem().write_file(paths.record(clip.id), encoded(record), sync=False)
         stage = plan.declarations.key_of("stage")
         label = episode.label()
         if episode.marks is not None:  # they count the steps, and some may have been left out
             label = msgspec.structs.replace(
                 label, marks=marks_of(plan.read(clip, stage)) if stage else msgspec.UNSET
             )
-        if label != Label():
-            _put_json(paths.label(clip.id), label)
+        data = label_file(with_label(episode.edits, len(clip), label), len(clip))
+        for path in (paths.label(clip.id), paths.history_of(clip.id)):
+            FileSystem().write_file(path, data, sync=False)
         log = plan.source.paths.log(episode.id)
         if plan.source.header and has_whole_log(plan.source.paths, episode.id):
             self._link(log, paths.log(clip.id))
@@ -199,7 +197,3 @@ class ClipCopy:
         if plan.source.header and os.path.isfile(log):
             shutil.copyfile(log, paths.log(clip.id))
         seal_cut_log(FileSystem(), paths.log(clip.id))  # which makes an empty one if there is none
-
-
-def _put_json(path: str, value: msgspec.Struct) -> None:
-    FileSystem().write_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n", sync=False)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
-from recorder.schema import selection
+from recorder.schema.episodes import selection
+from recorder.schema.errors import ExportError
 
 
 def reward_source(plan: Plan, clip: Clip) -> str:

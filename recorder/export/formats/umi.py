@@ -15,7 +15,6 @@ from recorder.export.contract import start_gripper
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.formats.wrists import carrier_of
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.schema.actions import (
     GRIPPER_UNITS,
@@ -27,7 +26,8 @@ from recorder.schema.actions import (
     PoseSpace,
 )
 from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m, open_width_of
-from recorder.store import ArraySpec
+from recorder.schema.errors import ExportError
+from recorder.store.format.header import ArraySpec
 from recorder.work import Progress
 
 FILE_NAME = "dataset.zarr.zip"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from recorder.export.options import ExportError
 from recorder.export.plan import Plan
+from recorder.schema.errors import ExportError
 from recorder.schema.guess import seems_on_the_wrist
 
 _SIDES = {"left": -1, "right": 1}

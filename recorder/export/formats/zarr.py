@@ -8,27 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.formats.clip_copy import ClipCopy, name_in_plan, same_frames
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps, require_even
 from recorder.export.work import carried, check_each, clip_results
-from recorder.store import (
-    ENDS,
-    GROUPS,
-    IDS,
-    ArraySpec,
-    ArrayWriter,
-    DatasetPaths,
-    FileSystem,
-    Header,
-    Layout,
-    ReplayBuffer,
-    StoredArray,
-    check_id,
-    folder_put,
-    put_groups,
-    verify_dataset,
-)
+from recorder.schema.errors import ExportError
+from recorder.store import ReplayBuffer
+from recorder.store.check.verify import verify_dataset
+from recorder.store.format.documents import document_of
+from recorder.store.format.fs import FileSystem
+from recorder.store.format.header import ENDS, GROUPS, IDS, ArraySpec, Header, StoredArray
+from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths, check_id
+from recorder.store.whole.bulk import ArrayWriter, folder_put, put_groups
 from recorder.work import Progress
 
 COPIED = "Frames were copied, as hard links were refused. They need the same disk and write permission."
@@ -138,13 +129,15 @@ def write_snapshot(plan: Plan, folder: Path, progress: Progress) -> bool:
     paths, header, is_ours = DatasetPaths(folder), header_for(plan), plan.stated_rate_hz is not None
     put, arrays = folder_put(paths.store), header.step_arrays if is_ours else header.layout
     put_groups(
-        put, GROUPS if is_ours else {"meta", *(a.spec.group for a in arrays)}, header if is_ours else {}
+        put,
+        GROUPS if is_ours else {"meta", *(a.spec.group for a in arrays)},
+        document_of(header) if is_ours else {},
     )
     writers = {array.name: ArrayWriter.of(put, array, plan.n_steps) for array in arrays}
     ArrayWriter.of(put, ENDS, len(plan.clips)).add(plan.episode_ends)
     if is_ours:
         ArrayWriter.of(put, IDS, len(plan.clips)).add(np.array([clip.id for clip in plan.clips], IDS.dtype))
-        for side in (paths.episodes, paths.labels, paths.raw):
+        for side in (paths.episodes, paths.labels, paths.history, paths.raw):
             FileSystem().ensure_dir(side)
     numbers, is_linked = [array for array in header.layout if not array.is_frames], True
 

@@ -6,9 +6,9 @@ import zipfile
 from pathlib import Path
 
 from recorder.export.formats import zarr as snapshot
-from recorder.export.options import ExportError
 from recorder.export.plan import Plan
-from recorder.store import STORE_NAME
+from recorder.schema.errors import ExportError
+from recorder.store.format.paths import STORE_NAME
 from recorder.work import Progress
 
 FILE_NAME = f"{STORE_NAME}.zip"

@@ -5,7 +5,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from recorder.schema.errors import UserError
-from recorder.store import replacing
+from recorder.store.whole.bulk import replacing
 from recorder.vision.board import SQUARE_M, SQUARES, pattern
 
 _PX_A_MM = 16

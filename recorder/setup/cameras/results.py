@@ -14,7 +14,7 @@ from recorder.device.framing import Framing
 from recorder.rig.file import Device
 from recorder.schema.actions import pose_distance
 from recorder.schema.cameras import from_tool
-from recorder.store import replacing
+from recorder.store.whole.bulk import replacing
 from recorder.vision.hand_eye import CameraFit
 
 _LEAST_MOVE_M, _LEAST_MOVE_RAD = 0.002, math.radians(0.25)

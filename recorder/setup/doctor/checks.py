@@ -20,7 +20,8 @@ from recorder.schema.problems import Problem
 from recorder.setup.children import JobResult, discover, run_jobs
 from recorder.setup.doctor import disk, machine
 from recorder.setup.doctor.probe import UNKNOWN_DELAY
-from recorder.store import DatasetError, LayoutMismatch, check_layout
+from recorder.store import DatasetError
+from recorder.store.format.layout import LayoutMismatch, check_layout
 
 Result = tuple[str, Finding]  # the subject is a device, a driver, "machine", "daemon" or "rig"
 Loads = dict[str, dict[str, float]]

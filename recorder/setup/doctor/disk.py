@@ -20,7 +20,10 @@ from recorder.rig.file import Rig
 from recorder.schema.problems import Problem
 from recorder.schema.streams import Stream
 from recorder.setup.children import JobResult, run_jobs
-from recorder.store import SPARE_FILES, ArraySpec, DatasetWriter, FileSystem, Room
+from recorder.store.format.fs import FileSystem
+from recorder.store.format.header import ArraySpec
+from recorder.store.write.room import SPARE_FILES, Room
+from recorder.store.write.writer import DatasetWriter
 
 _REHEARSAL_S = 2.0
 _SLOW_CHECKPOINT_S = 2

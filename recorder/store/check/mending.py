@@ -7,17 +7,18 @@ from functools import partial
 
 import msgspec
 
-from recorder.schema.episodes import Label
 from recorder.schema.errors import DatasetError, NewerFormat
 from recorder.schema.words import count
 from recorder.store.check.salvage import Salvage, Salvaged
 from recorder.store.format.chunks import read_rows
+from recorder.store.format.documents import read_struct
 from recorder.store.format.fs import FileSystem
-from recorder.store.format.header import Header, ascii_json, read_header
+from recorder.store.format.header import Header, header_json, read_header
 from recorder.store.format.intent import Intent
 from recorder.store.format.paths import DatasetPaths, side_files
 from recorder.store.format.rawlog import has_whole_log, seal_cut_log
-from recorder.store.format.records import labels_locked, read_struct, write_struct
+from recorder.store.labels.editing import add_edits, history_and_steps, seal_record
+from recorder.store.labels.files import labelled_ids, labels_locked
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.creation import create_store
 from recorder.store.write.trash import latest_generation
@@ -54,7 +55,7 @@ class Mender:
                 raise
         self.set_aside(paths.attrs, leave=True)
         self._fs.ensure_dir(paths.staging)
-        self._fs.publish(paths.attrs, ascii_json(self._next_generation(spare)), via=paths.scratch)
+        self._fs.publish(paths.attrs, header_json(self._next_generation(spare)), via=paths.scratch)
         self.said.append("Restored the store's attributes from their spare copy.")
         return read_header(paths)
 
@@ -120,13 +121,15 @@ class Mender:
             record = episode.record
             if episode.note and episode.note not in self.said:
                 self.set_aside(paths.record(record.id), leave=True)
-                write_struct(fs, paths.record(record.id), record, via=paths.scratch)
+                self._label(record.id)
+                seal_record(fs, paths, msgspec.structs.replace(record, sealed=None))
                 self.said.append(episode.note)
             trim_videos(
                 fs, paths, header, record.id, record.steps, before=partial(self.set_aside, leave=True)
             )
             self._log(record.id)
-            self._label(record.id)
+        for episode_id in sorted(labelled_ids(paths)):
+            self._label(episode_id)
 
     def forget_damaged_note(self) -> None:
         """The note of which episode is the latest only tells `discard` what to take."""
@@ -146,13 +149,19 @@ class Mender:
             self.said.append(f"The raw log of episode {episode_id} was cut or damaged, and now ends there.")
 
     def _label(self, episode_id: str) -> None:
-        with labels_locked(self._fs, self._paths):
-            try:
-                read_struct(path := self._paths.label(episode_id), Label)
-            except DatasetError:
+        paths = self._paths
+        with labels_locked(self._fs, paths):
+            history, steps = history_and_steps(paths, episode_id)
+            files = (paths.label(episode_id), paths.history_of(episode_id))
+            lacks_one = steps and history.whole and not all(map(os.path.exists, files))
+            if not (history.faults or lacks_one):
+                return
+            for path in history.faults:
                 self.set_aside(path, leave=True)
-                write_struct(self._fs, path, Label(excluded=True), via=self._paths.scratch)
-                self.said.append(
-                    f"The label of episode {episode_id} was lost. It may have been a failure, so it is now "
-                    "excluded: `recorder label` and `recorder restore` take it back."
-                )
+            add_edits(self._fs, paths, episode_id)
+        self.said.append(
+            f"The label of episode {episode_id} was lost. It may have been a failure, so it is now "
+            "excluded: `recorder label` and `recorder restore` take it back."
+            if history.is_lost
+            else f"Restored the label of episode {episode_id} from its other copy."
+        )

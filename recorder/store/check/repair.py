@@ -3,36 +3,33 @@
 import os
 
 from recorder.schema.errors import DatasetError
-from recorder.store.check import foreign
 from recorder.store.check.mending import Mender
 from recorder.store.check.salvage import find_salvage
 from recorder.store.check.verify import verify_dataset
+from recorder.store.format.documents import read_struct
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import read_header
 from recorder.store.format.intent import Intent
 from recorder.store.format.locks import FileLock
 from recorder.store.format.paths import DatasetPaths
-from recorder.store.format.records import read_struct
-from recorder.store.read.views import is_native
+from recorder.store.labels.upgrade import upgrade
 from recorder.store.write.pruning import finish_pruning
 from recorder.store.write.recovery import recover
 
 
-def repair_dataset(path: str | os.PathLike[str], *, cut: bool = False, fs: FileSystem | None = None) -> str:
-    """Returns what was done, in words. Another program's store is changed only with `cut`."""
+def repair_dataset(path: str | os.PathLike[str], *, fs: FileSystem | None = None) -> str:
+    """Returns what was done, in words."""
     paths = DatasetPaths(path)
     fs = (fs or FileSystem()).keep_owner_of(paths)
     try:
-        if os.path.isdir(paths.store) and not is_native(path):
-            return _repair_foreign(fs, paths.store, cut)
-        return _repair_ours(fs, paths)
+        return _repair(fs, paths)
     except OSError as error:
         raise DatasetError(
             f"Cannot repair {paths.given}: {error.strerror}. Check the disk's space and permissions."
         ) from error
 
 
-def _repair_ours(fs: FileSystem, paths: DatasetPaths) -> str:
+def _repair(fs: FileSystem, paths: DatasetPaths) -> str:
     if not any(map(os.path.exists, (paths.spare_attrs, paths.rebuilt, paths.pruning))):
         read_header(paths)  # before anything is created
     fs.ensure_dir(paths.private)
@@ -49,6 +46,7 @@ def _repair_ours(fs: FileSystem, paths: DatasetPaths) -> str:
             mender.rebuild(read_header(paths), salvage)
             mender.side_files(header, salvage)
         mender.forget_damaged_note()
+        upgrade(fs, paths)
     finally:
         lock.release()
     if os.path.isdir(mender.aside):
@@ -67,6 +65,8 @@ def _recovered(fs: FileSystem, paths: DatasetPaths, said: list[str]) -> bool:
         return False
     if record:
         said.append(f"Recovered episode {record.id} as {record.status}. Steps kept: {record.steps}.")
+    elif intent and intent.action == "pull":
+        said.append("Settled an unfinished pull. Run it again for the episodes that had not arrived.")
     elif intent and intent.action != "record":
         place = "trash" if os.path.isdir(paths.trashed(intent.episode_id)) else "dataset"
         said.append(f"Settled an unfinished {intent.action}: episode {intent.episode_id} is in the {place}.")
@@ -80,18 +80,3 @@ def _needs_rebuilding(paths: DatasetPaths) -> bool:
         )
     except DatasetError:
         return True
-
-
-def _repair_foreign(fs: FileSystem, store: str, cut: bool) -> str:
-    overrun = foreign.find_overrun(store)
-    if not overrun.lengths:
-        return f"{store} has nothing to cut: every array ends with its last episode."
-    lengths = ", ".join(f"{name} has {length}" for name, length in overrun.lengths.items())
-    if not cut:
-        raise DatasetError(
-            f"{store} was not written by robot-recorder, so nothing was changed. Its episodes end at step "
-            f"{overrun.n_steps}, but {lengths}. Stop any program that writes it, then add --cut to shorten "
-            "those arrays. What is cut is kept in a folder beside the store."
-        )
-    kept = foreign.cut(fs, overrun)
-    return f"Cut {', '.join(overrun.lengths)} at step {overrun.n_steps}. The rest is in {kept}"

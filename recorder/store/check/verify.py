@@ -2,17 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
-from recorder.store.buffer import ReplayBuffer
+from recorder.store.buffer import ReplayBuffer, buffer_of
 from recorder.store.check.damage import runs_to_check
-from recorder.store.check.verify_steps import Fault, ToRead, step_faults, time_faults
-from recorder.store.check.verify_store import StoreCheck
+from recorder.store.check.findings import Flaw, Verification
+from recorder.store.check.verify_steps import ToRead, flaws_of, step_faults
+from recorder.store.episodes import episode_or_damage, read_episode
 from recorder.store.format.header import (
     ENDS,
     GROUPS,
@@ -26,35 +26,12 @@ from recorder.store.format.index import read_ends
 from recorder.store.format.locks import is_locked
 from recorder.store.format.paths import DatasetPaths, video_file
 from recorder.store.format.rawlog import has_whole_log
-from recorder.store.format.records import episode_or_damage, read_episode, read_record, recorded_ids
-from recorder.store.read.checks import Damaged
-from recorder.store.read.views import ArchiveView, RecordedView, StoreView, open_view
+from recorder.store.format.records import read_record, recorded_ids
+from recorder.store.labels.files import labelled_ids, read_history
+from recorder.store.opening import open_view
+from recorder.store.read.views import RecordedView
 from recorder.store.write.video_files import spare_bytes
 from recorder.work import by_episode, counted
-
-
-@dataclass(frozen=True)
-class Flaw:
-    """One thing that is wrong with a dataset, and where it is."""
-
-    message: str
-    episode: str | None = None
-    key: str | None = None  # with its group, as in "data/action"
-    step: int | None = None  # the first at fault, counted from the start of the dataset
-    mendable: bool = True  # whether `recorder repair` would clear it
-
-    def __str__(self) -> str:
-        return f"episode {self.episode}: {self.message}" if self.episode else self.message
-
-
-@dataclass(frozen=True)
-class Verification:
-    """All that one check of a dataset found."""
-
-    buffer: ReplayBuffer
-    episodes: list[Episode | None]  # None where the record cannot be read
-    problems: list[Flaw]
-    advice: list[str] = field(default_factory=list)  # worth knowing, and no fault
 
 
 def verify_dataset(
@@ -71,43 +48,14 @@ def verify_dataset(
     Raises DatasetError if the dataset cannot be opened at all.
     """
     view = open_view(path, {}, roles=roles)
-    buffer = ReplayBuffer._of(view)
+    buffer = buffer_of(view)
     if isinstance(view, RecordedView):
         with view.guard.reading():  # a discard meanwhile would look like damage
             found = _verify(view.paths, buffer, deep, only, not idle and is_locked(view.paths.lock))
         if not view.paths.has_records and buffer.n_steps:
             found.advice.append("episodes/ is not beside the store, so every episode shows as complete.")
         return found
-    if isinstance(view, ArchiveView):
-        return _verify_archive(view, buffer, deep, only)
-    assert isinstance(view, StoreView)
-    check, problems = StoreCheck(view.contents, deep), []
-    for message, key, step in check.faults:
-        episode_id = None if step is None else str(np.searchsorted(view.ends, step, "right"))
-        problems += [Flaw(message, episode_id, key, step)] if only in (None, episode_id) else []
-    return Verification(buffer, list(view.episodes()), problems, check.advice)
-
-
-def _verify_archive(view: ArchiveView, buffer: ReplayBuffer, deep: bool, only: str | None) -> Verification:
-    paths, layout = view.paths, view.paths.layout
-    faults = (paths.unreadable | paths.label_faults).items()
-    problems = [Flaw(why, episode_id) for episode_id, why in faults if only in (None, episode_id)]
-
-    def read_through(index: int) -> list[Flaw]:
-        manifest = manifests[index]
-        try:
-            layout.check(manifest)
-        except Damaged as error:
-            return [Flaw(f"{error.why}. {error.fix}", manifest.record.id)]
-        return _flaws(manifest.record.id, time_faults(buffer, spans[index]))
-
-    manifests = list(paths.manifests.values())
-    spans = list(map(buffer.get_episode_slice, range(buffer.n_episodes)))
-    chosen = [at for at, each in enumerate(manifests) if deep and only in (None, each.record.id)]
-    results = by_episode(read_through, chosen, buffer.n_steps, is_thread_safe=False)
-    for found in counted("Verifying", results, len(chosen)):
-        problems += found
-    return Verification(buffer, list(view.episodes()), problems)
+    return view.verify(buffer, deep, only)
 
 
 def _verify(
@@ -127,6 +75,8 @@ def _verify(
             episode = None
             problems.append(Flaw(str(error), episode_id))
         episodes.append(episode)
+        if episode and episode.sealed is not None:
+            problems += _lost_label_files(paths, episode_id)
         # A record is newer than our view of episode_ends if its episode was finished meanwhile.
         growing = index == buffer.n_episodes - 1 and _has_moved_on(paths, buffer)
         has_ended = episode and episode.status != "recording" and paths.has_records
@@ -153,7 +103,7 @@ def _verify(
             jobs, step_faults(paths, header, buffer, jobs), strict=True
         ):
             flaws += _videos(paths, header, episode_id, span, exact=checksums is not None)
-            flaws += _flaws(episode_id, faults)
+            flaws += flaws_of(episode_id, faults)
             flaws += () if checksums is None else _log(paths, episode_id)
         return flaws
 
@@ -167,8 +117,10 @@ def _verify(
     return Verification(buffer, episodes, problems)
 
 
-def _flaws(episode_id: str, faults: Iterable[Fault]) -> list[Flaw]:
-    return [Flaw(each.message, episode_id, each.key, each.step, each.mendable) for each in faults]
+def _lost_label_files(paths: DatasetPaths, episode_id: str) -> Iterator[Flaw]:
+    for path in (paths.label(episode_id), paths.history_of(episode_id)):
+        if not paths.exists(path):
+            yield Flaw(f"{path.removeprefix(paths.root + '/')} is missing; its other copy serves", episode_id)
 
 
 def _is_abandoned(paths: DatasetPaths, episode_id: str) -> bool:
@@ -184,6 +136,8 @@ def _entries(paths: DatasetPaths, buffer: ReplayBuffer) -> Iterator[Flaw]:
     """Each episode with steps has exactly one entry."""
     ids = Counter(buffer.episode_ids)
     yield from (Flaw(f"{IDS.name} lists it {n} times", i, IDS.name) for i, n in ids.items() if n > 1)
+    for episode_id in sorted(labelled_ids(paths) - set(ids)):
+        yield from (Flaw(why) for why in read_history(paths, episode_id).faults.values())
     for episode_id in sorted(recorded_ids(paths) - set(ids)):
         try:
             steps = read_record(paths, episode_id).steps
@@ -236,7 +190,7 @@ def _structure(paths: DatasetPaths, header: Header, buffer: ReplayBuffer, locked
             yield Flaw(f"{array.name} has length {found}, and episode_ends gives {length}", key=array.name)
     if os.path.isdir(data := f"{paths.store}/data"):
         known = {array.name for array in header.layout}
-        for name in sorted(os.listdir(data)):
+        for name in sorted(paths.children(data)):
             if f"data/{name}" not in known and os.path.isdir(f"{data}/{name}"):
                 yield Flaw(f"data/{name} is not in the dataset's layout", key=f"data/{name}")
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from recorder.schema.errors import DatasetError
 from recorder.schema.guess import time_key
 from recorder.store.buffer import ReplayBuffer
+from recorder.store.check.findings import Flaw
 from recorder.store.format.checksums import folded, rows_match
 from recorder.store.format.chunks import read_chunk, read_rows
 from recorder.store.format.header import Header, StoredArray
@@ -32,6 +33,10 @@ class Fault(NamedTuple):
     key: str
     step: int | None = None
     mendable: bool = True
+
+
+def flaws_of(episode_id: str, faults: Iterable[Fault]) -> list[Flaw]:
+    return [Flaw(each.message, episode_id, each.key, each.step, each.mendable) for each in faults]
 
 
 def step_faults(

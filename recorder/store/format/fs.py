@@ -4,7 +4,7 @@ import contextlib
 import errno
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from recorder.store.format.anchor import Anchor
@@ -251,6 +251,23 @@ class FileSystem:
         self.rename(via, path)
         self.sync_dir(os.path.dirname(path))
 
+    def publish_all(self, files: Mapping[str, bytes], *, via: str) -> None:
+        """`publish` for many files, by path, with shared syncs. Their drafts are in the folder `via`."""
+        folders, drafts = (
+            dict.fromkeys(map(os.path.dirname, files)),
+            [f"{via}/.{n}.new" for n in range(len(files))],
+        )
+        for folder in (via, *folders) if files else ():
+            self.ensure_dir(folder)
+        with contextlib.closing(SyncBatch(self)) as batch:
+            for draft, data in zip(drafts, files.values(), strict=True):
+                batch.add(draft, data)
+            batch.sync()
+        for draft, path in zip(drafts, files, strict=True):
+            self.rename(draft, path)
+        for folder in folders:
+            self.sync_dir(folder)
+
 
 class SyncBatch:
     """New files that are made durable together."""
@@ -262,9 +279,13 @@ class SyncBatch:
         self._fds: list[int] = []
 
     def add(self, path: str, data: bytes) -> None:
+        self._fs.write(self.create(path), data)
+
+    def create(self, path: str) -> int:
+        """The file is to be written before the next is added."""
         self._make_room()
         self._fds.append(fd := self._fs.create(path))
-        self._fs.write(fd, data)
+        return fd
 
     def hold(self, fd: int) -> None:
         """Take over a file that is already written."""

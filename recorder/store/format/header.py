@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 
 from recorder.schema.errors import REPAIR, DatasetError, NewerFormat
+from recorder.store.format.documents import CHECKSUM, MAX_JSON_BYTES, converted, document_of, parse_json
 from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths, neighbouring_format
 
 FORMAT = "robot-recorder"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CHUNK_BYTES = 1 << 28
-MAX_JSON_BYTES, _MAX_JSON_DEPTH = 1 << 26, 100
 # A writer never has more steps than this past the commit point, so recovery need not list folders.
 MAX_PENDING_STEPS = 512
 
@@ -177,25 +177,8 @@ def ascii_json(value: Any) -> bytes:
     return json.dumps(msgspec.to_builtins(value), indent=1, allow_nan=False).encode()
 
 
-def parse_json(data: bytes) -> Any:
-    """Raises ValueError, also for what is too large or too deep for the code that will walk it."""
-    if len(data) > MAX_JSON_BYTES:
-        raise ValueError(f"it is over {MAX_JSON_BYTES >> 20} MiB")
-    try:
-        value = json.loads(data)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    level = [value] if data.count(b"[") + data.count(b"{") > _MAX_JSON_DEPTH else []
-    for _ in range(_MAX_JSON_DEPTH):
-        if not level:
-            return value
-        parts = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        )
-        level = [child for part in parts for child in part]
-    raise ValueError("it is nested too deeply")
+def header_json(header: Header) -> bytes:
+    return ascii_json(document_of(header))
 
 
 def read_json(path: str, paths: DatasetPaths | None = None) -> dict[str, Any]:
@@ -228,7 +211,7 @@ def read_header(paths: DatasetPaths) -> Header:
         if os.path.isdir(paths.given):
             found = "holds no replay_buffer.zarr"
         if os.path.exists(paths.pruning):
-            raise DatasetError(f"A prune of {paths.root} was cut short. Run `recorder repair` on it.")
+            raise DatasetError(f"A prune of {paths.root} is running or was cut short. Run `recorder repair`.")
         if os.path.isdir(paths.rebuilt):
             raise DatasetError(f"A repair of {paths.root} was cut short. Run `recorder repair` on it again.")
         raise DatasetError(f"{paths.given} {found}. Give the path of a dataset's folder.")
@@ -243,7 +226,8 @@ def read_header(paths: DatasetPaths) -> Header:
             f"{where} has format version {version}, and this robot-recorder knows versions up to "
             f"{FORMAT_VERSION}. Upgrade robot-recorder."
         )
-    try:
-        return msgspec.convert(attrs, Header)
-    except (msgspec.ValidationError, DatasetError) as error:
+    ours = {key: attrs[key] for key in (*Header.__struct_fields__, CHECKSUM) if key in attrs}
+    try:  # a user may add attributes with zarr, and the checksum does not cover those
+        return converted(ours, Header, needs_checksum=version != 1)
+    except ValueError as error:
         raise DatasetError(f"{where} is damaged ({error}).", fix=REPAIR) from error

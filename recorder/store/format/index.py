@@ -41,3 +41,9 @@ def read_ids(paths: DatasetPaths, start: int, stop: int) -> list[str]:
         raise DatasetError(
             f"{IDS.folder(paths)} is damaged, or another program added episodes.", fix=REPAIR
         ) from error
+
+
+def episode_spans(paths: DatasetPaths) -> dict[str, range]:
+    """By id, in the dataset's order, the steps of each episode that has any."""
+    ends = read_ends(paths).tolist()
+    return dict(zip(read_ids(paths, 0, len(ends)), map(range, [0, *ends], ends), strict=True))

@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -14,8 +15,9 @@ import numpy as np
 from recorder.schema.actions import ActionSpace
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME
 from recorder.schema.errors import DatasetError
+from recorder.schema.words import printable
 from recorder.store.format.header import ENDS, ArraySpec, Header, StoredArray, read_header, read_length
-from recorder.store.format.paths import DatasetPaths, neighbouring_format
+from recorder.store.format.paths import STORE_NAME, DatasetPaths, neighbouring_format
 
 DEFAULT_CHUNK_BYTES = 32 * 1024  # small, as each array's last chunk is rewritten at every checkpoint
 _MEANING = ("columns", "units", "frame", "absolute", "shift_steps")
@@ -134,9 +136,31 @@ def _check_new(paths: DatasetPaths) -> None:
         raise DatasetError(f"{nearest} is a file, and a dataset is a folder. Choose another path.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise DatasetError(f"{nearest} is not writable. Change its permissions or choose another path.")
-    for folder in (paths.episodes, paths.labels, paths.raw):
-        if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
-            raise DatasetError(f"{folder} is in use, with no dataset beside it. Choose another folder.")
+    check_not_nested(paths.root)
+    ours = (
+        paths.episodes,
+        paths.labels,
+        paths.history,
+        paths.raw,
+    )  # a killed writer may have left them empty
+    for name in sorted(paths.children(paths.root)):
+        if (path := f"{paths.root}/{name}") not in ours or not os.path.isdir(path) or paths.children(path):
+            raise DatasetError(
+                f"{paths.root} is neither empty nor a dataset: it holds {printable(name)}.",
+                fix=f"Give the dataset a folder of its own, such as {paths.root}/dataset.",
+            )
+
+
+def check_not_nested(path: str | os.PathLike[str]) -> None:
+    """A dataset inside another would be moved, pruned and deleted with it."""
+    for folder in Path(os.path.realpath(path)).parents:
+        marks = (folder / STORE_NAME / "checksums", folder / ".zgroup", folder / "zarr.json")
+        is_archive = os.path.exists(folder / "archive.json") and any(folder.glob("layout-*"))
+        if is_archive or any(map(os.path.exists, marks)):
+            kind = "archive" if is_archive else "dataset"
+            raise DatasetError(
+                f"{path} is inside the {kind} {folder}.", fix="Choose a folder beside that one."
+            )
 
 
 def differences(
@@ -159,6 +183,12 @@ def differences(
         for what, value in ours[name].items():
             if value != theirs[name][what]:
                 yield f"{name}: {what} {value} in {a}, {theirs[name][what]} in {b}"
+
+
+def meaning_of(header: Header) -> bytes:
+    """The same for any two layouts whose steps mean the same, however they are chunked or described."""
+    arrays = {array.name: _compared(array.spec, exact=True) for array in header.layout}
+    return msgspec.json.encode([f"{header.rate_hz:.9g}", arrays], enc_hook=str, order="sorted")
 
 
 def _compared(spec: ArraySpec, exact: bool) -> dict[str, object]:

@@ -33,7 +33,8 @@ class FileLock:
         self.fd = fs.open_lock(path)
         try:
             self._acquire(path, what, time.monotonic() + wait_s)
-            fs.write(self.fd, str(os.getpid()).ljust(_PID_WIDTH).encode() + _folder_of(path))
+            with contextlib.suppress(OSError):  # a full disk must not keep a prune from freeing it
+                fs.write(self.fd, str(os.getpid()).ljust(_PID_WIDTH).encode() + _folder_of(path))
         except BaseException:
             self.release()
             raise

@@ -3,9 +3,10 @@
 import copy
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO
 
+from recorder.schema.episodes.labels import Edits
 from recorder.schema.errors import DatasetError
 from recorder.schema.words import without_secrets
 
@@ -17,7 +18,17 @@ _NEIGHBOURS = {
     "dataset_info.json": "a TensorFlow (RLDS) or Hugging Face dataset",
     "data/main_data.hdf5": "a Minari dataset",
 }
+_CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "lost+found", "System Volume Information"}
 _ID = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{MAX_ID_LENGTH - 1}}}")
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and "://" in location
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a desktop, a NAS or a file system leaves this in a folder unasked, or it is hidden."""
+    return name[:1] in ".@#$" or name in _CLUTTER
 
 
 def is_id(text: str) -> bool:
@@ -43,7 +54,7 @@ def video_file(episode_id: str, camera: str) -> str:
 
 
 def side_files(episode_id: str) -> tuple[str, ...]:
-    """Each file or folder outside the store that belongs to one episode, from the dataset's folder."""
+    """Each file or folder outside the store that goes where one episode goes, from the dataset's folder."""
     videos = video_folder(episode_id)
     return (f"episodes/{episode_id}.json", f"labels/{episode_id}.json", f"raw/{episode_id}.mcap", videos)
 
@@ -60,6 +71,7 @@ class DatasetPaths:
     """The paths of one dataset in a local folder. Readers open them through it, as a zip differs."""
 
     is_local = has_records = True
+    other_edits: Mapping[str, Edits] = {}  # by id: those of other copies, which count here too
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """`path` is the dataset's folder or the zarr store in it."""
@@ -75,13 +87,14 @@ class DatasetPaths:
         return os.path.exists(path)
 
     def children(self, folder: str) -> list[str]:
-        return os.listdir(folder) if os.path.isdir(folder) else []
+        return [name for name in os.listdir(folder) if not is_clutter(name)] if os.path.isdir(folder) else []
 
     def _lay_out(self, root: str, store: str) -> None:
         self.root, self.store = root, store
         self.attrs = f"{self.store}/.zattrs"
         self.episodes = f"{self.root}/episodes"
         self.labels = f"{self.root}/labels"
+        self.history = f"{self.root}/history"
         self.raw = f"{self.root}/raw"
         self.trash = f"{self.root}/trash"
         self.latches = f"{self.root}/latches"
@@ -93,7 +106,8 @@ class DatasetPaths:
         self.spare_attrs = f"{self.private}/attrs.json"  # without its attributes, no episode can be read
         self.rebuilt = f"{self.private}/rebuilt"  # a repaired store, for the moment before it is in place
         self.pruning = f"{self.private}/pruning.json"  # what a prune in hand is deleting
-        self.archives = f"{self.private}/archives"  # what has been sent, and where
+        self.receipts = f"{self.private}/receipts"  # what has been sent, and where
+        self.ledgers = f"{self.private}/archives"  # the same in format 1
         self.reserve = f"{self.private}/reserve"
         # Outside the store, so that zarr never lists a half-written file.
         self.staging = f"{self.private}/staging"
@@ -110,6 +124,15 @@ class DatasetPaths:
 
     def label(self, episode_id: str) -> str:
         return f"{self.labels}/{check_id(episode_id)}.json"
+
+    def history_of(self, episode_id: str) -> str:
+        return f"{self.history}/{check_id(episode_id)}.json"
+
+    def in_trash(self, episode_id: str) -> "DatasetPaths":
+        """A discarded episode's folder holds its side files as a dataset does."""
+        other = copy.copy(self)
+        other._lay_out(folder := self.trashed(episode_id), f"{folder}/{STORE_NAME}")
+        return other
 
     def trashed(self, episode_id: str) -> str:
         return f"{self.trash}/{check_id(episode_id)}"

@@ -17,10 +17,10 @@ from mcap.writer import MCAP0_MAGIC, Writer
 
 from recorder.schema.errors import REPAIR, DatasetError
 from recorder.schema.streams import Stream, unpacked
+from recorder.store.episodes import episode_or_damage
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import read_header
 from recorder.store.format.paths import DatasetPaths
-from recorder.store.format.records import episode_or_damage
 
 # Topic, JSON, sequence, capture_ns, arrival_ns, and a function that gives the topic's JSON Schema.
 LogEntry = tuple[str, bytes, int, int, int, Callable[[], bytes] | None]

@@ -14,15 +14,11 @@ from numpy.typing import NDArray
 
 from recorder.schema.errors import DatasetError, Unreachable
 from recorder.schema.words import without_secrets
-from recorder.store.format.header import parse_json
-from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.documents import parse_json
+from recorder.store.format.paths import DatasetPaths, is_clutter, is_url
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess
 
 _OTHER_FILES = dict.fromkeys((".h5", ".hdf5"), "an HDF5 file") | {".bag": "a ROS bag", ".mcap": "an MCAP log"}
-
-
-def is_url(location: object) -> bool:
-    return isinstance(location, str) and "://" in location
 
 
 def join(*parts: str) -> str:
@@ -78,9 +74,8 @@ class Files:
         return None
 
     def children(self, name: str) -> list[str]:
-        """Without hidden files and the folder that macOS adds to a zip."""
         with self._explained(name):
-            return sorted({c for c in self._list(name) if c and not c.startswith(".") and c != "__MACOSX"})
+            return sorted({c for c in self._list(name) if not is_clutter(c)})
         return []
 
     def json(self, name: str) -> dict[str, Any] | None:

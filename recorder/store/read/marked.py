@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.stages import stages_at
+from recorder.schema.episodes.stages import stages_at
 from recorder.store.read.lazy import LazyArray, grouped
 
 

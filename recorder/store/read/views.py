@@ -1,9 +1,8 @@
-"""What a ReplayBuffer shows at one moment: of our dataset, of any other store, or of memory."""
+"""What a ReplayBuffer shows at one moment: of our dataset, or of memory."""
 
 import contextlib
 import math
-import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,24 +13,24 @@ from numpy.typing import NDArray
 
 from recorder.schema.arrays import STAGE, Declarations
 from recorder.schema.episodes import Episode, EpisodeRecord
+from recorder.schema.episodes.labels import Edits, label_of
 from recorder.schema.errors import REPAIR, DatasetError
 from recorder.schema.guess import declare
-from recorder.schema.words import without_secrets
+from recorder.store.check.findings import Verification
+from recorder.store.episodes import episode_or_damage, plain_episode
 from recorder.store.format.chunks import read_rows
+from recorder.store.format.documents import changed
 from recorder.store.format.generation import GenerationGuard
-from recorder.store.format.header import ENDS, FORMAT, Header, read_header, read_json, read_length
+from recorder.store.format.header import ENDS, Header, read_header, read_length
 from recorder.store.format.index import read_ends, read_ids
-from recorder.store.format.paths import STORE_NAME, DatasetPaths
-from recorder.store.format.records import changed, episode_or_damage, plain_episode, read_label, read_record
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.records import read_record
+from recorder.store.labels.files import labelled_ids, read_history
 from recorder.store.read.checks import StepChecks
-from recorder.store.read.contents import Contents, find_store
-from recorder.store.read.files import PackedPaths, is_url, join, open_files
 from recorder.store.read.lazy import LazyArray, MemoryArray, RecordedArray
 from recorder.store.read.local import check_fits_memory
 from recorder.store.read.marked import MarkedStages
 from recorder.store.read.recorded_video import RecordedVideo
-from recorder.store.sealed.arrays import archived_array
-from recorder.store.sealed.paths import ArchivePaths, open_archive
 
 # In a copy that was made while recording, episode_ends can be this far ahead of the arrays.
 _MOST_STEPS_AHEAD = 100_000
@@ -46,6 +45,7 @@ class View:
     data: Mapping[str, LazyArray]
     quality: Mapping[str, LazyArray]
     paths: DatasetPaths  # only in views of what we wrote
+    has_logs = False
     rate_is_stated = True  # False if `rate_hz` is only that of a video, or None
     version: object = None  # differs where the steps do
     roles: Mapping[str, str]  # the user's, by key
@@ -61,6 +61,24 @@ class View:
 
     def readable_meta(self) -> dict[str, NDArray[Any]]:
         return dict(self.meta)
+
+    def check_readable(self) -> None:
+        """Raise or warn as a ReplayBuffer opens."""
+
+    def check_writable(self) -> None:
+        raise DatasetError(
+            f"{self.path} is not a robot-recorder dataset's folder, so it cannot be changed safely. "
+            "Use load(), change that and save_to_path(); or convert it: new = ReplayBuffer.create(path, "
+            "rate_hz=...), then new.add_episode(old.get_episode(i)) for each episode."
+        )
+
+    def verify(self, buffer: Any, deep: bool, only: str | None) -> Verification:
+        """For what is not one of our datasets."""
+        raise NotImplementedError
+
+    def histories(self, skipped: Collection[str] = ()) -> dict[str, Edits]:
+        """By id, the edits of every label that is known here, even of episodes that have gone."""
+        return {}
 
     def ids(self) -> list[str]:
         return [episode.id for episode in self.episodes()]
@@ -102,7 +120,7 @@ class RecordedView(View):
         ends.flags.writeable = False
         n_steps = int(ends[-1]) if len(ends) else 0
         self.path, self.rate_hz, self.ends, self.roles = Path(paths.root), header.rate_hz, ends, roles
-        self.version = header.generation, n_steps
+        self.version, self.has_logs = (header.generation, n_steps), paths.is_local
         self.paths, self.guard = paths, GenerationGuard(paths, header.generation)
         self._episodes: list[Episode] | None = None
         table = partial(read_rows, paths, header.checksums)
@@ -137,13 +155,22 @@ class RecordedView(View):
                 ]
         return self._episodes
 
+    def histories(self, skipped: Collection[str] = ()) -> dict[str, Edits]:
+        return {
+            episode_id: read_history(self.paths, episode_id).edits
+            for episode_id in labelled_ids(self.paths) - {*skipped}
+        }
+
+    def check_writable(self) -> None:
+        if not self.paths.is_local:
+            super().check_writable()
+
     def _marks(self, index: int) -> list[int] | None:
         with self.guard.reading():
             (episode_id,) = read_ids(self.paths, index, index + 1)
-        with contextlib.suppress(DatasetError):  # the episode's `damage` tells of a label that cannot be read
-            if (marks := read_label(self.paths, episode_id).marks) is not msgspec.UNSET:
-                return marks
-        return None
+        steps = int(self.ends[index] - (self.ends[index - 1] if index else 0))
+        marks = label_of(read_history(self.paths, episode_id).edits, steps).marks
+        return None if marks is msgspec.UNSET else marks
 
     def _finished_record(self, index: int) -> tuple[str, EpisodeRecord | None]:
         """None too for a last episode that has grown and ended since this view counted its steps."""
@@ -168,75 +195,6 @@ class RecordedView(View):
         last = self.ids()[-1]
         with open_writer(self.paths) as writer:
             writer.drop_last(last)
-
-
-class ArchiveView(View):
-    """One layout of an archive, in the order of its ids, without the episodes that were discarded."""
-
-    paths: ArchivePaths
-
-    def __init__(self, paths: ArchivePaths, roles: Mapping[str, str]) -> None:
-        header, self.paths, self.roles = paths.layout.header, paths, roles
-        self.path, self.rate_hz = paths.root if is_url(paths.root) else Path(paths.root), header.rate_hz
-        self.ends = np.cumsum([each.record.steps for each in paths.manifests.values()], dtype=np.int64)
-        self.ends.flags.writeable = False
-        self.version = self._ids = list(paths.manifests)
-        self._episodes: list[Episode] | None = None
-        groups: dict[str, dict[str, LazyArray]] = {"data": {}, "quality": {}}
-        for array in header.layout if self._ids else ():
-            groups[array.spec.group][array.spec.key] = archived_array(paths, array, self.ends)
-        if (stages := groups["data"].get(STAGE)) is not None:
-            groups["data"][STAGE] = MarkedStages(stages, self.ends, self._marks)
-        self.data, self.quality = groups["data"], groups["quality"]
-
-    @property
-    def meta(self) -> Mapping[str, NDArray[Any]]:
-        return {"episode_ends": self.ends, "episode_ids": np.array(self._ids, "S64")}
-
-    def ids(self) -> list[str]:
-        return list(self._ids)
-
-    def episodes(self) -> list[Episode]:
-        if self._episodes is None:
-            self._episodes = list(map(self.paths.episode, self._ids))
-        return self._episodes
-
-    def _marks(self, index: int) -> list[int] | None:
-        return self.paths.facts.get(self._ids[index], {}).get("marks")
-
-
-class StoreView(View):
-    """Another program's store."""
-
-    def __init__(self, contents: Contents, roles: Mapping[str, str]) -> None:
-        self.contents, self.roles = contents, roles
-        self.rate_hz, self.rate_is_stated = contents.rate_hz, contents.rate_is_stated
-        self.ends, self.data, self.quality = contents.ends, contents.data, {}
-        self.ends.flags.writeable = False
-        self.version = self.ends.tobytes()
-        self._episodes: list[Episode] | None = None
-
-    @property
-    def meta(self) -> Mapping[str, NDArray[Any]]:
-        return self.contents.meta
-
-    def readable_meta(self) -> dict[str, NDArray[Any]]:
-        import warnings
-
-        arrays = self.contents.meta.arrays
-        for array in arrays.values():
-            if array.fault:
-                warnings.warn(f"{array.fault} The copy leaves it out.", stacklevel=3)
-        return {key: array.whole() for key, array in arrays.items() if not array.fault}
-
-    def episodes(self) -> list[Episode]:
-        if self._episodes is None:
-            lengths = np.diff(self.ends, prepend=0).tolist()
-            self._episodes = [
-                msgspec.structs.replace(plain_episode(str(index), steps), **self.contents.texts(index))
-                for index, steps in enumerate(lengths)
-            ]
-        return self._episodes
 
 
 class MemoryView(View):
@@ -303,40 +261,3 @@ class MemoryView(View):
         self._meta.pop("episode_ids", None)
         self.quality = {key: MemoryArray(a.name, a[:n_steps], a.attrs) for key, a in self.quality.items()}
         self._show(self.ends[:-1])
-
-
-def is_native(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` is the folder of one of our datasets, or its store, even with damaged attributes."""
-    if is_url(path):
-        return False
-    paths = DatasetPaths(path)
-    if os.path.isdir(paths.private) and (
-        any(map(os.path.exists, (f"{paths.store}/checksums", paths.rebuilt, paths.pruning)))
-    ):
-        return True
-    return os.path.isfile(paths.attrs) and read_json(paths.attrs).get("format") == FORMAT
-
-
-def open_view(
-    path: str | os.PathLike[str],
-    options: dict[str, Any],
-    rate_hz: float | None = None,
-    roles: Mapping[str, str] | None = None,
-) -> View:
-    if is_native(path):
-        return RecordedView(DatasetPaths(path), roles or {})
-    if archive := open_archive(path, options):
-        return ArchiveView(archive, roles or {})
-    location = str(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
-    parent, _, name = location.rstrip("/").rpartition("/")
-    files = open_files(
-        parent if name == STORE_NAME else location, options
-    )  # videos and records lie beside it
-    store = find_store(files)
-    view: View
-    if (files.json(join(store, ".zattrs")) or {}).get("format") == FORMAT:
-        view = RecordedView(PackedPaths(files, store), roles or {})
-    else:
-        view = StoreView(Contents(files, store, rate_hz, roles or {}), roles or {})
-    view.path = without_secrets(location) if is_url(location) else Path(location)
-    return view

@@ -13,8 +13,8 @@ import numpy as np
 
 from recorder.schema.errors import DatasetError
 from recorder.store.format.header import MAX_CHUNK_BYTES
-from recorder.store.read.zarr_codecs import get_codec
 from recorder.store.whole.bulk import ArrayWriter, Put, folder_put, put_groups, staged, zip_put
+from recorder.store.whole.codecs import get_codec
 
 TARGET_CHUNK_BYTES = 2_000_000
 _NAMED = {

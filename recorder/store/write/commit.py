@@ -12,7 +12,7 @@ from recorder.store.format.checksums import folded
 from recorder.store.format.chunks import RowTail, encode_step
 from recorder.store.format.fs import FileSystem, SyncBatch
 from recorder.store.format.header import ENDS, IDS, Header, StoredArray, ascii_json
-from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths
+from recorder.store.format.paths import DatasetPaths
 from recorder.store.write.video_files import VideoAppender
 
 
@@ -98,18 +98,19 @@ class StepAppender:
         if self.end == self.committed:
             return
         paths, is_new = self._paths, self.committed == self.start
-        self._staged = 0
+        self._staged, entries = 0, self._entries()
         lengths = [(array, self.end) for array in self._arrays]
         chunks = [move for tail in self._tails.values() for move in self._stage_chunks(tail)]
         if is_new:
-            lengths.append((IDS, self.index + 1))
-            chunks += self._stage_entry(IDS, self._id.encode().ljust(MAX_ID_LENGTH, b"\0"))
+            lengths.append((IDS, self.index + len(entries)))
+            chunks += self._stage_entry(IDS, np.array(list(entries), IDS.dtype).tobytes())
         shapes = [self._stage(array.zarray_path(paths), array.zarray_bytes(n)) for array, n in lengths]
         folders = [array.folder(paths) for array, _ in lengths]
         stages = [(chunks, folders), (shapes, folders)]
-        stages.append((self._stage_entry(ENDS, struct.pack("=q", self.end)), [ENDS.folder(paths)]))
+        ends = np.array(list(entries.values()), ENDS.dtype).tobytes()
+        stages.append((self._stage_entry(ENDS, ends), [ENDS.folder(paths)]))
         if is_new:
-            grown = self._stage(ENDS.zarray_path(paths), ENDS.zarray_bytes(self.index + 1))
+            grown = self._stage(ENDS.zarray_path(paths), ENDS.zarray_bytes(self.index + len(entries)))
             stages.append(([grown], [ENDS.folder(paths)]))
         self._videos.start_sync()
         self._batch.sync()
@@ -123,6 +124,10 @@ class StepAppender:
         table = np.frombuffer(self._pending_crcs, np.uint32).reshape(-1, len(self._layout))
         self.checksums = folded(self._layout, table, self.checksums)
         self._pending_crcs = bytearray()
+
+    def _entries(self) -> dict[str, int]:
+        """By id, the ends that a commit gives to `episode_ends`."""
+        return {self._id: self.end}
 
     def _stage(self, target: str, data: bytes) -> tuple[str, str]:
         self._staged += 1

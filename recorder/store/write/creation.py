@@ -3,7 +3,7 @@
 import os
 
 from recorder.store.format.fs import FileSystem
-from recorder.store.format.header import ENDS, GROUPS, IDS, Header, ascii_json
+from recorder.store.format.header import ENDS, GROUPS, IDS, Header, header_json
 from recorder.store.format.paths import DatasetPaths
 
 
@@ -13,7 +13,7 @@ def create_store(fs: FileSystem, paths: DatasetPaths, header: Header) -> None:
     fs.remove_tree(new)
     files = {f"{group}/.zgroup": b'{"zarr_format": 2}' for group in (".", *GROUPS)}
     files |= {f"{array.name}/.zarray": array.zarray_bytes(0) for array in (ENDS, IDS)}
-    files[".zattrs"] = ascii_json(header)
+    files[".zattrs"] = header_json(header)
     for name, data in files.items():
         path = os.path.normpath(f"{new}/{name}")
         fs.ensure_dir(os.path.dirname(path))

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from recorder.media.codecs import encode_frame
 from recorder.schema.arrays import REWARD, TIME
-from recorder.schema.episodes import Label
+from recorder.schema.episodes.labels import Label
 from recorder.schema.errors import DatasetError
+from recorder.store.format.documents import changed
 from recorder.store.format.header import ArraySpec, read_header
 from recorder.store.format.layout import Layout
 from recorder.store.format.paths import DatasetPaths
-from recorder.store.format.records import changed, new_episode_id
+from recorder.store.format.records import new_episode_id
 from recorder.store.write.writer import DatasetWriter
 
 _FRAME_BYTES = 4096  # a step this large, with two axes or more, gets a compressed chunk of its own

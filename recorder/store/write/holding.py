@@ -10,20 +10,22 @@ import msgspec
 
 from recorder.schema.episodes import Episode, EpisodeRecord
 from recorder.schema.errors import DatasetError
+from recorder.store.episodes import episode_or_damage
 from recorder.store.format.anchor import Anchor
+from recorder.store.format.documents import changed, read_struct
 from recorder.store.format.fs import FileSystem
-from recorder.store.format.header import Header, ascii_json, read_header
+from recorder.store.format.header import Header, header_json, read_header
 from recorder.store.format.index import read_ends
 from recorder.store.format.layout import Layout, check_layout, differences
 from recorder.store.format.locks import FileLock
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.rawlog import LogEntry
-from recorder.store.format.records import changed, episode_or_damage, read_struct, update_label
+from recorder.store.labels.upgrade import upgrade
 from recorder.store.write import latches
 from recorder.store.write.creation import create_store
 from recorder.store.write.pruning import finish_pruning
 from recorder.store.write.recovery import recover
-from recorder.store.write.reserve import free_reserve
+from recorder.store.write.reserve import hold_reserve
 
 _H = TypeVar("_H", bound="HeldDataset")
 
@@ -65,6 +67,8 @@ class HeldDataset:
         read_header(paths), read_ends(paths)  # for their messages, if the anchor's files are damaged
         self._fs.anchor = self._anchor = Anchor(paths, lock.fd)
         self.recovered = self._recover()
+        upgrade(self._fs, paths)
+        self._reload()
         # With no episodes it takes any layout. It keeps one that fits, since its trash may need that.
         if self.n_episodes == 0 and (
             not paths.children(paths.trash) or any(differences(self.layout, layout))
@@ -78,7 +82,7 @@ class HeldDataset:
             spare = read_struct(self._paths.spare_attrs, Header)
         if spare != (header := msgspec.structs.replace(self._header, generation=0)):
             with contextlib.suppress(OSError):  # a full disk must not keep a dataset from being recovered
-                self._fs.publish(self._paths.spare_attrs, ascii_json(header), via=self._paths.scratch)
+                self._fs.publish(self._paths.spare_attrs, header_json(header), via=self._paths.scratch)
 
     def prove(self) -> None:
         """Raise DatasetError unless the path still leads to the dataset that was opened."""
@@ -91,9 +95,11 @@ class HeldDataset:
         self.prove()  # after reading, or another dataset's lengths could be taken for this one's
         self._header, self.n_episodes, self.n_steps = header, len(ends), int(ends[-1]) if len(ends) else 0
 
-    def _recover(self, final: EpisodeRecord | None = None) -> EpisodeRecord | None:
+    def _recover(
+        self, final: EpisodeRecord | None = None, outcome: str | None = None
+    ) -> EpisodeRecord | None:
         try:
-            return recover(self._fs, self._paths, final)
+            return recover(self._fs, self._paths, final, outcome)
         finally:
             self._reload()
 
@@ -101,13 +107,8 @@ class HeldDataset:
         """Complete whatever a disk error left open."""
         self.prove()
         if self._unsaved:
-            record, outcome = self._unsaved
-            free_reserve(self._fs, self._paths)
-            try:
-                self._write_label(record.id, outcome)
-            finally:
-                self._recover(record)
-                self._unsaved = None
+            self._recover(*self._unsaved)
+            self._unsaved = None
         elif os.path.exists(self._paths.intent):
             self.recovered = self._recover()
         else:
@@ -133,7 +134,7 @@ class HeldDataset:
     def _change_header(self, **changes: Any) -> None:
         header = changed(self._header, **changes)
         if header != self._header:
-            self._fs.publish(self._paths.attrs, ascii_json(header), via=self._paths.scratch)
+            self._fs.publish(self._paths.attrs, header_json(header), via=self._paths.scratch)
             self._header = header
             self._keep_spare_header()
 
@@ -141,11 +142,6 @@ class HeldDataset:
         episode = episode_or_damage(self._paths, episode_id)
         self.prove()
         return episode
-
-    def _write_label(self, episode_id: str, outcome: str | None) -> None:
-        """Before the record, or a kill could leave a failure looking like a good episode."""
-        if outcome is not None:
-            update_label(self.path, episode_id, outcome=outcome, fs=self._fs)
 
     def write_latch_log(self, entries: Iterable[LogEntry]) -> str:
         """Keep the messages round a latch, and return the file's path."""
@@ -157,11 +153,12 @@ class HeldDataset:
         """Release the dataset. An episode still open is kept as `interrupted`."""
         try:
             self._leave()
+            if self._lock and self.n_episodes:
+                with contextlib.suppress(DatasetError, OSError):  # it has been moved, or its disk is full
+                    hold_reserve(self._fs, self._paths, self._header)
         finally:
             lock, self._lock = self._lock, None
             if self._anchor:
-                with contextlib.suppress(DatasetError):  # it has been moved, and keeps its reserve
-                    free_reserve(self._fs, self._paths)
                 self._fs.anchor = None
                 self._anchor.close()
             if lock:

@@ -2,19 +2,20 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from recorder.schema.episodes import Episode, EpisodeRecord, Label
+from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
+from recorder.store.episodes import episode_or_damage
+from recorder.store.format.documents import read_struct, write_struct
 from recorder.store.format.header import ENDS
 from recorder.store.format.index import read_ends, read_ids
 from recorder.store.format.intent import Intent
-from recorder.store.format.paths import DatasetPaths
-from recorder.store.format.records import episode_or_damage, read_struct, write_struct
 from recorder.store.write import trash
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.holding import HeldDataset
+from recorder.store.write.intake import Arrival, Intake
 from recorder.store.write.reserve import free_reserve
 
 
@@ -33,7 +34,7 @@ class Mover(HeldDataset):
         """The most recently started episode, if it is still anywhere, and whether that is in the trash."""
         paths = self._paths
         latest = None if self._latest_unknown else read_struct(paths.latest, Intent)
-        for where in (paths, DatasetPaths(paths.trashed(latest.episode_id))) if latest else ():
+        for where in (paths, paths.in_trash(latest.episode_id)) if latest else ():
             if latest and os.path.exists(where.record(latest.episode_id)):
                 return episode_or_damage(where, latest.episode_id), where is not paths
         return None, False
@@ -103,43 +104,28 @@ class Mover(HeldDataset):
                         trash.restore_steps(paths, self._header, current, steps)
         return self._episode(current.id)
 
-    def take_in(
-        self, record: EpisodeRecord, label: Label, steps: Iterable[Mapping[str, bytes]], log: Iterable[bytes]
-    ) -> None:
-        """Append a finished episode, whole or not at all. `steps` hold stored bytes, by array."""
+    def take_in(self, arrivals: Sequence[Arrival]) -> dict[str, str]:
+        """Append finished episodes with one commit. Returns, by id, why each that is damaged was left out."""
         self._require_idle()
-        fs, paths = self._fs, self._paths
+        fs, paths, ids = self._fs, self._paths, tuple(each.record.id for each in arrivals)
         with self._disk():
             self._settle()
-            if os.path.exists(paths.record(record.id)) or os.path.lexists(paths.trashed(record.id)):
-                raise DatasetError(f"{paths.root} already has an episode {record.id}.")
-            # To recovery this is an undo, which it takes back. It replaces no step, so readers may go on.
-            intent = Intent("undo", record.id, record.steps, self._header.generation)
+            for taken in (
+                i for i in ids if os.path.exists(paths.record(i)) or os.path.lexists(paths.trashed(i))
+            ):
+                raise DatasetError(f"{paths.root} already has an episode {taken}.")
+            intent = Intent("pull", "", sum(each.record.steps for each in arrivals), arriving=ids)
             fs.sync_dir(paths.private)
             write_struct(fs, paths.intent, intent, via=paths.scratch)
             try:
-                self._put_side_files(record, label, log)
-                appender = StepAppender(fs, paths, self._header, record.id, self.n_episodes, self.n_steps)
-                with contextlib.closing(appender):
-                    for step in steps:
-                        appender.append([step[array.name] for array in self._header.layout])
-                    appender.commit()
+                intake = Intake(fs, paths, self._header, self.n_episodes, self.n_steps)
+                with contextlib.closing(intake):
+                    damaged = intake.take(arrivals)
+                if not damaged:  # nothing lies past the commit point
+                    fs.remove(paths.intent)
             finally:
                 self._recover()
-
-    def _put_side_files(self, record: EpisodeRecord, label: Label, log: Iterable[bytes]) -> None:
-        fs, paths = self._fs, self._paths
-        fd = fs.create(paths.log(record.id))
-        try:
-            for block in log:
-                fs.write(fd, block)
-            fs.sync(fd)
-        finally:
-            fs.close(fd)
-        fs.sync_dir(paths.raw)
-        if label != Label():
-            write_struct(fs, paths.label(record.id), label, via=paths.scratch)
-        write_struct(fs, paths.record(record.id), record, via=paths.scratch)
+        return damaged
 
     @contextlib.contextmanager
     def _moving(self, action: Literal["discard", "undo"], episode_id: str, steps: int) -> Iterator[Intent]:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from recorder.schema.episodes import EpisodeRecord
 from recorder.schema.errors import REPAIR, DatasetError
+from recorder.store.episodes import episode_or_damage
 from recorder.store.format.checksums import folded
 from recorder.store.format.chunks import RowTail, read_rows
+from recorder.store.format.documents import read_struct
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import (
     ENDS,
@@ -18,24 +20,27 @@ from recorder.store.format.header import (
     MAX_PENDING_STEPS,
     Header,
     StoredArray,
-    ascii_json,
+    header_json,
     read_header,
     read_length,
 )
-from recorder.store.format.index import read_ends, read_ids
+from recorder.store.format.index import episode_spans, read_ends, read_ids
 from recorder.store.format.intent import Intent
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.rawlog import seal_cut_log
-from recorder.store.format.records import episode_or_damage, read_struct, write_struct
+from recorder.store.labels.editing import note_move, seal_record
+from recorder.store.labels.files import labels_locked
 from recorder.store.write import trash
 from recorder.store.write.reserve import free_reserve
 from recorder.store.write.video_files import trim_videos
 
 
-def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = None) -> EpisodeRecord | None:
+def recover(
+    fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = None, outcome: str | None = None
+) -> EpisodeRecord | None:
     """Settle the change left open, if any.
 
-    Returns the record of an episode that it closed: `final` if given, else one marked `interrupted`.
+    Returns the record of an episode that it closed: `final` with its `outcome`, or else an interrupted one.
     """
     header, intent = read_header(paths), read_struct(paths.intent, Intent)
     ends = read_ends(paths)
@@ -47,22 +52,25 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
     _check_last_episode(paths, ends, intent)
     if intent:
         free_reserve(fs, paths)
-    fs.remove_tree(paths.staging)
+    for name in os.listdir(paths.staging) if os.path.isdir(paths.staging) else ():
+        fs.remove(f"{paths.staging}/{name}")  # the folder stays: a full disk might not give another
     # Git, and some archives, drop empty folders.
     for folder in (paths.staging, paths.episodes, paths.labels, paths.raw):
         fs.ensure_dir(folder)
     # A killed writer may have changed these and no more, and what follows relies on them.
-    for folder in (paths.root, paths.private, paths.labels, paths.store, ENDS.folder(paths)):
+    for folder in (paths.root, paths.private, paths.store, ENDS.folder(paths)):
         fs.sync_dir(folder)
     if intent is None:
         return None
 
     is_last = n_episodes > 0 and read_ids(paths, n_episodes - 1, n_episodes) == [intent.episode_id]
     # episode_ends decides whether a discard or an undo happened. One of no steps always does.
-    moved = intent.action != "record" and (not intent.steps or is_last == (intent.action == "undo"))
+    moved = intent.action in ("discard", "undo") and (
+        not intent.steps or is_last == (intent.action == "undo")
+    )
     if moved and header.generation < intent.generation:
         header = msgspec.structs.replace(header, generation=intent.generation)
-        fs.publish(paths.attrs, ascii_json(header), via=paths.scratch)
+        fs.publish(paths.attrs, header_json(header), via=paths.scratch)
     start = n_steps if not is_last else int(ends[-2]) if n_episodes > 1 else 0
     if moved and intent.action == "undo":
         slack = 0  # every chunk that it wrote is committed, so there are none to look for past the end
@@ -73,7 +81,7 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
         _trim(fs, paths, array, length, slack)
 
     if intent.action != "record":
-        _settle_trash(fs, paths, header, intent, moved)
+        _settle_move(fs, paths, header, intent, moved)
         fs.unlink(paths.intent)  # no sync: settling twice does no harm
         return None
     record = read_struct(paths.record(intent.episode_id), EpisodeRecord)
@@ -84,7 +92,7 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
             checksums=folded(header.layout, read_rows(paths, header.checksums, start, n_steps)),
         )
         seal_cut_log(fs, paths.log(record.id))
-        write_struct(fs, paths.record(record.id), record, via=paths.scratch)
+        seal_record(fs, paths, record, outcome)
     else:
         record = None
         fs.sync_dir(paths.episodes)
@@ -92,14 +100,20 @@ def recover(fs: FileSystem, paths: DatasetPaths, final: EpisodeRecord | None = N
     return record
 
 
-def _settle_trash(fs: FileSystem, paths: DatasetPaths, header: Header, intent: Intent, moved: bool) -> None:
-    if intent.action == "discard" and moved:
+def _settle_move(fs: FileSystem, paths: DatasetPaths, header: Header, intent: Intent, moved: bool) -> None:
+    if intent.action == "pull":
+        for episode_id in sorted({*intent.arriving} - episode_spans(paths).keys()):
+            trash.remove_side_files(fs, paths, episode_id)
+    elif intent.action == "discard" and moved:
         trash.store_side_files(fs, paths, header, intent)
     elif intent.action == "undo" and not moved:
         trash.remove_side_files(fs, paths, intent.episode_id)
     else:
         if intent.action == "undo" and not intent.steps:
             trash.restore_side_files(fs, paths, intent.episode_id)
+        if intent.action == "undo":
+            with labels_locked(fs, paths):
+                note_move(fs, paths, intent.episode_id, discarded=False)
         fs.remove(paths.trashed(intent.episode_id))
 
 

@@ -1,4 +1,4 @@
-"""Room set aside, so that an episode can be closed properly on a disk that has filled."""
+"""Room set aside, so that a disk which has filled still lets an episode be closed, or others be pruned."""
 
 import contextlib
 import errno

@@ -1,5 +1,6 @@
 """The contents of `trash/<id>/`. Files go in and out by hard link, so no moment has them in neither place."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,20 +11,18 @@ from numpy.typing import NDArray
 
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
+from recorder.store.episodes import episode_or_damage
 from recorder.store.format.checksums import folded, row_checksums
 from recorder.store.format.chunks import read_rows
+from recorder.store.format.documents import read_struct, write_struct
 from recorder.store.format.fs import FileSystem, SyncBatch
 from recorder.store.format.header import Header, StoredArray
 from recorder.store.format.intent import Intent
 from recorder.store.format.layout import Layout, differences
-from recorder.store.format.paths import DatasetPaths, side_files, video_file
-from recorder.store.format.records import (
-    episode_or_damage,
-    labels_locked,
-    read_record,
-    read_struct,
-    write_struct,
-)
+from recorder.store.format.paths import DatasetPaths, is_clutter, side_files, video_file
+from recorder.store.format.records import read_record
+from recorder.store.labels.editing import note_move
+from recorder.store.labels.files import labels_locked
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.video_files import spare_bytes
 
@@ -41,7 +40,7 @@ class Trashed(msgspec.Struct, frozen=True):
 def _contents(paths: DatasetPaths) -> tuple[list[Trashed], list[str]]:
     """The episodes, newest first, and what is wrong with each whose manifest cannot be read."""
     found, faults = [], []
-    for name in sorted(os.listdir(paths.trash)) if os.path.isdir(paths.trash) else ():
+    for name in sorted(paths.children(paths.trash)):
         try:
             is_folder = os.path.isdir(f"{paths.trash}/{name}")
             if (
@@ -63,7 +62,7 @@ def newest_in_trash(paths: DatasetPaths) -> str | None:
 def discarded_episodes(paths: DatasetPaths) -> list[Episode]:
     """Those that are in the trash and not in the dataset."""
     ids = [trashed.id for trashed in _contents(paths)[0] if not os.path.exists(paths.record(trashed.id))]
-    return [episode_or_damage(DatasetPaths(paths.trashed(each)), each) for each in ids]
+    return [episode_or_damage(paths.in_trash(each), each) for each in ids]
 
 
 def latest_generation(paths: DatasetPaths) -> int:
@@ -165,6 +164,7 @@ def restore_steps(paths: DatasetPaths, header: Header, trashed: Trashed, appende
 def store_side_files(fs: FileSystem, paths: DatasetPaths, header: Header, intent: Intent) -> None:
     folder = paths.trashed(intent.episode_id)
     with labels_locked(fs, paths):
+        note_move(fs, paths, intent.episode_id, discarded=True)
         _link_side_files(fs, paths.root, folder, intent.episode_id)
         manifest = Trashed(intent.episode_id, intent.steps, header)
         write_struct(fs, f"{folder}/{_MANIFEST}", manifest, via=paths.scratch)
@@ -197,7 +197,7 @@ def _link_side_files(fs: FileSystem, source: str, target: str, episode_id: str) 
 
 def _files(root: str, name: str) -> Iterator[str]:
     if os.path.isdir(f"{root}/{name}"):
-        for child in sorted(os.listdir(f"{root}/{name}")):
+        for child in sorted(itertools.filterfalse(is_clutter, os.listdir(f"{root}/{name}"))):
             yield from _files(root, f"{name}/{child}")
     elif os.path.exists(f"{root}/{name}"):
         yield name

@@ -9,13 +9,15 @@ from typing import Any
 
 import msgspec
 
-from recorder.schema.episodes import Episode, EpisodeRecord, Label
+from recorder.schema.episodes import Episode, EpisodeRecord
+from recorder.schema.episodes.labels import Label
 from recorder.schema.errors import DatasetError
 from recorder.schema.words import without_secrets
+from recorder.store.format.documents import changed, write_struct
 from recorder.store.format.header import MAX_PENDING_STEPS
 from recorder.store.format.intent import Intent
 from recorder.store.format.rawlog import LogWriter
-from recorder.store.format.records import changed, write_struct
+from recorder.store.labels.editing import seal_record
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.moving import Mover
 from recorder.store.write.reserve import hold_reserve
@@ -63,7 +65,7 @@ class DatasetWriter(Mover):
             self._settle()
             fs.remove(paths.latest)
         self._latest_unknown = False
-        if os.path.exists(paths.record(episode_id)):
+        if any(map(os.path.exists, (paths.record(episode_id), paths.history_of(episode_id)))):
             raise DatasetError(f"{paths.root} already has an episode {episode_id}. Use a new id.")
         record = changed(
             EpisodeRecord(id=episode_id, status="recording", started_unix_s=started_unix_s),
@@ -182,18 +184,17 @@ class DatasetWriter(Mover):
         self._unsaved = record, outcome
         if not current.failure:
             with contextlib.suppress(DatasetError, OSError):  # tried again below, with the reserve freed
-                self._write_label(record.id, outcome)
-                self._write_record(current, record)
+                self._write_record(current, record, outcome)
                 self._unsaved = None
         with self._disk():
             self._settle()
         return self._episode(record.id)
 
-    def _write_record(self, current: _OpenEpisode, record: EpisodeRecord) -> None:
+    def _write_record(self, current: _OpenEpisode, record: EpisodeRecord, outcome: str | None) -> None:
         record = msgspec.structs.replace(
             record, steps=current.steps.committed - current.steps.start, checksums=current.steps.checksums
         )
-        write_struct(self._fs, self._paths.record(record.id), record, via=self._paths.scratch)
+        seal_record(self._fs, self._paths, record, outcome)
         self._fs.rename(self._paths.intent, self._paths.latest)  # no sync: recovery would do it again
 
     def _leave(self) -> None:

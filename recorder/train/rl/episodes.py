@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.schema.episodes import Episode
-from recorder.schema.selection import is_terminated, is_usable, outcome_rewards, reward_source
-from recorder.store import warn_of
+from recorder.schema.episodes.selection import is_terminated, is_usable, outcome_rewards, reward_source
+from recorder.store.check.damage import warn_of
 from recorder.train.arguments import height_and_width
 from recorder.train.rl.fields import Fields
 from recorder.train.rl.rows import Rows, StoredRows

@@ -8,7 +8,11 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from recorder.schema.episodes import Episode
-from recorder.store import DatasetError, DatasetPaths, ReplayBuffer, completed, damage_in, episode_or_damage
+from recorder.store import DatasetError, ReplayBuffer
+from recorder.store.check.damage import damage_in
+from recorder.store.episodes import episode_or_damage
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.read.provenance import completed
 
 _T = TypeVar("_T")
 _RETRIES = 5

@@ -12,23 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_steps
 from recorder.export.work import carried, check_each, clip_results
-from recorder.store import (
-    ENDS,
-    EPISODE_TEXTS,
-    IDS,
-    ArraySpec,
-    ArrayWriter,
-    Layout,
-    Put,
-    ReplayBuffer,
-    folder_put,
-    put_groups,
-    zip_put,
-)
+from recorder.foreign.contents import EPISODE_TEXTS
+from recorder.schema.errors import ExportError
+from recorder.store import ReplayBuffer
+from recorder.store.format.header import ENDS, IDS, ArraySpec
+from recorder.store.format.layout import Layout
+from recorder.store.whole.bulk import ArrayWriter, Put, folder_put, put_groups, zip_put
 from recorder.work import Progress
 
 

@@ -11,15 +11,17 @@ from recorder.export.formats.clip_copy import take_file
 from recorder.export.formats.diffusion_policy.config import observed_rows, stock_loader_fits, task_config
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.zarr import COPIED
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
 from recorder.export.work import check_each, clip_results
 from recorder.media.mp4 import video_rate
 from recorder.schema.cameras import numbered
 from recorder.schema.contract import Contract
-from recorder.schema.idle import RESTING_RANGE
-from recorder.store import STORE_NAME, ArraySpec, ReplayBuffer
+from recorder.schema.episodes.idle import RESTING_RANGE
+from recorder.schema.errors import ExportError
+from recorder.store import ReplayBuffer
+from recorder.store.format.header import ArraySpec
+from recorder.store.format.paths import STORE_NAME
 from recorder.work import Progress
 
 CONFIG = "task/recorded.yaml"

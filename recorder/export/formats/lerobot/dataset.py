@@ -34,10 +34,10 @@ from recorder.export.formats.lerobot.rows import (
 from recorder.export.formats.lerobot.rows import validate as validate
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.widening import Summary, Widened, spool
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
 from recorder.export.work import carried, check_each, results
+from recorder.schema.errors import ExportError
 from recorder.work import Progress
 
 _EPISODES_A_GROUP = 100

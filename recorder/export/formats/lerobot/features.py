@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import stated_model
-from recorder.export.options import ExportError
 from recorder.export.plan import DEPTH_SCALE, Clip, Key, Plan
 from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
@@ -20,6 +19,7 @@ from recorder.pose.models import SO101
 from recorder.schema.actions import JointSpace, joint_columns
 from recorder.schema.arrays import PICTURES, SIGNALS
 from recorder.schema.contract import Contract, PolicyInput, Units
+from recorder.schema.errors import ExportError
 
 STATE, CAPTURE_TIME = "observation.state", "capture_time_ns"
 NEXT_REWARD, SUBTASKS = "next.reward", "language_persistent"

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from recorder.export.formats.lerobot.features import SUBTASKS
-from recorder.export.options import ExportError
+from recorder.schema.errors import ExportError
 
 FILES_A_CHUNK, DATA_FILE_MB, VIDEO_FILE_MB = 1000, 100, 200  # LeRobot's defaults
 VIDEO_FILE_S = 1000  # later than this, float32 times can miss LeRobot's tolerance of 0.1 ms

@@ -28,9 +28,9 @@ from recorder.export.formats.lerobot.features import (
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.widening import Widened
 from recorder.export.formats.rewards import next_rewards
-from recorder.export.options import ExportError
 from recorder.export.plan import BLOCK_BYTES, Clip, Plan
 from recorder.export.video import require_even, write_mp4
+from recorder.schema.errors import ExportError
 
 Features = dict[str, LeRobotFeature]
 _KEYFRAME_EVERY = 2  # training reads frames at random

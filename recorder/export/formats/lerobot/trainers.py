@@ -15,7 +15,7 @@ from recorder.export.formats.lerobot.widening import Widened
 from recorder.export.formats.wrists import arms_from_the_left, carrier_of, side_of
 from recorder.export.plan import Plan
 from recorder.pose.forms import COLUMNS
-from recorder.schema.idle import MOST_NORMALISED
+from recorder.schema.episodes.idle import MOST_NORMALISED
 
 OPENPI_CONFIG = "openpi_config.py"
 _BASE_SLOT, _WRIST_SLOTS = "base_0_rgb", ("left_wrist_0_rgb", "right_wrist_0_rgb")

@@ -22,10 +22,10 @@ from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.trainers import OPENPI_CONFIG, modality, notes_for, openpi_config
 from recorder.export.formats.lerobot.widening import Summary, spool
 from recorder.export.formats.wrists import carrier_of
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import check_mp4
 from recorder.export.work import check_each, clip_results
+from recorder.schema.errors import ExportError
 from recorder.work import Progress
 
 EPISODES_A_CHUNK = 1000

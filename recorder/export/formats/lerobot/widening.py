@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.idle import MOST_NORMALISED, RESTING_RANGE
+from recorder.schema.episodes.idle import MOST_NORMALISED, RESTING_RANGE
 
 Summary = dict[str, list[Any]]  # one feature's, by statistic
 # A resting column's limits lie this far out, since an arm never rests quite where it did. They are no wider

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.formats.rewards import next_rewards, reward_source
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Key, Plan
-from recorder.schema import selection
+from recorder.schema.episodes import selection
+from recorder.schema.errors import ExportError
 
 _CLASSES = "tensorflow_datasets.core.features"
 _BESIDE_OBSERVATION = ("action", "reward", "clock", "stage")

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from recorder.export.formats.rewards import reward_source
 from recorder.export.formats.rlds import records
 from recorder.export.formats.rlds.features import RldsFeature, blocks_of, describe, features_of
-from recorder.export.options import ExportError
 from recorder.export.plan import Clip, Plan
 from recorder.export.video import looks_like
 from recorder.export.work import results
 from recorder.media.codecs import decode_frame, encode_frame
 from recorder.schema.contract import Contract, PolicyInput
+from recorder.schema.errors import ExportError
 from recorder.work import Progress, counted
 
 NAME = "robot_recorder"

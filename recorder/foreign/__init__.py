@@ -1,0 +1,1 @@
+"""Other programs' ReplayBuffers: reading, checking and repairing them."""
