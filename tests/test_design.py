@@ -58,8 +58,7 @@ def test_no_code_takes_a_message_apart():
         and " " in str(getattr(node.left, "value", ""))
         and isinstance(node.left, ast.Constant)
     ]
-    # The first is for released code that makes an ActionRefused itself. The rest reword msgspec's errors.
-    allowed = [("client/client.py", "message.partition"), ("rig/text.py", "str(error).partition")]
+    allowed = [("rig/text.py", "str(error).partition")]  # it rewords msgspec's errors
     assert [each for each in found if each not in allowed] == []
     scripts = "".join(file.read_text() for file in ROOT.glob("recorder/console/static/*.js"))
     assert (

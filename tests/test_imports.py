@@ -1,6 +1,7 @@
 """Each folder may import only what docs/contributing.md allows it."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,7 @@ ALLOWED = {
     "recorder/cli": [""],
     "drivers": ["device", "pose", "vision.board"],
 }
+PUBLIC_IN_PYTHON = {"_asdict", "_exit", "_fields", "_make", "_replace"}
 NO_IO = {"os", "socket", "subprocess", "threading", "time", "zmq", "pathlib"}
 
 
@@ -82,6 +84,46 @@ def test_a_folder_imports_only_what_it_may(folder):
 )
 def test_pure_logic_has_no_way_to_do_io(folder):
     assert [(file, name) for file, name in imports(folder) if name.split(".")[0] in NO_IO] == []
+
+
+def own_names(trees):
+    """What these modules define: functions, classes, variables, and attributes that they assign."""
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_own(node):
+            yield node.attr
+
+
+def is_own(attribute):
+    return ast.unparse(attribute.value) in ("self", "cls", "super()")
+
+
+def private_names(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and not is_own(node):
+            yield node.attr, False
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((alias.name, True) for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", [*ALLOWED, "plugins"])
+def test_no_package_uses_the_private_members_of_another(folder):
+    """A private name is never imported. As a member, it must be one that the same module's folder defines."""
+    trees = {file: ast.parse(file.read_text()) for file in (ROOT / folder).rglob("*.py")}
+    found = []
+    for package in {file.parent for file in trees}:
+        inside = {file: tree for file, tree in trees.items() if file.parent == package}
+        own = set(own_names(inside.values()))
+        found += [
+            (file.name, name)
+            for file, tree in inside.items()
+            for name, is_imported in private_names(tree)
+            if re.match("_[^_]", name) and name not in PUBLIC_IN_PYTHON and (is_imported or name not in own)
+        ]
+    assert found == []
 
 
 def test_every_package_is_in_the_wheel():

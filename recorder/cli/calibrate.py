@@ -130,7 +130,7 @@ def _running_rig(status: dict[str, Any], client: Any) -> Any:
         return {name: [each.get(key) for key in keys] for name, each in devices.items()}
 
     rig = load_rig(Path(status["rig_file"]), Path())
-    if shapes(rig.resolved()["devices"]) != shapes(client._rig["settings"]):
+    if shapes(rig.resolved()["devices"]) != shapes(client.settings):
         raise ControlError(f"The devices in {rig.file} have changed since the daemon started. Restart it.")
     return rig
 

@@ -30,7 +30,7 @@ def replay(
         raise DatasetError(f"Nothing was moved: {problems[0]}. Restore it from a backup, or replay another.")
     record = buffer.episodes[ids.index(episode_id)]
     with Client() as client:
-        declared, wanted = buffer.declarations, client._space.columns
+        declared, wanted = buffer.declarations, client.space.columns
         action, clock, poses = declared.key_of("action"), declared.time_key, declared.arms()
         if (
             not (wanted and action and clock)

@@ -3,25 +3,29 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from recorder.align.steps import AlignedStep
 from recorder.bus import runtime
 from recorder.bus.control import ControlError, call
 from recorder.client.link import BusConnection
-from recorder.client.observations import MAX_STEPS, Observation
+from recorder.client.observations import MAX_STEPS, LiveSteps, Observation
 from recorder.schema.actions import MAX_ACTIONS, ActionSpace
+from recorder.schema.arrays import Declarations
 from recorder.schema.episodes.labels import Outcome
 from recorder.schema.limits import Limits
 from recorder.schema.problems import Problem
 
+T = TypeVar("T")
 _ANSWER_TIMEOUT_S = 5.0
-_LATE_MARGINS_S = (0.012, 0.04, 0.1)
+_SKIP_LATE_MARGIN_S = 0.012
+_EXTRA_MARGINS_S = (0.0, 0.01, 0.04, 0.1, 0.25)
 _CHUNK_FAULTS = ("malformed", "late", "far")
 _REHEARSED_AT_ONCE = 32
 
@@ -31,25 +35,42 @@ class ActionRefused(ControlError):
 
     def __init__(self, message: str, kind: str = "") -> None:
         super().__init__(message)
-        # One of: malformed, late, far, busy, taken over, no control. Released code gives only the message.
-        self.kind = kind or message.partition(":")[0]
+        self.kind = kind  # one of: malformed, late, far, busy, taken over, no control
+
+
+def send_in_time(send: Callable[[float], T], least_margin_s: float) -> T:
+    """Call `send` with how far ahead its first action must lie, and with more each time that it is late.
+
+    How long the way to the arm takes depends on the machine's load. The last refusal is raised.
+    """
+    for extra_s in _EXTRA_MARGINS_S[:-1]:
+        try:
+            return send(least_margin_s + extra_s)
+        except ActionRefused as refusal:
+            if refusal.kind != "late":
+                raise
+    return send(least_margin_s + _EXTRA_MARGINS_S[-1])
 
 
 class Client:
     """A program's connection to a running rig, for use from one thread.
 
-    Times are seconds on `time.monotonic()`, and actions are laid out as in the dataset.
+    Times are seconds on `time.monotonic()`, and actions are laid out as in the dataset. Users can rely on
+    the members that docs/policies.md describes. The others are for the recorder's own packages.
     """
 
     def __init__(self, runtime_dir: str | os.PathLike[str] | None = None) -> None:
         self._folder = Path(runtime_dir).absolute() if runtime_dir else runtime.runtime_dir()
-        self._rig = self._call("describe")
-        self.rate_hz: float = self._rig["rate_hz"]
-        self.arms: dict[str, dict[str, Any]] = self._rig["arms"]  # width, rate_hz and safety limits
-        self.arrays: dict[str, dict[str, Any]] = self._rig["arrays"]  # shape, dtype and attrs of one step
-        self._link = BusConnection(self._folder, self._rig, f"{os.getpid()}-{os.urandom(2).hex()}")
-        self._space = ActionSpace(tuple(stream.action for stream in self._link.live.streams if stream.action))
-        self._limits = {name: msgspec.convert(arm["safety"], Limits) for name, arm in self.arms.items()}
+        rig = self.request("describe")
+        self.rate_hz: float = rig["rate_hz"]
+        self.arms: dict[str, dict[str, Any]] = rig["arms"]  # width, rate_hz and safety limits
+        self.arrays: dict[str, dict[str, Any]] = rig["arrays"]  # shape, dtype and attrs of one step
+        self.settings: dict[str, dict[str, Any]] = rig["settings"]  # each device's table in the rig file
+        self._link = BusConnection(self._folder, rig, f"{os.getpid()}-{os.urandom(2).hex()}")
+        streams = self._link.live.streams
+        self.declarations = Declarations({each.key: each for stream in streams for each in stream.arrays})
+        self.space = ActionSpace(tuple(stream.action for stream in streams if stream.action))
+        self.limits = {name: msgspec.convert(arm["safety"], Limits) for name, arm in self.arms.items()}
         self._episode: str | None = None
 
     def __enter__(self) -> "Client":
@@ -66,34 +87,34 @@ class Client:
         self.release_control()
         if self._episode:
             with contextlib.suppress(ControlError):
-                self._call("stop", episode=self._episode, interrupted=True)
+                self.request("stop", episode=self._episode, interrupted=True)
         self._episode = None
         self._link.close()
 
-    def _call(self, command: str, **arguments: Any) -> Any:
+    def request(self, command: str, **arguments: Any) -> Any:
+        """Any request of the control socket. It may be made from any thread."""
         return call(command, self._folder, timeout_s=120, **arguments)
 
     def status(self) -> dict[str, Any]:
         """As `recorder status --json`."""
-        return self._call("status")
+        return self.request("status")
 
     def enable(self, *, move_gripper: bool = False) -> None:
         """`move_gripper` agrees that a gripper opens and closes, if it must do so to activate."""
-        self._call("enable", move_gripper=move_gripper)
+        self.request("enable", move_gripper=move_gripper)
 
     def disable(self) -> None:
-        self._call("disable")
+        self.request("disable")
 
     def home(self) -> None:
-        self._call("home")
+        self.request("home")
 
     def observe(self, n: int = 1, *, after_s: float | None = None, timeout_s: float = 5.0) -> Observation:
         """The last `n` steps. With `after_s`, wait, and end at the first step later than that."""
         if not 1 <= n <= MAX_STEPS:
             raise ValueError(f"n must be from 1 to {MAX_STEPS}, not {n}.")
-        live = self._link.live
 
-        def steps() -> list[Any]:
+        def steps(live: LiveSteps) -> list[AlignedStep]:
             held = list(live.steps)
             ends = [
                 i for i in range(n, len(held) + 1) if after_s is None or held[i - 1].time_ns / 1e9 > after_s
@@ -102,9 +123,27 @@ class Client:
             return held[max(end - n, 0) : end]
 
         wait_s = timeout_s + n / self.rate_hz + max((after_s or 0) - time.monotonic(), 0)
-        if found := self._link.wait(steps, wait_s):
-            return Observation(found, self.arrays)
-        raise ControlError(f"No observation came in {timeout_s:g} s: {live.trouble}. See `recorder status`.")
+        return Observation(self.wait_for_steps(steps, wait_s), self.arrays)
+
+    def wait_for_steps(self, pick: Callable[[LiveSteps], T | None], timeout_s: float) -> T:
+        """The first true result of `pick`, which is called at each new frame or step, as within `live`."""
+        live = self._link.live
+        if found := self._link.wait(lambda: pick(live), timeout_s):
+            return found
+        raise ControlError(
+            f"No observation came in {timeout_s:.3g} s: {live.trouble}. See `recorder status`."
+        )
+
+    def wake(self) -> None:
+        """Have `wait_for_steps` call its `pick` again now. It may be called from any thread."""
+        with self._link.changed:
+            self._link.changed.notify_all()
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[LiveSteps]:
+        """The latest steps and samples, which stand still within the block. So keep it short."""
+        with self._link.changed:
+            yield self._link.live
 
     def take_control(self, *, source: Literal["policy", "replay"] = "policy") -> None:
         """Become the one client that may move the arms, which must be enabled. It does not end a takeover."""
@@ -129,14 +168,14 @@ class Client:
 
     def hand_back(self) -> None:
         """End a takeover, as `recorder hand-back` does. Call it on the operator's word, never in a loop."""
-        self._call("hand_back")
+        self.request("hand_back")
 
     def schedule(self, actions: ArrayLike, times_s: ArrayLike, *, skip_late: bool = False) -> int:
         """Plan to be at each absolute target at its time, replacing what was planned from the first on.
 
         Returns how many were taken: all of them, unless `skip_late` dropped those already due.
         """
-        width = len(self._space.columns)
+        width = len(self.space.columns)
         rows, times = np.array(actions, float, ndmin=2), np.array(times_s, float, ndmin=1)
         if rows.shape != (len(times), width) or times.ndim != 1 or not 1 <= len(times) <= MAX_ACTIONS:
             expected = f"expected 1 to {MAX_ACTIONS} actions of {width} numbers with a time each"
@@ -149,19 +188,15 @@ class Client:
             )
         if not self._link.holding:
             raise _refused([Problem("no control", "call take_control() first")])
-        # How long the way to the arm takes depends on the machine's load, so widen the margin if need be.
-        for margin_s in _LATE_MARGINS_S if skip_late else ():
-            if not (ahead := times > time.monotonic() + margin_s).any():
-                return 0
-            try:
-                return self._send(rows[ahead], times[ahead])
-            except ActionRefused as refusal:
-                if refusal.kind != "late" or margin_s == _LATE_MARGINS_S[-1]:
-                    raise
-        return self._send(rows, times)
+
+        def send_those_ahead(margin_s: float) -> int:
+            ahead = times > time.monotonic() + margin_s
+            return self._send(rows[ahead], times[ahead]) if ahead.any() else 0
+
+        return send_in_time(send_those_ahead, _SKIP_LATE_MARGIN_S) if skip_late else self._send(rows, times)
 
     def _by_arm(self, rows: NDArray[Any]) -> dict[str, list[list[float]]]:
-        return {space.arm: rows[:, part].tolist() for space, part in self._space}
+        return {space.arm: rows[:, part].tolist() for space, part in self.space}
 
     def _send(self, rows: NDArray[Any], times_s: NDArray[Any]) -> int:
         """All arms take the chunk, or none does. So with several, each must agree before any acts on it."""
@@ -171,20 +206,21 @@ class Client:
         if problems := self._link.ask("offer" if several else "actions", chunks, _ANSWER_TIMEOUT_S):
             # A fault of the chunk leaves every arm on the old plan. After any other, one arm has left it.
             if any(each.code not in _CHUNK_FAULTS for each in problems):
-                self._drop_plans()
+                self.drop_plans()
             raise _refused(problems)
         if several and (
             problems := self._link.ask("commit", {arm: {} for arm in self.arms}, _ANSWER_TIMEOUT_S)
         ):
-            self._drop_plans()
+            self.drop_plans()
             raise _refused(problems)
         return len(rows)
 
-    def _drop_plans(self) -> None:
+    def drop_plans(self) -> None:
+        """The arms stop and hold, and control is kept. It may be called from any thread."""
         for arm in self.arms:
             self._link.send(arm, "actions")
 
-    def _rehearse(self, rows: NDArray[Any]) -> None:
+    def rehearse(self, rows: NDArray[Any]) -> None:
         """Raise ActionRefused if a gate would stop short on this path. Nothing moves."""
         # A few poses at a time, as the servo loop checks them between two ticks. The empty part resets it.
         for part in (rows[:0], *np.split(rows, range(_REHEARSED_AT_ONCE, len(rows), _REHEARSED_AT_ONCE))):
@@ -202,7 +238,7 @@ class Client:
     ) -> str:
         """Returns its id. Observations begin anew, with the steps that it stores."""
         about = {"policy": policy or ("" if self._link.holding else None), "metadata": dict(metadata or {})}
-        started = self._call("start", task=task, rewards=rewards, by_client=True, **about)
+        started = self.request("start", task=task, rewards=rewards, by_client=True, **about)
         with self._link.changed:
             self._link.live.restart(started["start_ns"], started["rotations"], started["absent"])
         self._episode = started["id"]
@@ -212,7 +248,7 @@ class Client:
         """Add to the reward of the step at this time. False if it came late, and went to the next."""
         if not np.isfinite(value):
             raise ValueError(f"A reward must be finite, not {value}.")
-        return self._call("reward", episode=self._episode, reward=float(value), at_ns=round(step_s * 1e9))
+        return self.request("reward", episode=self._episode, reward=float(value), at_ns=round(step_s * 1e9))
 
     def stop_episode(
         self,
@@ -226,10 +262,14 @@ class Client:
         at_ns = None if last_step_s is None else round(last_step_s * 1e9)
         episode, self._episode = self._episode, None
         ending = {"outcome": outcome, "terminated": terminated, "interrupted": interrupted}
-        return self._call("stop", episode=episode, at_ns=at_ns, **ending)
+        return self.request("stop", episode=episode, at_ns=at_ns, **ending)
+
+    def hand_over_episode(self) -> None:
+        """The caller will end the running episode itself, so `close` is to leave it alone."""
+        self._episode = None
 
     def label(self, episode_id: str, outcome: Outcome | None) -> None:
-        self._call("label", episode=episode_id, outcome=outcome)
+        self.request("label", episode=episode_id, outcome=outcome)
 
 
 def _refused(problems: Sequence[Problem]) -> ActionRefused:

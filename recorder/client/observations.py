@@ -30,7 +30,7 @@ class Observation(Mapping[str, NDArray[Any]]):
         )  # time.monotonic()
         self.control: dict[str, str] = steps[-1].sources  # by arm: who was in control at the last step
         self.flags: dict[str, list[int]] = {name: [s.flags[name] for s in steps] for name in steps[-1].flags}
-        self._steps, self._arrays = steps, arrays
+        self.steps, self._arrays = steps, arrays  # the aligner's own, with frames still encoded
         self._keys = [key for key in arrays if all(key in step.values for step in steps)]
         self._decoded: dict[str, NDArray[Any]] = {}
 
@@ -39,8 +39,8 @@ class Observation(Mapping[str, NDArray[Any]]):
             raise KeyError(f"{key!r} is not observed now; these are: {', '.join(self._keys)}")
         if key not in self._decoded:
             array = self._arrays[key]
-            out = np.empty((len(self._steps), *array["shape"]), array["dtype"])
-            for index, step in enumerate(self._steps):
+            out = np.empty((len(self.steps), *array["shape"]), array["dtype"])
+            for index, step in enumerate(self.steps):
                 if array["codec"] == "rows":
                     out[index] = np.reshape(step.values[key], array["shape"])
                 else:

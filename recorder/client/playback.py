@@ -14,7 +14,7 @@ from recorder.client.client import ActionRefused, Client
 from recorder.client.observations import Observation
 from recorder.pose import MAX_ROTATION_RAD, interpolate_pose
 from recorder.schema.actions import homing_s, pose_distance
-from recorder.schema.arrays import ACTION
+from recorder.schema.arrays import ACTION, Role
 from recorder.schema.targets import long_way
 
 _LEAD_S, _AHEAD_S, _SETTLE_S = 0.3, 1.5, 0.5
@@ -37,8 +37,8 @@ def play(
     client.take_control(source="replay")
     now = client.observe(after_s=time.monotonic())
     here, times_s, least_s = now[ACTION][-1], _paced(client, times_s, poses), 0.0
-    for space, part in client._space:
-        limits = client._limits[space.arm]
+    for space, part in client.space:
+        limits = client.limits[space.arm]
         ranges = limits.joint_ranges([(-math.inf, math.inf)] * len(limits.joint_min_rad or ()))
         if fault := long_way(space, here[part], actions[0, part], ranges):
             raise ControlError(
@@ -49,19 +49,19 @@ def play(
         least_s = max(least_s, metres / limits.home_speed_m_s)  # joints alone do not tell the tool's way
     approach_s, approach = _approach(client, here, actions[0], least_s)
     try:
-        client._rehearse(np.concatenate([approach, actions]))
+        client.rehearse(np.concatenate([approach, actions]))
     except ActionRefused as refusal:
         why = "; ".join(f"{each} [{each.device}]" for each in refusal.problems)
         raise ControlError(f"Nothing was moved, since the arm could not follow the path: {why}") from refusal
     _run(client, approach_s, approach)
     there = client.observe(after_s=time.monotonic() + _SETTLE_S)
-    for space, part in client._space:
+    for space, part in client.space:
         if short := space.shortfall(_measured(client, there, space.role)[space.arm], actions[0, part]):
             raise ControlError(
                 f"{space.arm} stopped {short} short of the episode's start. Is that in its box?"
             )
     seen, tracking = _run(client, times_s, actions), {}
-    for space in client._space.arms:
+    for space in client.space.arms:
         errors = [
             pose_distance(_pose_at(times_s, poses[space.arm], at_s), now[space.arm]) for at_s, now in seen
         ]
@@ -72,7 +72,7 @@ def play(
 def can_follow(client: Client, *actions: NDArray[Any]) -> bool:
     """Whether the gates would let the arms go straight from each of these to the next. Nothing moves."""
     try:
-        client._rehearse(np.vstack([_approach(client, *leg)[1] for leg in itertools.pairwise(actions)]))
+        client.rehearse(np.vstack([_approach(client, *leg)[1] for leg in itertools.pairwise(actions)]))
     except ActionRefused as refusal:
         if refusal.kind != "far":
             raise
@@ -90,10 +90,11 @@ def require_replay(observation: Observation) -> None:
         raise ControlError("The motion was interrupted: the arm was taken over or stopped.")
 
 
-def _measured(client: Client, observation: Observation, role: str) -> dict[str, Any]:
+def _measured(client: Client, observation: Observation, role: Role) -> dict[str, Any]:
     """By arm, the newest step of its array with this role."""
-    arrays = (each for stream in client._link.live.streams for each in stream.arrays)
-    return {each.device: observation[each.key][-1] for each in arrays if each.role == role}
+    return {
+        client.declarations[key].device: observation[key][-1] for key in client.declarations.keys_of(role)
+    }
 
 
 def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> None:
@@ -102,10 +103,10 @@ def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any])
         raise ControlError("Nothing was moved: the episode has actions that are not finite targets.")
     if not (np.isfinite(times_s).all() and (np.diff(times_s) >= 0.001).all()):
         raise ControlError("Nothing was moved: the episode's timestamps do not rise from step to step.")
-    for (space, part), stride in itertools.product(client._space, (1, math.ceil(client.rate_hz))):
+    for (space, part), stride in itertools.product(client.space, (1, math.ceil(client.rate_hz))):
         targets = actions[:, part].tolist()
         for step, (a, b) in enumerate(zip(targets, targets[stride:], strict=False)):
-            if space.too_far(a, b, times_s[step + stride] - times_s[step], client._limits[space.arm]):
+            if space.too_far(a, b, times_s[step + stride] - times_s[step], client.limits[space.arm]):
                 raise ControlError(
                     f"Nothing was moved: from step {step}, the episode is faster than the "
                     f"{space.speed_keys} of {space.arm}. Replay it with the rig that recorded it."
@@ -115,8 +116,8 @@ def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any])
 def _paced(client: Client, times_s: NDArray[Any], poses: dict[str, Any]) -> NDArray[Any]:
     """Slowed wherever a hand moved the tool faster than a program may, or the arm would cut the corners."""
     spans_s = np.diff(times_s)
-    for space in (space for space in client._space.arms if space.role == "joints"):
-        speeds = client._limits[space.arm].tool_speeds(by_hand=False)
+    for space in (space for space in client.space.arms if space.role == "joints"):
+        speeds = client.limits[space.arm].tool_speeds(by_hand=False)
         ways = [pose_distance(a, b) for a, b in itertools.pairwise(poses[space.arm].tolist())]
         needs_s = np.max(np.reshape(ways, (-1, 2)) / speeds, axis=1) / _PACE_SHARE
         # The arm lagged its targets, so each of those must be slowed for the steps that followed it too.
@@ -129,10 +130,8 @@ def _approach(
     client: Client, here: Any, there: Any, least_s: float = 0.0
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """A straight line at homing speed. The gripper moves only on arrival."""
-    legs = [(space, here[part], there[part]) for space, part in client._space]
-    duration_s = max(
-        0.1, least_s, *(homing_s(space, a, b, client._limits[space.arm]) for space, a, b in legs)
-    )
+    legs = [(space, here[part], there[part]) for space, part in client.space]
+    duration_s = max(0.1, least_s, *(homing_s(space, a, b, client.limits[space.arm]) for space, a, b in legs))
     fractions = np.linspace(0, 1, math.ceil(duration_s * 10) + 1)
     rows = np.hstack([[space.between(a, b, fraction) for fraction in fractions] for space, a, b in legs])
     rows[-1] = there

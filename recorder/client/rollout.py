@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.bus.control import ControlError
-from recorder.client.client import ActionRefused, Client
+from recorder.client.client import ActionRefused, Client, send_in_time
 from recorder.client.observations import Observation
 from recorder.schema.arrays import ACTION
 from recorder.schema.episodes.labels import Outcome
 
 Observed = dict[str, NDArray[Any]]
-_LATE_TRIES = 4
 
 
 @dataclass
@@ -73,7 +72,7 @@ class Rollout:
         }
 
     def action_bounds(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        arms = [space.bounds(self.client._limits[space.arm]) for space in self.client._space.arms]
+        arms = [space.bounds(self.client.limits[space.arm]) for space in self.client.space.arms]
         low, high = (np.concatenate(side, dtype=np.float32) for side in zip(*arms, strict=True))
         return (-np.ones_like(low), np.ones_like(low)) if self._delta else (low, high)
 
@@ -117,27 +116,28 @@ class Rollout:
         span_s = 0.5 / client.rate_hz  # half the speed limit, so that a diagonal step stays within it
         return np.concatenate(
             [
-                space.moved(target[part], shares[part], span_s, client._limits[space.arm])
-                for space, part in client._space
+                space.moved(target[part], shares[part], span_s, client.limits[space.arm])
+                for space, part in client.space
             ]
         )
 
     def _send(self, target: NDArray[Any], last: Observation) -> tuple[float, str]:
         """Aim at the first step that is at least half a period away. Returns its time, and any refusal."""
         period_s, last_s = 1 / self.client.rate_hz, last.time_s[-1]
-        for attempt in range(_LATE_TRIES):
-            earliest_s = time.monotonic() + self._margin_s + period_s / 2 * 3**attempt
-            step_s = last_s + math.ceil((earliest_s - last_s) / period_s) * period_s
-            try:
-                self.client.schedule(target, step_s - self._margin_s)
-                return step_s, ""
-            except ActionRefused as refusal:
-                if refusal.kind == "no control":
-                    raise
-                refused = str(refusal)
-                if refusal.kind != "late":
-                    break
-        return step_s, refused
+        step_s = last_s
+
+        def send(margin_s: float) -> None:
+            nonlocal step_s
+            step_s = last_s + math.ceil((time.monotonic() + margin_s - last_s) / period_s) * period_s
+            self.client.schedule(target, step_s - self._margin_s)
+
+        try:
+            send_in_time(send, self._margin_s + period_s / 2)
+        except ActionRefused as refusal:
+            if refusal.kind == "no control":
+                raise
+            return step_s, str(refusal)
+        return step_s, ""
 
     def _result(self, observation: Observation, refused: str) -> StepResult:
         values = {

@@ -21,7 +21,7 @@ class LiveClouds:
         self._client, self._recipe, self._cameras = client, recipe, {}
         self.misfits: list[str] = []
         for name, _, depth in recipe.cameras:
-            placement = Placement.stated(client._rig["settings"], name, facts)
+            placement = Placement.stated(client.settings, name, facts)
             size = client.arrays[depth]["shape"][::-1] if depth in client.arrays else None
             lens, scale_m = (
                 size and Intrinsics.stated(facts[name], size),
@@ -46,10 +46,10 @@ class LiveClouds:
         return np.array([filled(cloud, count) for cloud in clouds])
 
     def _shots(self, seen: Observation, at: int) -> Iterator[DepthShot]:
-        step, link = seen._steps[at], self._client._link
+        step = seen.steps[at]
         for name, image, depth in self._recipe.cameras:
             scale_m, lens, (pose, mount, _) = self._cameras[name]
             if mount:
-                with link.changed:
-                    pose = compose(link.live.tool_at(mount, step.time_ns + step.offsets_ns[name]), pose)
+                with self._client.live() as live:
+                    pose = compose(live.tool_at(mount, step.time_ns + step.offsets_ns[name]), pose)
             yield DepthShot(seen[image][at], seen[depth][at], scale_m, lens, pose)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.client import ActionRefused, Client, ControlError, Observation
+from recorder.client.observations import LiveSteps
 from recorder.policy.matching import match, read_contract
 from recorder.policy.pictures import ReadyPictures
 from recorder.policy.steering import Steering
@@ -124,7 +125,7 @@ class PolicyEpisode:
 
     def _annotate(self) -> bool:
         said = {"counts": dict(self._steering.counts), "warnings": self.warnings[:64]}
-        return bool(self._client._call("annotate", episode=self.id, **said))
+        return bool(self._client.request("annotate", episode=self.id, **said))
 
     def _watch(self, watch: Callable[[], None]) -> None:
         """On its own thread, so that the arms stop with the episode even while the policy is thinking."""
@@ -142,8 +143,7 @@ class PolicyEpisode:
             self._ending = {"interrupted": True, "reason": reason.rstrip("."), "cause": cause}
         self._ended.set()
         self._steering.halt()
-        with self._client._link.changed:
-            self._client._link.changed.notify_all()
+        self._client.wake()
 
     def observe(self, *, after_s: float | None = None) -> dict[str, Any] | None:
         """The policy's inputs and `prompt` at the newest step. None once the episode has ended.
@@ -153,9 +153,9 @@ class PolicyEpisode:
         """
         if after_s is not None:
             self._ended.wait(max(after_s - time.monotonic(), 0))
-        link, stride = self._client._link, 1 if after_s is None else self._match.stride
-        with link.changed:
-            known = link.live.made if after_s is not None and self.seen is not None else 0
+        stride = 1 if after_s is None else self._match.stride
+        with self._client.live() as live:
+            known = live.made if after_s is not None and self.seen is not None else 0
         while self.running:
             if (steps := self._steps_after(known, stride)) is None:
                 break
@@ -168,32 +168,29 @@ class PolicyEpisode:
 
     def _steps_after(self, known: int, stride: int) -> list[Any] | None:
         """A history that ends after the first `known` steps. The first step stands for those before it."""
-        link, live = self._client._link, self._client._link.live
+        history: list[Any] = []
 
-        def newest() -> int:
-            return (live.made - 1) // stride * stride
-
-        def is_over() -> bool:
-            if not self.running or (live.steps and newest() >= max(known, live.made - len(live.steps))):
-                return True
-            self._pictures.forget_old()
-            self._pictures.begin(live.newest_pictures())
-            return False
-
-        with link.changed:
-            if not link.wait(is_over, _STEP_TIMEOUT_S):
-                raise ControlError(f"No observation came: {live.trouble}. See `recorder status`.")
+        def is_over(live: LiveSteps) -> bool:
             if not self.running:
-                return None
+                return True
+            newest = (live.made - 1) // stride * stride
+            if not live.steps or newest < max(known, live.made - len(live.steps)):
+                self._pictures.forget_old()
+                self._pictures.begin(live.newest_pictures())
+                return False
             if self.seen is None:  # inputs that are relative to the start need its very first step
                 self._match.translator.begin(Observation([live.steps[0]], self._client.arrays))
-            self._number, gap = newest(), self._wishes.history_stride * self._match.stride
-            last = len(live.steps) - live.made + self._number
-            return [live.steps[max(last - n * gap, 0)] for n in reversed(range(self._wishes.history or 1))]
+            self._number, gap = newest, self._wishes.history_stride * self._match.stride
+            last = len(live.steps) - live.made + newest
+            history.extend(live.steps[max(last - n * gap, 0)] for n in range(self._wishes.history or 1))
+            return True
+
+        self._client.wait_for_steps(is_over, _STEP_TIMEOUT_S)
+        return history[::-1] or None
 
     def _request(self, seen: Observation) -> dict[str, Any]:
         try:
-            steps: Any = ChainMap(self._pictures.of(seen._steps), cast(Any, seen))
+            steps: Any = ChainMap(self._pictures.of(seen.steps), cast(Any, seen))
             if self._match.clouds:
                 steps[POINT_CLOUD] = self._match.clouds.of(seen)
             inputs = self._match.translator.inputs(steps, len(seen.time_s))
@@ -249,8 +246,8 @@ class PolicyEpisode:
 
     def _was_taken_over(self, seen: Observation) -> bool:
         """Since that step. The person has changed the scene, so actions from before are no longer safe."""
-        with self._client._link.changed:
-            later = [step for step in self._client._link.live.steps if step.time_ns / 1e9 >= seen.time_s[-1]]
+        with self._client.live() as live:
+            later = [step for step in live.steps if step.time_ns / 1e9 >= seen.time_s[-1]]
         return any(source != "policy" for step in later for source in step.sources.values())
 
     def stop(self, outcome: Outcome | None = None) -> dict[str, Any]:
@@ -261,10 +258,10 @@ class PolicyEpisode:
             if self._watcher:
                 self._watcher.join()
             self._annotate()
-            client._episode = None
+            client.hand_over_episode()
             for given in dict.fromkeys((outcome, None)):  # an operator's own outcome stands
                 with contextlib.suppress(ControlError):  # it has ended already, and the status says how
-                    return client._call("stop", episode=self.id, outcome=given, **self._ending)
+                    return client.request("stop", episode=self.id, outcome=given, **self._ending)
             last = client.status().get("last_episode")
             if not last or last["id"] != self.id:
                 raise ControlError(

@@ -128,12 +128,12 @@ def _trials_in(dataset: str) -> list[Episode]:
 
 @contextlib.contextmanager
 def _recording_into(client: Client, dataset: str, home: str) -> Iterator[None]:
-    client._call("open", path=dataset)
+    client.request("open", path=dataset)
     try:
         yield
     finally:
         try:
-            client._call("open", path=home)
+            client.request("open", path=home)
         except ControlError as error:
             raise PolicyError(
                 f"The recorder could not go back to {home}: {error}", fix="Run `recorder open` on it."
@@ -142,7 +142,7 @@ def _recording_into(client: Client, dataset: str, home: str) -> Iterator[None]:
 
 def _home(client: Client, grippers: Mapping[str, float]) -> None:
     """The grippers go first, so that nothing is carried home and dropped from there."""
-    arrays = [each for stream in client._link.live.streams for each in stream.arrays]
+    arrays = client.declarations.values()
     client.take_control()  # even with no gripper, since it is refused while a hand is on the puck
     try:
         _move_grippers(client, grippers, {a.key: grippers[a.device] for a in arrays if a.role == "gripper"})
@@ -160,7 +160,7 @@ def _move_grippers(client: Client, by_arm: Mapping[str, float], by_key: Mapping[
         if time.monotonic() > deadline_s:
             raise PolicyError(f"{astray[0]} did not get to {by_key[astray[0]]:g}. Free it.", fix=RESUME)
         now = seen[ACTION][-1].tolist()
-        action = [v for arm, part in client._space for v in arm.target(arm.place(now[part]), by_arm[arm.arm])]
+        action = [v for arm, part in client.space for v in arm.target(arm.place(now[part]), by_arm[arm.arm])]
         client.schedule([action], [time.monotonic() + 0.09], skip_late=True)
 
 

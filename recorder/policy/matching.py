@@ -108,7 +108,7 @@ class Match:
 
 def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_rig: bool = False) -> Match:
     """With no contract, the policy gets the rig's own arrays. Raises PolicyError with every misfit."""
-    declared = Declarations({a.key: a for stream in client._link.live.streams for a in stream.arrays})
+    declared = client.declarations
     contract = contract or _as_recorded(client, declared)
     if unknown := set(wishes.keys or ()) - contract.inputs.keys():
         raise PolicyError(
@@ -118,7 +118,7 @@ def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_
     inputs = {name: each for name, each in contract.inputs.items() if name in (wishes.keys or [name])}
     observed = {key: contract.observed[key] for each in inputs.values() for key in each.keys}
     contract = replace(contract, inputs=inputs, observed=observed)
-    facts, stride = client._call("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
+    facts, stride = client.request("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
     models = dict(_models(client, contract, facts))
     misfits = [*_misfit_arrays(contract, declared), *_misfit_arms(client, contract, facts, models)]
     scales_m = {
@@ -157,7 +157,7 @@ def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_
     warnings = list(map(str, changes))
     contract = _with_own_widths(client, contract, declared, facts)
     depths_m = {key: scale_m for key, scale_m in scales_m.items() if scale_m}
-    translator = Translator(contract, declared, client._space, known, client._limits, depths_m)
+    translator = Translator(contract, declared, client.space, known, client.limits, depths_m)
     return Match(contract, translator, stride, warnings, clouds)
 
 
@@ -166,7 +166,7 @@ def _with_own_widths(
 ) -> Contract:
     """A policy that speaks in metres means the same gap on a gripper of another size."""
     widths_m = {
-        arm: open_width_of(client._rig["settings"][arm], facts[arm])
+        arm: open_width_of(client.settings[arm], facts[arm])
         for arm in (each.space.arm for each in contract.arms if each.is_own_width)
     }
 
@@ -193,7 +193,7 @@ def _as_recorded(client: Client, declared: Declarations) -> Contract:
         rate_hz=client.rate_hz,
         observed={each.key: Observed(each.key, each.role, (each.shape,), each.shape) for each in arrays},
         inputs={each.key: PolicyInput((each.key,), each.shape, each.dtype) for each in arrays},
-        arms=tuple(map(ArmOutput, client._space.arms)),
+        arms=tuple(map(ArmOutput, client.space.arms)),
     )
 
 
@@ -223,7 +223,7 @@ def _models(
 def _misfit_arms(
     client: Client, contract: Contract, facts: Mapping[str, Any], models: Mapping[str, Model | None]
 ) -> Iterator[str]:
-    ours, theirs = {s.arm: s for s in client._space.arms}, {each.space.arm: each for each in contract.arms}
+    ours, theirs = {s.arm: s for s in client.space.arms}, {each.space.arm: each for each in contract.arms}
     if ours.keys() != theirs.keys():
         yield f"its arms are {', '.join(ours) or 'none'}, and the policy moves {', '.join(theirs)}"
     for arm in (arm for arm in ours if arm in theirs):
@@ -265,7 +265,7 @@ def _misleads(change: _Change, contract: Contract) -> bool:
 
 def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> Iterator[_Change]:
     for device in (device for device in facts if contract.setups.get(device)):
-        now = setup_of(client._rig["settings"][device], facts[device], is_camera=device not in client.arms)
+        now = setup_of(client.settings[device], facts[device], is_camera=device not in client.arms)
         # What the driver does not report, now or then, is unknown. A crop of None is the whole picture.
         differences = (
             {

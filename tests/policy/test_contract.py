@@ -274,7 +274,7 @@ def test_another_tool_is_refused_until_it_is_said_to_be_meant(rig, tmp_path):
 
 def test_cameras_that_changed_places_are_refused_and_a_replaced_one_is_not(rig, tmp_path, monkeypatch):
     export(rig[2], "zarr", tmp_path / "export")
-    contract, client, call = read_contract(tmp_path / "export"), rig[1], rig[1]._call
+    contract, client, call = read_contract(tmp_path / "export"), rig[1], rig[1].request
     contract.setups["camera_0"][0]["serial"] = "1"
     contract.setups["wrist"] = ({"serial": "2"},)
 
@@ -282,7 +282,7 @@ def test_cameras_that_changed_places_are_refused_and_a_replaced_one_is_not(rig, 
         facts = call("facts")
         facts["camera_0"]["serial"] = serial  # a simulated camera has none
         monkeypatch.setattr(
-            client, "_call", lambda name, **keys: facts if name == "facts" else call(name, **keys)
+            client, "request", lambda name, **keys: facts if name == "facts" else call(name, **keys)
         )
         return PolicyEpisode(client, contract)
 

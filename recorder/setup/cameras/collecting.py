@@ -37,7 +37,7 @@ class Collector:
     ) -> None:
         """`lenses` has each camera that is wanted, with None where its lens is to be found."""
         self._client, self._arm, self._lenses, self._say = client, arm, lenses, say
-        arrays = (each for stream in client._link.live.streams for each in stream.arrays)
+        arrays = client.declarations.values()
         self._pose_key = next(each.key for each in arrays if each.role == "pose" and each.device == arm.name)
         self._steps = min(math.ceil(_STILL_S * client.rate_hz) + 1, MAX_STEPS)
         self._tried: list[Sequence[float]] = []
@@ -62,7 +62,7 @@ class Collector:
         is_held = any(flags & HELD for flags in seen.flags[self._arm.name])
         if is_held or metres > _STILL_M * slack or radians > _STILL_RAD * slack:
             return None
-        return Observation(seen._steps[-1:], self._client.arrays)
+        return Observation(seen.steps[-1:], self._client.arrays)
 
     def _take(self, step: Observation) -> None:
         pose = step[self._pose_key][0].tolist()
@@ -98,7 +98,7 @@ class Collector:
 
     def take_tour(self, mounted: Sequence[str]) -> None:
         """It ends where it began. Any other arm, and the gripper, stay as they are."""
-        client, name, limits = self._client, self._arm.name, self._client._limits[self._arm.name]
+        client, name, limits = self._client, self._arm.name, self._client.limits[self._arm.name]
         client.take_control(source="replay")
         seen = client.observe(after_s=time.monotonic() + _STILL_S)
         first, start = seen[ACTION][-1], seen[self._pose_key][-1].tolist()
@@ -107,7 +107,7 @@ class Collector:
         self._take_at_rest()
         if not any(self.views.values()):
             raise ControlError("Nothing was moved: no camera sees the board.", fix="Drive to where one does.")
-        space, part = next((space, part) for space, part in client._space if space.arm == name)
+        space, part = next((space, part) for space, part in client.space if space.arm == name)
         origin, joints, here = space.place(first[part].tolist()), None, first
         if space.role == "joints":
             kinematics = kinematics_of(self._arm, client.status()["devices"][name])

@@ -44,7 +44,7 @@ class CameraCalibration:
         if not hasattr(cv2, "calibrateHandEye") or not hasattr(cv2.aruco, "CharucoDetector"):
             fix = "Run: pip install --upgrade 'opencv-python-headless!=5.0.*'"
             raise ControlError(f"OpenCV {cv2.__version__} has no hand-eye calibration.", fix=fix)
-        self.cameras, facts = self._chosen(), self.client._call("facts")
+        self.cameras, facts = self._chosen(), self.client.request("facts")
         self._tool = tool_of(facts[self.arm])
         self._lenses = {
             name: None if self.finds_lenses else Intrinsics.stated(facts[name], camera.stored_size)

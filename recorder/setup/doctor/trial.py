@@ -90,7 +90,7 @@ def _move(client: Client, rig: Rig, trace: Trace) -> None:
     client.take_control()
     here = client.observe(after_s=time.monotonic() + _PAUSE_S)[ACTION][-1]
     planned, status = [], client.status()["devices"]
-    for space, columns in client._space:
+    for space, columns in client.space:
         name, part, arm = space.arm, here[columns], rig.devices[space.arm]
         pose, limits = np.array(status[name]["pose"]) if space.role == "joints" else part, arm.settings.safety
         if limits.outside_m(pose) > 0.001:
@@ -104,7 +104,7 @@ def _move(client: Client, rig: Rig, trace: Trace) -> None:
             )
             planned[-1] = joint_legs, joint_end
     legs, run_up = np.hstack([legs for legs, _ in planned]), np.hstack([end for _, end in planned])
-    client._rehearse(np.vstack([legs, run_up]))
+    client.rehearse(np.vstack([legs, run_up]))
     with trace.phase("moving"):
         times_s = time.monotonic() + _PAUSE_S + _LEG_S * np.arange(len(legs) + 1)
         client.schedule(np.vstack([here, legs]), times_s)
