@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from recorder.bus.control import ControlError, NoDaemon, call
+from recorder.bus.control import NoDaemon, call
 from recorder.store import ReplayBuffer
 
 # For rigs that are not about timeouts, so that a stall of a busy machine is not a fault.
@@ -67,6 +67,20 @@ def recorder(*arguments, env=None, **options):
     command = [sys.executable, "-m", "recorder", *map(str, arguments)]
     env = {**os.environ, **(env or {})}
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=200, **options)
+
+
+def _arms(status, only):
+    """Those that an order would reach: an optional one that is down is passed over."""
+    arms = (d for name, d in status["devices"].items() if "gate" in d and only in (None, name))
+    return [arm for arm in arms if arm["hears_daemon"] or not arm["optional"]]
+
+
+_OBSTACLES = {
+    "enable": lambda _, arms: (arm["enable_refusal"] for arm in arms if arm["gate"] != "enabled"),
+    "hand_back": lambda _, arms: (arm["enable_refusal"] for arm in arms),  # such as a hand on the puck
+    "clutch": lambda _, arms: (not arm["leader"]["gap_rad"] for arm in arms if arm["leader"]),
+    "start": lambda status, _: (status["episode"], *status["refusals"]),
+}
 
 
 class Daemon:
@@ -141,29 +155,23 @@ class Daemon:
     def wait_ready(self):
         return self.wait_status(lambda status: status["ready"])
 
-    def insist(self, command, **arguments):
-        """Repeat a request while it is refused, as it can be for a moment on a busy machine."""
-        refusal = [None]
-
-        def attempt():
-            try:
-                return self.call(command, **arguments)
-            except ControlError as error:
-                refusal[0] = error
-
-        return wait_for(attempt, lambda: f"{command}: {refusal[0]}\n{self.log}")
+    def when_ready(self, command, **arguments):
+        """Wait until the status shows nothing in this request's way, and then ask once."""
+        obstacles, only = _OBSTACLES[command], arguments.get("arm")
+        self.wait_status(lambda s: s["state"] != "starting" and not any(obstacles(s, _arms(s, only))))
+        return self.call(command, **arguments)
 
     def enable(self):
         """Enable the arms, and take hold with their leaders if they have any."""
-        self.insist("enable")
+        self.when_ready("enable")
         leaders = [device["leader"] for device in self.status()["devices"].values() if device.get("leader")]
         if leaders and all(leader["hold"] == "released" for leader in leaders):
-            self.insist("clutch")
+            self.when_ready("clutch")
 
     def start(self, **arguments):
         """Enable the arms and start an episode. Returns its id."""
         self.enable()
-        return self.insist("start", **arguments)["id"]
+        return self.when_ready("start", **arguments)["id"]
 
     def wait_steps(self, steps):
         status = self.wait_status(lambda s: not s["episode"] or s["episode"]["steps"] >= steps)

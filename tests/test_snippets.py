@@ -116,7 +116,7 @@ def test_the_pages_that_need_a_trainer_are_run_by_interop(page):
 
 def test_the_policy_loop_has_every_chunk_taken(tmp_path):
     with Daemon(tmp_path, RIG) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         daemon.wait_status(lambda status: not status["refusals"])
         run(tmp_path, sys.executable, "-c", *blocks("docs/policies.md", "python"), **daemon.env)
     assert [(each.status, each.outcome) for each in daemon.buffer().episodes] == [("complete", "success")]
@@ -131,7 +131,7 @@ def test_the_printed_server_holds_the_arm_still(tmp_path):
     ):
         try:
             url = server.stdout.readline().split()[-1]
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             done = daemon.cli("policy", "run", "--server", url, "--seconds", 2, "--yes")
         finally:
             server.kill()

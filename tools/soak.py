@@ -54,7 +54,7 @@ def attempt(daemon, refused, command, **arguments):
 
 def one_episode(daemon, folder, rng, refused):
     daemon.wait_ready()
-    daemon.insist("reset")
+    daemon.call("reset")
     daemon.start()
     time.sleep(rng.uniform(1, 5))
     if rng.random() < 0.3:

@@ -82,6 +82,7 @@ class ArmStatus(msgspec.Struct, kw_only=True):
 
     gate: str = "disabled"  # or "enabled", or "latched"
     gate_reason: str = "its driver is down"
+    enable_refusal: str | None = "its driver is down"  # what now stands in the way of `enable`
     hears_daemon: bool = False
     robot_stop: str | None = None
     gripper_problem: str | None = None

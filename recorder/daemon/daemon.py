@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -56,21 +57,24 @@ _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 
 
 class Daemon:
-    """Runs one rig on one thread, which never waits for a disk, a device or a caller."""
+    """Runs one rig on one thread, which never waits for a disk, a device or a caller.
 
-    def __init__(self, rig: Rig, folder: Path) -> None:
+    Its timeouts all go by `clock_ns`, which must be the clock that the drivers stamp their messages with.
+    """
+
+    def __init__(self, rig: Rig, folder: Path, clock_ns: Callable[[], int] = time.monotonic_ns) -> None:
         self.console_url: str | None = None
-        self._rig = rig
+        self._rig, self._clock_ns = rig, clock_ns
         self._systemd = Notifier()
         self._layout = arrays.layout(rig)
         check_layout(rig.dataset.path, self._layout)
         claim_runtime_dir(folder)
         self._notices = Notices()
-        self._devices, self._bumps = Devices(rig, folder), BumpWatch(rig)
+        self._devices, self._bumps = Devices(rig, folder, clock_ns()), BumpWatch(rig)
         # An existing dataset is locked before any device is touched. A new one is made only after the
         # devices have accepted the rig, so that a wrong rig writes nothing.
         self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
-        self._arms = Arms(self._devices, folder)
+        self._arms = Arms(self._devices, folder, clock_ns)
         self._poller = zmq.Poller()
         self._control = ControlServer(folder, self._poller)
         self._presses = Presses()
@@ -79,35 +83,39 @@ class Daemon:
         self._latch_log: Future[str] | None = None
         self._driving = UnrecordedDriving()
         self._uploads = Uploads(rig.sync) if rig.sync else None
+        self._turned_ns = self._tend_due_ns = clock_ns()
         self._starting = True
         self._settled_by_ns: int | None = None
         self._stopping = False
         self._shutdown_replies: list[Reply] = []
 
     def _open_session(self) -> Session:
-        return Session(self._rig, self._layout, self._devices, self._notices, self._bumps)
+        return Session(self._rig, self._layout, self._devices, self._notices, self._bumps, self._clock_ns)
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
-        tend_due_ns, now_ns = 0, time.monotonic_ns()
         try:
             while not self._stopping:
-                ready = dict(self._poller.poll(self._nap_ms()))
-                before_ns = now_ns
-                now_ns = time.monotonic_ns()  # before receiving: whatever had arrived by now is then known
-                if now_ns - before_ns > _STALL_NS:
-                    self._catch_up(now_ns, now_ns - before_ns)
-                self._receive()
-                for request, reply in self._control.requests(ready):
-                    self._serve(request, reply)
-                if now_ns >= tend_due_ns:
-                    tend_due_ns = now_ns + _TEND_NS
-                    self._tend(now_ns)
-                if self._session:
-                    self._session.advance(now_ns)
+                self.turn(self._nap_ms())
         finally:
-            self._shut_down()
+            self.close()
+
+    def turn(self, nap_ms: int = 0) -> None:
+        """One pass of the loop, after waiting up to `nap_ms` for a request."""
+        ready = dict(self._poller.poll(nap_ms))
+        now_ns = self._clock_ns()  # before receiving: whatever had arrived by now is then known
+        since_ns, self._turned_ns = now_ns - self._turned_ns, now_ns
+        if since_ns > _STALL_NS:
+            self._catch_up(now_ns, since_ns)
+        self._receive()
+        for request, reply in self._control.requests(ready, now_ns):
+            self._serve(request, reply)
+        if now_ns >= self._tend_due_ns:
+            self._tend_due_ns = now_ns + _TEND_NS
+            self._tend(now_ns)
+        if self._session:
+            self._session.advance(now_ns)
 
     def _nap_ms(self) -> int:
         """Requests wake the loop; devices do not, since waking costs more than their messages."""
@@ -124,7 +132,7 @@ class Daemon:
             process.excuse(now_ns)
         if self._session:
             self._session.disk.excused_s = now_ns / 1e9  # the writer stalled too, so the disk is not to blame
-        deadline_s = time.monotonic() + _CATCH_UP_S
+        deadline_s = time.monotonic() + _CATCH_UP_S  # ZeroMQ's thread hands the backlog over in real time
         while time.monotonic() < deadline_s:
             self._devices.inbox.socket.poll(10)
             self._receive()
@@ -145,7 +153,7 @@ class Daemon:
 
     def _press(self, message: Input) -> None:
         recording = bool(self._session and self._session.episode)
-        for request in self._presses.requests(message, time.monotonic_ns(), recording=recording):
+        for request in self._presses.requests(message, self._clock_ns(), recording=recording):
             self._serve(request, Reply(on_refusal=lambda why: self._notices.post("warning", why)))
 
     def _watch_for_unrecorded_driving(self, now_ns: int) -> None:
@@ -200,7 +208,7 @@ class Daemon:
             self._uploads.follow(str(self._session.disk.path))
         if self._starting:
             self._finish_starting(now_ns)
-        self._systemd.alive(self._headline())
+        self._systemd.alive(self._headline(), now_ns)
 
     def _keep_latch_log(self, now_ns: int) -> None:
         """One at a time, so that a stalled disk cannot make them pile up."""
@@ -235,7 +243,7 @@ class Daemon:
                 log.warning("Not ready: %s", problem)
 
     def _serve(self, request: Request, reply: Reply) -> None:
-        command, now_ns = request.command, time.monotonic_ns()
+        command, now_ns = request.command, self._clock_ns()
         try:
             if command != "disable" and now_ns > (request.expires_ns or now_ns):
                 raise ControlError(f"Cannot {command}: the request came late, so nothing was done.")
@@ -327,14 +335,14 @@ class Daemon:
             **(session.status(now_ns) if session else {}),
         }
 
-    def _shut_down(self) -> None:
+    def close(self) -> None:
         """The arm first, then the episode. A failure in one step does not skip the next."""
         try:
             self._arms.tell("disable")
             self._systemd.stopping()
             if self._session:
-                self._session.abort(Ending("interrupted", "the daemon shut down"), time.monotonic_ns())
-                if messages := self._last_moments.collect(time.monotonic_ns(), at_once=True):
+                self._session.abort(Ending("interrupted", "the daemon shut down"), self._clock_ns())
+                if messages := self._last_moments.collect(self._clock_ns(), at_once=True):
                     self._session.disk.write_latch_log(messages)
         finally:
             try:

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 
 _PINGS_PER_TIMEOUT = 4
 _MAX_STATUS_CHARACTERS = 500
@@ -30,9 +29,9 @@ class Notifier:
     def ready(self) -> None:
         self._send(READY="1")
 
-    def alive(self, status_text: str) -> None:
+    def alive(self, status_text: str, now_ns: int) -> None:
         """Call from the working loop, so that a stuck loop starves the watchdog."""
-        fields, now_s = {}, time.monotonic()
+        fields, now_s = {}, now_ns / 1e9
         if self._ping_every_s and now_s >= self._ping_due_s:
             self._ping_due_s = now_s + self._ping_every_s
             fields["WATCHDOG"] = "1"

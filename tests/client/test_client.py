@@ -28,7 +28,7 @@ def test_it_sees_the_recorded_steps_acts_rewards_and_labels(tmp_path):
         assert client.observe(2)["camera_0"].shape == (2, 64, 96, 3)
         with pytest.raises(ControlError, match="enable it first"):
             client.take_control()
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         client.take_control()
         with pytest.raises(ControlError, match="another client"):
             other.take_control()
@@ -93,7 +93,7 @@ def test_a_takeover_makes_no_jump_and_a_killed_policy_leaves_the_arm_still(tmp_p
     with Bench() as bench:
         robot, puck = bench.ur(), bench.spacemouse()
         with Daemon(tmp_path, ur_rig(robot.host, "rate_hz = 125"), env=bench.env()) as daemon:
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             with Client(daemon.runtime) as client:
                 client.take_control()
                 daemon.wait_status(lambda status: not status["refusals"])
@@ -109,7 +109,7 @@ def test_a_takeover_makes_no_jump_and_a_killed_policy_leaves_the_arm_still(tmp_p
                 with pytest.raises(ActionRefused, match="taken over"):
                     client.schedule(rest["action"], time.monotonic() + 1)
                 assert rest.control == {"robot": "teleop"} and rest["action"][-1, 0] < here[0] + 0.3
-                daemon.insist("hand_back")
+                daemon.when_ready("hand_back")
                 wait_for(lambda: client.observe(3).control == {"robot": "policy"})
                 client.stop_episode("success")
             sent = np.array([event.values[:3] for event in robot.events("servoL")])

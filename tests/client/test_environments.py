@@ -13,7 +13,7 @@ def daemon(tmp_path, request):
     with Daemon(
         tmp_path, RIG.replace("[dataset]", f"[dataset]\nrate_hz = {getattr(request, 'param', 30)}")
     ) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         yield daemon
 
 

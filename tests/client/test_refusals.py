@@ -41,7 +41,7 @@ def test_each_kind_of_refused_action(tmp_path):
                 return refusal.kind
 
         daemon.call("jog")  # which retires the scripted operator
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         here = client.observe(after_s=time.monotonic())["action"][-1]
         assert kind(here) == "no control"
         client.take_control()

@@ -65,14 +65,14 @@ def test_a_replay_with_another_tool_is_refused(tmp_path):
             daemon.call("disable")
             wait_for(lambda: not robot.program_running())
             robot.set_pendant_tool((0, 0, 0.1, 0, 0, 0))
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             assert "recorded with the tool" in daemon.cli("replay", daemon.dataset, episode_id).stderr
             assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-6)
 
 
 def test_two_arms_both_take_a_chunk_or_both_keep_to_the_old_one(tmp_path):
     with Daemon(tmp_path, arms("left", "right")) as daemon, Client(daemon.runtime) as client:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         client.take_control()
         here, x = client.observe()["action"][-1], np.eye(12)[0] + np.eye(12)[6]
         end_s = time.monotonic() + 3
@@ -90,7 +90,7 @@ def test_when_one_arm_drops_its_plan_the_other_does_too(tmp_path):
     with Bench() as bench:
         puck = bench.spacemouse()
         with Daemon(tmp_path, rig, env=bench.env()) as daemon, Client(daemon.runtime) as client:
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             client.take_control()
             here, end_s = client.observe()["action"][-1], time.monotonic() + 6
             client.schedule(here + 0.2 * (np.eye(12)[2] + np.eye(12)[8]), end_s)
@@ -109,7 +109,7 @@ def test_a_pedal_that_only_starts_takes_is_not_needed_for_a_takeover(tmp_path):
         bench.spacemouse()
         with Daemon(tmp_path, rig, env=bench.env()) as daemon, Client(daemon.runtime) as client:
             daemon.wait_status(lambda status: status["devices"]["pedal"]["healthy"])
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             client.take_control()
             here, end_s = client.observe()["action"][-1], time.monotonic() + 3
             client.schedule(here + 0.02 * np.eye(6)[2], end_s)
@@ -121,7 +121,7 @@ def test_a_pedal_that_only_starts_takes_is_not_needed_for_a_takeover(tmp_path):
 
 def test_an_absurd_rotation_is_refused_and_the_driver_lives(tmp_path):
     with Daemon(tmp_path, arms("robot")) as daemon, Client(daemon.runtime) as client:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         client.take_control()
         here, pid = client.observe()["action"][-1], daemon.device("robot")["pid"]
         for size in (1e4, 1e200, 1e308):
@@ -145,7 +145,7 @@ def test_enables_that_come_at_once_all_tell_the_truth(tmp_path):
 def test_a_latch_outside_an_episode_keeps_the_ten_seconds_before_it(tmp_path):
     fault = f'sim = {{ faults = [{{ kind = "force", while_file = "{tmp_path}/push" }}] }}'
     with Daemon(tmp_path, arms("robot", keys=fault)) as daemon, Client(daemon.runtime) as client:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         client.observe(after_s=time.monotonic() + 10.5)
         (tmp_path / "push").touch()
         status = daemon.wait_status(lambda s: "moments before the latch are in" in str(s["notices"]))

@@ -28,10 +28,10 @@ def daemon(running, tmp_path):
     """In a new dataset, with the arm enabled and the scripted operator retired."""
     running.dataset = tmp_path / "dataset"
     running.call("discard")
-    running.insist("open", path=str(running.dataset))
+    running.call("open", path=str(running.dataset))
     running.call("jog")
     running.call("reset")
-    running.insist("enable")
+    running.when_ready("enable")
     return running
 
 

@@ -212,7 +212,7 @@ def test_late_and_malformed_orders_move_nothing(daemon):
             return x_m(daemon)
 
         daemon.call("jog")
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         start_m = x_m(daemon)
         assert [jog(-1, late_s=10) for _ in range(6)] == pytest.approx([start_m] * 6, abs=0.001)
         wait_for(lambda: jog(-1, late_s=0) < start_m - 0.005, "the same jog, on time, to move the arm")

@@ -93,7 +93,7 @@ def test_a_rigs_own_limit_faults_the_episode_but_not_the_arm_and_blames_the_disk
 def test_the_frames_that_wait_for_the_disk_are_bounded_and_all_of_them_are_kept(stall):
     smaller = "import recorder.daemon.episode.backlog as b; b.MAX_WAITING_BYTES = 1e6"
     with stallable(stall, VIDEO, smaller) as daemon:
-        daemon.insist("start")
+        daemon.when_ready("start")
         stall.touch()
         status = daemon.wait_status(lambda status: status["state"] == "idle")
         assert "1 MB" in status["last_episode"]["reason"] and "disk" in status["last_episode"]["reason"]
@@ -133,7 +133,7 @@ def test_a_fault_names_what_took_the_time(stall, slowing, cause):
     with stallable(stall, VIDEO.replace("min_free", "max_writer_lag_s = 2\nmin_free"), more) as daemon:
         # In the first take, the time may truly go to an encoder process that is still starting.
         for _ in range(2):
-            take = daemon.insist("start")["id"]
+            take = daemon.when_ready("start")["id"]
             ended = daemon.wait_status(lambda s, take=take: (s["last_episode"] or {}).get("id") == take)
     reason = ended["last_episode"]["reason"]
     assert cause in reason and "disk" not in reason
@@ -141,7 +141,7 @@ def test_a_fault_names_what_took_the_time(stall, slowing, cause):
 
 def test_an_encoder_that_fell_behind_hurries_and_says_so_and_its_video_stays_one_stream(tmp_path):
     with Daemon(tmp_path, VIDEO) as daemon:
-        daemon.insist("start")
+        daemon.when_ready("start")
         daemon.wait_status(lambda status: status["n_steps"])
         os.kill(encoder := daemon.status()["encoder_pids"]["camera_0"], signal.SIGSTOP)
         status = daemon.wait_status(lambda status: not_durable_s(status) > 3)
@@ -178,7 +178,7 @@ def test_the_next_take_starts_while_the_last_one_is_still_being_moved(stall, mov
         stall.touch()
         moving = pool.submit(daemon.call, move)
         wait_for(stall.with_suffix(".held").exists)
-        second = daemon.insist("start")["id"]
+        second = daemon.when_ready("start")["id"]
         daemon.wait_steps(5)
         assert not moving.done()
         stall.unlink()

@@ -175,12 +175,12 @@ def test_a_stalled_encoder_faults_the_episode_and_is_replaced(tmp_path):
     limits = "min_free_gb = 0.01\nmax_writer_lag_s = 2"
     rig = f"[dataset]\n{limits}\n[devices.camera_0]\n{SMALL_CAMERA}\ncodec = 'h264'"
     with Daemon(tmp_path, rig) as daemon:
-        daemon.insist("start")
+        daemon.when_ready("start")
         daemon.wait_steps(3)
         os.kill(stalled := daemon.status()["encoder_pids"]["camera_0"], signal.SIGSTOP)
         last = daemon.wait_status(lambda s: not s["episode"] and s["last_episode"])["last_episode"]
         assert last["status"] == "faulted" and "the encoder of camera_0" in last["reason"]
-        daemon.insist("start")
+        daemon.when_ready("start")
         daemon.wait_steps(3)
         assert daemon.call("stop")["status"] == "complete" and has_ended(stalled)
     assert not verify_dataset(daemon.dataset).problems

@@ -65,7 +65,7 @@ def test_the_scripted_operator_does_the_task_and_the_cameras_see_it(tmp_path, mo
 def test_two_arms_of_different_kinds_follow_a_client_go_home_and_replay(tmp_path):
     tables = arm_table("left", "so101"), arm_table("right", "fr3", "pose"), arm_table("third", "ur5e")
     with Daemon(tmp_path, rig(*tables)) as daemon, Client(daemon.runtime) as client:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         assert [arm["width"] for arm in client.arms.values()] == [6, 7, 7]
         client.take_control()
         episode_id = client.start_episode()
@@ -103,7 +103,7 @@ def test_two_arms_of_different_kinds_follow_a_client_go_home_and_replay(tmp_path
 
 def test_an_environment_has_the_joints_bounds_and_steps_by_them(tmp_path):
     with Daemon(tmp_path, rig(arm_table("robot", "fr3"))) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         absolute, delta = (
             RobotEnv(daemon.runtime, record=False),
             RobotEnv(daemon.runtime, action="delta", record=False),
@@ -128,7 +128,7 @@ def test_replay_refuses_joints_that_would_take_the_tool_out_of_the_box(tmp_path)
         episode_id = daemon.call("stop")["id"]
     narrow = arm_table("robot", "ur5e") + "workspace_max_m = [-0.05, -0.25, 0.5]\n"
     with Daemon(tmp_path, rig(narrow)) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         before, replayed = (
             daemon.device("robot")["joint"],
             daemon.cli("replay", daemon.dataset, episode_id, "--yes"),
@@ -140,10 +140,10 @@ def test_a_simulated_leaders_faults_move_nothing(tmp_path):
     faults = [f'{{ kind = "{kind}", while_file = "{tmp_path / kind}" }}' for kind in ("wild", "lost_turn")]
     leader = input_table("sim-leader", more=f"sim = {{ script = false, faults = [{', '.join(faults)}] }}")
     with Daemon(tmp_path, rig(arm_table("robot", "ur5e"), leader)) as daemon:
-        daemon.insist("enable")
-        daemon.insist("clutch")
+        daemon.when_ready("enable")
+        daemon.when_ready("clutch")
         daemon.wait_status(lambda status: status["devices"]["robot"]["leader"]["hold"] == "tracking")
-        daemon.insist("start")
+        daemon.when_ready("start")
         for steps, kind in ((20, "wild"), (50, "lost_turn")):
             daemon.wait_steps(steps)
             (tmp_path / kind).touch()
@@ -194,7 +194,7 @@ def test_a_driver_may_state_its_own_speed_and_the_rig_has_the_last_word(tmp_path
 @pytest.mark.slow
 def test_replay_slows_a_quick_hand_to_a_programs_speed_and_never_unwinds_a_joint(tmp_path):
     with Daemon(tmp_path, rig(arm_table("robot", "ur5e"))) as daemon, Client(daemon.runtime) as client:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         start, times_s = client.observe()["action"][-1], np.arange(40) / 30
         actions = start + np.outer(np.sin(times_s / times_s[-1] * np.pi) ** 2, [0.35, 0, 0, 0, 0, 0, 0])
         poses = {"robot": np.array([UR5E.forward(row[:6], 0.15) for row in actions])}

@@ -29,14 +29,14 @@ def test_the_stored_actions_are_those_that_the_follower_received(tmp_path, kind,
         daemon, joints = rig.daemon, len(rig.start)
         assert not len(rig.received()[0])
         assert daemon.cli("enable").stdout.count("robot: ") == 2
-        daemon.insist("clutch")
+        daemon.when_ready("clutch")
         rig.wait_hold("tracking")
         times_ns, targets = rig.received()
         # A busy servo bus skips goals, so its first can already be a little way into the gap of 0.1 rad.
         assert targets[0] == pytest.approx(rig.start, abs=0.001 if kind == "ur" else 0.02)
         closing = np.abs(targets - targets[0]).max(axis=1)
         assert (closing <= 0.2 * (times_ns - times_ns[0]) / 1e9 + 0.002).all() and closing[-1] > 0.08
-        started = daemon.insist("start")
+        started = daemon.when_ready("start")
         end = rig.start + 0.1 + np.linspace(-0.3, 0.3, joints) * [1, 0.3, 1, 1, 1, 1][:joints]
         rig.lead(end, 0.6, seconds=1.5)
         wait_for(lambda: daemon.status()["episode"]["elapsed_s"] > 2, "two seconds of steps")
@@ -88,7 +88,7 @@ def resumes_only_by_the_clutch(rig):
     rig.daemon.wait_ready()
     wait_for(lambda: rig.arm()["leader"]["gap_rad"], "the leader's angles")
     assert (rig.more_targets(150) == target).all() and rig.arm()["leader"]["hold"] == "released"
-    rig.daemon.insist("clutch")
+    rig.daemon.when_ready("clutch")
     rig.wait_at(target + 0.05)
 
 
@@ -189,7 +189,7 @@ def follower_killed(rig):
 def stays_put_until_enabled(rig, old_pid=None):
     # A driver ends the episode a moment before its process does, so the rig can look ready in between.
     rig.daemon.wait_status(lambda status: status["ready"] and status["devices"]["robot"]["pid"] != old_pid)
-    rig.daemon.insist("reset")
+    rig.daemon.call("reset")
     rig.daemon.wait_status(lambda status: status["devices"]["robot"]["gate"] == "disabled")
     rig.leader.hand, sent, target = None, len(rig.received()[0]), rig.received()[1][-1]
     rig.leader.place(target + 0.05)
@@ -230,7 +230,7 @@ def run_case(folder, kind, case, **settings):
     with pair(folder, kind, **settings) as rig:
         rig.daemon.enable()
         rig.wait_hold("tracking")
-        rig.daemon.insist("start")
+        rig.daemon.when_ready("start")
         rig.daemon.wait_steps(3)
         case(rig)
         # No case asks for more than 0.2 rad/s, so any faster target is a jump.
@@ -290,7 +290,7 @@ def test_the_clutch_takes_over_from_a_policy_once_the_leader_has_come_near(tmp_p
 def test_a_take_needs_the_clutch_and_does_not_count_if_it_let_go_before_any_motion(tmp_path):
     with pair(tmp_path, "so101") as rig:
         daemon = rig.daemon
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         daemon.wait_status(lambda status: [problem["code"] for problem in status["problems"]] == ["clutch"])
         assert "run `recorder clutch --arm robot`" in daemon.cli("start").stderr
         for moves in (False, True):

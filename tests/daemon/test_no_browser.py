@@ -166,7 +166,7 @@ def test_a_whole_run_from_the_terminal(tmp_path):
 def test_driving_with_nothing_recording_brings_a_warning_and_silent_keys_stop_the_arm(tmp_path):
     with Daemon(tmp_path, f'{RIG}\n[devices.teleop]\ndriver = "sim-teleop"\n{PATIENT}') as daemon:
         daemon.call("jog")  # which retires the scripted operator
-        daemon.insist("enable")
+        daemon.when_ready("enable")
 
         def drive(_):
             daemon.call("jog")

@@ -10,7 +10,7 @@ from recorder.bus.control import ControlError
 from recorder.daemon.control.requests import REQUESTS, parse_request
 from recorder.device import Context
 from recorder_drivers.evdev import EvdevButtons, EvdevOptions
-from tests.daemon.test_no_browser import KEY_A, KEY_B, RIG, Pedal, enabled
+from tests.daemon.test_no_browser import KEY_A, KEY_B, KEY_C, RIG, Pedal, enabled
 from tests.drivers.support import needs
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, Daemon, ur_rig, wait_for
 from tests.terminal import Terminal
@@ -48,11 +48,11 @@ def test_an_order_to_one_arm_leaves_the_other_alone_but_a_mistaken_stop_stops_bo
         assert both(lambda arm: arm["leader"]["hold"] == "released") == [False, True]
         with pytest.raises(ControlError, match=r"no arm `rihgt`.*right"):
             daemon.call("enable", arm="rihgt")
-        daemon.insist("enable", arm="right")
+        daemon.when_ready("enable", arm="right")
         assert daemon.cli("disable", "--arm", "left").stdout == "left: stopped\n"
         assert gates() == ["disabled", "enabled"]
         for mistake in ({"arm": "lfet"}, {"device": "left"}):
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             with pytest.raises(ControlError, match="Every arm was told to stop"):
                 daemon.call("disable", **mistake)
             wait_for(lambda: gates() == ["disabled"] * 2, gates)
@@ -94,16 +94,18 @@ def test_a_stop_pedal_that_is_found_down_stops_the_arm_and_no_other_pedal_acts(t
     with Daemon(tmp_path, rig) as daemon:
         refused()
         pedal.send(KEY_A, 0)
-        daemon.insist("enable")
+        pedal.send(KEY_C, 1, 0)  # which shows that the daemon has heard of the release
+        daemon.wait_status(lambda status: status["devices"]["pedal"]["last_pressed"] == ["key_c"])
+        daemon.when_ready("enable")
         restart(KEY_A)
         daemon.wait_status(lambda status: not enabled(status))
         refused()
         restart(KEY_B)
         pedal.send(KEY_B, 0)
-        pedal.send(46, 1)
+        pedal.send(KEY_C, 1)
         daemon.wait_status(lambda status: status["devices"]["pedal"]["last_pressed"] == ["key_c"])
         assert not enabled(daemon.status())
-        daemon.insist("enable")
+        daemon.when_ready("enable")
     os.close(pedal.descriptor)
 
 
@@ -125,4 +127,4 @@ def test_enable_asks_before_a_gripper_moves_to_activate(tmp_path):
                 assert terminal.exit_code() == 0, terminal.shown
             assert robot.events("gripper") and enabled(daemon.status())
             daemon.call("disable")
-            daemon.insist("enable", move_gripper=False)
+            daemon.when_ready("enable", move_gripper=False)

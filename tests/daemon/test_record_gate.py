@@ -1,7 +1,5 @@
 """What may start, what ends an episode, and the verdict on it."""
 
-import os
-import signal
 from contextlib import closing
 
 import numpy as np
@@ -82,15 +80,8 @@ def test_the_verdict_names_holds_drops_black_images_and_absent_devices(tmp_path)
 
 def test_the_room_left_allows_for_a_camera_that_is_down(tmp_path):
     (tmp_path / "rig.toml").write_text('[devices.camera_0]\ndriver = "sim-camera"\nwidth = 640\nheight = 480')
-    with closing(Devices(load_rig(tmp_path / "rig.toml", tmp_path / "data"), tmp_path)) as devices:
+    with closing(Devices(load_rig(tmp_path / "rig.toml", tmp_path / "data"), tmp_path, 0)) as devices:
         assert 60_000 < sum(map(sum, devices.step_bytes())) < 100_000  # about what such a JPEG takes
-
-
-def test_a_forgotten_episode_ends_by_itself(tmp_path):
-    with Daemon(tmp_path, f"[dataset]\nmax_episode_s = 1\n{PATIENT_DATASET}\n{arm('robot')}") as daemon:
-        daemon.start()
-        last = daemon.wait_status(lambda status: status["state"] == "idle")["last_episode"]
-    assert last["status"] == "interrupted" and "max_episode_s" in last["reason"] and 0 < last["steps"] <= 31
 
 
 def test_one_arms_latch_stops_both_and_only_reset_then_enable_resumes(tmp_path):
@@ -115,15 +106,6 @@ def test_one_arms_latch_stops_both_and_only_reset_then_enable_resumes(tmp_path):
         daemon.record(3)
 
 
-def test_a_hung_arm_stops_the_other_before_it_is_restarted(tmp_path):
-    rig = f"[dataset]\n{PATIENT_DATASET}\n" + arm("left").replace(PATIENT, "max_age_s = 1.5") + arm("right")
-    with Daemon(tmp_path, rig) as daemon:
-        daemon.insist("enable")
-        os.kill(daemon.device("left")["pid"], signal.SIGSTOP)
-        status = daemon.wait_status(lambda status: status["devices"]["right"]["gate"] == "latched")
-        assert status["devices"]["right"]["gate_reason"] == "left went silent"
-
-
 def test_home_goes_through_the_gate_and_is_not_recorded(tmp_path):
     home = [0.05, -0.5, 0.15, 3.1416, 0, 0]
     rig = f"""
@@ -145,6 +127,6 @@ def test_home_goes_through_the_gate_and_is_not_recorded(tmp_path):
         with pytest.raises(ControlError, match="not recorded"):
             daemon.call("home")
         steps = daemon.call("stop")["steps"]
-        daemon.insist("home")
+        daemon.call("home")
         wait_for(lambda: daemon.device("robot")["pose"][:3] == pytest.approx(home[:3], abs=0.002))
     assert daemon.buffer().n_steps == steps

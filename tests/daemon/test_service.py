@@ -51,12 +51,12 @@ def test_a_full_socket_neither_blocks_nor_loses_ready(manager, monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", manager.address)
     notifier = Notifier()
     for number in range(2000):
-        notifier.alive(str(number))
+        notifier.alive(str(number), 0)
     notifier.ready()
     assert "READY=1" not in manager.drain()
-    notifier.alive("two\nlines")
+    notifier.alive("two\nlines", 0)
     assert sorted(manager.drain()) == ["READY=1", "STATUS=two lines"]
-    notifier.alive("two\nlines")
+    notifier.alive("two\nlines", 0)
     assert not manager.drain()
 
 
@@ -66,12 +66,12 @@ def test_the_watchdog_is_fed_when_due_and_only_if_it_is_ours(tmp_path, monkeypat
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind("notify")
         monkeypatch.setenv("NOTIFY_SOCKET", "notify")
-        monkeypatch.setenv("WATCHDOG_USEC", "3600000000")
+        monkeypatch.setenv("WATCHDOG_USEC", "4000000")
         monkeypatch.setenv("WATCHDOG_PID", str(os.getpid() if ours else os.getppid()))
         notifier = Notifier()
-        notifier.alive("")
-        notifier.alive("")
-        assert Manager(listener, "notify").drain() == ["WATCHDOG=1"] * ours
+        for now_ns, is_due in ((0, True), (999_000_000, False), (1_000_000_000, True)):
+            notifier.alive("", now_ns)
+            assert Manager(listener, "notify").drain() == ["WATCHDOG=1"] * (ours and is_due)
 
 
 # Blocks the loop's thread alone, so that a ping from any other thread would still arrive.
@@ -154,7 +154,7 @@ def test_after_the_daemon_dies_the_units_last_signal_lets_a_moving_arm_be_stoppe
     with Bench() as bench:
         robot, puck = bench.ur(), bench.spacemouse()
         with Daemon(tmp_path, ur_rig(robot.host, "rate_hz = 125"), env=bench.env()) as daemon:
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             puck.push(yaw=1)
             wait_for(lambda: robot.velocity()[5] > 0.35, "a speed at which stopping takes time")
             driver = os.pidfd_open(daemon.device("robot")["pid"])
@@ -196,7 +196,7 @@ def test_the_servo_loop_gives_up_its_priority_only_while_it_engages(tmp_path):
 
             def stepped_down():
                 daemon.call("disable")
-                enabling, priorities = pool.submit(daemon.insist, "enable"), set()
+                enabling, priorities = pool.submit(daemon.when_ready, "enable"), set()
                 while not wait([enabling], 0.002).done:
                     priorities.add(os.sched_getparam(pid).sched_priority)
                 return 0 in priorities

@@ -71,7 +71,7 @@ def test_the_episode_of_a_killed_client_ends_even_if_it_held_no_arm(tmp_path):
         "wait_for(lambda: not client.status()['refusals']); client.start_episode(); sys.stdin.read()"
     )
     with Daemon(tmp_path) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         command, env = [sys.executable, "-c", script], {**os.environ, **daemon.env}
         with subprocess.Popen(command, env=env, stdin=subprocess.PIPE) as client:
             daemon.wait_status(lambda status: status["episode"] and status["episode"]["steps"] > 3)

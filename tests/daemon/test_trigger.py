@@ -52,7 +52,7 @@ def in_step(daemon, name):
 
 def take(daemon):
     """On a busy machine, a clock that has only just been learned can be a millisecond off."""
-    daemon.insist("start")
+    daemon.when_ready("start")
     daemon.wait_steps(45)
     return daemon.cli("stop").stdout
 
@@ -127,7 +127,7 @@ def test_realsenses_follow_their_master_through_its_restart(tmp_path, model, mod
             for _ in range(2):
                 restart(daemon, "first")
                 wait_for(lambda: truly_apart_ns(cameras["second"], cameras["first"]) < 1000)
-            daemon.insist("start")
+            daemon.when_ready("start")
             daemon.wait_steps(10)
             daemon.call("stop")
         assert truly_apart_ns(cameras["loose"], cameras["first"]) > 1000

@@ -121,7 +121,7 @@ def test_an_unknown_delay_refuses_a_start_beside_an_arm(tmp_path, keys, has_arm,
                 with pytest.raises(ControlError, match=r"camera_0.*`recorder calibrate latency --write`"):
                     d.call("start")
                 return
-            d.insist("start"), d.wait_steps(3), d.call("stop")
+            d.when_ready("start"), d.wait_steps(3), d.call("stop")
     assert d.buffer().episodes[0].devices["camera_0"]["timing"] == timing
 
 

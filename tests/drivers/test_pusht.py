@@ -49,7 +49,7 @@ def test_lossless_recordings_of_whole_episodes_equal_the_source(tmp_path):
     """
     with Daemon(tmp_path, rig, env={"PYTHONPATH": install_plugin(tmp_path / "site")}) as daemon:
         for episode in episodes:
-            daemon.insist("start")
+            daemon.when_ready("start")
             daemon.wait_steps(1)
             (tmp_path / str(episode)).touch()
             last_row = bounds[episode + 1] - 1

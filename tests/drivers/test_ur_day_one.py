@@ -81,7 +81,7 @@ def test_enabling_under_load_moves_neither_the_force_limit_nor_the_stored_wrench
         assert mean_force(rig.daemon) == pytest.approx((90, 0, 0), abs=1)
         assert "recorder zero" in str(rig.daemon.status()["notices"])
         rig.daemon.call("disable")
-        rig.daemon.insist("enable")
+        rig.daemon.when_ready("enable")
         assert len(rig.robot.events("setPayload")) == 1  # the controller already has it the second time
         rig.robot.set_wrench((110, 0, 0, 0, 0, 0))
         assert "over max_force_n" in wait_gate(rig.daemon, "latched")["gate_reason"]
@@ -136,7 +136,7 @@ def test_a_closed_script_port_is_named(tmp_path):
         with pytest.raises(ControlError, match="Real-Time Client Interface"):
             rig.daemon.call("enable")
         rig.robot.switch_service(30003, True)
-        rig.daemon.insist("enable")
+        rig.daemon.when_ready("enable")
 
 
 @pytest.mark.parametrize("how", ["disable", "latch"])
@@ -150,7 +150,7 @@ def test_stopping_from_full_speed_leaves_the_watchdog_half_its_period(tmp_path, 
         tmp_path, edit=lambda rig: fastest(rig).replace("watchdog_hz = 1", "watchdog_hz = 2")
     ) as rig:
         robot = rig.robot
-        rig.daemon.insist("enable")
+        rig.daemon.when_ready("enable")
         rig.puck.push(z=0.3, yaw=1)
         wait_for(lambda: robot.velocity()[5] > 0.9, "full speed")
         rig.daemon.call("disable") if how == "disable" else robot.set_wrench((0, 0, 200, 0, 0, 0))
@@ -163,7 +163,7 @@ def test_stopping_from_full_speed_leaves_the_watchdog_half_its_period(tmp_path, 
 def test_a_paused_script_that_cannot_be_stopped_is_reported_until_it_is(tmp_path):
     with running(tmp_path) as rig:
         robot, daemon = rig.robot, rig.daemon
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         rig.puck.push(x=1)
         wait_for(lambda: robot.flange()[0] > 0.02, "the arm to move")
         robot.local_mode(), robot.safeguard_stop()

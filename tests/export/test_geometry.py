@@ -54,7 +54,7 @@ def rig(tmp_path_factory):
         for sign in (1, -1):
             start = client.observe()["action"][-1]
             client.take_control()
-            daemon.insist("start", task="rise")
+            daemon.when_ready("start", task="rise")
             move(client, start + np.outer(np.linspace(0, 1, 12), [-0.1 * sign, 0, 0.1, 0, 0.5, 0, 0]))
             daemon.call("stop", outcome="success")
         client.release_control()

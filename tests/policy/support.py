@@ -86,7 +86,7 @@ def creep(request, axis=0, speed_m_s=0.02):
 @contextlib.contextmanager
 def enabled(folder, rig=RIG, **options):
     with Daemon(folder, rig, **options) as daemon, Client(daemon.runtime) as client:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         yield daemon, client
 
 

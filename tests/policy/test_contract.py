@@ -50,7 +50,7 @@ def curve(start):
 def demonstrate(daemon, client):
     """Returns the dataset, in which the curve is the one episode."""
     client.take_control()
-    daemon.insist("start", task="draw an arc")
+    daemon.when_ready("start", task="draw an arc")
     move(client, curve(client.observe()["robot_eef_pose"][-1]))
     assert daemon.call("stop", outcome="success")["status"] == "complete"
     client.release_control()

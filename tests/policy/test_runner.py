@@ -247,7 +247,7 @@ def test_a_person_takes_over_and_an_answer_from_before_is_dropped(tmp_path):
     def operator():
         thinking.wait(100)
         lift_by_hand(daemon, 0.05)
-        daemon.insist("hand_back")
+        daemon.when_ready("hand_back")
         go_on.set()
 
     with enabled(tmp_path) as (daemon, client), Server(answer) as server:
@@ -302,8 +302,8 @@ def test_an_outcome_given_after_a_latch_is_kept_and_a_client_is_nobody(tmp_path)
         assert (verdict["status"], verdict["outcome"], verdict["cause"]) == ("faulted", "failure", "latched")
         (tmp_path / "hit").unlink()
         client.release_control()
-        daemon.insist("reset")
-        daemon.insist("enable")
+        daemon.call("reset")
+        daemon.when_ready("enable")
         with Client(daemon.runtime) as watcher:  # it only records, so a person may well be driving
             daemon.wait_status(lambda status: not status["refusals"])
             watcher.start_episode()

@@ -21,7 +21,7 @@ DEPTH = "observation.images.camera_0_depth"
 
 def recorded(folder, text):
     with enabled(folder, text) as (daemon, client):
-        daemon.insist("start", task="wait")
+        daemon.when_ready("start", task="wait")
         daemon.wait_steps(5)
         daemon.call("stop", outcome="success")
         yield daemon, client, shutil.copytree(daemon.dataset, folder / "shown")

@@ -41,7 +41,7 @@ def test_calibration_recovers_the_delays_and_the_box_and_keeps_the_files_comment
         still = daemon.cli("calibrate", "latency", "--seconds", 1, "--write")
         assert still.returncode == 1 and still.stderr.count("too little motion") == 3
         assert daemon.rig_file.read_text() == RIG
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         start = daemon.device("robot")["pose"]
         assert calibrate(daemon, "latency", "--write") == 0
         assert calibrate(daemon, "workspace", "--seconds", "3", "--write") == 0
@@ -60,7 +60,7 @@ def test_calibration_recovers_the_delays_and_the_box_and_keeps_the_files_comment
 def test_a_wrist_cameras_delay_is_found_from_turns_or_from_moves(tmp_path, fps, way):
     rig = RIG.partition("[devices.b]")[0].replace("[devices.a]", f'[devices.a]\nmount = "robot"\nfps = {fps}')
     with Daemon(tmp_path, rig.replace(SIM_ARM, f'{SIM_ARM}\nsim = {{ board = "table" }}')) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         assert calibrate(daemon, "latency", "--write", way=way) == 0
     assert load_rig(daemon.rig_file, tmp_path).devices["a"].settings.latency_s == pytest.approx(
         0.02, abs=0.005

@@ -67,7 +67,7 @@ def test_a_fixed_camera_is_calibrated_and_then_a_bump_is_noticed_and_measured(tm
     cameras = camera("front", 0, is_mounted=False, sim=bump), camera("eye", 0, is_mounted=True)
     with Daemon(tmp_path, rig("tool", *cameras)) as daemon:
         assert "recorder enable" in daemon.cli(*MOVE).stderr
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         assert "--write first" in daemon.cli(*MOVE, "--check").stderr
         refused = daemon.cli(*MOVE[:-1], input="n\n")
         assert refused.returncode == 1 and daemon.device("robot")["pose"][:3] == pytest.approx(START[:3])
@@ -99,7 +99,7 @@ def test_a_cropped_webcam_on_an_arm_in_joint_space_gets_its_lens_and_the_tour_ke
         "eye", 1, is_mounted=True, sim=", states_intrinsics = false", keys="crop = [40, 0, 600, 480]"
     )
     with Daemon(tmp_path, rig("table", webcam, arm='action = "joint"')) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         inbox, poses = Subscriber(daemon.runtime, [device_address("robot")]), []
         command = [sys.executable, "-m", "recorder", *MOVE, "--write"]
         with subprocess.Popen(command, env=os.environ | daemon.env) as process:
@@ -124,7 +124,7 @@ def test_a_cropped_webcam_on_an_arm_in_joint_space_gets_its_lens_and_the_tour_ke
 def test_an_operator_is_told_what_is_missing_and_turns_about_one_axis_write_nothing(tmp_path):
     text = rig("table", camera("eye", 0, is_mounted=True))
     with Daemon(tmp_path, text) as daemon, Client(daemon.runtime) as operator:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         operator.take_control(source="replay")
         keyboard, terminal = os.openpty()
         command = [sys.executable, "-m", "recorder", "calibrate", "cameras", "--write"]
@@ -151,7 +151,7 @@ def test_the_tour_stops_for_good_when_the_arm_is_disabled_and_never_starts_witho
         camera("front", 0, is_mounted=False, keys="crop = [0, 0, 32, 32]"),
     )
     with Daemon(tmp_path, text) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         assert "Nothing was moved: no camera sees the board" in daemon.cli(*MOVE, "--camera", "front").stderr
         assert "Did you mean `eye`" in daemon.cli(*MOVE, "--camera", "eyes").stderr
         command = [sys.executable, "-m", "recorder", *MOVE, "--write"]

@@ -178,7 +178,7 @@ def test_a_recording_daemon_is_asked_and_left_undisturbed(tmp_path):
     flag.touch()
     rig = f'{HEAD}{SIM_CAMERA}{spare}\nwhile_file = "{flag}"\n'
     with Daemon(tmp_path, rig) as daemon:
-        episode = daemon.insist("start")["id"]
+        episode = daemon.when_ready("start")["id"]
         checkup = Checkup(tmp_path)
         assert daemon.status()["episode"]["id"] == episode
     checkup.says("daemon status", "ok")

@@ -24,11 +24,11 @@ def test_the_rig_that_init_writes_records_episodes_that_verify(tmp_path):
         leader.place(RESTING)
         rig, prefix = (tmp_path / "rig.toml").read_text(), with_serial(bench, tmp_path)
         with Daemon(tmp_path, rig, env=bench.env(), prefix=prefix) as daemon:
-            daemon.insist("enable")
-            daemon.insist("clutch")
+            daemon.when_ready("enable")
+            daemon.when_ready("clutch")
             daemon.wait_status(lambda status: status["devices"]["robot"]["leader"]["hold"] == "tracking")
             for _ in range(2):
-                daemon.insist("start")
+                daemon.when_ready("start")
                 for joint, gripper in ((REACHING, 0.8), (RESTING, 0.0)):
                     leader.move(joint, gripper, seconds=1.2)
                     wait_for(

@@ -191,7 +191,7 @@ def test_a_long_prune_through_the_daemon_is_all_or_none(tmp_path, monkeypatch):
     with Daemon(tmp_path, CAMERA_RIG + "\nmax_age_s = 3") as daemon:
         ids = []
         for _ in range(3):
-            ids.append(daemon.insist("start")["id"])
+            ids.append(daemon.when_ready("start")["id"])
             daemon.wait_steps(1)
             daemon.call("stop")
         chosen = choose(str(daemon.dataset), ids, excluded=False, trash=False)

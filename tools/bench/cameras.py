@@ -23,7 +23,7 @@ TASK = '[devices.robot]\ndriver = "sim-arm"\n[devices.teleop]\ndriver = "sim-tel
 def calibrated(folder, seeds, is_mounted, **keys):
     cameras = [camera(f"c{seed}", seed, is_mounted=is_mounted, **keys) for seed in seeds]
     with Daemon(folder, rig("table" if is_mounted else "tool", *cameras)) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         print(daemon.cli(*MOVE, "--write").stderr, end="")
     devices = load_rig(daemon.rig_file, folder).devices
     return {seed: devices[f"c{seed}"].settings.extrinsics for seed in seeds}
@@ -83,11 +83,11 @@ def geometry(folder, report):
             table = camera(f"{name}{seed}", seed, is_mounted=is_mounted, keys=keys, sim=", truth = true")
             text += table.replace("fps = 6", "fps = 30")
     with Daemon(folder, f'{text}[devices.robot]\ndriver = "sim-arm"\n{PATIENT}') as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         with Client(daemon.runtime) as client:
             client.take_control()
             start, wave = client.observe()["action"][-1], (1 - np.cos(np.arange(240) / 12)) / 2
-            daemon.insist("start")
+            daemon.when_ready("start")
             move(client, start + np.outer(wave, [-0.12, 0, 0.12, 0, 0.5, 0]))
             daemon.call("stop")
     start_s, options = (

@@ -82,7 +82,7 @@ def discard(folder, report, steps=9000, rig=RIG + ARM):
             start_s = time.monotonic()
             moving = pool.submit(lambda: (daemon.call(command, episode=long), time.monotonic() - start_s))
             time.sleep(0.05)  # the start must not overtake it
-            next_id = daemon.insist("start")["id"]
+            next_id = daemon.when_ready("start")["id"]
             started_s = time.monotonic() - start_s
             moved, moved_s = moving.result()
             daemon.wait_steps(60)

@@ -55,7 +55,7 @@ def matrix(rounds):
 def stop_from_full_speed(daemon, robot, puck, index):
     """Disable or latch in turn. Returns the seconds from the last command before the stop to its end."""
     direction = 1 if index % 4 in (0, 3) else -1
-    daemon.insist("enable")
+    daemon.when_ready("enable")
     puck.push(x=direction, yaw=direction)
     wait_for(lambda: abs(robot.velocity()[5]) > 0.95, "full speed")
     daemon.call("disable") if index % 2 else robot.set_wrench((0, 0, 200, 0, 0, 0))

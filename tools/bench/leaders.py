@@ -54,7 +54,7 @@ def _latencies_ms(rig):
 def _braking_ms(rig):
     """From the last good reading of a leader in motion to the first command that asks for nothing."""
     rig.daemon.enable()
-    episode, lost_ns = rig.daemon.insist("start")["id"], []
+    episode, lost_ns = rig.daemon.when_ready("start")["id"], []
     for _ in range(LOSSES):
         rig.wait_hold("tracking")
         rig.leader.move(rig.start + np.eye(len(rig.start))[0] * 0.1 * (len(lost_ns) % 2 == 0), seconds=0.15)
@@ -91,7 +91,7 @@ def _measure(folder, report):
         ) as rig:
             rig.daemon.enable()
             rig.wait_hold("tracking")
-            rig.daemon.insist("start")
+            rig.daemon.when_ready("start")
             latencies_ms, differs_ms = np.transpose(list(_latencies_ms(rig)))
             print(f"  median {np.median(latencies_ms):.1f} ms")
             print(f"  until the goal differs, p99: {np.percentile(differs_ms, 99):.1f} ms")

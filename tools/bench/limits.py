@@ -58,7 +58,7 @@ def stops(folder, report):
                 start_s = time.monotonic()
                 assert daemon.call("stop")["status"] == "complete"
                 durable_s.append(time.monotonic() - start_s)
-                daemon.insist("start")
+                daemon.when_ready("start")
                 restarted_s.append(time.monotonic() - start_s)
         print(f"  from episode {episodes}: stop to durable, median {np.median(durable_s) * 1e3:.0f} ms")
         report(

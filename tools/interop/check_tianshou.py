@@ -122,7 +122,7 @@ def check_collectors(workdir):
     with Daemon(workdir / "a", rig) as first, Daemon(workdir / "b", rig) as second:
         for daemon in (first, second):
             daemon.call("jog")  # retires the scripted operator
-            daemon.insist("enable")
+            daemon.when_ready("enable")
         steps, lengths = [], []
         hooks = {
             "on_step_hook": lambda _, batch: steps.append(batch),

@@ -80,7 +80,7 @@ def record(action, key, step, tolerance):
     with Daemon(WORKDIR / f"franka-{action}", rig.replace("ACTION", action), env=env) as daemon:
         rested = daemon.device("robot")["joint"]
         with Client(daemon.runtime) as client:
-            daemon.insist("enable")
+            daemon.when_ready("enable")
             client.take_control()
             client.start_episode()
             start = client.observe(after_s=client.observe().time_s[-1] + 0.5)["action"][-1]
@@ -111,8 +111,8 @@ def check_stops(daemon, client, target, *, by_kill):
 def check_a_lost_link(simulator):
     """The robot vanishes in mid-episode. The episode keeps its steps, and the cause is named."""
     with Daemon(WORKDIR / "franka-lost", RIG.replace("ACTION", "joint")) as daemon:
-        daemon.insist("enable")
-        daemon.insist("start")
+        daemon.when_ready("enable")
+        daemon.when_ready("start")
         daemon.wait_steps(10)
         simulator.kill()
         wait_for(

@@ -41,7 +41,7 @@ def main():
     lerobot("train", TRAIN)
     rig = (WORKDIR / "rig.toml").read_text().partition("[devices.teleop]")[0]  # nobody but the policy drives
     with Daemon(WORKDIR / "rollout", rig) as daemon:
-        daemon.insist("enable")
+        daemon.when_ready("enable")
         lerobot("rollout", ROLLOUT, OMP_NUM_THREADS="1", **daemon.env)
     buffer = daemon.buffer()
     (episode,), moved_m = buffer.episodes, np.ptp(buffer["robot_eef_pose"][:, :3], axis=0).max()

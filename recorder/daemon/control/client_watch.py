@@ -3,16 +3,15 @@
 import contextlib
 import os
 import select
-import time
 import weakref
 
 
 class ClientWatch:
     """A client that holds no arm sends nothing, so only the kernel can tell that it has died."""
 
-    def __init__(self, pid: int, grace_s: float) -> None:
+    def __init__(self, pid: int, grace_s: float, now_ns: int) -> None:
         """In `grace_s`, an arm that it held is stopped by its gate, and that is still recorded."""
-        self._grace_ns, self._alive_ns = round(grace_s * 1e9), time.monotonic_ns()
+        self._grace_ns, self._alive_ns = round(grace_s * 1e9), now_ns
         self._ended, self._poll = False, select.poll()
         # The id is 0 for a process that is hidden from ours, and kernels before 5.3 have no such call.
         with contextlib.suppress(OSError):

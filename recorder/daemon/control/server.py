@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import socket
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from recorder.daemon.control.requests import REQUESTS, BadStop, Request, parse_r
 from recorder.schema.problems import Problem
 
 _MAX_SILENT_CALLERS = 64
-_SILENT_TIMEOUT_S = 10.0
+_SILENT_TIMEOUT_NS = 10_000_000_000
 
 
 class Reply:
@@ -76,7 +75,7 @@ class ControlServer:
     def __init__(self, folder: Path, poller: zmq.Poller) -> None:
         self._path = socket_path(folder, CONTROL)
         self._poller = poller
-        self._silent: dict[int, tuple[socket.socket, float]] = {}  # connected, request not yet here
+        self._silent: dict[int, tuple[socket.socket, int]] = {}  # connected, request not yet here
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         Path(self._path).unlink(missing_ok=True)
         self._listener.bind(self._path)
@@ -84,15 +83,15 @@ class ControlServer:
         self._listener.listen(64)
         poller.register(self._listener.fileno(), zmq.POLLIN)
 
-    def requests(self, ready: dict[Any, int]) -> Iterator[tuple[Request, Reply]]:
+    def requests(self, ready: dict[Any, int], now_ns: int) -> Iterator[tuple[Request, Reply]]:
         if self._listener.fileno() in ready:
             with contextlib.suppress(OSError):
                 connection = self._listener.accept()[0]
-                self._silent[connection.fileno()] = (connection, time.monotonic())
+                self._silent[connection.fileno()] = (connection, now_ns)
                 self._poller.register(connection.fileno(), zmq.POLLIN)
-        for descriptor, (connection, since_s) in list(self._silent.items()):
+        for descriptor, (connection, since_ns) in list(self._silent.items()):
             crowded = len(self._silent) > _MAX_SILENT_CALLERS
-            if descriptor not in ready and not crowded and time.monotonic() - since_s < _SILENT_TIMEOUT_S:
+            if descriptor not in ready and not crowded and now_ns - since_ns < _SILENT_TIMEOUT_NS:
                 continue
             del self._silent[descriptor]
             self._poller.unregister(descriptor)

@@ -1,7 +1,6 @@
 """Orders to the arms' processes, and the heartbeat that keeps their gates open."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,7 +36,8 @@ class _Pending:
 class Arms:
     """Sends orders to every arm, and answers the caller once they all have."""
 
-    def __init__(self, devices: Devices, folder: Path) -> None:
+    def __init__(self, devices: Devices, folder: Path, clock_ns: Callable[[], int]) -> None:
+        self._clock_ns = clock_ns
         self._arms = {name: p for name, p in devices.processes.items() if p.device.kind == "arm"}
         self._monitors = devices.monitors
         self._publisher = Publisher(folder, DAEMON, queue_packets=100)
@@ -51,7 +51,7 @@ class Arms:
         return any(pending.name == name for pending in self._pending)
 
     def _send(self, name: str = "", pid: int = 0, text: str = "") -> int:
-        now_ns = time.monotonic_ns()
+        now_ns = self._clock_ns()
         order = Order(stream=DAEMON, capture_ns=now_ns, arrival_ns=now_ns, name=name, pid=pid, text=text)
         self._publisher.send(order)
         return order.sequence
@@ -104,7 +104,7 @@ class Arms:
         if name == "zero":  # if none has a sensor, each says so
             arms = {arm: process for arm, process in arms.items() if process.device.driver.has_wrench} or arms
         timeout_s = _TIMEOUTS_S.get(name, _QUICK_TIMEOUT_S)
-        pending = _Pending(name, [reply], list(arms), time.monotonic_ns() + round(timeout_s * 1e9))
+        pending = _Pending(name, [reply], list(arms), self._clock_ns() + round(timeout_s * 1e9))
         down = {arm: p for arm, p in arms.items() if not p.arm.hears_daemon}
         if name in _TIMEOUTS_S:
             pending.refusals = [str(p.problem()) for p in down.values() if not p.device.settings.optional]

@@ -1,7 +1,6 @@
 """The daemon's view of the running rig: processes, streams, and what is wrong with them."""
 
 import math
-import time
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +23,10 @@ _LOG_BYTES_A_SAMPLE = 60  # its times and its entry in the index, compressed
 class Devices:
     """Every device of the rig: its process, its streams' monitors, and the socket that they all arrive on."""
 
-    def __init__(self, rig: Rig, folder: Path) -> None:
+    def __init__(self, rig: Rig, folder: Path, started_ns: int) -> None:
         self._rate_hz, self._masters = rig.dataset.rate_hz, rig.masters
         self.streams = arrays.streams(rig)
         self.monitors = {stream.name: Monitor(stream) for stream in self.streams}
-        started_ns = time.monotonic_ns()
         self.processes = {name: DriverProcess(rig, d, folder, started_ns) for name, d in rig.devices.items()}
         self.inbox = Subscriber(folder, map(device_address, rig.devices))
 

@@ -1,5 +1,6 @@
 """What the operator is told about the dataset itself: its folder, its damage and the room left."""
 
+from collections.abc import Callable
 from typing import Any
 
 from recorder.daemon.devices.fleet import Devices
@@ -24,11 +25,13 @@ _LOG_BYTES_A_STEP, _ROW_BYTES_A_STEP = 4400, 600  # allowances for the raw log a
 class DatasetWatch:
     """Opens the dataset, and reports on it. It reads what the writer thread has found, so it never waits."""
 
-    def __init__(self, settings: DatasetSettings, layout: Layout, notices: Notices) -> None:
+    def __init__(
+        self, settings: DatasetSettings, layout: Layout, notices: Notices, clock_ns: Callable[[], int]
+    ) -> None:
         self._settings, self._notices = settings, notices
         self._told_damaged: set[str] = set()
         self._told_trouble: str | None = None
-        self.disk = WriterThread(settings, layout, settings.path)
+        self.disk = WriterThread(settings, layout, settings.path, clock_ns)
         self._backlog = Backlog(settings.max_writer_lag_s, self.disk.clocks)
         self.tell_of_recovery()
         self._return_to_last_dataset()

@@ -3,6 +3,7 @@
 import concurrent.futures
 import shlex
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -57,12 +58,19 @@ class Session:
     """Records episodes into one dataset, one at a time. `episode` is None while it is idle."""
 
     def __init__(
-        self, rig: Rig, layout: Layout, devices: Devices, notices: Notices, bumps: BumpWatch
+        self,
+        rig: Rig,
+        layout: Layout,
+        devices: Devices,
+        notices: Notices,
+        bumps: BumpWatch,
+        clock_ns: Callable[[], int],
     ) -> None:
+        self._clock_ns = clock_ns
         self._bumps, self.views = bumps, Future[Views]()  # as the latest episode began
         self._rig, self._devices, self._notices, self._blanks = rig, devices, notices, blanks(rig)
         settings = msgspec.structs.replace(rig.dataset, path=DatasetPaths(rig.dataset.path).given)
-        self._dataset = DatasetWatch(settings, layout, notices)
+        self._dataset = DatasetWatch(settings, layout, notices, clock_ns)
         self.disk = self._dataset.disk
         self._shelf = Shelf(settings, self._dataset, notices)
         self._edits = self._shelf.edits
@@ -102,7 +110,7 @@ class Session:
             rotations=rotations,
             absent=absent,
         )
-        unix_s = time.time() - (time.monotonic_ns() - now_ns) / 1e9
+        unix_s = time.time() - (self._clock_ns() - now_ns) / 1e9
         rewards = RewardWait(settings.reward_wait_s, settings.rate_hz) if request.rewards else None
         self.episode = episode = Recording(
             new_episode_id(),
@@ -117,7 +125,8 @@ class Session:
             [name for name, process in devices.processes.items() if process.arm.leader],
         )
         timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
-        self.client = ClientWatch(caller_pid, timeout_s + _CLIENT_GRACE_S) if request.by_client else None
+        grace_s = timeout_s + _CLIENT_GRACE_S
+        self.client = ClientWatch(caller_pid, grace_s, now_ns) if request.by_client else None
         resolved, described = self._rig.resolved(), self._shelf.description_for(request)
         resolved["dataset"]["path"] = str(self.disk.path)
         frames = {
@@ -359,5 +368,5 @@ class Session:
     def close(self, timeout_s: float) -> bool:
         """False if the disk did not finish in time. The next start then recovers the episode."""
         done = concurrent.futures.wait([self.disk.close()], timeout_s).done
-        self.advance(time.monotonic_ns())
+        self.advance(self._clock_ns())
         return bool(done)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -47,7 +46,10 @@ class WriterThread:
     which stops adding to it once `lag_s` or `waiting_bytes` is past its limit.
     """
 
-    def __init__(self, settings: DatasetSettings, layout: Layout, path: str) -> None:
+    def __init__(
+        self, settings: DatasetSettings, layout: Layout, path: str, clock_ns: Callable[[], int]
+    ) -> None:
+        self._clock_s = lambda: clock_ns() / 1e9
         self._settings, self._wanted = settings, layout
         self.error: str | None = None  # of the episode being written
         self.trouble: str | None = None  # why nothing can be written
@@ -141,11 +143,11 @@ class WriterThread:
             open(f"/proc/self/task/{self._thread.native_id}/schedstat") as file,
         ):
             running_ns, waiting_ns, _ = map(int, file.read().split())
-        return Clocks(time.monotonic(), (running_ns + waiting_ns) / 1e9, self.encoders.waited_s())
+        return Clocks(self._clock_s(), (running_ns + waiting_ns) / 1e9, self.encoders.waited_s())
 
     def _submit(self, job: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
-        self._queued_s.append(time.monotonic())
+        self._queued_s.append(self._clock_s())
         self._jobs.put((job, future))
         return future
 
@@ -159,8 +161,8 @@ class WriterThread:
             self._queued_s.popleft()
 
     def watch_disk(self, *, now: bool = False) -> None:
-        if now or (time.monotonic() >= self._disk_check_due_s and not self._queued_s):
-            self._disk_check_due_s = time.monotonic() + _DISK_CHECK_S
+        if now or (self._clock_s() >= self._disk_check_due_s and not self._queued_s):
+            self._disk_check_due_s = self._clock_s() + _DISK_CHECK_S
             self._submit(self._measure_disk)
             self._submit(self.encoders.tend)
 
@@ -181,7 +183,7 @@ class WriterThread:
 
     def begin(self, **record: Any) -> None:
         self.error, self.durable_steps = None, 0
-        self._checkpoint_due_s = time.monotonic() + self._checkpoint_s
+        self._checkpoint_due_s = self._clock_s() + self._checkpoint_s
 
         def job() -> None:
             self._begun = False
@@ -193,7 +195,7 @@ class WriterThread:
 
     def wants_steps(self) -> bool:
         """Steps cost less in batches. None is kept from a checkpoint, so a crash loses no more for that."""
-        return time.monotonic() >= min(self._batch_due_s, self._checkpoint_due_s)
+        return self._clock_s() >= min(self._batch_due_s, self._checkpoint_due_s)
 
     def write(self, rows: Sequence[StepRow], messages: Sequence[Message]) -> None:
         def job() -> None:
@@ -206,24 +208,24 @@ class WriterThread:
                     arrival_ns=arrival_ns,
                     schema=schema,
                 )
-            behind = time.monotonic() - self._queued_s[0] > _HURRY_LAG_S
+            behind = self._clock_s() - self._queued_s[0] > _HURRY_LAG_S
             for data, quality in rows:
                 self._writer.append(self.encoders.encode(data, behind=behind), quality)
-            if time.monotonic() >= (self._checkpoint_late_s if behind else self._checkpoint_due_s):
+            if self._clock_s() >= (self._checkpoint_late_s if behind else self._checkpoint_due_s):
                 self._checkpoint()
             self.durable_steps = self._writer.n_steps - self._first_step
 
         size = sum(len(value) for data, _ in rows for value in data.values() if isinstance(value, bytes))
         self._given_bytes += size
-        self._batch_due_s = time.monotonic() + (0 if self.encoders.pids() else _BATCH_S)
+        self._batch_due_s = self._clock_s() + (0 if self.encoders.pids() else _BATCH_S)
         self._in_episode(job, size)
 
     def _checkpoint(self) -> None:
-        began_s = time.monotonic()
+        began_s = self._clock_s()
         self._writer.checkpoint()
         self._count()
         # A writer that is behind spends at most half of its time on checkpoints, so that it can catch up.
-        ended_s = time.monotonic()
+        ended_s = self._clock_s()
         self._checkpoint_due_s = max(began_s + self._checkpoint_s, ended_s + self._checkpoint_s / 4)
         self._checkpoint_late_s = max(self._checkpoint_due_s, ended_s + (ended_s - began_s))
 

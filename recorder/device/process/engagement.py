@@ -35,13 +35,17 @@ class Engagement:
         self._report, self._lifeline = report, lifeline
         self._engaged_ns: int | None = None
 
-    def begin(self, order: Order, now_ns: int) -> None:
+    def refusal(self, now_ns: int) -> str | None:
+        """Why an `enable` would be refused at once."""
         gripper_problem = self._gripper.problem if self._gripper else None
+        return self._gate.refusal(now_ns) or gripper_problem or self._pilot.refusal(now_ns)
+
+    def begin(self, order: Order, now_ns: int) -> None:
         if self._gate.state == "enabled":
             self._report.answer(order)
         elif self.order:
             self._report.answer(order, "it is already being enabled")
-        elif refusal := self._gate.refusal(now_ns) or gripper_problem or self._pilot.refusal(now_ns):
+        elif refusal := self.refusal(now_ns):
             self._report.answer(order, refusal)
         else:
             self.release()  # a stop and an enable can arrive in one tick

@@ -298,10 +298,12 @@ class ServoLoop:
 
     def _status(self) -> ArmStatus:
         gate, leader = self._gate, self._pilot.leader
-        summary = self._pilot.leader_summary(time.monotonic_ns())
+        now_ns = time.monotonic_ns()
+        summary = self._pilot.leader_summary(now_ns)
         return ArmStatus(
             gate=gate.state,
             gate_reason=gate.reason,
+            enable_refusal=self._engagement.refusal(now_ns),
             hears_daemon=gate.daemon_ns is not None,
             robot_stop=gate.measured.stop if gate.measured else None,
             gripper_problem=self._gripper.problem if self._gripper else None,
