@@ -104,7 +104,7 @@ def _verifies(path: str, roles: dict[str, str]) -> bool:
     _report([str(problem) for problem in findings.problems])
     if not findings.problems:
         typer.echo(printable(f"{buffer.path}: OK, {size(buffer.n_episodes, buffer.n_steps)}"))
-    elif buffer.is_native and any(problem.mendable for problem in findings.problems):
+    elif buffer.is_native and any(problem.repairable for problem in findings.problems):
         typer.echo(printable(f"{REPAIR} Nothing is deleted."), err=True)
     return not findings.problems
 

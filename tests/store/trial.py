@@ -22,7 +22,7 @@ from recorder.store.check.summary import summarize
 from recorder.store.check.verify import verify_dataset
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.layout import Layout
-from recorder.store.write import recovery, reserve
+from recorder.store.write import crash_recovery, reserve
 from recorder.store.write.writer import DatasetWriter
 from recorder.train import SequenceSampler
 from recorder.train.rl import RLEpisodes
@@ -184,7 +184,7 @@ class Commands:
 def within_limits(cases):
     """Run each `(name, function)`, in a process whose memory is capped, with a cap on each one's CPU time."""
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-    recovery.MAX_PENDING_STEPS, reserve._SMALL_FILES_BYTES = 8, 0
+    crash_recovery.MAX_PENDING_STEPS, reserve._SMALL_FILES_BYTES = 8, 0
     count = 0
     for name, case in cases:
         print(name, flush=True)

@@ -17,7 +17,7 @@ class Flaw:
     episode: str | None = None
     key: str | None = None  # with its group, as in "data/action"
     step: int | None = None  # the first at fault, counted from the start of the dataset
-    mendable: bool = True  # whether `recorder repair` would clear it
+    repairable: bool = True  # whether `recorder repair` would clear it
 
     def __str__(self) -> str:
         return f"episode {self.episode}: {self.message}" if self.episode else self.message

@@ -32,11 +32,11 @@ class Fault(NamedTuple):
     message: str
     key: str
     step: int | None = None
-    mendable: bool = True
+    repairable: bool = True
 
 
 def flaws_of(episode_id: str, faults: Iterable[Fault]) -> list[Flaw]:
-    return [Flaw(each.message, episode_id, each.key, each.step, each.mendable) for each in faults]
+    return [Flaw(each.message, episode_id, each.key, each.step, each.repairable) for each in faults]
 
 
 def step_faults(
@@ -102,7 +102,7 @@ def time_faults(buffer: ReplayBuffer, span: slice) -> Iterator[Fault]:
         times = buffer[key][span].ravel() if (key := time_key(buffer, {})) else np.zeros(0)
         if (late := np.flatnonzero(times[1:] <= times[:-1])).size:
             step = span.start + int(late[0]) + 1
-            yield Fault(f"data/{key} does not increase at step {step}", f"data/{key}", step, mendable=False)
+            yield Fault(f"data/{key} does not increase at step {step}", f"data/{key}", step, repairable=False)
 
 
 def _video_faults(video: LazyArray, span: slice) -> Iterator[tuple[int, str]]:

@@ -22,9 +22,9 @@ from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.rawlog import LogEntry
 from recorder.store.labels.upgrade import upgrade
 from recorder.store.write import latches
+from recorder.store.write.crash_recovery import recover
 from recorder.store.write.creation import create_store
 from recorder.store.write.pruning import finish_pruning
-from recorder.store.write.recovery import recover
 from recorder.store.write.reserve import hold_reserve
 
 _H = TypeVar("_H", bound="HeldDataset")

@@ -29,8 +29,8 @@ from recorder.store.format.records import recorded_ids
 from recorder.store.labels.editing import edited, history_and_steps
 from recorder.store.labels.files import label_file, labels_locked, write_labels
 from recorder.store.write import trash
+from recorder.store.write.crash_recovery import recover
 from recorder.store.write.rebuilding import Rebuilder, check_whole
-from recorder.store.write.recovery import recover
 from recorder.store.write.reserve import hold_reserve
 from recorder.store.write.room import Room
 

@@ -29,7 +29,7 @@ from recorder.work import counted
 
 
 @dataclass(frozen=True)
-class Salvaged:
+class IntactEpisode:
     record: EpisodeRecord  # as it is to be stored
     start: int
     checksums: NDArray[Any]  # a row for each step, and a column for each array
@@ -37,8 +37,8 @@ class Salvaged:
 
 
 @dataclass(frozen=True)
-class Salvage:
-    kept: list[Salvaged]
+class IntactEpisodes:
+    kept: list[IntactEpisode]
     lost: dict[str, str]  # by id, why
     index: list[tuple[str, int]]  # each id and end, as far as they can be read
 
@@ -87,7 +87,7 @@ class _Search:
 
     def __init__(self, paths: DatasetPaths, header: Header) -> None:
         self._paths, self._header = paths, header
-        self.kept: dict[int, Salvaged] = {}  # by start
+        self.kept: dict[int, IntactEpisode] = {}  # by start
         self.ends: list[int] = []  # of the finished episodes that are kept
         self.lost: dict[str, str] = {}
 
@@ -107,7 +107,7 @@ class _Search:
                     break
             else:
                 table = np.array([found[array.name] for array in self._header.layout], np.uint32).T
-                self.kept[start] = Salvaged(record, start, table)
+                self.kept[start] = IntactEpisode(record, start, table)
                 self.ends.append(start + record.steps)
                 self.lost.pop(record.id, None)
                 return True
@@ -141,10 +141,10 @@ class _Search:
             checksums=folded(self._header.layout, table),
         )
         note = f"Kept {count(len(table), 'step')} of episode {episode_id} as interrupted: {reason}."
-        self.kept[steps.start] = Salvaged(record, steps.start, table, note)
+        self.kept[steps.start] = IntactEpisode(record, steps.start, table, note)
 
 
-def find_salvage(paths: DatasetPaths, header: Header) -> Salvage:
+def find_intact(paths: DatasetPaths, header: Header) -> IntactEpisodes:
     ends = _entries(paths, ENDS, committed=True)
     ids = [raw.decode("ascii", "replace") for raw in _entries(paths, IDS, committed=False)]
     ids = [text if is_id(text) else "" for text in ids]
@@ -179,4 +179,4 @@ def find_salvage(paths: DatasetPaths, header: Header) -> Salvage:
         if (record is None or record.status == "recording" or not record.steps) and steps.start >= 0:
             search.lost.pop(episode_id, None)
             search.unfinished(episode_id, record, steps)
-    return Salvage([search.kept[start] for start in sorted(search.kept)], search.lost, index)
+    return IntactEpisodes([search.kept[start] for start in sorted(search.kept)], search.lost, index)
