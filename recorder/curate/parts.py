@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from recorder.export.actions import declared_as
 from recorder.export.keys import chosen_names
+from recorder.export.make_plan import find_damaged
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Key, Plan, with_columns
-from recorder.export.planning import find_damaged
 from recorder.export.source import Source
 from recorder.schema.actions import ActionSpace
 from recorder.schema.arrays import ACTION

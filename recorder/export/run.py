@@ -27,9 +27,9 @@ import msgspec
 
 from recorder import __version__
 from recorder.export.contract import contract_of
+from recorder.export.make_plan import Location, make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.plan import DEPTH_SCALE, Plan
-from recorder.export.planning import Location, make_plan
 from recorder.schema.errors import ExportError, OptionError
 from recorder.store import DatasetError
 from recorder.store.format.layout import check_not_nested

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from recorder.client import Client
+from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
-from recorder.export.planning import make_plan
 from recorder.store import read_log
 from recorder.store.check.verify import verify_dataset
 from recorder.train import usable_mask

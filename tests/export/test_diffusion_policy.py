@@ -10,8 +10,8 @@ import pytest
 import zarr
 
 from recorder.export.formats.diffusion_policy import videos as diffusion_policy
+from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
-from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
 from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from recorder.export.formats.lerobot.stats import SAMPLE_VALUES, Stats
+from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
-from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
 from recorder.export.video import read_mp4
 from recorder.schema.errors import ExportError

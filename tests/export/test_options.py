@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
-from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
 from recorder.pose.forms import convert_rotations
 from recorder.schema.episodes.idle import active_span

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from recorder.export.formats import umi
+from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
-from recorder.export.planning import make_plan
 from recorder.export.run import export_dataset
 from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
