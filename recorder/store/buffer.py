@@ -92,7 +92,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
     @classmethod
     def create(cls, path: Location | None = None, *, rate_hz: float | None = None) -> "ReplayBuffer":
         """An empty, writable buffer: a new dataset at `path`, or one in memory."""
-        from recorder.store.write.editing import create_dataset
+        from recorder.store.write.script_episodes import create_dataset
 
         if path is None:
             return cls._of(MemoryView(rate_hz))
@@ -300,7 +300,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         self, data: Mapping[str, ArrayLike], *, task: str = "", outcome: str | None = None
     ) -> str:
         """Append an episode and return its id. On disk it is durable by then. A refusal changes nothing."""
-        from recorder.store.write.editing import checked_episode
+        from recorder.store.write.script_episodes import checked_episode
 
         self._start_change()
         try:

@@ -22,7 +22,7 @@ from recorder.store.check.verify_steps import flaws_of, time_faults
 from recorder.store.format.paths import is_url
 from recorder.store.read.checks import Damaged
 from recorder.store.read.lazy import LazyArray
-from recorder.store.read.marked import MarkedStages
+from recorder.store.read.marked_stages import MarkedStages
 from recorder.store.read.views import View
 from recorder.work import counted
 from recorder.work.episodes import by_episode

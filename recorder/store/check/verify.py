@@ -11,7 +11,7 @@ from recorder.schema.errors import DatasetError
 from recorder.store.buffer import ReplayBuffer, buffer_of
 from recorder.store.check.damage import runs_to_check
 from recorder.store.check.findings import Flaw, Verification
-from recorder.store.check.verify_steps import ToRead, flaws_of, step_faults
+from recorder.store.check.verify_steps import EpisodeSpan, flaws_of, step_faults
 from recorder.store.episodes import episode_or_damage, read_episode
 from recorder.store.format.header import (
     ENDS,
@@ -64,7 +64,7 @@ def _verify(
     header = read_header(paths)
     problems = [*_structure(paths, header, buffer, locked), *_entries(paths, buffer)] if only is None else []
     episodes: list[Episode | None] = []
-    to_read: list[ToRead] = []
+    to_read: list[EpisodeSpan] = []
     for index, episode_id in enumerate(counted("Reading the records", buffer.episode_ids, buffer.n_episodes)):
         if only not in (None, episode_id):
             continue
@@ -93,11 +93,11 @@ def _verify(
         ):
             problems.append(Flaw("its record was never finished", episode_id))
         if deep:
-            to_read.append(ToRead(episode_id, span, finished.checksums if finished else None))
+            to_read.append(EpisodeSpan(episode_id, span, finished.checksums if finished else None))
         else:
             problems += _videos(paths, header, episode_id, span, exact=False)
 
-    def read_through(jobs: list[ToRead]) -> list[Flaw]:
+    def read_through(jobs: list[EpisodeSpan]) -> list[Flaw]:
         flaws: list[Flaw] = []
         for (episode_id, span, checksums), faults in zip(
             jobs, step_faults(paths, header, buffer, jobs), strict=True

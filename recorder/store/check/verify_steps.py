@@ -22,7 +22,7 @@ from recorder.store.read.lazy import LazyArray
 _BLOCK_BYTES = 1 << 20
 
 
-class ToRead(NamedTuple):
+class EpisodeSpan(NamedTuple):
     episode_id: str
     span: slice
     checksums: dict[str, int] | None  # from its record, if that is finished
@@ -40,7 +40,7 @@ def flaws_of(episode_id: str, faults: Iterable[Fault]) -> list[Flaw]:
 
 
 def step_faults(
-    paths: DatasetPaths, header: Header, buffer: ReplayBuffer, batch: Sequence[ToRead]
+    paths: DatasetPaths, header: Header, buffer: ReplayBuffer, batch: Sequence[EpisodeSpan]
 ) -> Iterator[list[Fault]]:
     """For each episode. Only an array that fails as a whole is gone through step by step."""
     first, stop, name = batch[0].span.start, batch[-1].span.stop, header.checksums.name
@@ -85,7 +85,9 @@ def _is_sound(paths: DatasetPaths, array: StoredArray, first: int, crcs: NDArray
     return False
 
 
-def _times_rise(paths: DatasetPaths, header: Header, buffer: ReplayBuffer, batch: Sequence[ToRead]) -> bool:
+def _times_rise(
+    paths: DatasetPaths, header: Header, buffer: ReplayBuffer, batch: Sequence[EpisodeSpan]
+) -> bool:
     """Within each episode. From one to the next they may fall."""
     name, first = f"data/{time_key(buffer, {})}", batch[0].span.start
     if (array := next((each for each in header.layout if each.name == name), None)) is None:

@@ -17,7 +17,7 @@ from recorder.store.format.generation import GenerationGuard
 from recorder.store.format.header import StoredArray
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.read.checks import StepChecks
-from recorder.store.read.local import PerProcess, ReadAhead, Recycler, check_fits_memory
+from recorder.store.read.local import ArrayPool, PerProcess, ReadAhead, check_fits_memory
 
 
 class LazyArray:
@@ -159,7 +159,7 @@ class RecordedArray(LazyArray):
         self._paths, self._array, self._guard = paths, array, guard
         self._checks = checks
         self._listed: PerProcess[NDArray[np.bool_]] = PerProcess()
-        self._recycler: PerProcess[Recycler] = PerProcess()
+        self._recycler: PerProcess[ArrayPool] = PerProcess()
         self._ahead: PerProcess[ReadAhead] = PerProcess()
 
     def __getitem__(self, index: Any) -> Any:
@@ -217,7 +217,7 @@ class RecordedArray(LazyArray):
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
         array = self._array
         check_fits_memory(self.name, len(steps) * array.step_bytes)
-        out = self._recycler.get(Recycler).empty((len(steps), *array.spec.shape), self.dtype)
+        out = self._recycler.get(ArrayPool).empty((len(steps), *array.spec.shape), self.dtype)
         if array.is_frames:
             for at, step in enumerate(steps.tolist()):
                 decode_step(array, step, self._frame(step), out[at])

@@ -88,7 +88,7 @@ class ReadAhead:
         return read(start, stop)
 
 
-class Recycler:
+class ArrayPool:
     """Makes empty arrays, in the memory of an earlier one of the same size once nothing refers to that.
 
     The system clears every page of a large new array, which can cost a third as much as decoding into it.

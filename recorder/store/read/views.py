@@ -29,7 +29,7 @@ from recorder.store.labels.files import labelled_ids, read_history
 from recorder.store.read.checks import StepChecks
 from recorder.store.read.lazy import LazyArray, MemoryArray, RecordedArray
 from recorder.store.read.local import check_fits_memory
-from recorder.store.read.marked import MarkedStages
+from recorder.store.read.marked_stages import MarkedStages
 from recorder.store.read.recorded_video import RecordedVideo
 
 # In a copy that was made while recording, episode_ends can be this far ahead of the arrays.
@@ -185,12 +185,12 @@ class RecordedView(View):
         return episode_id, None if grown or record.status == "recording" else record
 
     def add(self, episode: dict[str, NDArray[Any]], task: str, outcome: str | None) -> str:
-        from recorder.store.write.editing import add_episode
+        from recorder.store.write.script_episodes import add_episode
 
         return add_episode(self.paths, episode, not len(self.ends), task, outcome)
 
     def drop(self) -> None:
-        from recorder.store.write.editing import open_writer
+        from recorder.store.write.script_episodes import open_writer
 
         last = self.ids()[-1]
         with open_writer(self.paths) as writer:

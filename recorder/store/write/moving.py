@@ -14,7 +14,7 @@ from recorder.store.format.index import read_ends, read_ids
 from recorder.store.format.intent import Intent
 from recorder.store.write import trash
 from recorder.store.write.commit import StepAppender
-from recorder.store.write.holding import HeldDataset
+from recorder.store.write.held_dataset import HeldDataset
 from recorder.store.write.intake import Arrival, Intake
 from recorder.store.write.reserve import free_reserve
 
