@@ -12,8 +12,8 @@ import numpy as np
 
 from recorder import __version__
 from recorder.archive.read.catalog import each_layout
-from recorder.curate.fitting import fitted
-from recorder.curate.parts import Part, open_part
+from recorder.curate.merge_checks import fitted
+from recorder.curate.merge_sources import MergeSource, open_part
 from recorder.export.formats import zarr as snapshot
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Joined
@@ -31,7 +31,7 @@ from recorder.store.format.records import recorded_ids
 from recorder.store.labels.files import label_files
 from recorder.work import Progress, on_workers
 
-_Copy = tuple[Part, Clip]  # of an episode, in one source
+_Copy = tuple[MergeSource, Clip]  # of an episode, in one source
 
 
 def merge_datasets(
@@ -82,7 +82,7 @@ def _open(
     options: ExportOptions,
     notes: list[str],
     progress: Progress,
-) -> list[Part]:
+) -> list[MergeSource]:
     opened, latest = dict[object, OneAtATime](), LatestBuffer()
     for path in (layout for each in sources for layout in each_layout(each)):
         source = OneAtATime(os.fspath(path), latest, options)
@@ -102,7 +102,7 @@ def _open(
     return parts
 
 
-def _join(parts: Sequence[Part], notes: list[str]) -> Joined:
+def _join(parts: Sequence[MergeSource], notes: list[str]) -> Joined:
     copies: dict[str, list[_Copy]] = {}
     for part in parts:
         if twice := sum(clip.id in copies for clip in part.clips):
@@ -162,7 +162,7 @@ def _one_of(fullest: _Copy, copy: _Copy) -> _Copy:
     return fullest
 
 
-def _copy_empty_episodes(parts: Sequence[Part], folder: Path) -> None:
+def _copy_empty_episodes(parts: Sequence[MergeSource], folder: Path) -> None:
     """An episode that ended with no steps still has a record and a raw log."""
     for part in (part for part in parts if part.source.header and (folder / "episodes").is_dir()):
         paths = part.source.paths
@@ -174,7 +174,7 @@ def _copy_empty_episodes(parts: Sequence[Part], folder: Path) -> None:
                         shutil.copyfile(f"{paths.root}/{name}", folder / name)
 
 
-def _copy_other_histories(parts: Sequence[Part], taken: set[str], paths: DatasetPaths) -> None:
+def _copy_other_histories(parts: Sequence[MergeSource], taken: set[str], paths: DatasetPaths) -> None:
     """What was said about an episode that has been discarded or pruned must still reach its other copies."""
     histories = dict[str, Edits]()
     for part in parts if os.path.isdir(paths.history) else ():
@@ -185,7 +185,7 @@ def _copy_other_histories(parts: Sequence[Part], taken: set[str], paths: Dataset
             FileSystem().write_file(path, data, sync=False)
 
 
-def _manifest(plan: Joined, parts: Sequence[Part]) -> dict[str, Any]:
+def _manifest(plan: Joined, parts: Sequence[MergeSource]) -> dict[str, Any]:
     taken = {clip.id for clip in plan.clips}  # one source may have a sound copy of what another has lost
     return {
         "format": "merge",

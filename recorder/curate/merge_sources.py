@@ -27,7 +27,7 @@ from recorder.work import Progress
 
 
 @dataclass(frozen=True)
-class Part(Plan):
+class MergeSource(Plan):
     """One source of a merge. An array or a column that only other sources have reads as zeros."""
 
     def lacks(self, clip: Clip) -> set[str]:
@@ -56,7 +56,7 @@ class Part(Plan):
         return self.widened(name, values)
 
 
-def with_every_array(parts: Sequence[Part], notes: list[str]) -> list[Part]:
+def with_every_array(parts: Sequence[MergeSource], notes: list[str]) -> list[MergeSource]:
     """For --union. Each episode's record names what it lacks as absent."""
     every: dict[str, Key] = {}
     for part in parts:
@@ -72,7 +72,9 @@ def with_every_array(parts: Sequence[Part], notes: list[str]) -> list[Part]:
     return [_completed(part, every, widened, notes) for part in parts]
 
 
-def _completed(part: Part, every: dict[str, Key], widened: dict[str, Any], notes: list[str]) -> Part:
+def _completed(
+    part: MergeSource, every: dict[str, Key], widened: dict[str, Any], notes: list[str]
+) -> MergeSource:
     keys = part.keys | {name: key for name, key in every.items() if name not in part.keys}
     for name, changes in widened.items():
         keys[name] = replace(keys[name], **changes, attrs=keys[name].attrs | changes["declared"].attrs())
@@ -96,7 +98,7 @@ def _completed(part: Part, every: dict[str, Key], widened: dict[str, Any], notes
     return replace(part, keys=keys, clips=tuple(map(flagged, part.clips)))
 
 
-def with_camera_numbers(parts: Sequence[Part]) -> list[Part]:
+def with_camera_numbers(parts: Sequence[MergeSource]) -> list[MergeSource]:
     """The result states each camera's number, so that exports go on using those of the first source."""
     claims = [claim for part in parts for claim in part.source.camera_numbers().items()]
     numbers = numbered(list(dict.fromkeys(name for name, _ in claims)), claims)
@@ -109,7 +111,7 @@ def with_camera_numbers(parts: Sequence[Part]) -> list[Part]:
     return [replace(part, keys={name: stated(key) for name, key in part.keys.items()}) for part in parts]
 
 
-def open_part(source: Source, options: ExportOptions, progress: Progress | None = None) -> Part:
+def open_part(source: Source, options: ExportOptions, progress: Progress | None = None) -> MergeSource:
     """Every finished, sound episode, whatever its label. The merge numbers the clips afterwards."""
     buffer, notes, left_out, clips = source.buffer, [], dict[str, str](), []
     if source.header is None and buffer.quality:
@@ -146,7 +148,7 @@ def open_part(source: Source, options: ExportOptions, progress: Progress | None 
     notes += [f"{source.path}: {note}" for note in what_was_guessed(buffer.declarations)]
     notes += [f"{old} is now {new}." for new, old in source.names.items() if new != old]
     quality = {name: Key.in_source(source, f"quality/{name}") for name in buffer.quality}
-    return Part(
+    return MergeSource(
         source,
         options,
         tuple(clips),

@@ -5,14 +5,16 @@ import math
 import shlex
 from collections.abc import Iterator, Sequence
 
-from recorder.curate.parts import Part, with_camera_numbers, with_every_array
+from recorder.curate.merge_sources import MergeSource, with_camera_numbers, with_every_array
 from recorder.export.formats.zarr import header_for
 from recorder.export.joining import on_one_footing, serials_of, swapped_cameras
 from recorder.store import DatasetError
 from recorder.store.format.layout import Layout, differences, joining_option
 
 
-def fitted(parts: Sequence[Part], notes: list[str], *, union: bool, ignore_serials: bool) -> list[Part]:
+def fitted(
+    parts: Sequence[MergeSource], notes: list[str], *, union: bool, ignore_serials: bool
+) -> list[MergeSource]:
     """The parts, each with the arrays of the result."""
     own, chosen = parts, union or bool(parts[0].options.keys)
     if union and parts[0].stated_rate_hz is None:
@@ -44,7 +46,7 @@ def fitted(parts: Sequence[Part], notes: list[str], *, union: bool, ignore_seria
     return footed
 
 
-def _differences(first: Part, second: Part) -> Iterator[str]:
+def _differences(first: MergeSource, second: MergeSource) -> Iterator[str]:
     if (first.stated_rate_hz is None) != (second.stated_rate_hz is None):
         yield "only one of them states its rate; give the other's with --source-rate-hz"
     else:
@@ -52,7 +54,7 @@ def _differences(first: Part, second: Part) -> Iterator[str]:
         yield from differences(*layouts, ("the first", "the second"))
 
 
-def _fixes(parts: Sequence[Part], union: bool) -> Iterator[str]:
+def _fixes(parts: Sequence[MergeSource], union: bool) -> Iterator[str]:
     """Only what would help."""
     if not all(part.stated_rate_hz for part in parts) and any(part.stated_rate_hz for part in parts):
         return
@@ -69,7 +71,7 @@ def _fixes(parts: Sequence[Part], union: bool) -> Iterator[str]:
         yield "They cannot be one dataset. `recorder export` takes several sources, and can convert more."
 
 
-def _export_options(part: Part, parts: Sequence[Part]) -> list[str] | None:
+def _export_options(part: MergeSource, parts: Sequence[MergeSource]) -> list[str] | None:
     """Those that bring a source to the lowest rate, the smallest image and the others' codec."""
     options, slowest_hz = [], min(each.stated_rate_hz or 1 for each in parts)
     stride = (part.stated_rate_hz or 1) / slowest_hz
