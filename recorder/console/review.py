@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from recorder.console.review_data import NotFound, Reviewed
+from recorder.console.review_data import NotFound, ReviewedDataset
 from recorder.schema.episodes.labels import Marks, Outcome, StageNames, Text
 from recorder.store import DatasetError
 
@@ -68,10 +68,10 @@ def _steps(request: Request) -> slice:
 
 def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list[Route]:
     """`dataset` gives the one to show now, which need not exist yet."""
-    opened = functools.lru_cache(1)(lambda path: Reviewed(path, **reading))
+    opened = functools.lru_cache(1)(lambda path: ReviewedDataset(path, **reading))
 
     def route(
-        path: str, ask: Callable[[Reviewed, Request, Any], Any], kind: Any = None, max_bytes: int = 0
+        path: str, ask: Callable[[ReviewedDataset, Request, Any], Any], kind: Any = None, max_bytes: int = 0
     ) -> Route:
         async def answer(request: Request) -> Response:
             try:
@@ -85,26 +85,26 @@ def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list
 
         return Route(f"/api/review/{path}", answer, methods=["POST" if kind else "GET"])
 
-    def table(reviewed: Reviewed, request: Request, _: None) -> Any:
+    def table(reviewed: ReviewedDataset, request: Request, _: None) -> Any:
         return reviewed.table(quick="quick" in request.query_params)
 
-    def episode(reviewed: Reviewed, request: Request, _: None) -> Any:
+    def episode(reviewed: ReviewedDataset, request: Request, _: None) -> Any:
         return reviewed.episode(
             request.path_params["episode_id"], request.query_params.get("array"), _steps(request)
         )
 
-    def values(reviewed: Reviewed, request: Request, _: None) -> Any:
+    def values(reviewed: ReviewedDataset, request: Request, _: None) -> Any:
         return reviewed.values(**request.path_params, array=request.query_params.get("array"))
 
-    def frame(reviewed: Reviewed, request: Request, _: None) -> Response:
+    def frame(reviewed: ReviewedDataset, request: Request, _: None) -> Response:
         picture, media_type = reviewed.frame(**request.path_params)
         return Response(picture, headers={"Cache-Control": "private, max-age=600"}, media_type=media_type)
 
-    def label(reviewed: Reviewed, request: Request, change: _LabelChange) -> Any:
+    def label(reviewed: ReviewedDataset, request: Request, change: _LabelChange) -> Any:
         episode_id = request.path_params["episode_id"]
         return reviewed.label([episode_id], msgspec.to_builtins(change))[episode_id]
 
-    def labels(reviewed: Reviewed, _: Request, body: _Labels) -> Any:
+    def labels(reviewed: ReviewedDataset, _: Request, body: _Labels) -> Any:
         if body.dataset != reviewed.location:
             raise DatasetError(f"The recorder has moved to another dataset. Open {body.dataset} again.")
         return reviewed.label(body.ids, msgspec.to_builtins(body.change))

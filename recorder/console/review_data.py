@@ -109,7 +109,7 @@ def _shaded(depth: NDArray[Any]) -> NDArray[Any]:
     return np.asarray((depth > 0) * (255 - 215 * np.clip(depth / far, 0, 1)), np.uint8)
 
 
-class Reviewed:
+class ReviewedDataset:
     """Answers the Review page's questions about one dataset."""
 
     def __init__(self, path: Path | str, **reading: Any) -> None:

@@ -22,7 +22,7 @@ _DAEMON_WAIT_S = 3600
 
 
 @dataclass(frozen=True)
-class Chosen:
+class PruneChoice:
     paths: DatasetPaths
     episodes: list[Episode]
     trashed: list[Episode]
@@ -32,7 +32,7 @@ class Chosen:
         return [each.id for each in self.episodes], [each.id for each in self.trashed]
 
 
-def choose(path: str, ids: Iterable[str], *, excluded: bool, trash: bool) -> Chosen:
+def choose(path: str, ids: Iterable[str], *, excluded: bool, trash: bool) -> PruneChoice:
     buffer, paths = labelled_dataset(path)
     present = {i: brief_episode(paths, i) for i in sorted({*recorded_ids(paths), *buffer.episode_ids})}
     in_trash = {i for i in filter(is_id, paths.children(paths.trash)) if os.path.isdir(paths.trashed(i))}
@@ -43,7 +43,7 @@ def choose(path: str, ids: Iterable[str], *, excluded: bool, trash: bool) -> Cho
         fix = "Stop it, or after a crash run `recorder repair`."
         raise DatasetError(f"Episode {episode.id} is still being recorded.", fix=fix)
     trashed = sorted(in_trash if trash else named - present.keys())
-    return Chosen(
+    return PruneChoice(
         paths,
         episodes,
         [brief_episode(paths.in_trash(i), i) for i in trashed],
@@ -51,7 +51,7 @@ def choose(path: str, ids: Iterable[str], *, excluded: bool, trash: bool) -> Cho
     )
 
 
-def carry_out(chosen: Chosen) -> None:
+def carry_out(chosen: PruneChoice) -> None:
     """A daemon that has the dataset open does it, between episodes."""
     paths, (ids, trashed), seen = chosen.paths, chosen.ids(), labels_seen(chosen.episodes)
     with contextlib.closing(Progress()) as progress:

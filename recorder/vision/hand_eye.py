@@ -24,8 +24,8 @@ from recorder.vision.hand_eye_fit import (
     RADIAL,
     SCALE,
     WHOLE_LENS,
+    CornerTable,
     Setting,
-    Sightings,
 )
 
 _HELD_OUT_EVERY = 4
@@ -75,7 +75,7 @@ def calibrate(
         )
     if lens and lens.model == "none":  # so that a distortion which it does have can be looked for
         lens = msgspec.structs.replace(lens, model="brown_conrady", coeffs=())
-    every, free = Sightings(views, is_mounted), POSES + ([] if lens else WHOLE_LENS)
+    every, free = CornerTable(views, is_mounted), POSES + ([] if lens else WHOLE_LENS)
     unrigid = f"The board must {where} and not bend, and the camera must not slip. Check its `mount` too."
     try:
         start = every.first_guess(square_m, lens or every.rough_lens(square_m, size))
@@ -126,11 +126,11 @@ def _check_what_was_given(given: Setting, measured: Setting, errors: Sequence[fl
 
 def _held_out_m(views: Sequence[BoardView], is_mounted: bool, start: Setting, free: Sequence[int]) -> float:
     fitted = [view for at, view in enumerate(views) if at % _HELD_OUT_EVERY]
-    setting = Sightings(fitted, is_mounted).fit(start, free)[0]
-    return _miss_m(Sightings(views[::_HELD_OUT_EVERY], is_mounted), setting)
+    setting = CornerTable(fitted, is_mounted).fit(start, free)[0]
+    return _miss_m(CornerTable(views[::_HELD_OUT_EVERY], is_mounted), setting)
 
 
-def _miss_m(sightings: Sightings, setting: Setting) -> float:
+def _miss_m(sightings: CornerTable, setting: Setting) -> float:
     """The root mean square, across the line of sight and at the board's distance."""
     misses = sightings.misses_px(setting).reshape(-1, 2) / setting.lens.fx * sightings.points(setting)[:, 2:]
     return float(np.sqrt((misses**2).sum(axis=1).mean()))

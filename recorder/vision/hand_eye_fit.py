@@ -53,7 +53,7 @@ class Setting:
         return Setting(self.camera @ camera, self.board @ board, self.square_m * math.exp(by[SCALE]), lens)
 
 
-class Sightings:
+class CornerTable:
     """Some views as one table of corners, which a Setting can be fitted to."""
 
     def __init__(self, views: Sequence[BoardView], is_mounted: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from recorder.console import review_plots
-from recorder.console.review_data import NotFound, Reviewed
+from recorder.console.review_data import NotFound, ReviewedDataset
 from recorder.schema.arrays import Declaration, Declarations
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.quality import HELD, REPEATED
@@ -75,7 +75,7 @@ def test_each_action_column_is_paired_with_its_own_arm():
 
 
 def test_a_dataset_is_followed_from_nothing_through_a_discard(tmp_path):
-    reviewed = Reviewed(tmp_path / "set")
+    reviewed = ReviewedDataset(tmp_path / "set")
     assert reviewed.table()["episodes"] == []
     with DatasetWriter(tmp_path / "set", samples.LAYOUT, fs=samples.Unsynced()) as writer:
         assert reviewed.table()["episodes"] == []
@@ -104,7 +104,7 @@ def test_damage_is_named_and_hides_no_other_episode(writer):
     (writer.path / f"episodes/{first}.json").write_text("{")
     chunk = writer.path / "replay_buffer.zarr/data/camera/1.0.0.0"
     chunk.write_bytes(chunk.read_bytes()[:-9])
-    reviewed = Reviewed(writer.path)
+    reviewed = ReviewedDataset(writer.path)
     assert [row["status"] for row in reviewed.table()["episodes"]] == ["unreadable", "unreadable", "complete"]
     with pytest.raises(DatasetError, match="step 1 does not match its checksum"):
         reviewed.frame(second, "camera", 0)

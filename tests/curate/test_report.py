@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from recorder.console.review_data import Reviewed
+from recorder.console.review_data import ReviewedDataset
 from recorder.curate.ranking import constant_columns, worth_a_look
 from recorder.curate.report.writing import write_report
 from recorder.curate.survey import survey_dataset
@@ -66,7 +66,7 @@ def test_the_console_and_the_report_share_one_order_and_one_wording(tmp_path):
     }
     path = make(tmp_path / "set", episodes)
     run("exclude", path, "held")  # a label moves nothing
-    rows = [(row["id"], row["why"]) for row in Reviewed(path).table()["episodes"]]
+    rows = [(row["id"], row["why"]) for row in ReviewedDataset(path).table()["episodes"]]
     assert rows == [
         ("cut", ["Faulted: unplugged"]),
         ("held", ["camera_0 held its last value on 3 of 6 steps, from step 1", "camera_0: too hot"]),
@@ -89,7 +89,7 @@ def test_review_calls_no_episode_of_another_program_clean_before_it_has_seen_the
     good = rng.integers(256, size=(20, 16, 16, 3), dtype="u1")
     for frames in (good, good * 0, good[[0] * 20]):
         buffer.add_episode({"action": np.linspace([1, 1], [2, 3], 20), "img": frames})
-    reviewed, wanted = Reviewed(tmp_path / "set"), [[], ["black frames"], ["held"]]
+    reviewed, wanted = ReviewedDataset(tmp_path / "set"), [[], ["black frames"], ["held"]]
     tables = [reviewed.table(quick=True)["episodes"] for _ in range(4)]
     assert not any(row["checked"] for row in tables[0]) and all(row["checked"] for row in tables[-1])
     assert all(row["kinds"] == wanted[row["index"]] for rows in tables for row in rows if row["checked"])
@@ -103,7 +103,9 @@ def test_a_jump_that_no_arm_could_make_is_found(tmp_path, pose_key):
         actions = poses.copy()
         actions[17, 1] += jump_m
         buffer.add_episode({"action": actions, pose_key: poses})
-    clean, jumping, _ = sorted(Reviewed(tmp_path / "set").table()["episodes"], key=lambda row: row["index"])
+    clean, jumping, _ = sorted(
+        ReviewedDataset(tmp_path / "set").table()["episodes"], key=lambda row: row["index"]
+    )
     assert clean["why"] == [] and len(jumping["why"]) == 1
     assert jumping["why"][0].startswith("The action jumps at step 17 as no arm could: 0.905")
     assert write_report(tmp_path / "set", tmp_path / "report.html") == (3, 1)

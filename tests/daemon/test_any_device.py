@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from recorder.console.review_data import Reviewed
+from recorder.console.review_data import ReviewedDataset
 from recorder.store import ReplayBuffer, read_log
 from recorder.store.quality import ABSENT
 from tests.plugins import installed
@@ -72,7 +72,9 @@ def test_a_pedal_joins_and_leaves_and_the_dataset_stays_one(tmp_path):
             daemon.record(3)
         assert daemon.buffer().n_episodes == 3 and recorder("verify", daemon.dataset).returncode == 0
         assert not any(
-            "pedal" in why for row in Reviewed(daemon.dataset).table()["episodes"] for why in row["why"]
+            "pedal" in why
+            for row in ReviewedDataset(daemon.dataset).table()["episodes"]
+            for why in row["why"]
         )
     merged = recorder(
         "merge", tmp_path / "joins/dataset", tmp_path / "leaves/dataset", "--out", tmp_path / "both"

@@ -12,7 +12,7 @@ import pytest
 
 from recorder.client import Client
 from recorder.console.feeds import Feed, first_frame
-from recorder.console.review_data import Reviewed
+from recorder.console.review_data import ReviewedDataset
 from recorder.curate.merge import merge_datasets
 from recorder.curate.report.writing import write_report
 from recorder.export.options import ExportOptions
@@ -136,7 +136,7 @@ def test_live_readers_and_records_use_the_stored_image(session):
 def test_the_console_report_and_doctor_take_videos(session, tmp_path):
     buffer, times_s = session.buffer, shown_s(session.buffer["camera_0"][:])
     assert shown_s(picture(first_frame(session.path, "camera_0", "first"))) == times_s[0]
-    jpeg, _ = Reviewed(session.path).frame(buffer.episode_ids[0], "camera_0", 17)
+    jpeg, _ = ReviewedDataset(session.path).frame(buffer.episode_ids[0], "camera_0", 17)
     assert shown_s(picture(jpeg)) == times_s[17]
     write_report(session.path, tmp_path / "report.html")
     assert "data:image/jpeg" in (tmp_path / "report.html").read_text()

@@ -13,7 +13,7 @@ import zarr
 from mcap.reader import SeekingReader
 
 from recorder.client import Client
-from recorder.console.review_data import Reviewed
+from recorder.console.review_data import ReviewedDataset
 from recorder.export.formats.rlds import records
 from recorder.store import ReplayBuffer, read_log
 from recorder.store.quality import ABSENT, HELD
@@ -161,7 +161,7 @@ def test_aligning_again_gives_the_same_values_from_the_log(recorded, tmp_path):
 
 
 def test_it_is_plotted_in_the_console_and_the_report(recorded, tmp_path):
-    plots = {plot["name"]: plot for plot in Reviewed(recorded.path).episode(recorded.id)["plots"]}
+    plots = {plot["name"]: plot for plot in ReviewedDataset(recorded.path).episode(recorded.id)["plots"]}
     assert plots["skin_force fx"]["units"] == "N"
     np.testing.assert_allclose(
         plots["skin_force fx"]["state"]["values"], recorded.steps["skin_force"][:, 0], atol=1e-6
