@@ -34,14 +34,14 @@ from recorder.daemon.control.requests import (
 from recorder.daemon.control.server import ControlServer, Reply, claim_runtime_dir
 from recorder.daemon.devices.arms import Arms
 from recorder.daemon.devices.cautions import Cautions
-from recorder.daemon.devices.driving import UnrecordedDriving
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.devices.last_moments import LastMoments
+from recorder.daemon.devices.unrecorded_driving import UnrecordedDriving
 from recorder.daemon.episode.bump_watch import BumpWatch
 from recorder.daemon.episode.recording import Ending, State
 from recorder.daemon.episode.session import Session
 from recorder.daemon.notices import Notices
-from recorder.daemon.notify import Notifier
+from recorder.daemon.systemd import SystemdNotifier
 from recorder.daemon.uploads import Uploads
 from recorder.device.process.lifeline import stay_in_memory
 from recorder.rig import arrays
@@ -65,7 +65,7 @@ class Daemon:
     def __init__(self, rig: Rig, folder: Path, clock_ns: Callable[[], int] = time.monotonic_ns) -> None:
         self.console_url: str | None = None
         self._rig, self._clock_ns = rig, clock_ns
-        self._systemd = Notifier()
+        self._systemd = SystemdNotifier()
         self._layout = arrays.layout(rig)
         check_layout(rig.dataset.path, self._layout)
         claim_runtime_dir(folder)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from recorder.bus.control import ControlError
-from recorder.daemon.devices.driving import UnrecordedDriving
+from recorder.daemon.devices.unrecorded_driving import UnrecordedDriving
 from recorder.store import ReplayBuffer
 from recorder.store.check.verify import verify_dataset
 from recorder.store.quality import ABSENT

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from recorder.daemon.notify import Notifier
+from recorder.daemon.systemd import SystemdNotifier
 from recorder.device.process.lifeline import LAST_SIGNAL
 from recorder.setup.doctor.machine import may_run_in_real_time
 from tests.drivers.support import needs
@@ -49,7 +49,7 @@ def manager():
 
 def test_a_full_socket_neither_blocks_nor_loses_ready(manager, monkeypatch):
     monkeypatch.setenv("NOTIFY_SOCKET", manager.address)
-    notifier = Notifier()
+    notifier = SystemdNotifier()
     for number in range(2000):
         notifier.alive(str(number), 0)
     notifier.ready()
@@ -68,7 +68,7 @@ def test_the_watchdog_is_fed_when_due_and_only_if_it_is_ours(tmp_path, monkeypat
         monkeypatch.setenv("NOTIFY_SOCKET", "notify")
         monkeypatch.setenv("WATCHDOG_USEC", "4000000")
         monkeypatch.setenv("WATCHDOG_PID", str(os.getpid() if ours else os.getppid()))
-        notifier = Notifier()
+        notifier = SystemdNotifier()
         for now_ns, is_due in ((0, True), (999_000_000, False), (1_000_000_000, True)):
             notifier.alive("", now_ns)
             assert Manager(listener, "notify").drain() == ["WATCHDOG=1"] * (ours and is_due)

@@ -5,7 +5,7 @@ from typing import Any
 
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.episode.backlog import Backlog
-from recorder.daemon.episode.memory import last_away, note_away
+from recorder.daemon.episode.description import last_away, note_away
 from recorder.daemon.episode.writer_thread import WriterThread
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings

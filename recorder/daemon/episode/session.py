@@ -31,11 +31,11 @@ from recorder.daemon.control.requests import (
 from recorder.daemon.control.server import Reply
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.episode.bump_watch import BumpWatch, Views
+from recorder.daemon.episode.dataset_requests import DatasetRequests, verdict_of
 from recorder.daemon.episode.dataset_watch import DatasetWatch
 from recorder.daemon.episode.record_gate import device_refusals, disk_refusals
 from recorder.daemon.episode.recording import Ending, Recording, State
 from recorder.daemon.episode.rewards import RewardWait
-from recorder.daemon.episode.shelf import Shelf, verdict_of
 from recorder.daemon.notices import Notices
 from recorder.rig.arrays import blanks
 from recorder.rig.file import Rig
@@ -72,8 +72,8 @@ class Session:
         settings = msgspec.structs.replace(rig.dataset, path=DatasetPaths(rig.dataset.path).given)
         self._dataset = DatasetWatch(settings, layout, notices, clock_ns)
         self.disk = self._dataset.disk
-        self._shelf = Shelf(settings, self._dataset, notices)
-        self._edits = self._shelf.edits
+        self._requests = DatasetRequests(settings, self._dataset, notices)
+        self._pending = self._requests.pending
         self.episode: Recording | None = None
         self.client: ClientWatch | None = None  # set if a client started the episode
         self._saved: Future[Episode] = Future()  # done once an episode that is SAVING is durable
@@ -85,7 +85,7 @@ class Session:
     def refusals(self, now_ns: int, *, by_client: bool = False) -> list[Problem]:
         """Every reason not to start an episode."""
         problems = list(device_refusals(self._devices, now_ns, by_client=by_client))
-        if waiting := self._edits.busy() or self._dataset.backlog():
+        if waiting := self._pending.busy() or self._dataset.backlog():
             problems.append(waiting)
         elif trouble := self.disk.trouble:
             problems.append(Problem("dataset", trouble))
@@ -127,7 +127,7 @@ class Session:
         timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
         grace_s = timeout_s + _CLIENT_GRACE_S
         self.client = ClientWatch(caller_pid, grace_s, now_ns) if request.by_client else None
-        resolved, described = self._rig.resolved(), self._shelf.description_for(request)
+        resolved, described = self._rig.resolved(), self._requests.description_for(request)
         resolved["dataset"]["path"] = str(self.disk.path)
         frames = {
             name: devices.monitors[name].recent[-1] for name in self._bumps.cameras if name not in absent
@@ -167,7 +167,7 @@ class Session:
             raise ControlError(f"Cannot {verb}: episode {episode_id} has ended, and another is running.")
         if self.episode and self.episode.state in states:
             return self.episode
-        last = self._shelf.last
+        last = self._requests.last
         how = f" Episode {last['id']} ended {last['status']}: {last['reason']}." if last else ""
         raise ControlError(f"Cannot {verb}: nothing is being recorded.{how}")
 
@@ -193,9 +193,9 @@ class Session:
 
     def stop(self, now_ns: int, request: Stop, reply: Reply) -> None:
         """The reply goes out once the episode is durable. A few more callers may wait for that too."""
-        if not self.episode and self._shelf.was_cut_short(request.episode) and request.outcome:
-            self._edits.require_room(request.command)
-            return self._shelf.give_outcome(request.outcome, reply)
+        if not self.episode and self._requests.was_cut_short(request.episode) and request.outcome:
+            self._pending.require_room(request.command)
+            return self._requests.give_outcome(request.outcome, reply)
         crowded = len(self._stop_replies) > _MAX_STOPS_WAITING
         episode = self._episode_in([] if crowded else State, "stop", request.episode)
         first = episode.ending
@@ -215,31 +215,31 @@ class Session:
         self._stop_replies.append((reply, None if request.interrupted else request.outcome))
 
     def edit(self, now_ns: int, request: Request, reply: Reply) -> None:
-        """Pass a request on to the shelf, unless the running episode stands in its way."""
-        self._edits.require_room(request.command)
-        running, shelf = self.episode and self.episode.id, self._shelf
+        """Pass a request on, unless the running episode stands in its way."""
+        self._pending.require_room(request.command)
+        running, requests = self.episode and self.episode.id, self._requests
         match request:
             case Set():
-                kept = shelf.in_hand and not shelf.in_hand.get("discarded") and shelf.in_hand["id"]
+                kept = requests.in_hand and not requests.in_hand.get("discarded") and requests.in_hand["id"]
                 is_near = request.episode in (running, kept)
-                shelf.describe(request, reply, request.episode if is_near else None)
+                requests.describe(request, reply, request.episode if is_near else None)
             case Relabel():
-                shelf.label(request, reply)
+                requests.label(request, reply)
             case Discard() if running and request.episode not in (None, running):
                 raise ControlError(
                     f"Cannot discard: episode {request.episode} has ended, and another is running."
                 )
             case Discard():
                 self.abort(_DISCARDED, now_ns)
-                shelf.discard(request.episode, reply)
+                requests.discard(request.episode, reply)
             case _ if running:
                 raise ControlError(f"Cannot {request.command} while recording. Stop the episode first.")
             case Undo():
-                shelf.undo(request, reply)
+                requests.undo(request, reply)
             case Open():
-                shelf.open(request, reply)
+                requests.open(request, reply)
             case Prune():
-                shelf.prune(request, reply)
+                requests.prune(request, reply)
 
     def abort(self, ending: Ending, now_ns: int) -> None:
         """Hand the episode to the writer now, without waiting for its last steps."""
@@ -269,15 +269,15 @@ class Session:
         self.disk.now_s = now_ns / 1e9
         self.disk.watch_disk()
         self._dataset.tell_of_changes()
-        # The writer works in order. Looking at the edits first means that an episode which was saved before
+        # The writer works in order. Looking at the changes first means that an episode which was saved before
         # one of them is seen to be saved below, and so is announced before its discard is.
-        finished = self._edits.finished()
+        finished = self._pending.finished()
         if self.episode and self.episode.state is not State.SAVING:
             self._record(self.episode, now_ns)
         if self.episode and self.episode.state is State.SAVING and self._saved.done():
             self._conclude(self.episode)
-        for edit in finished:
-            self._edits.conclude(edit)
+        for change in finished:
+            self._pending.conclude(change)
 
     def _record(self, episode: Recording, now_ns: int) -> None:
         limit_s = self._rig.dataset.max_episode_s
@@ -301,7 +301,7 @@ class Session:
             episode.unwritten, episode.unlogged = [], []
         if episode.state is State.SAVING:
             ending = episode.ending
-            self._shelf.ended(
+            self._requests.ended(
                 {"id": episode.id, "status": ending.status, "reason": ending.reason, "saved": False}
             )
             if ending.status != "complete" and ending is not _DISCARDED:
@@ -313,13 +313,13 @@ class Session:
         replies, self._stop_replies, self.episode = self._stop_replies, [], None
         if error := self._saved.exception():
             why = self.disk.error or str(error)
-            self._shelf.ended({"id": episode.id, "status": "faulted", "reason": why, "saved": False})
+            self._requests.ended({"id": episode.id, "status": "faulted", "reason": why, "saved": False})
             self._notices.post("fault", text := f"Episode {episode.id} could not be finished: {why}")
             for reply, _ in replies:
                 reply.refuse(text)
             return
         stored = self._saved.result()
-        self._shelf.ended(verdict_of(stored) | {"duration_s": episode.duration_s})
+        self._requests.ended(verdict_of(stored) | {"duration_s": episode.duration_s})
         if not stored.steps:
             self._notices.post("warning", f"Episode {stored.id} had no steps, so nothing was saved")
         elif stored.status == "complete":
@@ -328,10 +328,10 @@ class Session:
         elif episode.ending.status == "complete":
             self._notices.post("fault", f"Episode {stored.id} {stored.status}: {stored.reason}")
         for reply, outcome in replies:
-            if outcome and self._shelf.was_cut_short(stored.id) and not stored.outcome:
-                self._shelf.give_outcome(outcome, reply)  # the fault came first, and its ending stood
+            if outcome and self._requests.was_cut_short(stored.id) and not stored.outcome:
+                self._requests.give_outcome(outcome, reply)  # the fault came first, and its ending stood
             else:
-                reply.send(self._shelf.last)
+                reply.send(self._requests.last)
 
     @property
     def recording(self) -> bool:
@@ -359,10 +359,10 @@ class Session:
             "refusals": list(map(str, problems)),
             "problems": problems,
             "episode": running,
-            "last_episode": self._shelf.last,
-            "in_hand": self._shelf.in_hand,
+            "last_episode": self._requests.last,
+            "in_hand": self._requests.in_hand,
             "stages": self._rig.dataset.stages,
-            **self._shelf.description._asdict(),
+            **self._requests.description._asdict(),
         }
 
     def close(self, timeout_s: float) -> bool:

@@ -13,8 +13,8 @@ from typing import Any
 from recorder.bus.log_form import log_schema, to_log
 from recorder.bus.messages import Message
 from recorder.daemon.episode.backlog import Clocks
+from recorder.daemon.episode.description import Description, description_of, keep_description, note_away
 from recorder.daemon.episode.encoders import Encoders
-from recorder.daemon.episode.memory import Description, description_of, keep_description, note_away
 from recorder.daemon.episode.recording import StepRow
 from recorder.daemon.episode.tally import Tally
 from recorder.rig.file import DatasetSettings

@@ -16,33 +16,33 @@ _MOVES = {
     "discard": Problem("discarding", "an episode is being copied to the trash", "wait for it"),
     "undo": Problem("undoing", "an episode is being brought back from the trash", "wait for it"),
 }
-# While one of these is under way, no episode starts and no other edit is taken.
+# While one of these is under way, no episode starts and no other change is taken.
 _EXCLUSIVE = {
     "open": Problem("opening", "another dataset is being opened", "wait for it"),
     "prune": Problem("pruning", "episodes are being deleted", "wait for it"),
 }
 
 
-class Edit(NamedTuple):
+class PendingChange(NamedTuple):
     name: str
     job: Future[Any]
     reply: Reply
     done: Callable[[Any], Any]  # takes the job's result, and gives the reply's
 
 
-class Edits:
-    """The edits that the writer thread has been given, until each has been answered."""
+class PendingChanges:
+    """The changes that the writer thread has been given, until each has been answered."""
 
     def __init__(self, moves_by_copying: Callable[[], bool]) -> None:
         self._moves_by_copying = moves_by_copying
-        self._waiting: list[Edit] = []
+        self._waiting: list[PendingChange] = []
 
     def busy(self) -> Problem | None:
-        """Why no episode can start until an edit has finished."""
+        """Why no episode can start until a change has finished."""
         return self._under_way(_EXCLUSIVE | _MOVES if self._moves_by_copying() else _EXCLUSIVE)
 
     def _under_way(self, kinds: dict[str, Problem]) -> Problem | None:
-        return next((kinds[edit.name] for edit in reversed(self._waiting) if edit.name in kinds), None)
+        return next((kinds[change.name] for change in reversed(self._waiting) if change.name in kinds), None)
 
     def require_room(self, name: str) -> None:
         if busy := self._under_way(_EXCLUSIVE):
@@ -53,15 +53,15 @@ class Edits:
     def add(
         self, name: str, job: Future[Any], reply: Reply, done: Callable[[Any], Any] = lambda _: {}
     ) -> None:
-        self._waiting.append(Edit(name, job, reply, done))
+        self._waiting.append(PendingChange(name, job, reply, done))
 
-    def finished(self) -> list[Edit]:
-        return [edit for edit in self._waiting if edit.job.done()]
+    def finished(self) -> list[PendingChange]:
+        return [change for change in self._waiting if change.job.done()]
 
-    def conclude(self, edit: Edit) -> None:
-        self._waiting.remove(edit)
-        if (error := edit.job.exception()) is None:
-            edit.reply.send(edit.done(edit.job.result()))
+    def conclude(self, change: PendingChange) -> None:
+        self._waiting.remove(change)
+        if (error := change.job.exception()) is None:
+            change.reply.send(change.done(change.job.result()))
         else:
             error = error.advise("recorder open") if isinstance(error, LayoutMismatch) else error
-            edit.reply.refuse(f"Cannot {edit.name}: {error}")
+            change.reply.refuse(f"Cannot {change.name}: {error}")

@@ -9,8 +9,8 @@ from recorder.bus.control import ControlError
 from recorder.daemon.control.requests import Open, Prune, Relabel, Set, Start, Undo
 from recorder.daemon.control.server import Reply
 from recorder.daemon.episode.dataset_watch import DatasetWatch
-from recorder.daemon.episode.edits import Edits
-from recorder.daemon.episode.memory import Description, description_of
+from recorder.daemon.episode.description import Description, description_of
+from recorder.daemon.episode.pending_changes import PendingChanges
 from recorder.daemon.notices import Notices
 from recorder.rig.file import DatasetSettings
 from recorder.schema.episodes import Episode
@@ -28,7 +28,7 @@ def verdict_of(episode: Episode) -> Verdict:
     }
 
 
-class Shelf:
+class DatasetRequests:
     """Discards, brings back, labels and deletes episodes, and moves the recorder to another dataset.
 
     `last` is the verdict on the last episode that this daemon recorded into the dataset. `in_hand` is that
@@ -37,7 +37,7 @@ class Shelf:
 
     def __init__(self, settings: DatasetSettings, dataset: DatasetWatch, notices: Notices) -> None:
         self._dataset, self._disk, self._notices = dataset, dataset.disk, notices
-        self.edits = Edits(self._disk.moves_by_copying)
+        self.pending = PendingChanges(self._disk.moves_by_copying)
         self.description = description_of(str(self._disk.path), settings)
         self._kept = self._disk.path, self.description
         self.last: Verdict | None = None
@@ -58,12 +58,12 @@ class Shelf:
         }
         self.description = given = self.description._replace(**changes)
         if episode_id and changes:
-            self.edits.add("set", self._disk.label(episode_id, **changes), reply, lambda _: given._asdict())
+            self.pending.add("set", self._disk.label(episode_id, **changes), reply, lambda _: given._asdict())
         else:
             reply.send(given._asdict())  # it holds from now on, whatever the disk does
         if changes and self._kept != (kept := (self._disk.path, given)):
             self._kept = kept
-            self.edits.add(
+            self.pending.add(
                 "keep the task for a restart", self._disk.keep(given), Reply(on_refusal=self._warn)
             )
 
@@ -88,20 +88,20 @@ class Shelf:
             verdict["outcome"] = outcome
             return verdict
 
-        self.edits.add("label", self._disk.label(verdict["id"], outcome=outcome), reply, done)
+        self.pending.add("label", self._disk.label(verdict["id"], outcome=outcome), reply, done)
 
     def _warn(self, text: str) -> None:
         self._notices.post("warning", text)
 
     def label(self, request: Relabel, reply: Reply) -> None:
-        self.edits.add("label", self._disk.label(request.episode or "", outcome=request.outcome), reply)
+        self.pending.add("label", self._disk.label(request.episode or "", outcome=request.outcome), reply)
 
     def discard(self, episode_id: str | None, reply: Reply) -> None:
         def done(episode: Episode | None) -> dict[str, Any]:
             self._notices.post("info", f"Discarded episode {episode.id}" if episode else "Nothing to discard")
             return self._moved(episode, discarded=True) if episode else {"id": None}
 
-        self.edits.add("discard", self._disk.discard(episode_id), reply, done)
+        self.pending.add("discard", self._disk.discard(episode_id), reply, done)
 
     def undo(self, request: Undo, reply: Reply) -> None:
         def done(episode: Episode) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class Shelf:
                 self._warn(f"A damaged episode stays in the trash: {why}")
             return self._moved(episode, discarded=False)
 
-        self.edits.add("undo", self._disk.undo(request.episode), reply, done)
+        self.pending.add("undo", self._disk.undo(request.episode), reply, done)
 
     def _moved(self, episode: Episode, *, discarded: bool) -> dict[str, Any]:
         if self.last and self.last["id"] == episode.id:
@@ -144,7 +144,7 @@ class Shelf:
         if self._is_open(request.path) and not self._disk.trouble:
             reply.send(described(self.description.task))
         else:
-            self.edits.add(
+            self.pending.add(
                 "open", self._disk.open(os.path.normpath(request.path), new=request.new), reply, done
             )
 
@@ -168,6 +168,6 @@ class Shelf:
             self._notices.post("info", f"Episodes deleted: {len(request.episodes) + len(request.trashed)}")
             return {}
 
-        self.edits.add(
+        self.pending.add(
             "prune", self._disk.prune(request.episodes, request.trashed, request.seen), reply, done
         )

@@ -7,7 +7,7 @@ _PINGS_PER_TIMEOUT = 4
 _MAX_STATUS_CHARACTERS = 500
 
 
-class Notifier:
+class SystemdNotifier:
     """Never blocks, and does nothing outside systemd. Make it before any child process."""
 
     def __init__(self) -> None:

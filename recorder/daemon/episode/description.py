@@ -22,7 +22,7 @@ class _Described(msgspec.Struct):
     of_rig: Description  # as the rig file was then, so that a later edit of that file wins
 
 
-class Away(msgspec.Struct):
+class OpenedElsewhere(msgspec.Struct):
     """Kept with the rig's own dataset once `open` has moved the recorder to another."""
 
     home: str  # so that a copy of the rig's dataset does not carry the note's meaning along
@@ -47,9 +47,9 @@ def description_of(dataset: str, rig: DatasetSettings) -> Description:
 
 def note_away(home: str, path: str, *, shut_down: bool = False) -> None:
     with contextlib.suppress(OSError):  # the rig's own dataset may be on a disk that has gone
-        remember(home, "away", Away(home, path, shut_down))
+        remember(home, "away", OpenedElsewhere(home, path, shut_down))
 
 
-def last_away(home: str) -> Away | None:
-    away = recall(home, "away", Away)
+def last_away(home: str) -> OpenedElsewhere | None:
+    away = recall(home, "away", OpenedElsewhere)
     return away if away and away.home == home != away.path else None
