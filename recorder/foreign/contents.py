@@ -60,7 +60,7 @@ class Contents:
     def __init__(self, source: Files, store: str, rate_hz: float | None, roles: Mapping[str, str]) -> None:
         self.source, self.store, self.root = source, store, store.rpartition("/")[0]
         group = source.json(join(store, "zarr.json"))
-        self._is_format_3 = group is not None
+        self._array_class = ZarrArray if group is None else _format_3_array(source)
         attrs = _object(group.get("attributes") if group else source.json(join(store, ".zattrs")))
         # A web server may list no folders.
         listed = group.get("consolidated_metadata") if group else source.json(join(store, ".zmetadata"))
@@ -111,15 +111,13 @@ class Contents:
                 continue
             name = f"{group}/{child}"
             try:
-                meta = self.source.json(
-                    join(self.store, name, "zarr.json" if self._is_format_3 else ".zarray")
-                )
+                meta = self.source.json(join(self.store, name, self._array_class.METADATA))
             except DatasetError as error:
                 found[child] = ZarrArray(self.source, self.store, name, {})
                 found[child].fault = str(error)
                 continue
             if meta is not None and meta.get("node_type") != "group":
-                found[child] = ZarrArray(self.source, self.store, name, meta)
+                found[child] = self._array_class(self.source, self.store, name, meta)
             elif depth < _MAX_DEPTH and (meta or self.source.json(join(self.store, name, ".zgroup"))):
                 found |= {f"{child}/{key}": array for key, array in self.arrays(name, depth + 1).items()}
         return found
@@ -174,6 +172,18 @@ class Contents:
                     names = [f"{videos}/{episode}/{file}" for episode in range(len(self.ends))]
                     self.data[key] = VideoArray(self.source, key, names, self.ends, clock.times_s)
         return [array for array in self.data.values() if isinstance(array, VideoArray)]
+
+
+def _format_3_array(source: Files) -> type[ZarrArray]:
+    try:
+        from recorder.foreign.zarr_3 import Format3Array
+    except ImportError as error:
+        raise DatasetError(
+            f"{source.location} is in zarr format 3, which takes zarr 3 to read.",
+            fix="Under Python 3.11 or later, run: pip install 'zarr>=3'. There, ReplayBuffer.save_to_path "
+            "makes a copy in format 2, which opens here.",
+        ) from error
+    return Format3Array
 
 
 def _object(value: Any) -> dict[str, Any]:

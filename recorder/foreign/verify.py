@@ -71,15 +71,14 @@ class StoreCheck:
             bad = np.zeros(min(steps, length - start), bool)
             for at in array.band(index):
                 try:
-                    data = array.chunk_bytes(at)
-                    missing, run = (missing + 1, run + 1) if data is None else (missing, 0)
-                    chunk = array.decode(at, data)
+                    chunk = array.stored_chunk(at)
                 except DatasetError as error:
                     first.setdefault("chunk", (str(error), array.name, start))
                     continue
+                missing, run = (missing + 1, run + 1) if chunk is None else (missing, 0)
                 if array.dtype.kind in "fc":
                     sizes = zip(at, array.chunks, (length, *array.shape[1:]), strict=True)
-                    used = chunk[tuple(slice(n - i * c) for i, c, n in sizes)]
+                    used = array.filled(chunk)[tuple(slice(n - i * c) for i, c, n in sizes)]
                     bad |= ~np.isfinite(used).all(axis=tuple(range(1, used.ndim)))
             if run > _MAX_MISSING_RUN:
                 message = f"{array.name} claims {length:,} steps, but lacks {run:,} chunks in a row."

@@ -1,7 +1,7 @@
-"""An array of any zarr store, in format 2 or 3.
+"""An array of another program's zarr store, and the reader of format 2.
 
-zarr-python is not used: version 2 cannot read format 3, version 3 reads through an event loop that costs more
-than a small window does, and neither says whether a chunk was there.
+zarr-python is not used for that format. Version 3 reads through an event loop that costs more than a small
+window does, and version 2 would unpickle an array of objects.
 """
 
 import base64
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.foreign.zarr_codecs import Pipeline, format_3_codecs
+from recorder.foreign.zarr_codecs import Pipeline
 from recorder.schema.errors import DatasetError
 from recorder.store.read.files import Files, join
 from recorder.store.read.lazy import LazyArray, grouped
@@ -24,27 +24,21 @@ MAX_CHUNK_BYTES = 1 << 32
 MAX_STEP_BYTES = 1 << 30
 MAX_STEP_CHUNKS = 1 << 16
 MAX_STEPS = 1 << 31
-_NO_CHUNK = 2**64 - 1
 
 
 class ZarrArray(LazyArray):
     """An array of another program's store. If it cannot be decoded, `fault` says why, and reading raises."""
 
+    METADATA = ".zarray"
+
     def __init__(self, source: Files, store: str, name: str, meta: dict[str, Any]) -> None:
         self._source, self._folder = source, join(store, name)
         self._cache: PerProcess[ArrayCache] = PerProcess()
         self._pipeline: PerProcess[Pipeline] = PerProcess()
-        self._shard: tuple[int, ...] | None = None  # in chunks
-        self._metadata = f"{self._folder}/{'zarr.json' if meta.get('zarr_format') == 3 else '.zarray'}"
         super().__init__(name, (0,), np.dtype("V1"), (1,), "unknown", {})
         try:
             self.shape = _sizes(meta["shape"], 0)
-            self._parse_3(meta) if meta.get("zarr_format") == 3 else self._parse_2(meta)
-            self.codec = "+".join(c["id"].removeprefix("imagecodecs_") for c in self._configs) or "none"
-            self.dtype = self._stored_dtype.newbyteorder("=")
-            self._fill = _fill_value(meta.get("fill_value"), self._stored_dtype)
-            self._check_sizes()
-            self._pipeline.get(self._make_pipeline)
+            self._parse(meta)
         except DatasetError as error:
             self.fault = f"{name} cannot be read: {str(error).rstrip('.')}."
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -52,32 +46,18 @@ class ZarrArray(LazyArray):
         self.stored_shape = self.shape
         self._length = self.shape[0] if self.shape else 0
 
-    def _parse_2(self, meta: dict[str, Any]) -> None:
+    def _parse(self, meta: dict[str, Any]) -> None:
         self.chunks, dtype = _sizes(meta["chunks"], 0), meta["dtype"]
         self._stored_dtype = np.dtype(dtype if isinstance(dtype, str) else [tuple(field) for field in dtype])
         self._configs = [c for c in (*(meta.get("filters") or ()), meta.get("compressor")) if c]
         self._axes = list(range(self.ndim))[:: -1 if meta.get("order") == "F" else 1]
-        self._prefix: tuple[str, ...] = ()
         self._separator = "/" if meta.get("dimension_separator") == "/" else "."
         self.attrs = self._source.json(f"{self._folder}/.zattrs") or {}
-
-    def _parse_3(self, meta: dict[str, Any]) -> None:
-        self.chunks, codecs = _sizes(meta["chunk_grid"]["configuration"]["chunk_shape"], 0), meta["codecs"]
-        if codecs[0]["name"] == "sharding_indexed" and len(codecs) == 1:
-            options = codecs[0]["configuration"]
-            inner, codecs = _sizes(options["chunk_shape"], 1), options["codecs"]
-            self._shard, self.chunks = tuple(a // b for a, b in zip(self.chunks, inner, strict=True)), inner
-            self._index_bytes = 16 * math.prod(self._shard)
-            trailer = 4 * sum(codec["name"] == "crc32c" for codec in options["index_codecs"])
-            self._index_at = 0 if options.get("index_location") == "start" else -self._index_bytes - trailer
-        self._configs, self._stored_dtype, self._axes = format_3_codecs(
-            codecs, _dtype_3(meta["data_type"]), self.ndim
-        )
-        keys = meta["chunk_key_encoding"]
-        self._prefix = ("c",) if keys["name"] == "default" else ()
-        separator = keys.get("configuration", {}).get("separator", "/" if self._prefix else ".")
-        self._separator = "/" if separator == "/" else "."
-        self.attrs = dict(meta.get("attributes") or {})
+        self.codec = "+".join(c["id"].removeprefix("imagecodecs_") for c in self._configs) or "none"
+        self.dtype = self._stored_dtype.newbyteorder("=")
+        self._fill = _fill_value(meta.get("fill_value"), self._stored_dtype)
+        self._check_sizes()
+        self._pipeline.get(self._make_pipeline)
 
     def _check_sizes(self) -> None:
         if len(self.chunks) != self.ndim or (0 in self.chunks and 0 not in self.shape):
@@ -113,50 +93,44 @@ class ZarrArray(LazyArray):
         """The chunks that hold the same steps."""
         return itertools.product((index,), *map(range, self._grid[1:]))
 
-    def _read_file(self, file: str, start: int = 0, size: int | None = None) -> bytes | None:
+    def _read_file(self, name: str, start: int = 0, size: int | None = None) -> bytes | None:
         """A chunk may have no file. But if the whole array has gone, as with its disk, that is no chunk."""
-        data = self._source.read(file, start, size)
-        if data is None and self._source.read(self._metadata) is None:
+        data = self._source.read(f"{self._folder}/{name}", start, size)
+        if data is None and self._source.read(f"{self._folder}/{self.METADATA}") is None:
             raise DatasetError(
                 f"{self.name} is no longer in {self._source.location}. Check its disk or server."
             )
         return data
 
-    def chunk_bytes(self, at: tuple[int, ...]) -> bytes | None:
-        if self._shard is None:
-            return self._read_file(self._file(at))
-        file = self._file(tuple(i // n for i, n in zip(at, self._shard, strict=True)))
-        if (index := self._read_file(file, self._index_at, self._index_bytes)) is None:
-            return None
-        if len(index) != self._index_bytes:
-            raise DatasetError(f"{self.name}: the shard {file} is cut short.")
-        inside = tuple(i % n for i, n in zip(at, self._shard, strict=True))
-        start, size = np.frombuffer(index, "<u8").reshape(*self._shard, 2)[inside].tolist()
-        if start == _NO_CHUNK:
-            return None
-        if size > MAX_CHUNK_BYTES or len(data := self._source.read(file, start, size) or b"") != size:
-            raise DatasetError(f"{self.name}: the shard {file} is cut short or damaged.")
-        return data
+    def _chunk_bytes(self, at: tuple[int, ...]) -> bytes | None:
+        return self._read_file(self._separator.join(map(str, at)) or "0")
 
-    def _file(self, at: tuple[int, ...]) -> str:
-        return f"{self._folder}/{self._separator.join([*self._prefix, *map(str, at)]) or '0'}"
+    def _decoded(self, at: tuple[int, ...]) -> NDArray[Any] | None:
+        data = self._chunk_bytes(at)
+        return None if data is None else self._pipeline.get(self._make_pipeline).decode(data)
+
+    def stored_chunk(self, at: tuple[int, ...]) -> NDArray[Any] | None:
+        """None if it has no file. zarr lets a writer leave out a chunk of fill values."""
+        try:
+            return self._decoded(at)
+        except DatasetError:
+            raise
+        except Exception as error:  # each codec has its own
+            step = at[0] * self.chunks[0] if at else 0
+            raise DatasetError(
+                f"{self.name}: the chunk from step {step} does not decode ({error})."
+            ) from error
+
+    def filled(self, chunk: NDArray[Any] | None) -> NDArray[Any]:
+        return np.broadcast_to(self._fill, self.chunks) if chunk is None else chunk
 
     def chunk(self, at: tuple[int, ...]) -> NDArray[Any]:
-        return self.decode(at, self.chunk_bytes(at))
-
-    def decode(self, at: tuple[int, ...], data: bytes | None) -> NDArray[Any]:
-        what = f"{self.name}: the chunk from step {at[0] * self.chunks[0] if at else 0}"
-        if data is None:  # zarr lets a writer leave out a chunk of fill values
-            return np.broadcast_to(self._fill, self.chunks)
-        try:
-            return self._pipeline.get(self._make_pipeline).decode(data)
-        except Exception as error:  # each codec has its own
-            raise DatasetError(f"{what} does not decode ({error}).") from error
+        return self.filled(self.stored_chunk(at))
 
     def encoded(self, step: int) -> bytes:
         if self.fault or self.codec != "jpeg" or self.chunks != (1, *self.shape[1:]):
             return super().encoded(step)
-        if (data := self.chunk_bytes(next(self.band(self._step(step))))) is None:
+        if (data := self._chunk_bytes(next(self.band(self._step(step))))) is None:
             raise DatasetError(f"{self.name}: the frame of step {step} is missing.")
         return data
 
@@ -202,15 +176,6 @@ def _sizes(values: Any, least: int) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _dtype_3(kind: Any) -> np.dtype[Any]:
-    name, options = (kind, {}) if isinstance(kind, str) else (kind["name"], kind.get("configuration", {}))
-    if name == "fixed_length_utf32":
-        return np.dtype(f"U{options['length_bytes'] // 4}")
-    if name == "null_terminated_bytes":
-        return np.dtype(f"S{options['length_bytes']}")
-    return np.dtype(object if name in ("string", "bytes", "variable_length_bytes") else name)
-
-
 def _fill_value(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.hasobject:
         return np.array(value or "", object)
@@ -218,6 +183,4 @@ def _fill_value(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.zeros((), dtype)
     if dtype.kind == "S":
         return np.array(base64.b64decode(value), dtype)
-    if dtype.kind == "f" and isinstance(value, str) and value.startswith("0x"):
-        return np.array(int(value, 16), f"u{dtype.itemsize}").view(f"f{dtype.itemsize}")
     return np.array(complex(*map(float, value)) if dtype.kind == "c" else value, dtype)

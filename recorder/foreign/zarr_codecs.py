@@ -1,4 +1,4 @@
-"""A zarr chunk's bytes to its values, in either format. Nothing is ever unpickled."""
+"""A chunk's bytes to its values, in zarr format 2. Nothing is ever unpickled."""
 
 import math
 import struct
@@ -24,7 +24,7 @@ class Pipeline:
         shape: Sequence[int],
         axes: Sequence[int],
     ) -> None:
-        self._codecs = [(c["id"], None if c["id"] == "crc32c" else get_codec(c)) for c in reversed(configs)]
+        self._codecs = [(c["id"], get_codec(c)) for c in reversed(configs)]
         if dtype.hasobject and not any(name in _TEXT for name, _ in self._codecs):
             raise DatasetError("it holds Python objects other than text, which are never loaded")
         self._dtype, self._shape = dtype, [shape[axis] for axis in axes]
@@ -34,9 +34,6 @@ class Pipeline:
         from numcodecs.compat import ensure_contiguous_ndarray
 
         for name, codec in self._codecs:
-            if codec is None:
-                data = _without_crc32c(bytes(data))
-                continue
             # These decoders trust the header, or pad what is missing.
             if name == "blosc" and struct.unpack_from("<I", data, 12)[0] > len(data):
                 raise ValueError("it is cut short")
@@ -50,29 +47,3 @@ class Pipeline:
         if values.size != math.prod(self._shape):
             raise ValueError(f"it holds {values.size} values instead of {math.prod(self._shape)}")
         return values.reshape(self._shape).transpose(self._axes)
-
-
-def _without_crc32c(data: bytes) -> Any:
-    try:
-        codec = get_codec({"id": "crc32c"})
-    except DatasetError:  # numcodecs before 0.14 cannot check it
-        return data[:-4]
-    return codec.decode(data)
-
-
-def format_3_codecs(
-    codecs: Sequence[dict[str, Any]], dtype: np.dtype[Any], ndim: int
-) -> tuple[list[dict[str, Any]], np.dtype[Any], list[int]]:
-    """The same chain as numcodecs configurations, with the dtype and the order of axes on disk."""
-    configs, axes = [], list(range(ndim))
-    for codec in codecs:
-        name, options = codec["name"], codec.get("configuration") or {}
-        if name == "transpose":
-            axes = [axes[axis] for axis in options["order"]]
-        elif name == "bytes":
-            dtype = dtype.newbyteorder(">" if options.get("endian") == "big" else "<")
-        elif name in ("blosc", "zstd", "gzip", "crc32c"):  # their streams describe themselves
-            configs.append({"id": name})
-        else:
-            configs.append({**options, "id": name.removeprefix("numcodecs.")})
-    return configs, dtype, axes

@@ -104,6 +104,40 @@ def test_videos_are_cameras_also_after_a_fork_and_a_short_one_raises(tmp_path, p
         assert "episode 2: videos/2/0.mp4 has" in problems(path).replace("d/videos", "videos")
 
 
+@pytest.mark.parametrize("index_location", ["start", "end"])
+def test_a_shard_that_is_cut_short_is_not_filled_in(tmp_path, index_location):
+    make(tmp_path, version=3, options={"shards": {"shape": (6, 8, 10, 3), "index_location": index_location}})
+    shard = tmp_path / "data/img/c/0/0/0/0"
+    shard.write_bytes(shard.read_bytes()[:100])
+    assert "data/img: the chunk from step 0 does not decode" in problems(tmp_path)
+    with pytest.raises(DatasetError, match="does not decode"):
+        ReplayBuffer(tmp_path)["img"][4]
+
+
+def test_format_3_gives_text_and_fill_values_also_after_a_fork(tmp_path):
+    root = zarr.open_group(make(tmp_path, version=3, gaps=np.zeros(8)))
+    root.create_array("data/note", shape=(8,), dtype=str)[:] = list("abcdefgh")
+    root.create_array("meta/seed", shape=(), dtype="i4")[()] = 7
+    buffer = ReplayBuffer(tmp_path)
+    assert (buffer["note"][6:].tolist(), buffer.meta["seed"]) == (["g", "h"], 7)
+    assert not buffer["gaps"][:].any()
+    assert "data/gaps has no file for 3 of its chunks" in " ".join(verify_dataset(tmp_path).advice)
+    fork = multiprocessing.get_context("fork")
+    (
+        child := fork.Process(target=lambda: np.testing.assert_equal(buffer["img"][:], IMG), daemon=True)
+    ).start()
+    child.join(15)
+    assert child.exitcode == 0
+
+
+def test_format_3_is_refused_with_the_fix_where_only_zarr_2_is_installed(tmp_path, monkeypatch):
+    make(tmp_path, version=3)
+    monkeypatch.delitem(sys.modules, "recorder.foreign.zarr_3", raising=False)
+    monkeypatch.setitem(sys.modules, "zarr.abc.store", None)
+    with pytest.raises(DatasetError, match=r"format 3.*Python 3\.11.*zarr>=3"):
+        ReplayBuffer(tmp_path)
+
+
 def test_our_dataset_in_a_zip_keeps_its_records_and_checksums(tmp_path):
     records = s.record(tmp_path / "d", 3, 4)
     buffer = ReplayBuffer(path := shutil.make_archive(tmp_path / "a", "zip", tmp_path, "d"))
