@@ -72,14 +72,6 @@ def export(
     image_size: Annotated[
         str | None, typer.Option(metavar="WxH", help="Resize every image.", rich_help_panel=_CHANGE)
     ] = None,
-    full_decode: Annotated[
-        bool,
-        typer.Option(
-            "--full-decode",
-            help="Decode JPEGs in full before resizing, which is slower.",
-            rich_help_panel=_CHANGE,
-        ),
-    ] = False,
     rate_hz: Annotated[
         float | None, typer.Option(help="A lower rate that divides the dataset's.", rich_help_panel=_CHANGE)
     ] = None,
@@ -156,7 +148,6 @@ def export(
             keep_h264=keep_h264,
             keys=parse_list(keys),
             image_size=None if image_size is None else parse_size(image_size),
-            full_decode=full_decode,
             rate_hz=rate_hz,
             trim_idle=trim_idle,
             rotation=rotation and rotation.lower(),

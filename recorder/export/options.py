@@ -24,7 +24,6 @@ class ExportOptions(Selection):
     keep_h264: bool = False
     keys: tuple[str, ...] | None = None
     image_size: tuple[int, int] | None = None  # width, height
-    full_decode: bool = False
     rate_hz: float | None = None
     trim_idle: bool = False
     rotation: str | None = None

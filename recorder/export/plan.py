@@ -283,8 +283,7 @@ class Plan:
     def reduces(self, name: str) -> bool:
         """Whether this source's frames are decoded at a reduced scale on their way to the key's size."""
         key = self.key(name)
-        may = key.role == "image" and not self.options.full_decode
-        return may and self.source.array(name).reduces_to(key.shape[:2])
+        return key.role == "image" and self.source.array(name).reduces_to(key.shape[:2])
 
     def rows(self, clip: Clip, name: str, steps: range) -> NDArray[Any]:
         """Some of the source episode's steps, in the output's action space and form of rotation."""

@@ -56,8 +56,7 @@ def read_contract(export: str | os.PathLike[str]) -> Contract:
     if contract is msgspec.UNSET:
         raise PolicyError(
             f"{path} was written by an earlier release or by `merge`, and does not say how to run a policy.",
-            fix="Export again with the same options and --full-decode, which keeps that release's pixels, "
-            "and give that folder. There is no need to train again.",
+            fix="Export again with the same options, and give that folder. There is no need to train again.",
         )
     if contract is None:
         raise PolicyError(

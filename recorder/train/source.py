@@ -57,15 +57,13 @@ def take(array: Any, steps: NDArray[Any]) -> NDArray[Any]:
     return array[distinct][places.reshape(steps.shape)]
 
 
-def take_resized(
-    array: Any, steps: NDArray[Any], size: tuple[int, int], white: int | None, *, full_decode: bool = False
-) -> NDArray[Any]:
+def take_resized(array: Any, steps: NDArray[Any], size: tuple[int, int], white: int | None) -> NDArray[Any]:
     """Frames at a row of steps, with the pixels that an export and the policy runner give at this size.
 
     `white` is a colour camera's `image_scale`, and None for depth.
     """
     if white is None:
         return resize(take(array, steps), size)
-    if not full_decode and hasattr(array, "reduces_to") and array.reduces_to(size):
+    if hasattr(array, "reduces_to") and array.reduces_to(size):
         return array.reduced(steps, size)
     return resize(as_rgb(take(array, steps), scale=white), size)

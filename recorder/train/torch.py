@@ -53,7 +53,6 @@ class SequenceDataset(torch.utils.data.Dataset):
         val_ratio: float = 0.0,
         max_train_episodes: int | None = None,
         seed: int = 42,
-        full_decode: bool = False,
         driven_by: str = "teleop",
     ) -> None:
         if not 1 <= n_obs_steps <= horizon:
@@ -73,7 +72,6 @@ class SequenceDataset(torch.utils.data.Dataset):
         if not self._usable.any():
             raise ValueError("No episode is fit to train on. `recorder view` gives each one's reason.")
         self._scales = {key: image_scale(buffer[key]) for key in self._sizes}
-        self._full_decode = full_decode
         self._unit_columns: dict[str, list[int]] = {}
         self._rows = {
             k: self._load(k, e["shape"], rotation) for k, e in entries.items() if k not in self._sizes
@@ -148,7 +146,7 @@ class SequenceDataset(torch.utils.data.Dataset):
 
     def _frames(self, key: str, steps: NDArray[Any], rng: np.random.Generator | None) -> NDArray[Any]:
         array, size = self.replay_buffer[key], self._sizes[key]
-        frames = take_resized(array, steps, size, self._scales[key], full_decode=self._full_decode)
+        frames = take_resized(array, steps, size, self._scales[key])
         if self._crop_size:
             frames = crop(frames, self._crop_size, rng)
         return np.multiply(frames.transpose(0, 3, 1, 2), np.float32(1 / 255), dtype=np.float32, order="C")

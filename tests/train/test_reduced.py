@@ -61,13 +61,11 @@ def test_it_shows_what_pillow_shows_of_the_middle(shape, size, by):
         assert np.abs(decode_reduced(jpeg, shape, size) - np.asarray(theirs, int)).mean() < 1.5
 
 
-@pytest.mark.parametrize("full_decode", [False, True])
-def test_training_and_the_runner_get_the_same_pixels(buffer, tmp_path, full_decode):
-    whole = resize(buffer["camera_0"][:], SIZE)
-    assert not np.array_equal(whole, small(buffer))
-    expected = whole if full_decode else small(buffer)
+def test_training_and_the_runner_get_the_same_pixels(buffer, tmp_path):
+    expected = small(buffer)
+    assert not np.array_equal(resize(buffer["camera_0"][:], SIZE), expected)
 
-    options = ExportOptions(image_size=SIZE, full_decode=full_decode)
+    options = ExportOptions(image_size=SIZE)
     export_dataset(buffer.path, "zarr", tmp_path / "out", options, quiet=True)
     stored = ReplayBuffer(tmp_path / "out")["camera_0"]
     assert [stored.encoded(step) for step in range(12)] == [encode_frame(f, "jpeg") for f in expected]
@@ -78,14 +76,14 @@ def test_training_and_the_runner_get_the_same_pixels(buffer, tmp_path, full_deco
         ReadyPictures(read_contract(tmp_path / "out"), arrays).of(live)["camera_0"], expected
     )
 
-    episode = next(iter(RLEpisodes(buffer, image_size=SIZE, full_decode=full_decode)))
+    episode = next(iter(RLEpisodes(buffer, image_size=SIZE)))
     assert np.array_equal(episode.read().observation["camera_0"], expected)
 
     pytest.importorskip("torch", reason="needs the torch extra")
     from recorder.train.torch import SequenceDataset
 
     shapes = make_shape_meta(buffer, image_size=SIZE)
-    dataset = SequenceDataset(buffer, shapes, horizon=12, n_obs_steps=12, full_decode=full_decode)
+    dataset = SequenceDataset(buffer, shapes, horizon=12, n_obs_steps=12)
     sample = dataset[[dataset.sampler.steps(n)[:2].tolist() for n in range(len(dataset))].index([0, 1])]
     assert np.array_equal(np.rint(sample["obs"]["camera_0"].numpy().transpose(0, 2, 3, 1) * 255), expected)
 

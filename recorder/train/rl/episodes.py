@@ -146,7 +146,6 @@ class RLEpisodes:
         reward: RewardFunction | None = None,
         terminated: Callable[[Episode], bool] | None = None,
         keep: Callable[[Episode], bool] | None = None,
-        full_decode: bool = False,
     ) -> None:
         for name, function in (("reward", reward), ("terminated", terminated), ("keep", keep)):
             if function is not None and not callable(function):
@@ -156,7 +155,6 @@ class RLEpisodes:
             _listed(obs_keys),
             _listed(extras),
             None if image_size is None else height_and_width("image_size", image_size),
-            full_decode,
         )
         self._rows = Rows(as_buffer(replay_buffer))
         self._damaged: set[str] = set()  # each is named once

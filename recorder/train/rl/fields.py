@@ -28,7 +28,6 @@ class Fields:
         obs_keys: Iterable[str] | None,
         extras: Iterable[str] | None,
         image_size: tuple[int, int] | None,
-        full_decode: bool,
     ) -> None:
         if not buffer.n_steps:
             raise ValueError("The dataset has no steps yet, so its structure is unknown. Record an episode.")
@@ -46,7 +45,7 @@ class Fields:
                 raise ValueError(f"{key} holds {arrays[key].dtype}, not numbers. Leave it out.")
 
         colour = [key for key in declared.keys_of("image") if key in self.obs_keys]
-        self._images, self._size, self._full_decode = declared.keys_of(*PICTURES), image_size, full_decode
+        self._images, self._size = declared.keys_of(*PICTURES), image_size
         self._scales = {key: image_scale(buffer[key]) for key in colour if image_size}
         observation = {}
         for key in self.obs_keys:
@@ -80,4 +79,4 @@ class Fields:
         if self._size is None:
             return array[steps]
         each = np.arange(steps.start, steps.stop)
-        return take_resized(array, each, self._size, self._scales.get(key), full_decode=self._full_decode)
+        return take_resized(array, each, self._size, self._scales.get(key))
