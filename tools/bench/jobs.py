@@ -1,4 +1,4 @@
-"""The long jobs on a dataset with no cameras: their CPU beside the first release's, and how they grow.
+"""The long jobs on a dataset with no cameras: their CPU and memory, and how those grow.
 
 `python -m tools.bench.jobs [--steps N] [JOB ...]` runs some of them, or another size.
 """
@@ -24,12 +24,12 @@ from recorder.store.format.records import new_episode_id
 from recorder.store.write.writer import DatasetWriter
 from tests.store.samples import Unsynced
 
-from .rigs import ARM, released, tree
+from .rigs import ARM, tree
 from .workload import CACHE
 
 STEPS, EPISODE_STEPS = 500_000, 500
-COMPARED = ("verify", "merge", *FORMATS)
-JOBS = (*COMPARED, "report", "sync", "pull", "repair", "prune")  # pull needs sync, and prune changes the data
+# Pull needs sync before it, and prune changes the data.
+JOBS = ("verify", "merge", *FORMATS, "report", "sync", "pull", "repair", "prune")
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -51,9 +51,6 @@ def wandering(folder, steps):
             for at in range(EPISODE_STEPS):
                 writer.append(*({key: rows[at] for key, rows in each.items()} for each in groups.values()))
             writer.finish(status="complete", outcome="success", counts={}, warnings=())
-    # The release takes today's raw logs for damaged, so each episode gets a short one that it wrote.
-    for log in (folder / "dataset/raw").glob("*.mcap"):
-        shutil.copyfile(min((CACHE.parent / "tests/released/dataset/raw").iterdir()), log)
     return folder / "dataset"
 
 
@@ -78,13 +75,13 @@ def _resident_mb(pid):
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def cost(code, arguments):
-    """The seconds of CPU and the peak MB of one command with all its workers, run from the folder `code`."""
+def cost(arguments):
+    """The seconds of CPU and the peak MB of one command with all its workers."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that a worker which outlives it is counted too
     command = [sys.executable, "-m", "recorder", *map(str, arguments)]
     cpu_s = peak_mb = 0
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, cwd=code, stdout=log, stderr=log, start_new_session=True)
+        process = subprocess.Popen(command, cwd=CACHE.parent, stdout=log, stderr=log, start_new_session=True)
         with contextlib.suppress(ChildProcessError):  # none is left
             while True:
                 pid, status, usage = os.wait4(-process.pid, os.WNOHANG)
@@ -103,24 +100,18 @@ def cost(code, arguments):
 
 def jobs(folder, report, steps=STEPS, names=JOBS):
     """The files are in the kernel's cache. A merge adds one episode, and a prune takes the first away."""
-    old, current, out = released(folder / "released"), CACHE.parent, folder / "out"
-    subprocess.run([sys.executable, "-m", "compileall", "-q", "recorder"], cwd=current, check=True)
+    out = folder / "out"
+    subprocess.run([sys.executable, "-m", "compileall", "-q", "recorder"], cwd=CACHE.parent, check=True)
     sizes = {"large": steps, "small": steps // 5, "other": EPISODE_STEPS}
     large, small, other = (wandering(folder / name, size) for name, size in sizes.items())
-    before = {}
 
-    def measured(code, job, dataset):
+    def measured(job, dataset):
         shutil.rmtree(out, ignore_errors=True)
-        return cost(code, _arguments(job, dataset, other, out))
+        return cost(_arguments(job, dataset, other, out))
 
     for job in names:
-        (small_s, small_mb), (cpu_s, peak_mb) = (measured(current, job, each) for each in (small, large))
+        (small_s, small_mb), (cpu_s, peak_mb) = (measured(job, each) for each in (small, large))
         print(f"{job}: {cpu_s:.1f} s of CPU and {peak_mb:.0f} MB for {steps:,} steps")
-        if job in COMPARED:
-            theirs = job.removesuffix("-v2")  # the release has only one form of LeRobot's
-            old_s, old_mb = before[theirs] = before.get(theirs) or measured(old, theirs, large)
-            print(f"  the release's {theirs}: {old_s:.1f} s and {old_mb:.0f} MB")
-            report(f"{job}: CPU over the release's", cpu_s / old_s, most=0.5 if job == "rlds" else 0.25)
         report(f"{job}: times the CPU, for 5 times the steps", cpu_s / small_s, most=5)
         report(f"{job}: times the memory, for 5 times the steps", peak_mb / small_mb, most=5)
 

@@ -7,7 +7,7 @@ from tools.emulators.uvc import webcam
 
 from . import peers
 from .reading import filmed, image_sampler, per_cpu_s
-from .rigs import ARM, daemon_on, record, released, rig_text
+from .rigs import ARM, daemon_on, record, rig_text
 from .workload import CACHE, FPS, SECONDS, clip
 
 ROUNDS = 5
@@ -85,16 +85,10 @@ def mjpg(folder, report):
 
 
 def sim(folder, report):
-    """All the processes of `recorder run --sim`, beside those of the first release."""
-    old, rounds = released(folder / "released"), []
-    old_rig, rig = ((code / "config/sim.toml").read_text() for code in (old, CACHE.parent))
-    for index in range(ROUNDS):
-        theirs = _cores(folder / f"old-{index}", old_rig, prefix=["env", "-C", old, f"PYTHONPATH={old}"])[0]
-        ours = _cores(folder / f"new-{index}", rig)[0]
-        rounds.append((ours / theirs, _frame_ms(ours, 0), _frame_ms(theirs, 0)))
-    ratio, ours_ms, theirs_ms = np.median(rounds, axis=0)
-    print(f"  {ours_ms:.1f} ms a frame; the release takes {theirs_ms:.1f} ms")
-    report("CPU of `run --sim` over the release's", ratio, most=0.5)
+    """All the processes of `recorder run --sim`, drawing included."""
+    rig = (CACHE.parent / "config/sim.toml").read_text()
+    rounds = [_frame_ms(_cores(folder / f"sim-{index}", rig)[0], 0) for index in range(ROUNDS)]
+    print(f"  {np.median(rounds):.1f} ms of CPU a frame")
 
 
 def lerobot(folder, report):

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import re
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,7 +10,6 @@ from tests.rig import Daemon
 
 from .workload import CACHE, clip_path
 
-RELEASE = "96435d5"
 ARM = '[devices.robot]\ndriver = "sim-arm"\nrate_hz = 500\n[devices.teleop]\ndriver = "sim-teleop"\n'
 
 
@@ -37,16 +34,6 @@ def plugin_path():
         "timed-arm = tools.bench.timed_arm:TimedArm\n"
     )
     return info.parent
-
-
-def released(folder):
-    """The first release's code. Python prefers it to this checkout's when it runs in this folder."""
-    folder.mkdir()
-    packed = subprocess.check_output(["git", "archive", RELEASE], cwd=CACHE.parent)
-    subprocess.run(["tar", "-x"], input=packed, cwd=folder, check=True)
-    (folder / "recorder_drivers").symlink_to("drivers")
-    subprocess.run([sys.executable, "-m", "compileall", "-q", "recorder", "drivers"], cwd=folder, check=True)
-    return folder
 
 
 def daemon_on(folder, rig, env=None, **options):
