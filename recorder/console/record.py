@@ -19,7 +19,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from recorder.bus.control import ControlError
 from recorder.console.feeds import Feed, first_frame
 from recorder.console.folders import beside, neighbours
-from recorder.console.link import MOTION, REST, STATUS_PERIOD_S, DaemonCalls
+from recorder.console.link import REST, STATUS_PERIOD_S, DaemonCalls
 from recorder.store import DatasetError
 
 _MAX_JOG_AGE_S, _ORDER_LIFE_S = 0.5, 3.0
@@ -97,8 +97,7 @@ class _Page:
         names = ("task", "operator", "outcome", "episode", "move_gripper")
         given = {name: value for name in names if (value := getattr(order, name)) is not None}
         try:
-            # A script may leave its orders undated, unless they move the arm. A stop never expires.
-            if order.command != "disable" and (order.seen_s or order.command in MOTION):
+            if order.command != "disable":  # a stop never expires
                 if time.monotonic() > (expires_s := order.seen_s + _ORDER_LIFE_S):
                     raise ControlError(
                         f"Cannot {order.command}: the request came late. Check the connection."

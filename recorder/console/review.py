@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -17,8 +17,7 @@ from recorder.schema.episodes.labels import Marks, Outcome, StageNames, Text
 from recorder.store import DatasetError
 
 _PAGE = Path(__file__).parent / "static" / "review.html"
-_MAX_LABEL_BYTES, _MAX_LABELS_BYTES = 1024, 1 << 20
-_T = TypeVar("_T")
+_MAX_BODY_BYTES = 1 << 20
 
 
 class _LabelChange(msgspec.Struct, forbid_unknown_fields=True):
@@ -46,13 +45,13 @@ def _json(value: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(value), status, {"Cache-Control": "no-store"}, "application/json")
 
 
-async def _body(request: Request, kind: type[_T], max_bytes: int) -> _T:
+async def _posted(request: Request) -> _Labels:
     body = b""
     try:
         async for part in request.stream():
-            if len(body := body + part) > max_bytes:
-                raise _BadRequest(f"This request takes at most {max_bytes} bytes.", 413)
-        return msgspec.json.decode(body, type=kind)
+            if len(body := body + part) > _MAX_BODY_BYTES:
+                raise _BadRequest(f"This request takes at most {_MAX_BODY_BYTES} bytes.", 413)
+        return msgspec.json.decode(body, type=_Labels)
     except (msgspec.DecodeError, ValueError, ClientDisconnect) as error:
         raise _BadRequest(f"Send JSON with the fields of a label, such as `outcome`: {error}.") from error
 
@@ -70,12 +69,10 @@ def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list
     """`dataset` gives the one to show now, which need not exist yet."""
     opened = functools.lru_cache(1)(lambda path: ReviewedDataset(path, **reading))
 
-    def route(
-        path: str, ask: Callable[[ReviewedDataset, Request, Any], Any], kind: Any = None, max_bytes: int = 0
-    ) -> Route:
+    def route(path: str, ask: Callable[[ReviewedDataset, Request, Any], Any], method: str = "GET") -> Route:
         async def answer(request: Request) -> Response:
             try:
-                body = await _body(request, kind, max_bytes) if kind else None
+                body = await _posted(request) if method == "POST" else None
                 found = await run_in_threadpool(ask, opened(await dataset()), request, body)
             except _BadRequest as error:
                 return _json({"error": str(error)}, error.status)
@@ -83,7 +80,7 @@ def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list
                 return _json({"error": str(error)}, 404 if isinstance(error, NotFound) else 409)
             return found if isinstance(found, Response) else _json(found)
 
-        return Route(f"/api/review/{path}", answer, methods=["POST" if kind else "GET"])
+        return Route(f"/api/review/{path}", answer, methods=[method])
 
     def table(reviewed: ReviewedDataset, request: Request, _: None) -> Any:
         return reviewed.table(quick="quick" in request.query_params)
@@ -100,10 +97,6 @@ def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list
         picture, media_type = reviewed.frame(**request.path_params)
         return Response(picture, headers={"Cache-Control": "private, max-age=600"}, media_type=media_type)
 
-    def label(reviewed: ReviewedDataset, request: Request, change: _LabelChange) -> Any:
-        episode_id = request.path_params["episode_id"]
-        return reviewed.label([episode_id], msgspec.to_builtins(change))[episode_id]
-
     def labels(reviewed: ReviewedDataset, _: Request, body: _Labels) -> Any:
         if body.dataset != reviewed.location:
             raise DatasetError(f"The recorder has moved to another dataset. Open {body.dataset} again.")
@@ -116,6 +109,5 @@ def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list
         route(one, episode),
         route(one + "/values/{step:int}", values),
         route(one + "/frames/{camera:path}/{step:int}", frame),
-        route(one + "/label", label, _LabelChange, _MAX_LABEL_BYTES),
-        route("labels", labels, _Labels, _MAX_LABELS_BYTES),
+        route("labels", labels, "POST"),
     ]

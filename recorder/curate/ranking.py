@@ -106,7 +106,7 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
         )
     for (stream, bit), (count, first) in facts.flags.items():
         if (trouble := _BY_FLAG.get(bit)) and (bit != ABSENT or stream in with_arrays):
-            text = f"{stream} {trouble.words.format(f'{count} of {steps}')}, from step {first}"
+            text = f"{stream} {trouble.plural(f'{count} of {steps}')}, from step {first}"
             yield Concern(trouble.label, trouble.points * (0.1 + count / steps), text, stream, first)
     for trouble, who, count in counted(episode.counts):
         if (who, trouble.flag) not in facts.flags:
@@ -121,7 +121,7 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
     # The recorder's verdict is made from these too.
     said = [*warnings_of(episode.counts, episode.absent), *bumps.values()]
     # Some stored verdicts have the plural after a count of one.
-    said += [f"{who} {trouble.words.format(1)}" for trouble, who, n in counted(episode.counts) if n == 1]
+    said += [f"{who} {trouble.plural(1)}" for trouble, who, n in counted(episode.counts) if n == 1]
     yield from (Concern("warning", 5, warning) for warning in episode.warnings if warning not in said)
 
 

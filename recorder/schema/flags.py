@@ -19,54 +19,74 @@ CONTROL_NONE, CONTROL_TELEOP, CONTROL_POLICY, CONTROL_HOME, CONTROL_REPLAY = ran
 CONTROL_NAMES = ("none", "teleop", "policy", "home", "replay")
 
 
-_SINGULARS = {
-    "1 times": "once",
-    "replies": "reply",
-    "which were": "which was",
-    "later steps": "a later step",
-} | {f"{noun}s": noun for noun in ("step", "frame", "sample", "message", "chunk", "target", "reward")}
-
-
 class Trouble(NamedTuple):
     """Something that an episode counts. The recorder's verdict, the console and the report all use these."""
 
     label: str
-    words: str  # follows the name of the stream, with the count in place of {}
+    words: str  # follows the name of the stream, with the count in place of {}, and a plural's s of {s}
     points: float  # in the ranking, if it happens on every step
     flag: int = 0
+    once: str = ""  # the words for a count of one, where more than an s differs
 
     def said(self, n: int) -> str:
-        sentence = self.words.format(n)
-        for plural, singular in _SINGULARS.items() if n == 1 else ():
-            sentence = sentence.replace(plural, singular)
-        return sentence
+        return self.plural(n) if n != 1 else self.once or self.words.format(1, s="")
+
+    def plural(self, how_many: int | str) -> str:
+        return self.words.format(how_many, s="s")
 
 
 # By the name under which an episode's record counts it. A repeated frame is within tolerance, so it is none.
 TROUBLES = {
-    "held_steps": Trouble("held", "held its last value on {} steps", 100, HELD),
-    "dropped_frames": Trouble("dropped frames", "dropped {} frames", 50),
-    "lost_samples": Trouble("lost samples", "lost {} samples", 20),
-    "lost_messages": Trouble("lost messages", "lost {} messages on the bus", 20),
-    "malformed_messages": Trouble("lost messages", "sent {} malformed messages", 20),
-    "clamped_steps": Trouble("clamped", "was limited by the motion gate on {} steps", 20, CLAMPED),
-    "dark_steps": Trouble("black frames", "was black on {} steps", 100, DARK),
+    "held_steps": Trouble("held", "held its last value on {} step{s}", 100, HELD),
+    "dropped_frames": Trouble("dropped frames", "dropped {} frame{s}", 50),
+    "lost_samples": Trouble("lost samples", "lost {} sample{s}", 20),
+    "lost_messages": Trouble("lost messages", "lost {} message{s} on the bus", 20),
+    "malformed_messages": Trouble("lost messages", "sent {} malformed message{s}", 20),
+    "clamped_steps": Trouble("clamped", "was limited by the motion gate on {} step{s}", 20, CLAMPED),
+    "dark_steps": Trouble("black frames", "was black on {} step{s}", 100, DARK),
     "clock_fallback_steps": Trouble(
-        "timing", "was timed by arrival on {} steps, as its clock jumped", 10, CLOCK_FALLBACK
+        "timing", "was timed by arrival on {} step{s}, as its clock jumped", 10, CLOCK_FALLBACK
     ),
-    "refused": Trouble("refused actions", "refused {} chunks of actions", 20),
-    "approached": Trouble("far targets", "gave {} far targets, which were approached at the speed limit", 20),
+    "refused": Trouble("refused actions", "refused {} chunk{s} of actions", 20),
+    "approached": Trouble(
+        "far targets",
+        "gave {} far targets, which were approached at the speed limit",
+        20,
+        once="gave 1 far target, which was approached at the speed limit",
+    ),
     "gripper_overshoots": Trouble(
-        "far targets", "gave {} gripper targets past an end, which were clamped", 5
+        "far targets",
+        "gave {} gripper targets past an end, which were clamped",
+        5,
+        once="gave 1 gripper target past an end, which was clamped",
     ),
-    "late_replies": Trouble("slow policy", "gave {} replies too late to act on", 20),
-    "ran_dry": Trouble("slow policy", "left the arm holding {} times, as its actions ran out", 20),
-    "bad_actions": Trouble("bad actions", "gave {} replies that held no action for this arm", 100),
-    "unled_steps": Trouble("clutch let go", "was not following its leader on {} steps", 100),
-    "unmoved_steps": Trouble("clutch let go", "was not moved on any of the {} steps", 100),
-    "late_rewards": Trouble("late rewards", "gave {} rewards late, which went to later steps", 20),
-    "hurried_frames": Trouble("hurried encoder", "had {} frames encoded in more bytes, to catch up", 1),
-    "input_lost": Trouble("lost input", "lost its teleop input {} times", 100),
+    "late_replies": Trouble(
+        "slow policy", "gave {} replies too late to act on", 20, once="gave 1 reply too late to act on"
+    ),
+    "ran_dry": Trouble(
+        "slow policy",
+        "left the arm holding {} times, as its actions ran out",
+        20,
+        once="left the arm holding once, as its actions ran out",
+    ),
+    "bad_actions": Trouble(
+        "bad actions",
+        "gave {} replies that held no action for this arm",
+        100,
+        once="gave 1 reply that held no action for this arm",
+    ),
+    "unled_steps": Trouble("clutch let go", "was not following its leader on {} step{s}", 100),
+    "unmoved_steps": Trouble("clutch let go", "was not moved on any of the {} step{s}", 100),
+    "late_rewards": Trouble(
+        "late rewards",
+        "gave {} rewards late, which went to later steps",
+        20,
+        once="gave 1 reward late, which went to a later step",
+    ),
+    "hurried_frames": Trouble("hurried encoder", "had {} frame{s} encoded in more bytes, to catch up", 1),
+    "input_lost": Trouble(
+        "lost input", "lost its teleop input {} times", 100, once="lost its teleop input once"
+    ),
 }
 COUNTED_FLAGS = {name: trouble.flag for name, trouble in TROUBLES.items() if trouble.flag}
 ABSENCE = Trouble("absent device", "was absent, so zeros are stored", 30, ABSENT)

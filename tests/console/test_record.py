@@ -198,6 +198,7 @@ def test_late_and_malformed_orders_move_nothing(daemon):
     with connect(at(daemon.status()["console_url"], "api/live").replace("http", "ws"), proxy=None) as live:
         for order, why in [
             ({"command": "enable", "seen_s": time.monotonic() - 10}, "came late"),
+            ({"command": "discard"}, "came late"),
             ({"command": "shutdown"}, "Bad request"),
             ({"command": "jog", "axes": [2] * 6}, "Bad request"),
         ]:

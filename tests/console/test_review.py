@@ -113,17 +113,21 @@ def test_damage_is_named_and_hides_no_other_episode(writer):
 def test_a_bad_label_is_refused_and_changes_nothing(writer):
     good = take(writer, [0], outcome="success")
     with viewing(writer.path) as url:
-        for episode_id, body, status in [
-            (good, b'{"outcome": "great"}', 400),
-            (good, b'{"exclude": true}', 400),
-            (good, b"\xff", 400),
-            (good, b" " * 2000, 413),
-            ("gone", b'{"excluded": true}', 409),
+
+        def asking(episode_id, **change):
+            return json.dumps({"dataset": str(writer.path), "ids": [episode_id], "change": change}).encode()
+
+        for body, status, why in [
+            (asking(good, outcome="great"), 400, "great"),
+            (asking(good, exclude=True), 400, "exclude"),
+            (b"\xff", 400, "Send JSON"),
+            (b" " * (2**20 + 1), 413, "at most"),
+            (asking("gone", excluded=True), 409, "gone"),
         ]:
             with pytest.raises(urllib.error.HTTPError) as refusal:
-                urllib.request.urlopen(at(url, f"api/review/episodes/{episode_id}/label"), body, 30)
+                urllib.request.urlopen(at(url, "api/review/labels"), body, 30)
             with refusal.value as reply:
-                assert reply.code == status and json.load(reply)["error"]
+                assert reply.code == status and why in json.load(reply)["error"]
     assert [(e.outcome, e.excluded) for e in ReplayBuffer(writer.path).episodes] == [("success", False)]
 
 

@@ -55,6 +55,15 @@ def test_a_cut_log_keeps_every_synced_message(tmp_path, log):
             assert make_reader(file).get_summary().statistics.message_count == len(kept)
 
 
+def test_the_streams_are_declared_before_the_first_message_and_outlast_a_kill(tmp_path):
+    writer = LogWriter(FileSystem(), path := str(tmp_path / "a.mcap"), "[]")
+    writer.sync()
+    writer.close()
+    seal_cut_log(FileSystem(), path)
+    with open(path, "rb") as file:
+        assert [each.metadata for each in make_reader(file).iter_metadata()] == [{"streams": "[]"}]
+
+
 def test_any_flipped_bit_of_a_finished_log_is_noticed(log):
     whole = log[0].read_bytes()
     assert is_whole(io.BytesIO(whole))

@@ -10,10 +10,10 @@ _NOTICED_S = 0.1  # a job that has waited less is no sign of trouble
 
 
 class Clocks(NamedTuple):
-    """Running totals of where the writer thread's time has gone. What they leave out went to the disk."""
+    """Running totals of where the writer thread's time has gone. The rest was a wait for a disk or a core."""
 
     now_s: float
-    processor_s: float  # running, or waiting for a core
+    processor_s: float
     encoders_s: Mapping[str, float]  # by camera
 
 
@@ -53,7 +53,8 @@ class Backlog:
         encoding_s, processor_s = sum(encoders_s.values()), now.processor_s - since.processor_s
         disk_s = now.now_s - since.now_s - encoding_s - processor_s
         if disk_s >= max(encoding_s, processor_s):
-            return Problem("behind", f"the writer {how}", "the disk is stalled or too slow")
+            fix = "the disk is stalled or too slow, or other programs have taken the cores"
+            return Problem("behind", f"the writer {how}", fix)
         if processor_s >= encoding_s:
             fix = "the processor is overloaded: close other programs, or lower the cameras' store_size"
             return Problem("behind", f"the writer {how}", fix)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -137,13 +138,8 @@ class WriterThread:
         return self._given_bytes - self._done_bytes
 
     def clocks(self) -> Clocks:
-        running_ns = waiting_ns = 0
-        with (
-            contextlib.suppress(OSError),  # a kernel may be built without these figures
-            open(f"/proc/self/task/{self._thread.native_id}/schedstat") as file,
-        ):
-            running_ns, waiting_ns, _ = map(int, file.read().split())
-        return Clocks(self._clock_s(), (running_ns + waiting_ns) / 1e9, self.encoders.waited_s())
+        running_s = time.clock_gettime(time.pthread_getcpuclockid(self._thread.ident or 0))
+        return Clocks(self._clock_s(), running_s, self.encoders.waited_s())
 
     def _submit(self, job: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()

@@ -61,9 +61,11 @@ class LogWriter:
     """Writes one log. Each `sync` ends a chunk, so a killed writer leaves a file that reads up to there."""
 
     def __init__(self, fs: FileSystem, path: str, streams: str = "") -> None:
-        self._fs, self._streams, self._pending = fs, streams, _Pending()
+        self._fs, self._pending = fs, _Pending()
         self._writer = Writer(self._pending, enable_data_crcs=True)
         self._writer.start(library=_LIBRARY)
+        if streams:
+            self._writer.add_metadata(_LIBRARY, {"streams": streams})
         self._channels: dict[str, int] = {}
         self._synced_bytes = 0
         self._fd = fs.create(path)
@@ -85,16 +87,8 @@ class LogWriter:
         if io.BytesIO.tell(self._pending) > _BLOCK_BYTES:
             self._fs.write(self._fd, self._pending.drain())
 
-    def _end_chunk(self) -> None:
-        self._writer.flush()
-        # After the first chunk, because the first release would take a log that began with this for an
-        # empty one. A chunk with schemas makes it raise instead.
-        if self._streams and self._channels:
-            self._writer.add_metadata(_LIBRARY, {"streams": self._streams})
-            self._streams = ""
-
     def sync(self) -> None:
-        self._end_chunk()
+        self._writer.flush()
         if self._pending.tell() > self._synced_bytes:
             self._fs.write(self._fd, self._pending.drain())
             self._fs.sync(self._fd)
@@ -102,7 +96,6 @@ class LogWriter:
 
     def seal(self) -> None:
         """Add the index, with which MCAP tools seek."""
-        self._end_chunk()
         self._writer.finish()
         self.sync()
 
