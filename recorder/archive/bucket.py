@@ -1,52 +1,32 @@
 """An archive's objects in S3-compatible storage, through s3fs, which also finds the credentials."""
 
 import base64
-import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+import random
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from recorder.archive.objects import Objects
+from recorder.archive.bucket_body import UploadBody
+from recorder.archive.bucket_faults import BucketFault
+from recorder.archive.objects import Objects, unmetered
 from recorder.schema.errors import Unreachable
 from recorder.store.format.paths import is_clutter
 from recorder.store.read.local import PerProcess
 
-PART_BYTES = 16 << 20  # what one request sends
+_ATTEMPTS, _FIRST_WAIT_S = 6, 0.2  # each wait is about twice the last
 _CONFIG = {
-    "retries": {"mode": "standard", "total_max_attempts": 2},
+    "retries": {"mode": "standard", "total_max_attempts": 1},
     "request_checksum_calculation": "when_required",  # many servers lack the newer ones, and all check MD5
     "response_checksum_validation": "when_required",
+    "s3": {"payload_signing_enabled": False},  # a body's MD5 is signed, so it need not be read once more
 }
-_NO_KEYS = (
-    "Put them in ~/.aws/credentials of the account that runs this, or set AWS_ACCESS_KEY_ID and "
-    "AWS_SECRET_ACCESS_KEY."
-)
+_CLIENTS: PerProcess[dict[str, Any]] = PerProcess()  # by their options
 
 
-class Forbidden(Unreachable):
-    """The server answered, and does not allow that."""
-
-
-def _code(error: BaseException) -> str:
-    """The server's own name for an error, which s3fs keeps as its cause."""
-    return str((getattr(error.__cause__ or error, "response", None) or {}).get("Error", {}).get("Code", ""))
-
-
-def _with_md5(data: bytes) -> dict[str, Any]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
-
-
-def _parts(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """All but the last have the same size, as some servers require."""
-    held = bytearray()
-    for block in blocks:
-        held += block
-        while len(held) > PART_BYTES:
-            yield bytes(held[:PART_BYTES])
-            del held[:PART_BYTES]
-    yield bytes(held)
+class _SourceFailed(Exception):
+    """Carries the error of what was being sent, which says nothing about the server."""
 
 
 class BucketObjects(Objects):
@@ -57,7 +37,6 @@ class BucketObjects(Objects):
     def __init__(self, location: str, options: dict[str, Any]) -> None:
         self.location, self._options = location, options
         self._bucket, _, self._prefix = f"{location.removeprefix('s3://')}/".partition("/")
-        self._client: PerProcess[Any] = PerProcess()
 
     def inside(self, folder: str) -> "BucketObjects":
         return BucketObjects(f"{self.location}/{folder}", self._options)
@@ -69,49 +48,53 @@ class BucketObjects(Objects):
             fix = "In the checkout, run: pip install '.[s3]'"
             raise Unreachable(f"{self.location} needs s3fs.", fix=fix) from error
         config = _CONFIG | self._options.get("config_kwargs", {})
-        return s3fs.S3FileSystem(**self._options | {"config_kwargs": config})
+        client = s3fs.S3FileSystem(**self._options | {"config_kwargs": config, "skip_instance_cache": True})
+        client.retries = 1  # s3fs would send a body again from where it had stopped
+        return client
 
-    @contextlib.contextmanager
-    def _reaching(self) -> Iterator[Any]:
-        try:
-            yield self._client.get(self._connect)
-        except Unreachable:
-            raise
-        except Exception as error:  # botocore, aiohttp and s3fs each have their own
-            raise self._explained(error) from error
+    def _client(self, stale: Any = None) -> Any:
+        """A client reads its keys only once, so new keys take a new client. Threads share the new one."""
+        clients, key = _CLIENTS.get(dict), repr(self._options)
+        if clients.get(key, stale) is stale:
+            clients[key] = self._connect()
+        return clients[key]
 
-    def _explained(self, error: Exception) -> Unreachable:
-        from botocore.exceptions import NoCredentialsError, PartialCredentialsError
-
-        if isinstance(error, NoCredentialsError | PartialCredentialsError):
-            return Unreachable(f"There are no credentials for {self.location}.", fix=_NO_KEYS)
-        if _code(error) == "NoSuchBucket":
-            return Unreachable(
-                f"There is no bucket {self._bucket}.", fix="Create it, or correct the address."
-            )
-        if isinstance(error, PermissionError):  # the server's own words can quote the key
-            fix = "Check the keys, that they may list, read and write there, and this machine's clock."
-            return Forbidden(f"{self.location} refused the credentials ({_code(error)}).", fix=fix)
-        why = str(error).rstrip(".") or type(error).__name__
-        return Unreachable(f"Cannot reach {self.location}: {why}.", fix="Check the network and the server.")
-
-    def _call(self, method: str, **arguments: Any) -> Any:
-        with self._reaching() as client:
-            return client.call_s3(method, Bucket=self._bucket, **arguments)
+    def _ask(self, verb: str, key: str, request: Callable[[Any], Any], expected: Collection[str] = ()) -> Any:
+        """The answer, or the code of an error that is `expected`."""
+        client, is_renewed, attempts = self._client(), False, 0
+        while True:
+            try:
+                return request(client)
+            except _SourceFailed as failed:
+                raise failed.args[0] from None
+            except Exception as error:  # botocore, aiohttp and s3fs each have their own
+                fault, attempts = BucketFault.of(error), attempts + 1
+            if fault.code in expected:
+                return fault.code
+            if fault.may_be_of_keys and not is_renewed:
+                client, is_renewed = self._client(stale=client), True
+            elif fault.may_pass and attempts < _ATTEMPTS:
+                time.sleep(_FIRST_WAIT_S * 2**attempts * random.uniform(0.25, 0.5))
+            else:
+                server = client.s3.meta.endpoint_url if fault.status else ""
+                path = f"s3://{self._bucket}/{key}"
+                raise fault.explained(verb, self.location, path, server) from fault.error
 
     def get(self, name: str, start: int = 0, size: int | None = None) -> bytes | None:
-        path, end = f"{self._bucket}/{self._prefix}{name}", None if size is None else start + size
-        with self._reaching() as client:
-            try:
-                return bytes(client.cat_file(path, start=start, end=end))  # with no start, it asks twice
-            except OSError as error:
-                if _code(error) not in ("NoSuchKey", "404", "InvalidRange"):  # a bare 404 has no other code
-                    raise
-                return b"" if _code(error) == "InvalidRange" else None
+        key, end = self._prefix + name, None if size is None else start + size
+
+        def read(client: Any) -> Any:  # with no start, s3fs would ask twice
+            return client.cat_file(f"{self._bucket}/{key}", start=start, end=end)
+
+        answer = self._ask("read", key, read, ("NoSuchKey", "404", "InvalidRange"))  # a bare 404 has no code
+        return bytes(answer) if not isinstance(answer, str) else b"" if answer == "InvalidRange" else None
 
     def _pages(self, prefix: str, **arguments: Any) -> Iterator[dict[str, Any]]:
+        def list_page(client: Any) -> Any:
+            return client.call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, **arguments)
+
         while True:
-            yield (page := self._call("list_objects_v2", Prefix=prefix, **arguments))
+            yield (page := self._ask("list", prefix, list_page))
             if not page.get("IsTruncated"):
                 return
             arguments["ContinuationToken"] = page["NextContinuationToken"]
@@ -132,42 +115,31 @@ class BucketObjects(Objects):
         wanted = itertools.takewhile(lambda pair: last is None or pair[0] <= last, listed)
         return {n: stamp for n, stamp in wanted if n >= first and not any(map(is_clutter, n.split("/")))}
 
-    def put(self, name: str, blocks: Iterable[bytes], *, replace: bool = False) -> bool:
-        key, parts = self._prefix + name, _parts(blocks)
-        only_new = {} if replace else {"IfNoneMatch": "*"}
-        ahead = list(itertools.islice(parts, 2))
-        try:
-            if len(ahead) == 1:
-                self._call("put_object", Key=key, **_with_md5(ahead[0]), **only_new)
-            else:
-                self._put_parts(key, itertools.chain(ahead, parts), only_new)
-        except Unreachable as error:
-            if (
-                isinstance(error.__cause__, FileExistsError)
-                or _code(error.__cause__ or error) == "PreconditionFailed"
-            ):
-                return False
-            raise
-        return True
+    def put(
+        self,
+        name: str,
+        blocks: Iterable[bytes],
+        *,
+        replace: bool = False,
+        on_bytes: Callable[[int], None] = unmetered,
+    ) -> bool:
+        """With one request, since the parts of a multipart upload that is cut stay hidden, and are billed."""
+        key, md5, size_bytes = self._prefix + name, hashlib.md5(usedforsecurity=False), 0
+        for block in blocks:
+            md5.update(block)
+            size_bytes += len(block)
+        about = {"ContentLength": size_bytes, "ContentMD5": base64.b64encode(md5.digest()).decode()}
+        about |= {} if replace else {"IfNoneMatch": "*"}
 
-    def _put_parts(self, key: str, parts: Iterable[bytes], only_new: dict[str, str]) -> None:
-        upload = {"Key": key, "UploadId": self._call("create_multipart_upload", Key=key)["UploadId"]}
-        try:
-            sent = [
-                {
-                    "PartNumber": n,
-                    "ETag": self._call("upload_part", PartNumber=n, **upload, **_with_md5(part))["ETag"],
-                }
-                for n, part in enumerate(parts, 1)
-            ]
-            self._call("complete_multipart_upload", MultipartUpload={"Parts": sent}, **upload, **only_new)
-        except Exception:
-            with contextlib.suppress(Unreachable):
-                self._call("abort_multipart_upload", **upload)
-            raise
+        def send(client: Any) -> Any:
+            body = UploadBody(blocks, on_bytes)
+            try:
+                return client.call_s3("put_object", Bucket=self._bucket, Key=key, Body=body, **about)
+            finally:
+                if body.error:
+                    raise _SourceFailed(body.error)
+
+        return not isinstance(self._ask("write", key, send, ("PreconditionFailed", "412")), str)
 
     def clear_drafts(self, folder: str) -> None:
-        with contextlib.suppress(Unreachable):  # a key that may not do this still syncs
-            found = self._call("list_multipart_uploads", Prefix=f"{self._prefix}{folder}/")
-            for upload in found.get("Uploads", ()):
-                self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
+        """A request that is cut leaves nothing."""

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from recorder.archive.format import MARKER
@@ -13,6 +13,10 @@ from recorder.store.format.paths import is_clutter
 
 _WRITE_BYTES, _WRITE_BACK_BYTES = 1 << 20, 8 << 20
 _NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+def unmetered(size_bytes: int) -> None:
+    pass
 
 
 class Objects:
@@ -38,8 +42,18 @@ class Objects:
         """
         raise NotImplementedError
 
-    def put(self, name: str, blocks: Iterable[bytes], *, replace: bool = False) -> bool:
-        """False if the name was taken. If `blocks` raises, nothing appears."""
+    def put(
+        self,
+        name: str,
+        blocks: Iterable[bytes],
+        *,
+        replace: bool = False,
+        on_bytes: Callable[[int], None] = unmetered,
+    ) -> bool:
+        """False if the name was taken. If `blocks` raises, nothing appears.
+
+        `blocks` may be gone through several times. `on_bytes` is called before bytes go, and it may wait.
+        """
         raise NotImplementedError
 
     def clear_drafts(self, folder: str) -> None:
@@ -91,7 +105,14 @@ class FolderObjects(Objects):
         self._require_mounted()
         return stamps
 
-    def put(self, name: str, blocks: Iterable[bytes], *, replace: bool = False) -> bool:
+    def put(
+        self,
+        name: str,
+        blocks: Iterable[bytes],
+        *,
+        replace: bool = False,
+        on_bytes: Callable[[int], None] = unmetered,
+    ) -> bool:
         fs, path = FileSystem(), f"{self.location}/{name}"
         draft = f"{(folder := os.path.dirname(path))}/.{os.urandom(8).hex()}.partial"
         with self._reaching("write to"):
@@ -99,7 +120,7 @@ class FolderObjects(Objects):
                 self._require_mounted()
             fs.ensure_dir(folder)
             try:
-                _write(fs, draft, blocks)
+                _write(fs, draft, blocks, on_bytes)
                 is_new = _name(draft, path, replace)
             finally:
                 with contextlib.suppress(OSError):
@@ -137,11 +158,12 @@ def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
     yield b"".join(held)
 
 
-def _write(fs: FileSystem, path: str, blocks: Iterable[bytes]) -> None:
+def _write(fs: FileSystem, path: str, blocks: Iterable[bytes], on_bytes: Callable[[int], None]) -> None:
     """It is written back as it grows, since one long sync would hold up a recorder on the same disk."""
     fd, unsent_bytes = fs.create(path), 0
     try:
         for block in _joined(blocks):
+            on_bytes(len(block))
             fs.write(fd, block)
             if (unsent_bytes := unsent_bytes + len(block)) >= _WRITE_BACK_BYTES:
                 fs.start_sync(fd)

@@ -2,13 +2,14 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from recorder.archive.format import (
     MAX_FRAME_PARTS,
@@ -32,6 +33,25 @@ from recorder.store.format.rawlog import has_whole_log
 
 _PART_STEPS = 300  # so that a kill or an outage costs only one part of a long episode
 _BLOCK_BYTES = 1 << 20
+MAX_OBJECT_BYTES = 5_000_000_000  # the most that S3 takes in one request
+
+
+@dataclass
+class _Blocks:
+    """Read anew from the dataset each time that they are gone through."""
+
+    read: Callable[[], Iterator[bytes]]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.read()
+
+
+def _part_steps(step_bytes: NDArray[np.int64]) -> int:
+    """An episode has more than the usual number of parts only if one would be too large."""
+    steps = max(_PART_STEPS, -(-len(step_bytes) // MAX_FRAME_PARTS))
+    if np.add.reduceat(step_bytes, range(0, len(step_bytes), steps)).max() <= MAX_OBJECT_BYTES:
+        return steps
+    return max(1, MAX_OBJECT_BYTES // int(step_bytes.max()))
 
 
 @dataclass
@@ -59,24 +79,28 @@ class Sealer:
         """False if somebody else's manifest came first. What a killed run has sent is not sent again."""
         objects, folder = layout.objects, f"objects/{self.record.id}"
         there = {} if replace else objects.names(folder)
-        self._sizes: dict[str, list[int]] = {array.name: [] for array in layout.framed}
-
-        def put(name: str, blocks: Iterable[bytes]) -> None:
-            if name.removeprefix(f"{folder}/") not in there:
-                objects.put(name, self._metered(blocks), replace=replace)
-            for _ in blocks:  # the manifest needs the sizes even of what was not sent
-                pass
-
         record, steps, framed = self.record, range(self.record.steps), layout.framed
-        part_steps = max(_PART_STEPS, -(-record.steps // MAX_FRAME_PARTS))
-        put(object_name(record, "rows"), map(self._rows, layout.numbers))
+        self._sizes = {array.name: self._frame_sizes(array) for array in framed}
+
+        def put(name: str, size_bytes: int, read: Callable[[], Iterator[bytes]]) -> None:
+            stamp = there.get(name.removeprefix(f"{folder}/"), "")
+            if not stamp.startswith(f"{size_bytes} "):  # one of another size was cut into other parts
+                objects.put(name, _Blocks(read), replace=replace or bool(stamp), on_bytes=self.on_bytes)
+            else:  # the manifest vouches for the sizes even of what is not sent
+                deque(read(), maxlen=0)
+
+        row_bytes = record.steps * sum(array.step_bytes for array in layout.numbers)
+        put(object_name(record, "rows"), row_bytes, lambda: map(self._rows, layout.numbers))
+        step_bytes = sum(map(np.array, self._sizes.values()), np.zeros(record.steps, np.int64))
+        part_steps = _part_steps(step_bytes)
         for part, first in enumerate(steps[::part_steps] if framed else ()):
-            frames = (self._frames(array, steps[first : first + part_steps]) for array in framed)
-            put(object_name(record, f"frames-{part}"), chain.from_iterable(frames))
+            own = slice(first, first + part_steps)
+            read = partial(self._part, framed, steps[own])
+            put(object_name(record, f"frames-{part}"), int(step_bytes[own].sum()), read)
         log_bytes = log_crc32 = 0
         for block in self._log():
             log_bytes, log_crc32 = log_bytes + len(block), zlib.crc32(block, log_crc32)
-        put(log_name(record, log_crc32), self._log())
+        put(log_name(record, log_crc32), log_bytes, self._log)
         objects.clear_drafts(folder)
         manifest = Manifest(
             record=msgspec.structs.replace(record, sealed=edits),
@@ -86,11 +110,6 @@ class Sealer:
             log_crc32=log_crc32,
         )
         return objects.put(manifest_name(record.id), [with_checksum(manifest)], replace=replace)
-
-    def _metered(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        for block in blocks:
-            self.on_bytes(len(block))
-            yield block
 
     def _read(self, name: str, start: int, size: int) -> bytes:
         """A failure here must not look like one of the archive's disk."""
@@ -119,14 +138,28 @@ class Sealer:
             raise DatasetError(f"the video of {array.name} is cut short")
         return path, index
 
+    def _frame_sizes(self, array: StoredArray) -> list[int]:
+        if video := self._videos.get(array.name):
+            return [video[1].piece_at(step)[1] for step in range(self.record.steps)]
+        own, sizes = self._own[array.name], []
+        for step in self.span:
+            try:
+                sizes.append(os.path.getsize(own.chunk_path(self.paths, step)))
+            except OSError:  # reading it says what is wrong
+                sizes.append(len(read_chunk(self.paths, own, step)))
+        return sizes
+
+    def _part(self, arrays: list[StoredArray], steps: range) -> Iterator[bytes]:
+        for array in arrays:
+            yield from self._frames(array, steps)
+
     def _frames(self, array: StoredArray, steps: range) -> Iterator[bytes]:
         video, crcs, sizes = self._videos.get(array.name), self._crcs[array.name], self._sizes[array.name]
         chunk = partial(read_chunk, self.paths, self._own[array.name])
         for step in steps:
             frame = self._read(video[0], *video[1].piece_at(step)) if video else chunk(self.span[step])
-            if zlib.crc32(frame) != crcs[step]:
+            if zlib.crc32(frame) != crcs[step] or len(frame) != sizes[step]:
                 raise DatasetError(f"{array.name}: its step {step} does not match its checksum")
-            sizes.append(len(frame))
             yield frame
 
     def _index(self, name: str) -> FrameIndex:

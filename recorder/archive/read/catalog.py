@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recorder.archive.bucket import Forbidden
+from recorder.archive.bucket_faults import Forbidden
 from recorder.archive.format import ARCHIVE_FORMAT, ARCHIVE_VERSION, MARKER, Marker
 from recorder.archive.objects import Objects, archive_location, open_objects
 from recorder.archive.read.entries import Entry
@@ -96,7 +96,15 @@ def find_archive(path: str | os.PathLike[str], options: dict[str, Any] | None = 
         location = archive_location(text)
     elif not os.path.isfile(f"{(location := os.path.abspath(os.path.expanduser(text)))}/{MARKER}"):
         return None
-    if not (marker := _marker_if_allowed(objects := open_objects(location, options))):
+    try:
+        marker = read_marker(objects := open_objects(location, options))
+    except Forbidden as refusal:
+        try:
+            objects.get(".zgroup", 0, 1)
+        except Forbidden:  # so it cannot be read as a plain store either
+            raise refusal from refusal.__cause__
+        return None  # a public bucket of plain stores refuses any name that it lacks
+    if not marker:
         return None
     if not marker.header:
         return Catalog.of(objects)
@@ -110,7 +118,7 @@ def find_archive(path: str | os.PathLike[str], options: dict[str, Any] | None = 
 def _marker_if_allowed(objects: Objects) -> Marker | None:
     try:
         return read_marker(objects)
-    except Forbidden:  # as a public bucket of plain stores answers for any name that it lacks
+    except Forbidden:  # the keys may be for one layout alone
         return None
 
 
