@@ -24,7 +24,7 @@ WorkersOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="How many processes work. Default: one a core.")
 ]
 RayOption = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
+    str | None, typer.Option(metavar="ADDRESS", help="Work on Ray: ray://HOST:PORT, or auto on a node.")
 ]
 
 

@@ -1,11 +1,13 @@
 """Workers on a Ray cluster that is already running. Ray places the tasks, and redoes those that are lost."""
 
+import contextlib
 import logging
 import os
 import socket
 import time
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,7 +15,11 @@ from recorder.work.jobs import ATTEMPTS, Job, WorkersFailed, run_item
 
 _CONNECT_S, _LOOK_S, _CANCEL_S = 5, 10, 60
 NO_WORKERS_S = 600  # long enough for a cluster that scales up from none
-_START = "Start a cluster with `ray start`, and give its head as HOST:PORT, or `auto` on one of its nodes."
+_START = (
+    "Start a cluster with `ray start`. On one of its nodes, give `auto` or its head's HOST:PORT. "
+    "On any other machine, give ray://HOST:10001."
+)
+_PROCESSES = Path("/proc")
 
 
 def _require_listening(address: str) -> None:
@@ -27,6 +33,19 @@ def _require_listening(address: str) -> None:
         raise WorkersFailed(f"{address!r} is not the address of a Ray cluster.", fix=_START) from None
     except OSError as error:
         raise WorkersFailed(f"No Ray cluster answers at {address}: {error}.", fix=_START) from error
+
+
+def _require_node(address: str) -> None:
+    """Without a raylet on this machine, Ray would wait a minute for one, and then blame the cluster."""
+    for name in _PROCESSES.glob("[0-9]*/comm"):
+        with contextlib.suppress(OSError):
+            if name.read_bytes() == b"raylet\n":
+                return
+    host = "HOST" if address == "auto" else address.rpartition(":")[0]
+    raise WorkersFailed(
+        f"This machine is not a node of a Ray cluster, which --ray {address} needs.",
+        fix=f"Give --ray ray://{host}:10001, which is the head's client port, or run this on a node.",
+    )
 
 
 def _run(name: str, stored: list[Any], index: int) -> Any:
@@ -49,8 +68,12 @@ class Cluster:
             ) from None
         self._ray, self._is_ours = ray, not ray.is_initialized()
         if self._is_ours:
+            if address == "auto":
+                address = os.environ.get("RAY_ADDRESS") or address  # as Ray reads it
             if address != "auto":
                 _require_listening(address)
+            if not address.startswith("ray://"):
+                _require_node(address)
             try:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (ConnectionError, RuntimeError, ValueError) as error:

@@ -5,6 +5,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -107,7 +108,7 @@ def use_the_bucket(dataset):
         np.random.default_rng(0),
         Layout(30, (ArraySpec("noise", (1024, 1024), "uint8", "lossless"),)),
     )
-    with DatasetWriter(WORKDIR / "large", layout) as writer:  # an object that goes in several parts
+    with DatasetWriter(WORKDIR / "large", layout) as writer:  # an object of 40 MB
         begin(writer)
         for _ in range(40):
             noise = rng.integers(256, size=(1024, 1024), dtype=np.uint8)
@@ -126,6 +127,15 @@ def busy_worker(node):
                 return child
 
 
+def verify_from_a_workstation(head):
+    """With processes of its own, it sees no raylet. It follows the advice that it is given."""
+    apart = ["unshare", "-p", "--fork", "--mount-proc", sys.executable, "-m", "recorder", "verify", ARCHIVE]
+    refused = subprocess.run([*apart, "--ray", head], capture_output=True, text=True, timeout=50)
+    advised = re.search(r"ray://[\w.]+:\d+", refused.stderr)[0]
+    done = subprocess.run([*apart, "--ray", advised], capture_output=True, text=True, timeout=200)
+    assert "OK" in done.stdout, done.stderr
+
+
 def export_on_ray():
     export = ["export", ARCHIVE, "--format", "lerobot", "--out"]
     run(*export, WORKDIR / "local")
@@ -133,6 +143,7 @@ def export_on_ray():
     assert "No Ray cluster answers" in run("verify", ARCHIVE, "--ray", "127.0.0.1:1", code=1)
     with sandbox.two_ray_nodes() as (cluster, node):
         assert "OK" in run("verify", ARCHIVE, "--ray", cluster.address)
+        verify_from_a_workstation(cluster.address)
         command = [sys.executable, "-m", "recorder", *export, WORKDIR / "ray", "--ray", cluster.address]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             assert any("Writing" in line for line in process.stderr)

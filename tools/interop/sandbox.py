@@ -111,7 +111,8 @@ def two_ray_nodes():
     loopback.require()
     os.setsid()  # Ray signals process groups, and ours would otherwise reach outside the namespace
     each = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args={**each, "include_dashboard": False})
+    head = {**each, "include_dashboard": False, "ray_client_server_port": 10001}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         yield cluster, cluster.add_node(**each)
     finally:
