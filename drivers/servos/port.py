@@ -49,6 +49,9 @@ class Port:
         if number == errno.EACCES:
             fix = "Install the udev rules (docs/service.md) and join the plugdev group."
             return DeviceError(f"You may not open {self.path}.", fix=fix)
+        if number == errno.EPERM:
+            fix = "With it plugged in, run `recorder install-service` again, and restart the service."
+            return DeviceError(f"The service's sandbox does not admit {self.path}.", fix=fix)
         if number == errno.EAGAIN:
             return DeviceError(
                 f"{self.path} is in use.", fix="Give each device its own port, and stop any daemon."

@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from recorder.cli.run import bundled
-from recorder.setup.service import ServiceError, access_problems, account_for, folders_of, plan
+from recorder.schema.words import without_secrets
+from recorder.setup.service import access_problems, account_for, key_problems, needs_of, plan
+from recorder.setup.unit_needs import ServiceError, s3_server
 
 
 def install_service(
@@ -20,18 +22,26 @@ def install_service(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the files; write nothing.")] = False,
     root: Annotated[Path | None, typer.Option(metavar="DIR", help="Write below this folder.")] = None,
+    s3_endpoint: Annotated[
+        str | None, typer.Option(metavar="URL", help="The S3 server, or amazon. Default: AWS_ENDPOINT_URL.")
+    ] = None,
 ) -> None:
     """Write the systemd unit and udev rules for a rig."""
     if user and run_as is not None:
         raise typer.BadParameter("a user service runs as you; give --user or --run-as, not both")
     account, rig = account_for(run_as, user), config.expanduser().absolute()
-    dataset, archive = folders_of(rig, account)
-    files, commands = plan(bundled("."), rig, dataset, archive, account, user)
+    needs = needs_of(rig, account, s3_endpoint)
+    files, commands = plan(bundled("."), rig, needs, account, user)
     for path, text in files.items():
         target = root / path.relative_to("/") if root else path
         print(f"==> {target} <==\n{text}" if dry_run else _write(target, text))
-    print(f"The service runs as {account.name} and records into {dataset}.")
-    for problem in access_problems(account, rig, [dataset, *filter(None, [archive])]):
+    print(f"The service runs as {account.name} and records into {needs.dataset}.")
+    problems = access_problems(account, rig, [needs.dataset, *filter(None, [needs.archive])])
+    if needs.bucket:
+        server = s3_server(needs.variables, account.home) or "Amazon"
+        print(without_secrets(f"It sends to {needs.bucket} at {server}."))
+        problems += key_problems(account)
+    for problem in problems:
         print(f"warning: {problem}", file=sys.stderr)
     print("Next:", *commands, sep="\n  ")
 

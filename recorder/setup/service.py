@@ -9,17 +9,14 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from recorder.schema.errors import UserError
+from recorder.setup.unit_needs import DeviceNeeds, ServiceError, device_needs, device_paths, s3_variables
 
 _NAME = "robot-recorder"
 _RULES = f"70-{_NAME}.rules"
 _DEVICE_GROUPS = ("video", "plugdev")
+_MODULES = ("videodev", "hid", "usbserial", "cdc_acm")
 _SYSTEM_ONLY = "\n# The rest needs the system's service manager."
 _READ_ONLY = ("/usr", "/etc", "/boot", "/efi")  # under ProtectSystem=full
-
-
-class ServiceError(UserError):
-    """The service cannot be installed. The message names the fix."""
 
 
 class Account(NamedTuple):
@@ -30,17 +27,28 @@ class Account(NamedTuple):
     has_own_group: bool = True  # as opposed to a primary group that every user is put in
 
 
+class RigNeeds(NamedTuple):
+    dataset: Path
+    archive: Path | None  # if it is a folder
+    bucket: str | None
+    devices: DeviceNeeds
+    variables: dict[str, str]
+
+
 def plan(
-    templates: Path, rig: Path, dataset: Path, archive: Path | None, account: Account, user: bool
+    templates: Path, rig: Path, needs: RigNeeds, account: Account, user: bool
 ) -> tuple[dict[Path, str], list[str]]:
     """The text of each file to write, and the commands that then start the service."""
+    dataset, archive = needs.dataset, needs.archive
     if not user and any(dataset.is_relative_to(folder) for folder in _READ_ONLY):
         raise ServiceError(f"{dataset} is read-only for the service. Move dataset.path, as to ~/data.")
     if not user and archive and any(archive.is_relative_to(folder) for folder in _READ_ONLY):
         raise ServiceError(f"{archive} is read-only for the service. Move sync.to, as to /mnt/archive.")
     template, rules = (templates / f"{_NAME}.service.in").read_text(), (templates / _RULES).read_text()
-    unit = _unit(template, rig, dataset, account, user)
-    return _user_plan(unit, rules, account) if user else _system_plan(unit, rules, account)
+    unit = _unit(template, rig, needs, account, user)
+    return (
+        _user_plan(unit, rules, account, needs.devices.groups) if user else _system_plan(unit, rules, account)
+    )
 
 
 def account_for(run_as: str | None, user: bool) -> Account:
@@ -66,20 +74,28 @@ def account_for(run_as: str | None, user: bool) -> Account:
     return Account(name, Path(entry.pw_dir), entry.pw_uid, gids, _group_name(entry.pw_gid) == name)
 
 
-def folders_of(rig: Path, account: Account) -> tuple[Path, Path | None]:
-    """The dataset's, and any archive's, as the service will read them: `~` is the account's home."""
-    from recorder.rig.file import load_rig  # late, since every command imports this module
+def needs_of(rig: Path, account: Account, s3_endpoint: str | None) -> RigNeeds:
+    """The rig is read as the service will read it: `~` is the account's home."""
+    import msgspec  # late, since every command imports this module
+
+    from recorder.rig.file import load_rig
 
     home = os.environ.get("HOME")
     os.environ["HOME"] = str(account.home)
     try:
         loaded = load_rig(rig)
-        to = loaded.sync.to if loaded.sync else ""
-        archive = Path(os.path.realpath(to)) if to and "://" not in to else None
-        return Path(os.path.realpath(loaded.dataset.path)), archive
     finally:
         del os.environ["HOME"]
         os.environ.update({} if home is None else {"HOME": home})
+    to = loaded.sync.to if loaded.sync else ""
+    options = [msgspec.to_builtins(device.options, enc_hook=str) for device in loaded.devices.values()]
+    return RigNeeds(
+        dataset=Path(os.path.realpath(loaded.dataset.path)),
+        archive=Path(os.path.realpath(to)) if to and "://" not in to else None,
+        bucket=to if "://" in to else None,
+        devices=device_needs(device_paths(options)),
+        variables=s3_variables(s3_endpoint, account.home, is_needed="://" in to),
+    )
 
 
 def _quoted(path: Path | str) -> str:
@@ -88,7 +104,8 @@ def _quoted(path: Path | str) -> str:
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
-def _unit(template: str, rig: Path, dataset: Path, account: Account, user: bool) -> str:
+def _unit(template: str, rig: Path, needs: RigNeeds, account: Account, user: bool) -> str:
+    dataset, devices = needs.dataset, needs.devices
     if set(sys.executable) & set("\"'\\"):
         raise ServiceError(f"systemd cannot run {sys.executable}. Install in a path without quotes or \\.")
     return Template(template.partition(_SYSTEM_ONLY)[0] if user else template).substitute(
@@ -99,7 +116,10 @@ def _unit(template: str, rig: Path, dataset: Path, account: Account, user: bool)
         target="default.target" if user else "multi-user.target",
         account=account.name,
         runtime_mode="0770" if account.has_own_group else "0700",  # whoever may enter it can move the arm
-        groups=" ".join(_DEVICE_GROUPS),
+        groups=" ".join([*_DEVICE_GROUPS, *devices.groups]),
+        variables="".join(f"\nEnvironment={_quoted(f'{k}={v}')}" for k, v in needs.variables.items()),
+        devices="".join(f"\nDeviceAllow={_quoted(each)} rw" for each in devices.allowed),
+        modules=" ".join(f"modprobe@{each}.service" for each in dict.fromkeys([*_MODULES, *devices.modules])),
     )
 
 
@@ -148,12 +168,14 @@ def _system_plan(unit: str, rules: str, account: Account) -> tuple[dict[Path, st
     return files, commands
 
 
-def _user_plan(unit: str, rules: str, account: Account) -> tuple[dict[Path, str], list[str]]:
+def _user_plan(
+    unit: str, rules: str, account: Account, port_groups: list[str]
+) -> tuple[dict[Path, str], list[str]]:
     base = Path(os.environ.get("XDG_CONFIG_HOME", ""))
     base = base if base.is_absolute() else account.home / ".config"
     name, rules_path = shlex.quote(account.name), base / _NAME / _RULES
     commands = [f"sudo groupadd --system {group}" for group in _DEVICE_GROUPS if _gid(group) is None]
-    if groups := [group for group in _DEVICE_GROUPS if _gid(group) not in account.gids]:
+    if groups := [group for group in (*_DEVICE_GROUPS, *port_groups) if _gid(group) not in account.gids]:
         commands.append(f"sudo usermod -aG {','.join(groups)} {name}  # takes effect after a reboot")
     commands += [
         f"sudo loginctl enable-linger {name}  # or it stops when you log out",
@@ -190,3 +212,10 @@ def access_problems(account: Account, rig: Path, folders: list[Path]) -> list[st
                 f"{account.name} may be unable to write to {nearest}. Before starting, run: {fix}"
             )
     return problems
+
+
+def key_problems(account: Account) -> list[str]:
+    """Only a warning, since a machine in a cloud can have keys of its own."""
+    if any(os.path.exists(account.home / ".aws" / name) for name in ("credentials", "config")):
+        return []
+    return [f"The service does not see a shell's keys for S3. Put them in {account.home}/.aws/credentials."]
