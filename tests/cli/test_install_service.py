@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from recorder.cli.run import bundled
 from recorder.cli.service import install_service
-from recorder.setup.service import ServiceError
+from recorder.setup.unit_needs import ServiceError
 from tests.rig import recorder
 
 needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")

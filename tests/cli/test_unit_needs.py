@@ -17,7 +17,7 @@ from recorder.cli.run import bundled
 from recorder.cli.service import install_service
 from recorder.device import DeviceError
 from recorder.setup import unit_needs
-from recorder.setup.service import ServiceError
+from recorder.setup.unit_needs import ServiceError
 from recorder_drivers.servos.port import Port
 from tests.cli.test_install_service import UNIT, analyze, needs_systemd
 

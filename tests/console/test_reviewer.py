@@ -174,7 +174,7 @@ def test_a_pass_in_the_order_of_the_labels_gives_each_episode_one(page, tmp_path
 def test_no_label_is_lost_to_a_refusal_a_stall_or_a_reload(page, dataset, url):
     with StallingProxy(url) as proxy:
         opened(page, at(proxy.url, "review"), "good-a")
-        (in_the_way := dataset / "labels/.new").mkdir()
+        (in_the_way := dataset / "history/.0.new").mkdir()
         hold(page, "f")
         expect(page.locator("#unsaved")).to_contain_text('good-a: outcome "failure" is not saved')
         in_the_way.rmdir()

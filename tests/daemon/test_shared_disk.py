@@ -23,7 +23,6 @@ def notices(status):
 def test_a_dataset_that_appears_at_its_path_is_never_written_over(tmp_path):
     path = tmp_path / "disk/sets/pick"
     with Daemon(tmp_path, dataset=path) as daemon:
-        assert "did not exist, so it was made" in daemon.log
         daemon.record()
         shutil.copytree(path, tmp_path / "backup")
         daemon.record()

@@ -17,6 +17,7 @@ from recorder.store import ReplayBuffer
 from tests.daemon.test_joint_space import arm_table, input_table, rig
 from tests.drivers.support import needs
 from tests.rig import SMALL_CAMERA, Daemon, recorder, ur_rig, wait_for
+from tests.store.samples import as_format_1
 from tools.emulators.bench import Bench
 from tools.emulators.ur_arm import Mechanics
 
@@ -55,10 +56,12 @@ def test_a_puck_on_a_real_ur10_becomes_joints_that_its_own_calibration_turns_bac
     )
     how = manifest["action"]["arms"]["robot"]
     assert (how["from"], how["to"], how["model"]) == ("pose", "joint", "UR10e") and "inverse" in how["method"]
-    for record in (daemon.dataset / "episodes").iterdir():  # as the first release wrote them
-        facts = json.loads(record.read_text())
-        del facts["devices"]["robot"]["controller"]
-        record.write_text(json.dumps(facts))
+
+    def as_the_first_release_wrote_it(record):
+        del record["devices"]["robot"]["controller"]
+        return record
+
+    as_format_1(daemon.dataset, as_the_first_release_wrote_it)
     again, manifest = exported(daemon.dataset, tmp_path / "fitted", action="joint")
     assert (again["action"][:] == joints).all() and "fitted" in manifest["action"]["arms"]["robot"][
         "model_from"
@@ -167,8 +170,9 @@ def test_what_cannot_be_converted_is_refused_with_the_reason(two_arms, tmp_path)
         with pytest.raises(ExportError, match=message):
             exported(source, tmp_path / "out", **options)
     shutil.copytree(two_arms, tmp_path / "other")
-    for record in (tmp_path / "other/episodes").iterdir():
-        record.write_text(record.read_text().replace('"Panda"', '"UR5e"'))
+    as_format_1(
+        tmp_path / "other", lambda record: json.loads(json.dumps(record).replace('"Panda"', '"UR5e"'))
+    )
     with pytest.raises(ExportError, match="fit no arm"):
         exported(tmp_path / "other", tmp_path / "out", action="joint")
     assert not (tmp_path / "out").exists()

@@ -179,7 +179,7 @@ def test_bad_input_changes_no_byte(own_source, tmp_path):
         assert run(own_source, new, *arguments.split()).exit_code == 2, arguments
     inside = own_source / "replay_buffer.zarr/data/x"
     for out in (tmp_path / "full", tmp_path / "full/mine", tmp_path / "full/mine/x", own_source, inside):
-        assert isinstance(run(own_source, out).exception, ExportError), out
+        assert isinstance(run(own_source, out).exception, DatasetError), out
     assert isinstance(run(tmp_path / "missing", new).exception, DatasetError)
     assert contents(tmp_path) == before
 

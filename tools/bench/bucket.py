@@ -79,7 +79,7 @@ def many_episodes(folder):
         sync_dataset(dataset, archive)
     (layout,) = find_archive(archive).layouts
     with costed("Listing them"):
-        layout.ids()
+        layout.listing()
     with costed("Opening them"):
         assert ReplayBuffer(archive).n_episodes == 5000
 
