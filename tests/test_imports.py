@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-BELOW_DEVICES = ["bus", "media", "motion", "pose", "schema"]
+BELOW_DEVICES = ["bus", "child", "media", "motion", "pose", "schema"]
 STORES = ["archive.read", "foreign", "store"]
 READERS = [*STORES, "align", "bus.messages", "media", "pose", "schema", "vision", "work", "__version__"]
 ALLOWED = {
@@ -15,22 +15,23 @@ ALLOWED = {
     "recorder/schema": ["pose"],
     "recorder/media": ["schema"],
     "recorder/bus": ["schema"],
+    "recorder/child": ["schema"],
     "recorder/vision": ["pose", "schema"],
-    "recorder/work": ["schema", "__version__"],
+    "recorder/work": ["child", "schema", "__version__"],
     "recorder/store": ["media", "pose", "schema", "work"],
     "recorder/foreign": ["media", "schema", "store", "work"],
     "recorder/archive": ["media", "pose", "schema", "store", "work"],
     "recorder/motion": ["pose", "schema"],
     "recorder/align": ["pose", "schema"],
     "recorder/device": BELOW_DEVICES,
-    "recorder/rig": ["archive.objects", "device", "media", "motion", "schema", "store"],
+    "recorder/rig": ["archive.objects", "child", "device", "media", "motion", "schema", "store"],
     "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "vision", "__version__"],
     "recorder/export": READERS,
     "recorder/curate": [*READERS, "export", "bus.control"],
     "recorder/train": ["media", "pose", "schema", "store"],
     "recorder/client": ["align", "bus", "media", "pose", "schema"],
     "recorder/policy": ["client", "curate.trials", "pose", "store", "vision"],
-    "recorder/console": ["archive.read", "bus", "curate", "media", "schema", "store"],
+    "recorder/console": ["archive.read", "bus", "child", "curate", "media", "schema", "store"],
     "recorder/setup": [
         *BELOW_DEVICES,
         "align",

@@ -1,13 +1,8 @@
-"""The process in which a daemon syncs: `python -m recorder.archive.uploader ARCHIVE MB_PER_S DATASET...`.
-
-It prints its state as lines of JSON, and ends when its standard input does, as it does with the daemon.
-"""
+"""The process in which a daemon syncs. It prints its state as lines of JSON."""
 
 import contextlib
 import json
 import os
-import select
-import sys
 import threading
 import time
 import traceback
@@ -79,9 +74,9 @@ class Uploader:
                 due_s = time.monotonic() + (retry_s if self._error else _FULL_LOOK_S)
             time.sleep(_LOOK_S)
 
-    def report_until_orphaned(self) -> None:
-        seen, counts, nap_s, sent_bytes, moved_s = None, [(0, 0)], 0.0, 0, 0.0
-        while not select.select([sys.stdin], [], [], nap_s)[0]:
+    def report_forever(self) -> None:
+        seen, counts, sent_bytes, moved_s = None, [(0, 0)], 0, 0.0
+        while True:
             began_s = time.monotonic()
             if (changes := self._changes() + _stamp(*(paths.receipts for paths in self._datasets))) != seen:
                 with contextlib.suppress(UserError):  # the sender says why
@@ -100,12 +95,11 @@ class Uploader:
                 else self._error or next(problems, ""),
             }
             print(json.dumps(state | {"notes": notes}), flush=True)
-            nap_s = max(_LOOK_S, 10 * (time.monotonic() - began_s))
+            time.sleep(max(_LOOK_S, 10 * (time.monotonic() - began_s)))
 
 
-def main() -> None:
-    os.setpgid(0, 0)  # Ctrl-C is for the daemon
-    uploader = Uploader(sys.argv[1], float(sys.argv[2]), sys.argv[3:])
+def upload(location: str, max_mb_per_s: float, datasets: list[str]) -> None:
+    uploader = Uploader(location, max_mb_per_s, datasets)
 
     def send() -> None:
         try:
@@ -116,9 +110,5 @@ def main() -> None:
 
     threading.Thread(target=send, daemon=True).start()
     with contextlib.suppress(BrokenPipeError):
-        uploader.report_until_orphaned()
+        uploader.report_forever()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -6,11 +6,11 @@ import sys
 from recorder.schema.errors import UserError
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     # No command has large matrices, and BLAS's threads spin for a tenth of a second in every process.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        _dispatch(sys.argv[1:])
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
         os._exit(1)
     except (UserError, OSError) as error:
@@ -26,4 +26,4 @@ def _dispatch(arguments: list[str]) -> None:
     else:
         from recorder.cli.app import app
 
-        app(prog_name="recorder")
+        app(arguments, prog_name="recorder")

@@ -35,7 +35,7 @@ def demo(
     if seconds is not None and math.isnan(seconds):
         raise typer.BadParameter("--seconds must be a number")
     rig = load_rig(config or bundled("demo.toml"), out)
-    if real := [arm.name for arm in rig.of_kind("arm") if not arm.driver.simulated]:
+    if real := [arm.name for arm in rig.of_kind("arm") if not arm.description.simulated]:
         raise ControlError(
             f"The demo enables arms by itself, and {real[0]} is a real one. Use `recorder run`."
         )

@@ -36,7 +36,7 @@ def install_service(
         target = root / path.relative_to("/") if root else path
         print(f"==> {target} <==\n{text}" if dry_run else _write(target, text))
     print(f"The service runs as {account.name} and records into {needs.dataset}.")
-    problems = access_problems(account, rig, [needs.dataset, *filter(None, [needs.archive])])
+    problems = access_problems(account, rig, needs)
     if needs.bucket:
         server = s3_server(needs.variables, account.home) or "Amazon"
         print(without_secrets(f"It sends to {needs.bucket} at {server}."))

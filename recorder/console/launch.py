@@ -3,20 +3,18 @@
 import contextlib
 import errno
 import ipaddress
-import json
 import logging
 import os
 import secrets
 import select
 import socket
 import stat
-import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 from urllib.parse import urlencode
 
+from recorder import child
 from recorder.schema.errors import UserError
 
 log = logging.getLogger("recorder")
@@ -93,24 +91,20 @@ def url(listener: socket.socket, token: str | None) -> str:
 
 def serve_beside(listener: socket.socket, *, token: str, dataset: Path, runtime_dir: Path | None) -> None:
     """Returns at once. The console becomes a child process when the first browser connects."""
-    settings = {
-        "listener": listener.fileno(),
-        "token": token,
-        "dataset": str(dataset),
-        "runtime_dir": runtime_dir and str(runtime_dir),
-    }
-    line = json.dumps(settings).encode() + b"\n"
-    threading.Thread(target=_supervise, args=(listener, line), name="console", daemon=True).start()
+    arguments = (listener, token, dataset, runtime_dir)
+    threading.Thread(target=_supervise, args=arguments, name="console", daemon=True).start()
 
 
-def _supervise(listener: socket.socket, settings: bytes) -> None:
+def _supervise(listener: socket.socket, *settings: object) -> None:
     callers = select.poll()
     callers.register(listener, select.POLLIN)
     pause_s = _MIN_PAUSE_S
     while callers.poll()[0][1] == select.POLLIN:
         started_s = time.monotonic()
         try:
-            why = f"exit code {_run_child(listener, settings)}"
+            fd = listener.fileno()
+            console = child.start(f"{__name__}:serve_on", fd, *settings, place="background", fds=[fd])
+            why = child.why_ended("it", console.wait()).what
         except OSError as error:
             why = str(error)
         log.warning("The console ended (%s); it starts again when a browser connects", why)
@@ -120,15 +114,8 @@ def _supervise(listener: socket.socket, settings: bytes) -> None:
         pause_s = min(pause_s * 2, _MAX_PAUSE_S)
 
 
-def _run_child(listener: socket.socket, settings: bytes) -> int:
-    """The pipe carries the token, and its closing ends the child however this process ends."""
-    with subprocess.Popen(
-        [sys.executable, "-m", "recorder.console"],
-        stdin=subprocess.PIPE,
-        bufsize=0,
-        pass_fds=[listener.fileno()],
-        start_new_session=True,  # Ctrl-C is for the daemon
-    ) as child:
-        assert child.stdin
-        child.stdin.write(settings)
-        return child.wait()
+def serve_on(listener_fd: int, token: str, dataset: Path, runtime_dir: Path | None) -> None:
+    """The console's own process."""
+    from recorder.console.server import serve
+
+    serve(socket.socket(fileno=listener_fd), token=token, dataset=dataset, runtime_dir=runtime_dir)

@@ -1,18 +1,16 @@
 """Keep the uploader running. All waiting is on a thread of its own, so the archive cannot hold up a take."""
 
-import contextlib
 import json
 import logging
-import os
 import subprocess
-import sys
 import threading
 from typing import Any
 
+from recorder import child
 from recorder.rig.file import SyncSettings
 
 log = logging.getLogger("recorder")
-_NICE, _RESTART_S, _MAX_DATASETS = 10, 1.0, 16
+_RESTART_S, _MAX_DATASETS = 1.0, 16
 
 
 class Uploads:
@@ -20,7 +18,7 @@ class Uploads:
 
     def __init__(self, settings: SyncSettings) -> None:
         self._settings, self._datasets = settings, list[str]()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: child.Child | None = None
         self._closed = threading.Event()
         self._state: dict[str, Any] = {
             "waiting_episodes": None,
@@ -55,7 +53,7 @@ class Uploads:
         while not self._closed.is_set():
             datasets = self._datasets
             try:
-                why = f"it ended with status {self._run(datasets)}"
+                why = child.why_ended("it", self._run(datasets)).what
             except (OSError, ValueError) as error:
                 why = str(error)
             if datasets is self._datasets and not self._closed.is_set():
@@ -63,15 +61,11 @@ class Uploads:
                 self._closed.wait(_RESTART_S)
 
     def _run(self, datasets: list[str]) -> int:
-        settings = (self._settings.to, str(self._settings.max_mb_per_s))
-        command = [sys.executable, "-m", "recorder.archive.uploader", *settings, *datasets]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+        arguments = (self._settings.to, self._settings.max_mb_per_s, datasets)
+        with child.start(
+            "recorder.archive.uploader:upload", *arguments, place="background", stdout=subprocess.PIPE
         ) as process:
             self._process = process
-            with contextlib.suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, process.pid, _NICE)  # the disk's priority follows from it
             for line in process.stdout or ():
                 if datasets is not self._datasets or self._closed.is_set():
                     process.kill()

@@ -23,6 +23,7 @@ _Side = Annotated[int, msgspec.Meta(ge=1)]
 
 class Settings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
     driver: str
+    python: str | None = None  # the interpreter that runs the driver, as the rig file gives it
     optional: bool = False
     latency_s: Annotated[float, msgspec.Meta(ge=-1, le=1)] = 0.0
     max_age_s: Annotated[float, msgspec.Meta(gt=0, le=10)] = 0.25
@@ -75,19 +76,18 @@ class TeleopSettings(Settings, kw_only=True, frozen=True):
 
 
 class Launch(msgspec.Struct, kw_only=True):
-    """Everything a driver process needs, passed as JSON on its command line."""
+    """Everything a driver process needs."""
 
     name: str
     settings: dict[str, Any]
     options: dict[str, Any]
-    runtime_dir: str
-    daemon_pid: int
-    started_ns: int
-    index: int
-    arm: str | None
-    arms: tuple[str, ...]
-    scripted: tuple[str, ...]  # the simulated ones among `inputs`
-    inputs: dict[str, TeleopMap]  # an arm's input devices, or an input device itself
+    runtime_dir: str = ""
+    started_ns: int = 0
+    index: int = 0
+    arm: str | None = None
+    arms: tuple[str, ...] = ()
+    scripted: tuple[str, ...] = ()  # the simulated ones among `inputs`
+    inputs: dict[str, TeleopMap] = {}  # an arm's input devices, or an input device itself
     leaders: dict[str, LeaderMap] = {}  # an arm's leader, or a leader itself
     wrench_offset: tuple[float, ...] = (0.0,) * 6  # from `recorder zero`, kept across a restart
 
@@ -95,12 +95,12 @@ class Launch(msgspec.Struct, kw_only=True):
         """The driver, not yet opened."""
         kind = load_driver(self.settings["driver"])
         context = Context(self.name, Path(self.runtime_dir), self.started_ns, self.arm, self.arms, self.index)
-        return kind(msgspec.convert(self.options, kind.options_type), context)
+        return kind(msgspec.convert(self.options, kind.options_type, str_keys=True), context)
 
 
-def action_space(arm: Arm, settings: ArmSettings) -> AnySpace:
+def action_space(arm: Arm, action: str) -> AnySpace:
     name, has_gripper = arm.context.name, arm.gripper() is not None
-    if settings.action == "joint":
+    if action == "joint":
         return JointSpace(name, has_gripper, len(arm.joint_limits_rad))
     return PoseSpace(name, has_gripper)
 

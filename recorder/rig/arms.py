@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from recorder.device.driver import Arm
+from recorder.device.description import DriverDescription
 from recorder.device.settings import ArmSettings
 from recorder.rig.text import RigError, convert, keys_of, known_keys
 from recorder.rig.units import check_units
@@ -28,7 +28,7 @@ _UNREAD = {
 }
 
 
-def arm_settings(table: dict[str, Any], arm: Arm, where: str) -> ArmSettings:
+def arm_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> ArmSettings:
     safety = known_keys(table.get("safety", {}), f"{where}.safety", keys_of(Limits))
     if not safety and not arm.simulated:
         raise RigError(
@@ -37,7 +37,7 @@ def arm_settings(table: dict[str, Any], arm: Arm, where: str) -> ArmSettings:
         )
     check_units(safety, f"{where}.safety")
     table = {"action": "pose" if "pose" in arm.action_spaces else "joint"} | table
-    defaults: dict[str, Any] = {**(_SIMULATED_WORKSPACE if arm.simulated else {}), **arm.safety_defaults()}
+    defaults: dict[str, Any] = {**(_SIMULATED_WORKSPACE if arm.simulated else {}), **arm.safety_defaults}
     settings = convert(table | {"safety": defaults | safety}, ArmSettings, where)
     if settings.action == "joint":
         settings = convert(table | {"safety": _IN_JOINT_SPACE | defaults | safety}, ArmSettings, where)
@@ -49,7 +49,7 @@ def arm_settings(table: dict[str, Any], arm: Arm, where: str) -> ArmSettings:
     return settings
 
 
-def _idle_limits(settings: ArmSettings, arm: Arm) -> Iterator[tuple[str, str]]:
+def _idle_limits(settings: ArmSettings, arm: DriverDescription) -> Iterator[tuple[str, str]]:
     """The keys that would limit nothing on this arm, each with the cause and the fix."""
     limits, action = settings.safety, f'action is "{settings.action}"'
     for key, instead in _UNREAD[settings.action].items():
@@ -62,7 +62,7 @@ def _idle_limits(settings: ArmSettings, arm: Arm) -> Iterator[tuple[str, str]]:
             yield key, f"{overall} is lower, and limits every source of motion. Raise that too"
     if settings.action == "pose" and not limits.home_pose:
         yield "home_joint_rad", f"{action}. Set home_pose in its place"
-    if arm.kinematic_model() is None:
+    if arm.kinematics is None:
         yield (
             "max_joint_speed_rad_s",
             "its driver has no kinematic_model. Remove it, and lower max_turn_rad_s",
@@ -72,7 +72,7 @@ def _idle_limits(settings: ArmSettings, arm: Arm) -> Iterator[tuple[str, str]]:
             yield key, "this arm measures no force. Remove it"
 
 
-def _check_action(action: str, arm: Arm, where: str) -> None:
+def _check_action(action: str, arm: DriverDescription, where: str) -> None:
     if action not in arm.action_spaces:
         joints = len(arm.joint_limits_rad)
         why = (
@@ -80,14 +80,15 @@ def _check_action(action: str, arm: Arm, where: str) -> None:
             if joints < 6 and action == "pose"
             else "its driver lacks it"
         )
-        raise RigError(f'{where}: cannot be "{action}", as {why}. Set action = "{arm.action_spaces[0]}".')
-    if action == "joint" and arm.kinematic_model() is None:
+        usual = next(iter(arm.action_spaces))
+        raise RigError(f'{where}: cannot be "{action}", as {why}. Set action = "{usual}".')
+    if action == "joint" and arm.kinematics is None:
         raise RigError(
             f"{where}: joint actions keep to the box by kinematics. Give its driver a kinematic_model."
         )
 
 
-def _check_joints(limits: Limits, arm: Arm, where: str) -> None:
+def _check_joints(limits: Limits, arm: DriverDescription, where: str) -> None:
     joints = len(arm.joint_limits_rad)
     for key in JOINT_KEYS:
         if (angles := getattr(limits, key)) is not None and len(angles) != joints:

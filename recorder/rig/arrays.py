@@ -10,12 +10,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from recorder.device import SetupError
 from recorder.device.process import input_loop
-from recorder.device.process.values import state_sizes
 from recorder.media.codecs import encode_frame, frame_codec
 from recorder.rig.file import Device, Rig
-from recorder.rig.text import RigError, nearest, spelt_as
+from recorder.rig.text import RigError, nearest
 from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, ActionSpace, joint_columns
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
@@ -48,10 +46,9 @@ def streams(rig: Rig) -> list[Stream]:
 
 def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
     name, settings, options = device.name, device.settings, device.options
-    try:
-        extras = _extras(device) if device.mapping is None else {}
-    except (SetupError, TypeError, ValueError) as error:
-        raise RigError(f"{rig.file}: devices.{name}: its driver's extras cannot be used: {error}") from error
+    described, extras = device.description, device.description.extras
+    if fault := _fault_of_extras(device):
+        raise RigError(f"{rig.file}: devices.{name}: its driver's extras cannot be used: {fault}")
 
     def stream(name: str, kind: Any, rate_hz: float, **more: Any) -> Stream:
         more |= {"max_age_s": max(settings.max_age_s, 1.5 / rate_hz), "optional": settings.optional}
@@ -69,12 +66,12 @@ def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
     elif device.kind in ("teleop", "leader"):
         yield stream(name, "input", 1 / input_loop.PERIOD_S)
     else:
-        state = {key: _arm_array(name, key, size) for key, size in state_sizes(device.driver).items()}
+        state = {key: _arm_array(name, key, size) for key, size in described.state_sizes.items()}
         yield main("state", options.rate_hz, values=state | extras)
         yield stream(f"{name}/command", "command", options.rate_hz, action=device.action_space)
-        if gripper := device.driver.gripper():
+        if rate_hz := described.gripper_rate_hz:
             values = {"gripper": _arm_array(name, "gripper", 1)}
-            yield stream(f"{name}/gripper", "state", gripper.rate_hz, values=values)
+            yield stream(f"{name}/gripper", "state", rate_hz, values=values)
 
 
 def _arm_array(arm: str, name: str, size: int) -> Declaration:
@@ -86,26 +83,16 @@ def _arm_array(arm: str, name: str, size: int) -> Declaration:
     return Declaration(key, shape, "float64", role, arm, columns, units, frame, how)
 
 
-def _extras(device: Device) -> dict[str, Declaration]:
-    extras: dict[str, Declaration] = {}
-    taken = _ARM_STATE.keys() - {"gripper"} if device.kind == "arm" else ()
-    for extra in device.driver.extras():
-        role: Role = "clock" if extra.is_clock else "sensor" if device.kind == "sensor" else "numbers"
-        how: Interpolation = "frame" if device.kind == "camera" else extra.interpolation or "hold"
-        key, shape = f"{device.name}_{extra.name}", tuple(map(int, extra.shape))
-        dtype, columns = np.dtype(extra.dtype).name, tuple(extra.columns)
-        each = Declaration(key, shape, dtype, role, device.name, columns, extra.units, "", how)
-        if extra.name in (*extras, *taken):
-            raise SetupError(f"two arrays are called `{extra.name}`.")
-        if columns not in ((), each.column_names) or (extra.is_clock and shape not in ((), (1,))):
-            raise SetupError(f"`{extra.name}` needs a column a number or none, and a clock is one number.")
-        extras[extra.name] = each
+def _fault_of_extras(device: Device) -> str | None:
+    extras = device.description.extras
+    if device.kind == "arm" and (taken := extras.keys() & _ARM_STATE.keys() - {"gripper"}):
+        return f"two arrays are called `{min(taken)}`."
     if device.kind == "sensor":
         size = sum(each.n_bytes for each in extras.values())
         if not 0 < size <= min(MAX_SAMPLE_BYTES, MAX_SENSOR_BYTES_S / device.options.rate_hz):
             limits = f"1 to {MAX_SAMPLE_BYTES:,} a sample and {MAX_SENSOR_BYTES_S:,} a second"
-            raise SetupError(f"a sample has {size:,} bytes, and the limits are {limits}. Lower rate_hz.")
-    return extras
+            return f"a sample has {size:,} bytes, and the limits are {limits}. Lower rate_hz."
+    return None
 
 
 def _spec(declared: Declaration, rig: Rig) -> ArraySpec:
@@ -138,14 +125,13 @@ def layout(rig: Rig) -> Layout:
             _spec(action, rig),
             ArraySpec("control", (len(arms),), "uint8", attrs=control, group="quality"),
         ]
-    rows, chunk_steps = [array.key for array in arrays if array.codec == "rows"], {}
-    for key, steps in rig.dataset.chunk_steps.items():
-        if (name := spelt_as(key, rows)) is None:
+    rows, chunk_steps = [array.key for array in arrays if array.codec == "rows"], rig.dataset.chunk_steps
+    for key in chunk_steps:
+        if key not in rows:
             raise RigError(
                 f"{rig.file}: dataset.chunk_steps.{key}: not a low-dimensional array (images are always one "
                 f"frame a chunk). {nearest(key, rows)}"
             )
-        chunk_steps[name] = steps
     result = Layout(rig.dataset.rate_hz, tuple(arrays), chunk_steps=chunk_steps)
     return replace(result, chunk_bytes=rig.dataset.chunk_bytes) if rig.dataset.chunk_bytes else result
 
@@ -179,7 +165,7 @@ def description(rig: Rig, stored: Layout) -> dict[str, Any]:
 def _described(arm: Device) -> dict[str, Any]:
     """Its limits include the ranges of its own joints, which an environment needs for its bounds."""
     space, limits = arm.action_space, arm.settings.safety
-    ranges = np.clip(limits.joint_ranges(arm.driver.joint_limits_rad), -2 * math.tau, 2 * math.tau)
+    ranges = np.clip(limits.joint_ranges(arm.description.joint_limits_rad), -2 * math.tau, 2 * math.tau)
     lows, highs = map(tuple, ranges.T.tolist())
     limits = msgspec.structs.replace(limits, joint_min_rad=lows, joint_max_rad=highs)
     return {"action": space.action, "width": space.width, "rate_hz": arm.options.rate_hz, "safety": limits}

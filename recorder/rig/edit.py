@@ -1,6 +1,5 @@
-"""Change values in a rig file, keeping its comments, layout and encoding."""
+"""Change values in a rig file, keeping its comments and layout."""
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import tomlkit
 from tomlkit.items import Table
 
 from recorder.rig.file import load_rig
-from recorder.rig.text import RigError, read_text, spelt_as
+from recorder.rig.text import RigError, read_text
 from recorder.store.whole.bulk import replacing
 
 
@@ -23,21 +22,15 @@ def set_values(file: Path, values: Mapping[tuple[str, ...], Any]) -> None:
             raise RigError(f"{file}: has no device `{path[1]}`. Is it the running daemon's rig file?")
         table: Any = document
         for key in path[:-1]:
-            key = spelt_as(key, table) or key
             if key not in table:
                 table[key] = tomlkit.inline_table()
             table = table[key]
-        key = spelt_as(path[-1], table) or path[-1]
+        key = path[-1]
         if isinstance(value, dict) and not isinstance(table.get(key), Table):
             # On one line, since a new table could not follow a device that is itself written inline.
             value, fields = tomlkit.inline_table(), value
             value.update(fields)
         table[key] = value
-    raw = file.read_bytes()
-    utf16 = raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    encoding = "utf-16" if utf16 else "utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8"
     with replacing(file) as new:
-        new.write_text(
-            tomlkit.dumps(document), encoding, newline="\r\n" if "\r\n" in raw.decode(encoding) else "\n"
-        )
+        new.write_text(tomlkit.dumps(document), "utf-8")
         load_rig(new, Path())

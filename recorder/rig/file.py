@@ -1,33 +1,24 @@
 """The rig file: which devices there are, and where their episodes go. See docs/rig.md."""
 
-import os
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, get_args
 
 import msgspec
 
 from recorder.archive.objects import archive_location
-from recorder.device.driver import Arm, Camera, Context, Driver, Leader, Sensor, Teleop
+from recorder.device.description import KINDS, DriverDescription
 from recorder.device.framing import Framing
-from recorder.device.settings import (
-    ArmSettings,
-    CameraSettings,
-    Launch,
-    Settings,
-    TeleopSettings,
-    action_space,
-    driver_names,
-    load_driver,
-)
+from recorder.device.settings import Launch
 from recorder.motion.buttons import ARM_ACTIONS
-from recorder.motion.leader import LeaderMap
-from recorder.motion.teleop import TeleopMap
 from recorder.rig import text
 from recorder.rig.arms import arm_settings
 from recorder.rig.cameras import check_cable, mounted
-from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest, spelt_as
+from recorder.rig.describing import Describer, interpreter
+from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.rig.units import check_units
 from recorder.schema.actions import AnySpace
 from recorder.schema.cameras import SyncRole
@@ -35,16 +26,7 @@ from recorder.schema.episodes.labels import StageNames
 from recorder.schema.limits import Positive
 from recorder.store import DatasetError
 
-_KINDS: dict[str, tuple[type, type[Settings]]] = {
-    "camera": (Camera, CameraSettings),
-    "arm": (Arm, ArmSettings),
-    "sensor": (Sensor, Settings),
-    "teleop": (Teleop, TeleopSettings),
-    "leader": (Leader, TeleopSettings),
-}
-_MAPPINGS = {"teleop": TeleopMap, "leader": LeaderMap}
 _MAX_DEVICES = 64
-_YIELDED_KEYS = {"intrinsics", "mount", "check_view"}  # a released driver may have its own of these names
 
 
 class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -81,15 +63,20 @@ class Device:
     """One `[devices.NAME]` table, checked."""
 
     name: str
-    kind: str  # camera, arm, sensor, teleop or leader
     settings: Any
-    driver: Any  # constructed but never opened: it tells us its extras and its gripper
+    description: DriverDescription
+    python: Path | None = None  # the interpreter that runs its driver, if that is not ours
     mapping: Any = None  # an input device's TeleopMap or LeaderMap
     arm: str | None = None
 
     @property
+    def kind(self) -> str:
+        return self.description.kind
+
+    @cached_property
     def options(self) -> Any:
-        return self.driver.options
+        """The driver's keys as attributes. Their values are plain data."""
+        return SimpleNamespace(**self.description.options)
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -104,11 +91,11 @@ class Device:
 
     @property
     def steers(self) -> bool:
-        return self.kind == "leader" or (self.kind == "teleop" and self.driver.has_axes)
+        return self.description.steers
 
     @property
     def action_space(self) -> AnySpace:
-        return action_space(self.driver, self.settings)
+        return self.description.action_spaces[self.settings.action]
 
     @property
     def commands_arm(self) -> bool:
@@ -118,7 +105,12 @@ class Device:
 
     @property
     def has_gripper(self) -> bool:
-        return self.kind == "arm" and self.driver.gripper() is not None
+        return self.description.gripper_rate_hz is not None
+
+    def launch(self, **place: Any) -> Launch:
+        """With no place in a running rig, it is enough for a driver that works alone."""
+        settings = msgspec.to_builtins(self.settings)
+        return Launch(name=self.name, settings=settings, options=self.description.options, **place)
 
 
 @dataclass(frozen=True)
@@ -148,17 +140,13 @@ class Rig:
             [d for d in self.of_kind(kind) if d is device or (d.arm == device.name and d.commands_arm)]
             for kind in ("teleop", "leader")
         )
-        return Launch(
-            name=device.name,
-            settings=msgspec.to_builtins(device.settings),
-            options=msgspec.to_builtins(device.options),
+        return device.launch(
             runtime_dir=str(folder),
-            daemon_pid=os.getpid(),
             started_ns=started_ns,
             index=self.of_kind(device.kind).index(device),
             arm=device.arm,
             arms=tuple(arm.name for arm in self.of_kind("arm")),
-            scripted=tuple(d.name for d in inputs if d.driver.simulated),
+            scripted=tuple(d.name for d in inputs if d.description.simulated),
             inputs={d.name: d.mapping for d in inputs},
             leaders={d.name: d.mapping for d in leaders},
         )
@@ -166,13 +154,9 @@ class Rig:
     def resolved(self) -> dict[str, Any]:
         """The rig with every default filled in, as each episode stores it: without console or archive."""
         devices = {
-            d.name: _plain(d.settings) | _plain(d.options) | _plain(d.mapping or {})
+            d.name: _plain(d.settings) | _plain(d.description.options) | _plain(d.mapping or {})
             for d in self.devices.values()
         }
-        for camera in self.of_kind("camera"):  # readers expect no more than this in a user's own calibration
-            for key in ("error_rad", "view", "tool") if camera.settings.extrinsics else ():
-                if getattr(camera.settings.extrinsics, key) is None:
-                    del devices[camera.name]["extrinsics"][key]
         return {"dataset": _plain(self.dataset), "devices": devices}
 
 
@@ -184,24 +168,25 @@ def load_rig(file: Path, dataset: Path | None = None) -> Rig:
     """Read and check a rig file. `dataset` replaces its dataset path."""
     try:
         tables = known_keys(text.parse(text.read_text(file)), "", ("dataset", "devices", "console", "sync"))
-        devices = _devices(tables.get("devices"))
+        devices = _devices(tables.get("devices"), file)
         console = convert(tables.get("console", {}), ConsoleSettings, "console")
         sync = _sync(tables["sync"], file) if "sync" in tables else None
         return Rig(file, _dataset(tables.get("dataset", {}), devices, file, dataset), devices, console, sync)
     except RigError as error:
-        raise RigError(f"{file}: {error}") from error
+        raise RigError(f"{file}: {error.what}", fix=error.fix) from error
 
 
-def _devices(tables: Any) -> dict[str, Device]:
+def _devices(tables: Any, file: Path) -> dict[str, Device]:
     if not tables or not isinstance(tables, dict):
         raise RigError('devices: expected at least one, as in [devices.camera_0] with driver = "realsense".')
     if len(tables) > _MAX_DEVICES:
         raise RigError(f"devices: {len(tables)} are listed, but the limit is {_MAX_DEVICES}.")
-    devices = {name: _device(name, table) for name, table in tables.items()}
+    with Describer() as describer:
+        devices = {name: _device(name, table, file, describer) for name, table in tables.items()}
     arms = [device.name for device in devices.values() if device.kind == "arm"]
     steered: dict[str, str] = {}
     for name, device in devices.items():
-        if device.kind not in _MAPPINGS:
+        if device.mapping is None:
             continue
         arm = device.settings.arm or (arms[0] if len(arms) == 1 else None)
         arm_buttons = device.mapping and ARM_ACTIONS.intersection(device.mapping.buttons.values())
@@ -211,7 +196,7 @@ def _devices(tables: Any) -> dict[str, Device]:
             raise RigError(f"devices.{name}.arm: the rig has no arm `{arm}`. {nearest(arm, arms)}")
         if arm and device.steers and steered.setdefault(arm, name) != name:
             raise RigError(f"devices.{name}.arm: {steered[arm]} already drives {arm}. Remove one of the two.")
-        if arm and device.kind == "leader" and devices[arm].driver.kinematic_model() is None:
+        if arm and device.kind == "leader" and devices[arm].description.kinematics is None:
             raise RigError(
                 f"devices.{name}: {arm} cannot follow a leader, as its driver has no kinematic_model."
             )
@@ -224,53 +209,30 @@ def _devices(tables: Any) -> dict[str, Device]:
     return devices
 
 
-def _device(name: str, table: Any) -> Device:
+def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
     where = f"devices.{name}"
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
         raise RigError(f"{where}: a name is a letter, then up to 39 letters, digits, _ or -. Rename it.")
-    driver, driver_type = _driver(as_table(table, where), where)
-    kind = next(kind for kind, (base, _) in _KINDS.items() if issubclass(driver_type, base))
-    structs: list[Any] = [_KINDS[kind][1], driver_type.options_type, *filter(None, [_MAPPINGS.get(kind)])]
-    known = [key for struct in structs for key in struct.__struct_encode_fields__]
-    table = known_keys(table, where, known) | {"driver": driver}
-    own, *others = ({key: value for key, value in table.items() if key in keys_of(each)} for each in structs)
-    own = {key: value for key, value in own.items() if key not in _YIELDED_KEYS or key not in others[0]}
-    for ours in (own, *others[1:]):
-        check_units(ours, where)
-    options, *mapping = (convert(part, each, where) for part, each in zip(others, structs[1:], strict=True))
-    instance = driver_type(options, Context(name, Path()))
-    settings: Any = (
-        arm_settings(own, instance, where) if isinstance(instance, Arm) else convert(own, structs[0], where)
-    )
-    if kind == "camera":
+    python = interpreter(as_table(table, where), file, where)
+    description = describer.describe(name, table, python)
+    kind = KINDS[description.kind]
+
+    def keys_for(struct: Any) -> dict[str, Any]:
+        check_units(own := {key: table[key] for key in table if key in keys_of(struct)}, where)
+        return own
+
+    if description.kind == "arm":
+        settings: Any = arm_settings(keys_for(kind.settings), description, where)
+    else:
+        settings = convert(keys_for(kind.settings), kind.settings, where)
+    mapping = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None
+    device = Device(name, settings, description, python, mapping)
+    if device.kind == "camera":
         try:
-            Framing.of(settings, options)
+            Framing.of(settings, device.options)
         except ValueError as error:
             raise RigError(f"{where}.{error}") from None
-    return Device(name, kind, settings, instance, *mapping)
-
-
-def _driver(table: dict[str, Any], where: str) -> tuple[str, type[Driver]]:
-    names = {name.lower(): name for name in driver_names()}
-    if (key := spelt_as("driver", table)) is None:
-        typo = next((f"Is `{key}` meant as that? " for key in table if key.startswith("dr")), "")
-        raise RigError(f"{where}: needs the key `driver`. {typo}{nearest('', names)}")
-    name = str(table[key]).strip().lower()
-    if name not in names:
-        raise RigError(f"{where}.driver: no driver is called {table[key]!r}. {nearest(name, names)}")
-    try:
-        driver_type = load_driver(names[name])
-    except Exception as error:
-        raise RigError(
-            f"{where}.driver: `{name}` cannot be loaded ({error}). Reinstall its package."
-        ) from error
-    if not (
-        isinstance(driver_type, type) and issubclass(driver_type, tuple(base for base, _ in _KINDS.values()))
-    ):
-        raise RigError(
-            f"{where}.driver: `{name}` must be a Camera, Arm, Sensor, Teleop or Leader of recorder.device."
-        )
-    return names[name], driver_type
+    return device
 
 
 def _sync(table: Any, file: Path) -> SyncSettings:
@@ -284,7 +246,6 @@ def _sync(table: Any, file: Path) -> SyncSettings:
 
 
 def _dataset(table: Any, devices: dict[str, Device], file: Path, path: Path | None) -> DatasetSettings:
-    table = known_keys(table, "dataset", keys_of(DatasetSettings))
     settings = convert(table, DatasetSettings, "dataset")
     if path is None and (not settings.path.strip() or "\0" in settings.path):
         raise RigError('dataset.path: expected a folder, as in path = "~/data/pick-cube". Or pass --dataset.')

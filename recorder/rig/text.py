@@ -1,6 +1,5 @@
 """Read a rig file's TOML as people save it, and turn its tables into typed values with helpful errors."""
 
-import codecs
 import difflib
 import re
 import sys
@@ -19,10 +18,12 @@ else:
     import tomli as tomllib
 
 T = TypeVar("T")
-MAX_BYTES = 2**20
+MAX_CHARACTERS = 2**20
 _LONG_KEY = re.compile(r"""(?<![\w-])(?:(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*\.[ \t]*){32}""")
-_QUOTE_IT = 'Put it in quotes, with any leading zero: serial = "012345678901".'
+_QUOTE_IT = 'Text goes in quotes, plain straight ones, and so does a serial: serial = "012345678901".'
+_NOT_KNOWN = re.compile(r"Object contains unknown field `(.*)`|Invalid enum value (.*)")
 _TYPE_NAMES = {
+    "`int`, got `float`": "a whole number, with no decimal point",
     "`str`": "text in quotes",
     "`int`": "a whole number",
     "`float`": "a number",
@@ -38,18 +39,15 @@ class RigError(UserError):
 
 def read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
     except OSError as error:
         raise RigError(f"cannot be read ({error.strerror}). Check the path.") from error
-    if len(raw) > MAX_BYTES:
-        raise RigError(f"is over {MAX_BYTES} bytes, too large for a rig file. Check the path.")
-    try:
-        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw[: error.start].count(b"\n") + 1
-        raise RigError(f"line {line} is not UTF-8 text. Save the file as UTF-8.") from error
-    return re.sub("\r\n?", "\n", text)
+        raise RigError("is not UTF-8 text. Save the file as UTF-8.") from error
+    if len(text) > MAX_CHARACTERS:
+        raise RigError(f"is over {MAX_CHARACTERS} characters, too large for a rig file. Check the path.")
+    return text
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -62,18 +60,14 @@ def parse(text: str) -> dict[str, Any]:
     except ValueError as error:
         where = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(where[1]) - 1].strip()[:120] if where else ""
-        fix = "Correct that line."
-        if re.match(r"\w+\s*=\s*0\d", line):
-            fix = f"A number cannot start with 0. {_QUOTE_IT}"
-        elif re.search("[\u2018\u2019\u201c\u201d\u00a0]", line):
-            fix = "Retype its curly quotes or non-breaking spaces as plain ones."
-        raise RigError(f"is not valid TOML: {error}: `{line}`. {fix}") from error
+        raise RigError(f"is not valid TOML: {error}: `{line}`. Correct that line. {_QUOTE_IT}") from error
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
-    close = difflib.get_close_matches(word, choices, n=1, cutoff=0.4)
-    return (f"Did you mean `{close[0]}`? " if close else "") + f"Expected one of: {', '.join(choices)}."
+    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.4)
+    listed = f"Expected one of: {', '.join(choices)}." if choices else "Correct it, or remove it."
+    return f"Did you mean `{close[0]}`? {listed}" if close else listed
 
 
 def as_table(table: Any, where: str) -> dict[str, Any]:
@@ -82,22 +76,11 @@ def as_table(table: Any, where: str) -> dict[str, Any]:
     return table
 
 
-def spelt_as(key: str, known: Collection[str]) -> str | None:
-    """The known key that is meant. Letter case matters only where two of them differ by nothing else."""
-    return key if key in known else next((each for each in known if each.lower() == key.lower()), None)
-
-
 def known_keys(table: Any, where: str, known: Collection[str]) -> dict[str, Any]:
-    """The table with each key spelt as it is known. Any other key is refused."""
-    spelt: dict[str, Any] = {}
-    for key, value in as_table(table, where).items():
-        path = f"{where}.{key}".lstrip(".")
-        if (name := spelt_as(key, known)) is None:
-            raise RigError(f"{path}: unknown key. {nearest(key.lower(), known)}")
-        if name in spelt:
-            raise RigError(f"{path}: given twice. Remove one.")
-        spelt[name] = value
-    return spelt
+    for key in as_table(table, where):
+        if key not in known:
+            raise RigError(f"{where}.{key}: unknown key. {nearest(key, known)}".lstrip("."))
+    return table
 
 
 def keys_of(struct: type[msgspec.Struct]) -> set[str]:
@@ -106,34 +89,29 @@ def keys_of(struct: type[msgspec.Struct]) -> set[str]:
 
 def convert(table: Any, struct: type[T], where: str) -> T:
     try:
-        return msgspec.convert(_tidy(table, inspect.type_info(struct), where), struct)
+        return msgspec.convert(table, struct)
     except msgspec.ValidationError as error:
         problem, _, inside = str(error).partition(" - at `$")
+        where += inside.rstrip("`").replace("[...]", "")
+        if wrong := _NOT_KNOWN.fullmatch(problem):
+            what = f".{wrong[1]}: unknown key" if wrong[1] else f": {wrong[2]} is not allowed"
+            hint = nearest(wrong[1] or wrong[2].strip("'"), _known_at(struct, inside))
+            raise RigError(f"{where}{what}. {hint}") from error
         fix = f" {_QUOTE_IT}" if re.match(r"Expected `str( \| null)?`, got `(int|float)`", problem) else ""
         problem = problem.replace(" | null", "").replace("Object missing required field", "needs the key")
         for name, words in _TYPE_NAMES.items():
             problem = problem.replace(name, words)
-        problem = problem.replace("Expected", "expected").rstrip(".")
-        raise RigError(f"{where}{inside.rstrip('`')}: {problem}.{fix}") from error
+        raise RigError(f"{where}: {problem.replace('Expected', 'expected').rstrip('.')}.{fix}") from error
 
 
-def _tidy(value: Any, kind: inspect.Type, where: str) -> Any:
-    """Forgive a known key's letter case and `30.0` for 30, and name unknown keys and choices."""
-    if isinstance(kind, inspect.UnionType):
-        kinds = [each for each in kind.types if not isinstance(each, inspect.NoneType)]
-        return _tidy(value, kinds[0], where) if len(kinds) == 1 else value
-    if isinstance(kind, inspect.StructType):
-        fields = {field.encode_name: field.type for field in kind.fields}
-        return {k: _tidy(v, fields[k], f"{where}.{k}") for k, v in known_keys(value, where, fields).items()}
-    if isinstance(kind, inspect.DictType):
-        return {k: _tidy(v, kind.value_type, f"{where}.{k}") for k, v in as_table(value, where).items()}
-    if isinstance(kind, inspect.CollectionType) and isinstance(value, list):
-        return [_tidy(item, kind.item_type, f"{where}[{i}]") for i, item in enumerate(value)]
-    if isinstance(kind, inspect.IntType) and isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(kind, inspect.LiteralType):
-        choices = {str(choice): choice for choice in kind.values}
-        if (word := spelt_as(str(value).strip(), choices)) is None:
-            raise RigError(f"{where}: {value!r} is not allowed. {nearest(str(value).lower(), choices)}")
-        return choices[word]
-    return value
+def _known_at(struct: Any, path: str) -> list[str]:
+    """The keys or the choices that belong at a path such as `.sim.faults[0]`, which msgspec does not list."""
+    kinds: list[Any] = [inspect.type_info(struct)]
+    for key in [*re.findall(r"\.(\w+)|\[.*?\]", path), None]:
+        kinds = [each for kind in kinds for each in getattr(kind, "types", [kind])]
+        if key:
+            kinds = [f.type for kind in kinds for f in getattr(kind, "fields", ()) if f.encode_name == key]
+        elif key is not None:
+            kinds = [getattr(kind, "item_type", getattr(kind, "value_type", None)) for kind in kinds]
+    names = [field.encode_name for kind in kinds for field in getattr(kind, "fields", ())]
+    return names + [str(value) for kind in kinds for value in getattr(kind, "values", ())]

@@ -167,6 +167,6 @@ def bump_warnings(devices: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
             )
             warnings[name] = (
                 f"{name} has moved since {since}: its picture has shifted by {view.get('shift_px')} pixels. "
-                "Put it back, or run `recorder calibrate cameras --write`."
+                "Put it back, or run `recorder calibrate cameras --write`. If an arm carries it, set `mount`."
             )
     return warnings

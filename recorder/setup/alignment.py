@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from recorder.rig.file import Rig
+from recorder.rig.file import Device, Rig
 from recorder.schema.flags import ABSENT, HELD
 from recorder.schema.words import count
 from recorder.store import ReplayBuffer
 
 
+def _truth(device: Device, method: str) -> Any:
+    """A method that only the simulator's drivers have. They are safe to make in this process."""
+    is_ours = device.description.simulated and device.python is None
+    return getattr(device.launch().driver() if is_ours else None, method, lambda *_: None)
+
+
 def true_skew_s(buffer: ReplayBuffer, rig: Rig, camera: str, steps: Any) -> Any:
     """Exposure time less the arm's time at each of `steps`. It is None unless both drivers know the truth."""
-    keys = (getattr(arm.driver, "true_time_key", lambda: None)() for arm in rig.of_kind("arm"))
-    key, read = (
-        next(filter(None, keys), None),
-        getattr(rig.devices[camera].driver, "exposure_s", lambda _: None),
-    )
+    keys = (_truth(arm, "true_time_key")() for arm in rig.of_kind("arm"))
+    key, read = next(filter(None, keys), None), _truth(rig.devices[camera], "exposure_s")
     exposures_s = [read(buffer[camera][int(step)]) for step in steps] if key else [None]
     return None if key is None or None in exposures_s else np.array(exposures_s) - buffer[key][steps][:, 0]
 

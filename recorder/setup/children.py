@@ -1,10 +1,6 @@
 """Run jobs side by side, each in a process with a deadline: vendor libraries and disks hang and crash."""
 
-import contextlib
-import os
-import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from recorder.daemon.devices.supervisor import child_environment
+from recorder import child
 from recorder.device.driver import Driver, Finding, Found
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.device.settings import driver_names, load_driver
@@ -36,15 +32,23 @@ def run_jobs(
     timeout_s: float = BLOCKING_CALL_S,
     on_go: Callable[[], None] = lambda: None,
 ) -> dict[str, JobResult]:
-    """A job may make `<name>.ready`. `go` appears when every job has done so or has ended."""
-    env = child_environment()
+    """A job may make `<name>.ready`. `go` appears when every job has done so or has ended.
+
+    A job's `python` is the interpreter that runs it.
+    """
     deadline_s, quiet = time.monotonic() + timeout_s, subprocess.DEVNULL
-    running: dict[str, subprocess.Popen[bytes]] = {}
+    running: dict[str, child.Child] = {}
     try:
         for name, job in jobs.items():
-            text = msgspec.json.encode({**job, "name": name, "folder": str(folder), "parent": os.getpid()})
-            command = [sys.executable, "-m", "recorder.setup.job", text.decode()]
-            running[name] = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env)
+            running[name] = child.start(
+                "recorder.setup.job:run_job",
+                job,
+                folder / f"{name}.json",
+                name=name,
+                python=job.get("python"),
+                stdout=quiet,
+                stderr=quiet,
+            )
         # One device that hangs as it opens must leave the others time to be measured.
         go_s: float | None = time.monotonic() + min(timeout_s / 2, BLOCKING_CALL_S)
         while (
@@ -58,9 +62,7 @@ def run_jobs(
         return {name: _report(folder / f"{name}.json", p.poll(), timeout_s) for name, p in running.items()}
     finally:
         for process in running.values():
-            process.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the kernel
-                process.wait(2)
+            child.stop(process)
 
 
 def _report(file: Path, code: int | None, timeout_s: float) -> JobResult:
@@ -68,8 +70,7 @@ def _report(file: Path, code: int | None, timeout_s: float) -> JobResult:
         return msgspec.json.decode(file.read_bytes(), type=JobResult)
     if code is None:
         return JobResult(error=Problem("down", f"it hung, and was ended after {timeout_s:g} s"))
-    how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-    return JobResult(error=Problem("down", f"it crashed ({how})"))
+    return JobResult(error=child.why_ended("it crashed, and", code))
 
 
 def discover(folder: Path, host: str | None = None) -> dict[str, JobResult]:

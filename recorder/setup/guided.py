@@ -4,8 +4,11 @@ import os
 import select
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
+from recorder.child.calls import Callee
+from recorder.device.settings import Launch
 from recorder.rig.file import Device, Rig
 from recorder.rig.text import RigError, nearest
 from recorder.schema.errors import UserError
@@ -37,7 +40,11 @@ def ask(text: str, poll: Callable[[], object]) -> None:
 
 def calibrate(device: Device) -> dict[str, Any]:
     """The rig keys that the device's driver found."""
-    try:
-        return device.driver.calibrate(ask)
-    finally:
-        device.driver.close()
+    with closing(Callee(device.python, in_terminal=True)) as callee:
+        return callee.call(f"{__name__}:guide", device.launch(), returns=dict[str, Any], timeout_s=None)
+
+
+def guide(launch: Launch) -> dict[str, Any]:
+    """In the driver's own process, which has the terminal meanwhile."""
+    with closing(launch.driver()) as driver:
+        return driver.calibrate(ask)

@@ -1,17 +1,15 @@
 """One job's process. `children.run_jobs` starts it."""
 
 import contextlib
-import json
 import os
+import pickle
 import signal
-import sys
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from recorder.device.driver import Arm, SetupError
-from recorder.device.process.lifeline import on_daemon_death
 from recorder.device.settings import Launch, load_driver
 from recorder.schema.problems import Problem
 from recorder.schema.streams import Stream
@@ -20,10 +18,10 @@ from recorder.setup.children import JobResult
 
 def _work(job: dict[str, Any], folder: Path, report: JobResult, cleanup: contextlib.ExitStack) -> None:
     if job["do"] == "disk":
-        from recorder.rig.file import load_rig
         from recorder.setup.doctor.disk import rehearse
 
-        report.figures = rehearse(load_rig(Path(job["rig"])), Path(job["scratch"]), folder)
+        rig = pickle.loads(Path(job["rig"]).read_bytes())
+        report.figures = rehearse(rig, Path(job["scratch"]), folder)
         return
     if job["do"] == "discover":
         driver_type = load_driver(job["driver"])
@@ -36,24 +34,16 @@ def _work(job: dict[str, Any], folder: Path, report: JobResult, cleanup: context
     probe(driver, launch.settings, msgspec.convert(job["stream"], Stream), job["wait_s"], report)
 
 
-def main() -> None:
-    on_daemon_death(signal.SIGKILL)
-    job = json.loads(sys.argv[1])
-    if os.getppid() != job["parent"]:
-        return
-    folder, report, cleanup = Path(job["folder"]), JobResult(), contextlib.ExitStack()
+def run_job(job: dict[str, Any], result: Path) -> None:
+    folder, report, cleanup = result.parent, JobResult(), contextlib.ExitStack()
     try:
         _work(job, folder, report, cleanup)
     except Exception as error:
         report.error, report.needs_setup = Problem.of(error, "down"), isinstance(error, SetupError)
-    draft = folder / f"{job['name']}.draft"
+    draft = result.with_suffix(".draft")
     draft.write_bytes(msgspec.json.encode(report))
-    draft.replace(draft.with_suffix(".json"))
+    draft.replace(result)
     signal.alarm(2)
     with contextlib.suppress(Exception):
         cleanup.close()
     os._exit(0)  # vendor destructors hang or crash
-
-
-if __name__ == "__main__":
-    main()

@@ -1,18 +1,14 @@
 """A daemon that a command starts for itself, and that ends with it."""
 
 import contextlib
-import os
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from recorder import child
 from recorder.bus.control import ControlError, NoDaemon, call
-from recorder.device.process.lifeline import on_daemon_death
 
 _START_TIMEOUT_S = 60.0
 
@@ -22,9 +18,10 @@ def running_daemon(rig: Path, dataset: Path, folder: Path | None = None) -> Iter
     """By default it has a runtime folder of its own, so that it cannot be mistaken for a real rig's."""
     with tempfile.TemporaryDirectory(prefix="recorder-") as own, tempfile.TemporaryFile("w+") as log:
         folder = folder or Path(own)
-        command = [sys.executable, "-m", "recorder", "run", f"--config={rig}", f"--dataset={dataset}"]
-        env = {**os.environ, "RECORDER_RUNTIME_DIR": str(folder)}
-        process = subprocess.Popen(command, env=env, stderr=log, preexec_fn=_end_with_parent)
+        command = ["run", f"--config={rig}", f"--dataset={dataset}"]
+        env = {"RECORDER_RUNTIME_DIR": str(folder)}
+        # In the foreground, Ctrl-C stops its arms at once, whatever this process is doing.
+        process = child.start("recorder.cli:main", command, place="foreground", env=env, stderr=log)
 
         def started() -> bool:
             if process.poll() is not None:
@@ -39,14 +36,7 @@ def running_daemon(rig: Path, dataset: Path, folder: Path | None = None) -> Iter
             yield folder
         finally:
             process.terminate()
-            try:
-                process.wait(10)
-            except subprocess.TimeoutExpired:
-                process.kill()
-
-
-def _end_with_parent() -> None:
-    on_daemon_death(signal.SIGTERM)
+            child.stop(process, 10)
 
 
 def wait(condition: Callable[[], Any], timeout_s: float) -> bool:

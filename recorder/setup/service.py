@@ -33,6 +33,8 @@ class RigNeeds(NamedTuple):
     bucket: str | None
     devices: DeviceNeeds
     variables: dict[str, str]
+    interpreters: list[Path]  # those that devices name with `python`
+    code: list[Path]  # of our package and the drivers, in those environments
 
 
 def plan(
@@ -76,9 +78,7 @@ def account_for(run_as: str | None, user: bool) -> Account:
 
 def needs_of(rig: Path, account: Account, s3_endpoint: str | None) -> RigNeeds:
     """The rig is read as the service will read it: `~` is the account's home."""
-    import msgspec  # late, since every command imports this module
-
-    from recorder.rig.file import load_rig
+    from recorder.rig.file import load_rig  # late, since every command imports this module
 
     home = os.environ.get("HOME")
     os.environ["HOME"] = str(account.home)
@@ -88,13 +88,15 @@ def needs_of(rig: Path, account: Account, s3_endpoint: str | None) -> RigNeeds:
         del os.environ["HOME"]
         os.environ.update({} if home is None else {"HOME": home})
     to = loaded.sync.to if loaded.sync else ""
-    options = [msgspec.to_builtins(device.options, enc_hook=str) for device in loaded.devices.values()]
+    options = [device.description.options for device in loaded.devices.values()]
     return RigNeeds(
         dataset=Path(os.path.realpath(loaded.dataset.path)),
         archive=Path(os.path.realpath(to)) if to and "://" not in to else None,
         bucket=to if "://" in to else None,
         devices=device_needs(device_paths(options)),
         variables=s3_variables(s3_endpoint, account.home, is_needed="://" in to),
+        interpreters=[device.python for device in loaded.devices.values() if device.python],
+        code=[Path(file) for device in loaded.devices.values() for file in device.description.files],
     )
 
 
@@ -197,13 +199,17 @@ def _may(account: Account, path: Path, bits: int) -> bool:
     return all(allows(folder, os.X_OK) for folder in (*path.parents, *real.parents)) and allows(real, bits)
 
 
-def access_problems(account: Account, rig: Path, folders: list[Path]) -> list[str]:
+def access_problems(account: Account, rig: Path, needs: RigNeeds) -> list[str]:
+    uses = {
+        **dict.fromkeys((Path(sys.executable), *needs.interpreters), ("run", os.R_OK | os.X_OK)),
+        **dict.fromkeys((Path(__file__).parents[1], rig, *needs.code), ("read", os.R_OK)),
+    }
     problems = [
-        f"{account.name} may be unable to read {path}. Move it, or give --run-as its owner."
-        for path in (Path(sys.executable), Path(__file__).parents[1], rig)
-        if not _may(account, path, os.R_OK)
+        f"{account.name} may be unable to {verb} {path}. Move it, or give --run-as its owner."
+        for path, (verb, bits) in uses.items()
+        if not _may(account, path, bits)
     ]
-    for folder in folders:
+    for folder in filter(None, (needs.dataset, needs.archive)):
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         made_by_systemd = folder.is_relative_to(Path("/var/lib") / _NAME)
         if not made_by_systemd and not _may(account, nearest, os.W_OK | os.X_OK):

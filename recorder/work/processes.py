@@ -1,6 +1,5 @@
 """Workers on this machine, in a pool that loky keeps."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -13,17 +12,15 @@ from typing import Any
 
 import loky
 
+from recorder.child import ONE_THREAD, on_parent_death
 from recorder.work.jobs import ATTEMPTS, Job, WorkersFailed, run_item
-
-_PR_SET_PDEATHSIG = 1
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
 def _follow(parent: int) -> None:
     """A worker that outlived a killed export would write into the next one's folder."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends them
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        on_parent_death(signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
 
@@ -36,7 +33,7 @@ class Processes:
 
     def _submit(self, path: str, index: int) -> "Future[Any]":
         executor = self._executor = self._executor or loky.ProcessPoolExecutor(
-            self._count, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD
+            self._count, initializer=_follow, initargs=(os.getpid(),), env=ONE_THREAD
         )
         future: Future[Any] = executor.submit(run_item, path, Path(path).read_bytes, index)
         return future

@@ -186,7 +186,7 @@ class SteppedRig:
 
     def _start_puppet(self, command, **_):
         started = sum(len(puppet.starts_s) for puppet in self.puppets.values())
-        return self.puppets[json.loads(command[-1])["name"]].start(_FIRST_PID + started)
+        return self.puppets[command[-1]].start(_FIRST_PID + started)
 
     def _fsync(self, _):
         if not self._disk_works.is_set():

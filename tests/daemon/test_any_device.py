@@ -88,7 +88,7 @@ def test_a_pedal_joins_and_leaves_and_the_dataset_stays_one(tmp_path):
 
 
 def test_a_drivers_option_names_and_dictionary_keys_keep_their_case(tmp_path):
-    keys = "Kp = 2\nkp = 3\nGAINS = { Elbow = 4, elbow = 5 }\nGripper = true"
+    keys = "Kp = 2\nkp = 3\nGains = { Elbow = 4, elbow = 5 }\ngripper = true"
     with Daemon(tmp_path, arm("GainArm", keys), env=installed(tmp_path)) as daemon:
         assert daemon.call("facts")["robot"]["gains"] == [2, 3, {"Elbow": 4, "elbow": 5}]
 

@@ -134,6 +134,7 @@ def test_a_whole_run_from_a_puck_and_a_pedal(tmp_path):
         "frame": "base",
         "date": "2026-01-31",
         "error_m": 0.002,
+        **dict.fromkeys(("error_rad", "view", "tool")),
     }
 
 

@@ -9,6 +9,7 @@ from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 
 RIG = bundled("ur-realsense.toml").read_text()
+PUCK = '[devices.puck]\ndriver = "sim-teleop"\n'
 
 
 def load(tmp_path, content):
@@ -31,13 +32,10 @@ def test_the_bundled_rigs_give_diffusion_policys_keys(file):
     "content",
     [
         codecs.BOM_UTF8 + RIG.encode(),
-        RIG.encode("utf-16"),
         RIG.replace("\n", "\r\n"),
         RIG.replace("\n", "\r"),
-        RIG.replace("[dataset]", "[Dataset]").replace('driver = "realsense"', 'Driver = "RealSense"'),
-        RIG.replace('"jpeg"', '"JPEG"').replace("fps = 30", "FPS = 30.0").replace(".safety", ".Safety"),
     ],
-    ids=["bom", "utf-16", "crlf", "cr", "case", "values"],
+    ids=["bom", "crlf", "cr"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     assert load(tmp_path, content).resolved() == load(tmp_path, RIG).resolved()
@@ -47,6 +45,17 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     ("old", "new", "words"),
     [
         ("width", "widht", ["devices.camera_0.widht", "Did you mean `width`"]),
+        ("fps = 30", "FPS = 30", ["devices.camera_0.FPS", "Did you mean `fps`"]),
+        ("fps = 30", "fps = 30.0", ["devices.camera_0.fps", "no decimal point"]),
+        ("rate_hz = 30", "Rate_Hz = 30", ["dataset.Rate_Hz", "Did you mean `rate_hz`"]),
+        ('"jpeg"', '"JPEG"', ["devices.camera_0.codec", "Did you mean `jpeg`"]),
+        ('"jpeg"', "\u201cjpeg\u201d", ["codec = ", "plain straight ones"]),
+        ('"realsense"', '"RealSense"', ["devices.camera_0.driver", "Did you mean `realsense`"]),
+        ("fps = 30", "extrinsics = { Pose = [] }", ["camera_0.extrinsics.Pose", "Did you mean `pose`"]),
+        ("fps = 30", 'sync = "folower"', ["devices.camera_0.sync", "Did you mean `follower`"]),
+        (RIG, PUCK + 'buttons = { left = "recrod" }', ["devices.puck.buttons", "Did you mean `record`"]),
+        (RIG, PUCK + 'locked_axes = ["x", "RZ"]', ["puck.locked_axes[1]", "Did you mean `rz`"]),
+        (RIG, PUCK + "sim.faults = [{ knd = 1 }]", ["puck.sim.faults[0].knd", "Did you mean `kind`"]),
         ("[dataset]", "[datset]", ["Did you mean `dataset`"]),
         ("workspace_max_m", "workspace_max", ["devices.robot.safety.workspace_max", "`workspace_max_m`"]),
         ('"012345678901"', "112345678901", ["devices.camera_0.serial", "in quotes"]),
@@ -76,6 +85,12 @@ def test_a_wrong_rig_gets_its_file_the_key_and_the_fix(tmp_path, old, new, words
         load(tmp_path, RIG.replace(old, new))
     for word in ["rig.toml", *words]:
         assert word in str(error.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_in_another_encoding_is_told_so(tmp_path, encoding):
+    with pytest.raises(RigError, match="Save the file as UTF-8"):
+        load(tmp_path, f"# caf\u00e9\n{RIG}".encode(encoding))
 
 
 def test_a_relative_dataset_path_is_beside_the_rig_file(tmp_path):

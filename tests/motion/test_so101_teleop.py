@@ -89,5 +89,5 @@ def test_quick_handwork_that_rests_under_the_base_is_clamped_on_under_5_percent_
     assert (speeds_m_s > 0.25).mean() >= 0.12 and speeds_m_s.max() >= 0.9
     counts = Counter()
     for path in paths:
-        counts += replay(robot.settings.safety, robot.driver.joint_limits_rad, path, RATE_HZ)[0]
+        counts += replay(robot.settings.safety, robot.description.joint_limits_rad, path, RATE_HZ)[0]
     assert counts["any"] < 0.05 * counts["ticks"], counts

@@ -54,7 +54,7 @@ def test_force_replaces_the_file_and_a_robot_that_is_off_stays_as_comments(tmp_p
     assert "power it on" in result.stderr and "udev rule" in result.stderr
     rig = load_rig(tmp_path / "rig.toml")
     assert not rig.of_kind("arm") and f'# host = "{robot.host}"' in rig.file.read_text()
-    assert [puck.options.path for puck in rig.of_kind("teleop") if puck.driver.has_axes] == [first.path]
+    assert [puck.options.path for puck in rig.of_kind("teleop") if puck.steers] == [first.path]
 
 
 def test_it_says_what_it_could_not_look_for_and_writes_no_empty_rig(tmp_path):

@@ -70,7 +70,7 @@ def test_calibrating_a_gello_finds_its_offsets_signs_and_ranges_and_keeps_the_co
         )
         code, printed = guided(arm, pose, ranges, "leader", "--config", file, "--write")
     assert code == 0 and not arm.writes, printed
-    options = load_rig(file, tmp_path).devices["leader"].options
+    options = load_rig(file, tmp_path).devices["leader"].launch().driver().options
     assert options.signs == arm.signs and file.read_text().startswith("# mine")
     assert np.cos(np.subtract(options.offsets_rad, arm.offsets_rad)) == pytest.approx(1)
     assert np.array(options.ranges_rad) == pytest.approx(ranges, abs=0.002)
@@ -214,4 +214,6 @@ def test_each_example_rig_loads_and_its_home_is_in_its_box(name):
     arm = load_rig(Path(__file__).parents[2] / f"config/{name}.toml").devices["robot"]
     limits = arm.settings.safety
     assert arm.settings.action == "joint"
-    assert not limits.outside_m(arm.driver.kinematic_model().forward(limits.home_joint_rad or [0] * 5))
+    assert not limits.outside_m(
+        arm.launch().driver().kinematic_model().forward(limits.home_joint_rad or [0] * 5)
+    )

@@ -59,7 +59,9 @@ class Arms:
     @property
     def keyboard(self) -> bool:
         """Whether the keyboard may drive the first arm: only on a rig with no real one."""
-        return bool(self._arms) and all(process.device.driver.simulated for process in self._arms.values())
+        return bool(self._arms) and all(
+            process.device.description.simulated for process in self._arms.values()
+        )
 
     def jog(self, axes: Sequence[float], actions: Sequence[str], now_ns: int) -> Input:
         if not self.keyboard:
@@ -102,7 +104,9 @@ class Arms:
             first.replies.append(reply)
             return
         if name == "zero":  # if none has a sensor, each says so
-            arms = {arm: process for arm, process in arms.items() if process.device.driver.has_wrench} or arms
+            arms = {
+                arm: process for arm, process in arms.items() if process.device.description.has_wrench
+            } or arms
         timeout_s = _TIMEOUTS_S.get(name, _QUICK_TIMEOUT_S)
         pending = _Pending(name, [reply], list(arms), self._clock_ns() + round(timeout_s * 1e9))
         down = {arm: p for arm, p in arms.items() if not p.arm.hears_daemon}

@@ -3,9 +3,6 @@
 import contextlib
 import logging
 import os
-import signal
-import subprocess
-import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from recorder import child
 from recorder.bus.messages import ArmStatus, Health
 from recorder.device.process.lifeline import BLOCKING_CALL_S, LAST_WORDS, MISCONFIGURED
 from recorder.rig.file import Device, Rig
@@ -22,11 +20,6 @@ log = logging.getLogger("recorder")
 _HUNG_S = 3.0
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S, _STABLE_S = 0.25, 5.0, 10.0
 _MAX_LINE_BYTES = 4096
-
-
-def child_environment() -> dict[str, str]:
-    """One process for each device already uses the cores, and a library's idle workers would spin."""
-    return {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
 
 
 class DriverProcess:
@@ -41,7 +34,7 @@ class DriverProcess:
         self.was_enabled = False  # whether it was an arm that could move when it ended
         self.restarts = 0
         self._launch = rig.launch(device, folder, started_ns)
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: child.Child | None = None
         # A full pipe must lose a library's chatter, never block its servo loop.
         self._output, self._output_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._partial_line = b""
@@ -104,29 +97,23 @@ class DriverProcess:
         return True
 
     def _spawn(self, now_ns: int) -> None:
-        env = child_environment()
-        command = [
-            sys.executable,
-            "-m",
-            "recorder.device.process",
-            msgspec.json.encode(self._launch).decode(),
-        ]
         self._spawned_ns, self._last_words = now_ns, None
         try:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=self._output_end, stderr=self._output_end, env=env
+            self._process = child.start(
+                "recorder.device.process.main:run_driver",
+                self._launch,
+                name=self.device.name,
+                python=self.device.python,
+                stdout=self._output_end,
+                stderr=self._output_end,
             )
         except OSError as error:
-            self._last_words = Problem("down", f"its process could not start ({error.strerror})")
+            what = f"{self.device.python or 'its process'} could not start ({error.strerror})"
+            self._last_words = Problem("down", what)
             self._ended(now_ns, 1)
 
     def _ended(self, now_ns: int, code: int) -> None:
-        how = (
-            f"was ended by signal {-code} ({signal.strsignal(-code)})"
-            if code < 0
-            else f"exited with code {code}"
-        )
-        error = self._last_words or Problem("down", f"its driver {how}")
+        error = self._last_words or child.why_ended("its driver", code, self.device.python)
         if error != self.error:
             log.warning("%s is down: %s", self.device.name, error)
         if self.health and now_ns - self._spawned_ns > _STABLE_S * 1e9:
@@ -157,10 +144,7 @@ class DriverProcess:
 
     def reap(self, deadline_s: float) -> None:
         if self._process:
-            try:
-                self._process.wait(max(deadline_s - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                self._process.kill()
+            child.stop(self._process, deadline_s - time.monotonic())
 
 
 def stop_all(processes: Iterable[DriverProcess], timeout_s: float = 1.5) -> None:

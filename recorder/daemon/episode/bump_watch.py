@@ -15,7 +15,6 @@ from recorder.media.codecs import decode_frame
 from recorder.media.images import DARK_LEVEL
 from recorder.rig.file import Device, Rig
 from recorder.schema.episodes import Episode
-from recorder.schema.guess import seems_on_the_wrist
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.episodes import episode_or_damage
 from recorder.store.format.index import read_ends, read_ids
@@ -27,13 +26,7 @@ Views = dict[str, dict[str, Any]]  # by camera, what an episode stores as its `v
 
 
 def _is_watched(camera: Device) -> bool:
-    """A rig from before `mount` shows its wrist cameras only by their names, or by their frame."""
-    settings = camera.settings
-    if extrinsics := settings.extrinsics:
-        is_fixed = extrinsics.view or not seems_on_the_wrist(f"{camera.name} {extrinsics.frame}")
-    else:
-        is_fixed = not seems_on_the_wrist(camera.name)
-    return bool(settings.check_view and is_fixed and not settings.mount)
+    return camera.settings.check_view and not camera.settings.mount
 
 
 class BumpWatch:

@@ -4,12 +4,11 @@ import mmap
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from recorder.daemon.devices.supervisor import child_environment
+from recorder import child
 from recorder.daemon.episode.encoder_process import LENGTH, REQUEST
 from recorder.media.h264 import GROUP_FRAMES
 from recorder.store.format.header import ArraySpec
@@ -26,7 +25,7 @@ class _Process:
     def __init__(self, spec: ArraySpec, rate_hz: float, timeout_s: float) -> None:
         self._key, self._timeout_s = spec.key, timeout_s
         height, width = spec.shape[:2]
-        self._arguments = [height, width, rate_hz, spec.key]  # the name is for `ps`
+        self._arguments = [height, width, rate_hz]
         self._memory_fd = os.memfd_create(spec.key)
         os.ftruncate(self._memory_fd, height * width * 3 // 2)
         self._frame = mmap.mmap(self._memory_fd, 0)
@@ -38,17 +37,13 @@ class _Process:
         self._owed = False  # whether a packet is still to be collected
         fds = [theirs.fileno(), self._memory_fd]
         with theirs:
-            self.child = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "recorder.daemon.episode.encoder_process",
-                    *map(str, fds + self._arguments),
-                ],
-                stdin=subprocess.DEVNULL,
+            self.child = child.start(
+                "recorder.daemon.episode.encoder_process:encode",
+                *fds,
+                *self._arguments,
+                name=self._key,
+                fds=fds,
                 stdout=subprocess.DEVNULL,
-                pass_fds=fds,
-                env=child_environment(),
             )
 
     def tend(self) -> None:
@@ -88,8 +83,7 @@ class _Process:
         return EncoderError(f"the encoder of {self._key} died")
 
     def stop(self) -> None:
-        self.child.kill()
-        self.child.wait()
+        child.stop(self.child)
         self._link.close()
 
 

@@ -5,10 +5,11 @@ import signal
 import time
 
 from recorder.bus.messages import MOVE_GRIPPER, Order
+from recorder.child import on_parent_death
 from recorder.device.driver import Arm, DeviceError
 from recorder.device.process.arm_report import ArmReport
 from recorder.device.process.gripper_thread import GripperThread
-from recorder.device.process.lifeline import Lifeline, on_daemon_death
+from recorder.device.process.lifeline import Lifeline
 from recorder.device.process.priority import at_normal_priority
 from recorder.motion.pilot import Pilot
 from recorder.schema.problems import Problem
@@ -86,7 +87,7 @@ class Engagement:
         if kinematics := self._arm.kinematic_model():
             self._gate.use_geometry(kinematics, self._arm.joint_limits_rad)
         # A chance to stop the arm ourselves, ahead of its watchdog. SIGCONT wakes a stopped process too.
-        on_daemon_death(signal.SIGCONT)
+        on_parent_death(signal.SIGCONT)
 
     def _warn_of_force_at_rest(self) -> None:
         gate = self._gate

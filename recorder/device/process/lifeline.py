@@ -21,7 +21,6 @@ LAST_WORDS = b"recorder-driver-error: "  # starts a line of output with the Prob
 # The service's FinalKillSignal. It ends every process outright, except a driver, which closes its device.
 LAST_SIGNAL = signal.SIGUSR2
 _HEARTBEAT_NS = 200_000_000
-_PR_SET_PDEATHSIG = 1
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -33,10 +32,6 @@ def stay_in_memory() -> None:
     if hasattr(libc, "mallopt"):  # reuse frames' buffers, instead of giving each back to the kernel
         libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
-
-
-def on_daemon_death(number: signal.Signals) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
 def as_problem(finding: Finding, device: str) -> Problem:

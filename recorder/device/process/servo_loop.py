@@ -88,7 +88,7 @@ class ServoLoop:
         leader = next(
             (LeaderLink(name, mapping, timeout_s) for name, mapping in launch.leaders.items()), None
         )
-        space = action_space(arm, settings)
+        space = action_space(arm, settings.action)
         self._pilot = Pilot(self._gate, space, launch.inputs, scripted=launch.scripted, leader=leader)
         self._report = ArmReport(self._name, self._out, self._pilot)
         self._sizes, self._extras = state_sizes(arm), {extra.name: extra for extra in arm.extras()}

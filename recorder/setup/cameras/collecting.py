@@ -18,7 +18,7 @@ from recorder.schema.arrays import ACTION
 from recorder.schema.cameras import Intrinsics
 from recorder.schema.flags import HELD
 from recorder.setup.cameras import tour
-from recorder.setup.doctor.assumptions import kinematics_of
+from recorder.setup.kinematics import kinematics_of
 from recorder.vision.board import find_corners
 from recorder.vision.coverage import BoardView, missing, stood_still
 
@@ -58,7 +58,7 @@ class Collector:
         seen = self._client.observe(self._steps, after_s=time.monotonic())
         poses = seen[self._pose_key].tolist()
         metres, radians = np.max([pose_distance(pose, poses[-1]) for pose in poses], axis=0)
-        slack = _SERVO_SLACK if self._arm.driver.sag_rad else 1
+        slack = _SERVO_SLACK if self._arm.description.sag_rad else 1
         is_held = any(flags & HELD for flags in seen.flags[self._arm.name])
         if is_held or metres > _STILL_M * slack or radians > _STILL_RAD * slack:
             return None
@@ -111,7 +111,7 @@ class Collector:
         origin, joints, here = space.place(first[part].tolist()), None, first
         if space.role == "joints":
             kinematics = kinematics_of(self._arm, client.status()["devices"][name])
-            ranges_rad = np.array(limits.joint_ranges(self._arm.driver.joint_limits_rad))
+            ranges_rad = np.array(limits.joint_ranges(self._arm.description.joint_limits_rad))
             ranges_rad += (limits.joint_margin_rad, -limits.joint_margin_rad)
             joints = tour.JointTour(kinematics, origin, start, ranges_rad)
         carries_camera = any(self.views[camera] for camera in mounted)

@@ -1,4 +1,4 @@
-"""Measures a trial's trace, and says which of our assumptions about the hardware held. No I/O."""
+"""Measures a trial's trace, and says which of our assumptions about the hardware held."""
 
 import contextlib
 import time
@@ -14,10 +14,9 @@ from recorder.bus.messages import Event, Message
 from recorder.device.driver import Finding
 from recorder.motion.force import ForceFilter
 from recorder.pose import compose, invert
-from recorder.pose.kinematics import Kinematics
-from recorder.pose.models import MODELS
 from recorder.rig.file import Device, Rig
 from recorder.setup.calibration import Watch
+from recorder.setup.kinematics import kinematics_of
 from recorder.setup.latency import TooLittleMotion
 
 _LAGS_S = np.arange(0, 0.6, 0.002)
@@ -73,18 +72,14 @@ def judge(rig: Rig, trace: Trace) -> list[tuple[str, Assumption]]:
     checks: dict[str, Any] = {
         "arm": (_lag, _stop, _force),
         "camera": (_camera, partial(_latency, rig)),
-        "sensor": (),
-        "leader": (),
         "teleop": (partial(_puck, rig),),
     }
     return [
-        (d.name, each) for d in rig.devices.values() for check in checks[d.kind] for each in check(d, trace)
+        (d.name, each)
+        for d in rig.devices.values()
+        for check in checks.get(d.kind, ())
+        for each in check(d, trace)
     ]
-
-
-def kinematics_of(arm: Device, status: dict[str, Any]) -> Kinematics:
-    """Those of the model that the running driver has found, which it cannot know before it has connected."""
-    return MODELS.get(status["controller"].get("model")) or arm.driver.kinematic_model()
 
 
 def _aims(arm: Device, trace: Trace, state: Any, commands: list[Any]) -> NDArray[Any]:
@@ -159,7 +154,7 @@ def _stop(arm: Device, trace: Trace) -> Iterator[Assumption]:
 
 def _force(arm: Device, trace: Trace) -> Iterator[Assumption]:
     claim = f"with the tool free, the filtered force stays under {_FORCE_SHARE:.0%} of max_force_n"
-    if not arm.driver.has_wrench:
+    if not arm.description.has_wrench:
         return
     if not (states := trace.during("resting", arm.name)):
         yield Assumption("force_noise", claim, None)
@@ -224,7 +219,7 @@ def _latency(rig: Rig, camera: Device, trace: Trace) -> Iterator[Assumption]:
 
 
 def _puck(rig: Rig, puck: Device, trace: Trace) -> Iterator[Assumption]:
-    if not puck.driver.has_axes or puck.driver.simulated or puck.arm is None:
+    if not puck.steers or puck.description.simulated or puck.arm is None:
         return
     timeout_s = rig.devices[puck.arm].settings.safety.input_timeout_s
     claim = f"while it is held, it reports more often than input_timeout_s ({timeout_s * 1e3:g} ms)"

@@ -117,6 +117,7 @@ def _from_devices(
     jobs = {
         name: {
             "do": "probe",
+            "python": device.python,
             "launch": rig.launch(device, folder, started_ns),
             "stream": streams[name],
             "wait_s": wait_s,
@@ -126,7 +127,7 @@ def _from_devices(
 
     def ask() -> None:
         for puck in rig.of_kind("teleop"):
-            real = puck.driver.has_axes and not puck.driver.simulated
+            real = puck.steers and not puck.description.simulated
             if wait_s and real and (folder / f"{puck.name}.ready").exists():
                 say(f"Move the puck ({puck.name}) within {wait_s:g} s, unless another program obeys it.")
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import pickle
 import shutil
 import tempfile
 import time
@@ -41,7 +42,8 @@ def measure(rig: Rig, folder: Path) -> JobResult:
     except OSError as error:
         return JobResult(error=Problem("disk", f"cannot write there ({error.strerror})"))
     try:
-        job = {"do": "disk", "rig": str(rig.file), "scratch": scratch}
+        (loaded := folder / "rig.pickle").write_bytes(pickle.dumps(rig))  # reading it again could take long
+        job = {"do": "disk", "rig": loaded, "scratch": scratch}
         return run_jobs({"disk.0": job}, folder, 30)["disk.0"]
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -22,7 +22,8 @@ from recorder.schema.actions import ROTATION
 from recorder.schema.arrays import ACTION
 from recorder.schema.limits import Limits
 from recorder.setup.calibration import Watch
-from recorder.setup.doctor.assumptions import Trace, kinematics_of
+from recorder.setup.doctor.assumptions import Trace
+from recorder.setup.kinematics import kinematics_of
 
 STEP_M, TURN_RAD, RUN_UP_M = 0.01, 0.05, 0.03
 RUN_UP_M_S = 0.05
@@ -132,7 +133,7 @@ def _time_pucks(rig: Rig, trace: Trace, wait_s: float, say: Callable[[str], None
         return any(max(map(abs, message.axes)) > _HELD for message in inputs)
 
     for puck in rig.of_kind("teleop") if wait_s else ():
-        if puck.driver.has_axes and not puck.driver.simulated and puck.arm:
+        if puck.steers and not puck.description.simulated and puck.arm:
             say(f"The arm is disabled. Within {wait_s:g} s, push the puck ({puck.name}) and hold it there.")
             since, deadline_s = len(trace.messages), time.monotonic() + wait_s
             while not deflected(puck.name, since) and time.monotonic() < deadline_s:

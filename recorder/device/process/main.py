@@ -4,7 +4,6 @@ import contextlib
 import gc
 import os
 import signal
-import sys
 import traceback
 from functools import partial
 
@@ -17,7 +16,6 @@ from recorder.device.process.lifeline import (
     FAILED,
     MISCONFIGURED,
     Lifeline,
-    on_daemon_death,
     say_last_words,
 )
 from recorder.device.settings import ArmSettings, CameraSettings, Launch, Settings
@@ -57,15 +55,10 @@ def _serve(driver: Driver, launch: Launch) -> None:
     loop(lifeline)
 
 
-def main() -> None:
-    os.setpgid(0, 0)  # Ctrl-C is for the daemon, which stops us in the right order
-    on_daemon_death(signal.SIGKILL)
-    launch = msgspec.json.decode(sys.argv[1], type=Launch)
-    if os.getppid() != launch.daemon_pid:
-        return
-    driver, code = launch.driver(), 0
+def run_driver(launch: Launch) -> None:
+    driver, code = None, 0
     try:
-        _serve(driver, launch)
+        _serve(driver := launch.driver(), launch)
     except Exception as error:
         code = MISCONFIGURED if isinstance(error, SetupError) else FAILED
         with contextlib.suppress(OSError):
@@ -74,9 +67,6 @@ def main() -> None:
         say_last_words(error)
     signal.alarm(2)
     with contextlib.suppress(Exception):
-        driver.close()
+        if driver is not None:
+            driver.close()
     os._exit(code)  # vendor destructors hang or crash once their device has gone
-
-
-if __name__ == "__main__":
-    main()
