@@ -92,7 +92,7 @@ def geometry(folder, report):
             daemon.call("stop")
     start_s, options = (
         time.monotonic(),
-        ExportOptions(points=1024, points_box_m=(-0.4, -0.8, -0.05, 0.4, -0.25, 0.5)),
+        ExportOptions(driven_by="any", points=1024, points_box_m=(-0.4, -0.8, -0.05, 0.4, -0.25, 0.5)),
     )
     export_dataset(daemon.dataset, "zarr", folder / "export", options, quiet=True)
     each_ms, export = (time.monotonic() - start_s) * 1e3, ReplayBuffer(folder / "export")
