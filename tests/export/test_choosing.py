@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recorder.daemon.episode.tally import Tally
+from recorder.daemon.episode.good_episodes import GoodEpisodes
 from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
@@ -142,7 +142,7 @@ def test_a_rollout_is_trained_on_only_when_asked_for(mixed, tmp_path):
     export(mixed, tmp_path / "rollouts", driven_by="policy")
     with pytest.raises(ValueError, match='give driven_by="any"'):
         SequenceSampler(tmp_path / "rollouts", 1)
-    (tally := Tally(mixed)).update()
+    (tally := GoodEpisodes(mixed)).update()
     assert tally.good == 1
 
 
@@ -187,7 +187,7 @@ def test_a_take_whose_camera_was_black_is_left_out_unless_that_camera_is(tmp_pat
     buffer = ReplayBuffer(dataset)
     assert usable_mask(buffer).tolist() == [False, False, True] and usable_mask(buffer, keys).all()
     assert [each.id for each in RLEpisodes(buffer)] == ["drawer"]
-    (tally := Tally(dataset)).update()
+    (tally := GoodEpisodes(dataset)).update()
     assert tally.good == 1
 
 

@@ -16,8 +16,8 @@ from recorder.bus.messages import Message
 from recorder.daemon.episode.backlog import Clocks
 from recorder.daemon.episode.description import Description, description_of, keep_description, note_away
 from recorder.daemon.episode.encoders import Encoders
+from recorder.daemon.episode.good_episodes import GoodEpisodes
 from recorder.daemon.episode.recording import StepRow
-from recorder.daemon.episode.tally import Tally
 from recorder.rig.file import DatasetSettings
 from recorder.schema.cameras import bump_warnings
 from recorder.schema.episodes import Episode
@@ -84,7 +84,7 @@ class WriterThread:
     def _use(self, writer: DatasetWriter) -> None:
         self._writer, self._begun = writer, True
         self.path, self.layout, self.recovered = writer.path, writer.layout, writer.recovered
-        self.rotations, self.tally = writer.reference_rotations, Tally(writer.path)
+        self.rotations, self.tally = writer.reference_rotations, GoodEpisodes(writer.path)
         self.found_latest: tuple[Episode | None, bool] = None, False
         with contextlib.suppress(DatasetError):
             self.found_latest = writer.latest()

@@ -25,7 +25,7 @@ class _Known(NamedTuple):
     settings: dict[str, Any]
 
 
-class Tally:
+class GoodEpisodes:
     """Counts the good episodes, and reads again only the labels that have changed."""
 
     def __init__(self, path: Path) -> None:
