@@ -118,7 +118,7 @@ def _move(config: Path, results: list[Any], wait_s: int, yes: bool, report: Path
     from recorder.device import Finding
     from recorder.rig.edit import set_values
     from recorder.rig.file import load_rig
-    from recorder.setup.doctor.proving import measured_keys, prove, question, write_report
+    from recorder.setup.doctor.move_check import measured_keys, prove, question, write_report
 
     evidence: dict[str, Any] = {}
     rig = load_rig(config)
