@@ -11,7 +11,7 @@ TREES = {
 }
 # The declarations, the one adapter, and what speaks in another program's names.
 MAY_NAME_ARRAYS = (
-    "schema/actions.py",
+    "schema/parts.py",
     "schema/arrays.py",
     "schema/guess.py",
     "rig/arrays.py",

@@ -6,7 +6,7 @@ from typing import Any
 from recorder.align.steps import AlignedStep
 from recorder.align.tracks import TRACKS, Track
 from recorder.pose import first_branch
-from recorder.schema.actions import ROTATION, AnySpace, on_branch
+from recorder.schema.actions import ROTATION, on_branch
 from recorder.schema.arrays import ACTION
 from recorder.schema.flags import ABSENT
 from recorder.schema.problems import Problem
@@ -117,17 +117,20 @@ class Aligner:
                 step.flags[stream.column], step.offsets_ns[stream.column] = ABSENT, 0
                 action += [0.0] * stream.action.width if stream.action else []
             elif stream.action:
-                action += self._share_branch(step, stream.action, step.values.pop(stream.name))
+                target = step.values.pop(stream.name)
+                for arm in stream.action.arms:
+                    target = stream.action.on_branch(target, arm.device, self._keep_branch(step, arm.device))
+                action += target
         if action:
             step.values[ACTION] = action
         return step
 
-    def _share_branch(self, step: AlignedStep, space: AnySpace, target: Sequence[float]) -> Sequence[float]:
-        """Keep the pose's rotation vector continuous, and return the target on the same branch."""
-        key = self._pose_keys[space.arm]
+    def _keep_branch(self, step: AlignedStep, arm: str) -> Sequence[float]:
+        """Keep the pose's rotation vector continuous, and return it."""
+        key = self._pose_keys[arm]
         pose = step.values[key]
-        near = self._rotations[space.arm] if space.arm in self._rotations else first_branch(pose[ROTATION])
+        near = self._rotations[arm] if arm in self._rotations else first_branch(pose[ROTATION])
         step.values[key] = pose = on_branch(pose, near)
-        self._rotations[space.arm] = rotation = pose[ROTATION]
-        self.first_rotations.setdefault(space.arm, list(rotation))
-        return space.on_branch(target, rotation)
+        self._rotations[arm] = rotation = pose[ROTATION]
+        self.first_rotations.setdefault(arm, list(rotation))
+        return rotation

@@ -1,4 +1,4 @@
-"""`recorder replay`: play a stored episode on the arm."""
+"""`recorder replay`: play a stored episode on the rig."""
 
 import difflib
 from pathlib import Path
@@ -12,7 +12,7 @@ def replay(
     episode_id: Annotated[str, typer.Argument(metavar="ID", help="As `recorder inspect` lists it.")],
     yes: Annotated[bool, typer.Option("--yes", help="Move without asking first.")] = False,
 ) -> None:
-    """Move the enabled arm slowly to an episode's start, play its actions, and report the tracking error."""
+    """Move the enabled rig slowly to an episode's start, play its actions, and report the tracking error."""
     import numpy as np
 
     from recorder.client import Client
@@ -35,7 +35,8 @@ def replay(
         if (
             not (wanted and action and clock)
             or declared[action].columns != wanted
-            or set(client.arms) - set(poses)
+            or declared.action_space.units != client.space.units
+            or {arm.device for arm in client.space.arms} - set(poses)
         ):
             raise DatasetError(
                 f"The actions in {path} are not for this rig, whose columns are {list(wanted)}."
@@ -43,21 +44,30 @@ def replay(
         if absent := set(record.absent) & set(client.arms):
             raise DatasetError(f"{absent.pop()} was absent from that episode, so its actions are only zeros.")
         _check_tools(record, {arm: client.status()["devices"][arm] for arm in client.arms})
-        episode = buffer.get_episode(ids.index(episode_id), keys=[clock, action, *poses.values()])
+        others = [part for part in client.space.parts if part.device in client.space.actuators]
+        keys = {**poses, **{part.slot: key for part in others if (key := declared.state_of(part))}}
+        episode = buffer.get_episode(ids.index(episode_id), keys=[clock, action, *keys.values()])
         if not yes:
             agree(
                 f"This moves {' and '.join(client.arms)} straight to the episode's start, "
                 f"and then through its {episode[clock][-1] - episode[clock][0]:.1f} s."
+                + "".join(
+                    f" {part.device} drives off from where it stands." for part in others if part.is_rate
+                )
             )
         print("Approaching the start, then playing. Touch the puck or press Ctrl-C to interrupt.", flush=True)
-        recorded = {arm: episode[key] for arm, key in poses.items()}
-        tracking = play(client, episode[clock] - episode[clock][0], episode[action], recorded)
-    for arm, error in tracking.items():
-        rms_mm, worst_mm = np.sqrt(np.mean(error.metres**2)) * 1e3, error.metres.max() * 1e3
-        print(
-            f"{arm}: tracking error against the recorded poses: {rms_mm:.2f} mm RMS, "
-            f"at worst {worst_mm:.2f} mm and {np.degrees(error.radians.max()):.2f} degrees"
-        )
+        recorded = {slot: episode[key] for slot, key in keys.items()}
+        errors = play(client, episode[clock] - episode[clock][0], episode[action], recorded)
+    for part in (part for part in client.space.parts if part.slot in errors):
+        rms, worst = np.sqrt(np.mean(errors[part.slot] ** 2, axis=0)), errors[part.slot].max(axis=0)
+        if part.is_arm:
+            against = f"poses: {rms[0] * 1e3:.2f} mm RMS"
+            most = f"{worst[0] * 1e3:.2f} mm and {np.degrees(worst[1]):.2f} degrees"
+        else:
+            at = int(worst.argmax())
+            against = f"{part.name}: {rms[at]:.3f} {part.units[at]} RMS in {part.columns[at]}"
+            most = f"{worst[at]:.3f} {part.units[at]}"
+        print(f"{part.device}: tracking error against the recorded {against}, at worst {most}")
 
 
 def _check_tools(record: Any, arms: dict[str, Any]) -> None:

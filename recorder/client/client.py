@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -16,10 +15,10 @@ from recorder.bus import runtime
 from recorder.bus.control import ControlError, call
 from recorder.client.link import BusConnection
 from recorder.client.observations import MAX_STEPS, LiveSteps, Observation
-from recorder.schema.actions import MAX_ACTIONS, ActionSpace
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import MAX_ACTIONS
 from recorder.schema.arrays import Declarations
 from recorder.schema.episodes.labels import Outcome
-from recorder.schema.limits import Limits
 from recorder.schema.problems import Problem
 
 T = TypeVar("T")
@@ -69,8 +68,8 @@ class Client:
         self._link = BusConnection(self._folder, rig, f"{os.getpid()}-{os.urandom(2).hex()}")
         streams = self._link.live.streams
         self.declarations = Declarations({each.key: each for stream in streams for each in stream.arrays})
-        self.space = ActionSpace(tuple(stream.action for stream in streams if stream.action))
-        self.limits = {name: msgspec.convert(arm["safety"], Limits) for name, arm in self.arms.items()}
+        self.space = ActionSpace(tuple(part for s in streams if s.action for part in s.action.parts))
+        self.limits = self.space.limits_from(self.arms)  # by each part's slot
         self._episode: str | None = None
 
     def __enter__(self) -> "Client":
@@ -148,7 +147,7 @@ class Client:
     def take_control(self, *, source: Literal["policy", "replay"] = "policy") -> None:
         """Become the one client that may move the arms, which must be enabled. It does not end a takeover."""
         if not self.arms:
-            raise ControlError("The rig has no arm to control.")
+            raise ControlError("The rig has no arm or other actuator to control.")
         self._link.holding = True
         deadline_s = time.monotonic() + _ANSWER_TIMEOUT_S
         while True:  # the first tries may be sent before the sockets have joined
@@ -171,11 +170,11 @@ class Client:
         self.request("hand_back")
 
     def schedule(self, actions: ArrayLike, times_s: ArrayLike, *, skip_late: bool = False) -> int:
-        """Plan to be at each absolute target at its time, replacing what was planned from the first on.
+        """Plan to be at each target at its time, replacing what was planned from the first on.
 
         Returns how many were taken: all of them, unless `skip_late` dropped those already due.
         """
-        width = len(self.space.columns)
+        width = self.space.width
         rows, times = np.array(actions, float, ndmin=2), np.array(times_s, float, ndmin=1)
         if rows.shape != (len(times), width) or times.ndim != 1 or not 1 <= len(times) <= MAX_ACTIONS:
             expected = f"expected 1 to {MAX_ACTIONS} actions of {width} numbers with a time each"
@@ -196,7 +195,7 @@ class Client:
         return send_in_time(send_those_ahead, _SKIP_LATE_MARGIN_S) if skip_late else self._send(rows, times)
 
     def _by_arm(self, rows: NDArray[Any]) -> dict[str, list[list[float]]]:
-        return {space.arm: rows[:, part].tolist() for space, part in self.space}
+        return {device: rows[:, span].tolist() for device, span in self.space.devices.items()}
 
     def _send(self, rows: NDArray[Any], times_s: NDArray[Any]) -> int:
         """All arms take the chunk, or none does. So with several, each must agree before any acts on it."""
@@ -216,7 +215,7 @@ class Client:
         return len(rows)
 
     def drop_plans(self) -> None:
-        """The arms stop and hold, and control is kept. It may be called from any thread."""
+        """Everything stops and holds, and control is kept. It may be called from any thread."""
         for arm in self.arms:
             self._link.send(arm, "actions")
 

@@ -1,9 +1,9 @@
-"""Play stored actions on the arms, and measure how well they were followed."""
+"""Play stored actions on the rig, and measure how well they were followed."""
 
 import itertools
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,41 +12,41 @@ from numpy.typing import NDArray
 from recorder.bus.control import ControlError
 from recorder.client.client import ActionRefused, Client
 from recorder.client.observations import Observation
-from recorder.pose import MAX_ROTATION_RAD, interpolate_pose
-from recorder.schema.actions import homing_s, pose_distance
-from recorder.schema.arrays import ACTION, Role
+from recorder.pose import MAX_ROTATION_RAD
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import pose_distance
+from recorder.schema.arrays import ACTION
+from recorder.schema.parts import AnyPart, PosePart
 from recorder.schema.targets import long_way
 
 _LEAD_S, _AHEAD_S, _SETTLE_S = 0.3, 1.5, 0.5
 _LAG_S, _PACE_SHARE = 0.15, 0.9
-
-
-@dataclass(frozen=True)
-class Tracking:
-    """An arm's distance from its recorded pose, at each step."""
-
-    metres: NDArray[Any]
-    radians: NDArray[Any]
+_EDGE_S, _ROUNDING = 0.02, 1.001
 
 
 def play(
-    client: Client, times_s: NDArray[Any], actions: NDArray[Any], poses: dict[str, Any]
-) -> dict[str, Tracking]:
-    """`times_s` count from 0, and `poses` has each arm's recorded poses."""
+    client: Client, times_s: NDArray[Any], actions: NDArray[Any], recorded: Mapping[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """`times_s` count from 0. `recorded` has, by slot, each arm's poses and other parts' measured values.
+
+    For each of those it returns the errors of every step that was seen: an arm's metres and radians from its
+    pose, or else each column's.
+    """
     _check_numbers(client, times_s, actions)
     client.take_control(source="replay")
-    now = client.observe(after_s=time.monotonic())
-    here, times_s, least_s = now[ACTION][-1], _paced(client, times_s, poses), 0.0
-    for space, part in client.space:
-        limits = client.limits[space.arm]
-        ranges = limits.joint_ranges([(-math.inf, math.inf)] * len(limits.joint_min_rad or ()))
-        if fault := long_way(space, here[part], actions[0, part], ranges):
+    now, space = client.observe(after_s=time.monotonic()), client.space
+    here, least_s = now[ACTION][-1], 0.0
+    for part, span in space:
+        limits = client.limits[part.slot]
+        if fault := long_way(part, here[span], actions[0, span], part.ranges(limits)):
             raise ControlError(
-                f"Nothing was moved: to bring {space.arm} to the episode's start, {fault}. "
+                f"Nothing was moved: to bring {part.device} to the episode's start, {fault}. "
                 "Put it on the turn that the episode had, with the pendant."
             )
-        metres = pose_distance(_measured(client, now, "pose")[space.arm], poses[space.arm][0])[0]
-        least_s = max(least_s, metres / limits.home_speed_m_s)  # joints alone do not tell the tool's way
+        if part.is_arm:  # joints alone do not tell the tool's way
+            metres = pose_distance(_measured(client, now, _tracked(part)), recorded[part.slot][0])[0]
+            least_s = max(least_s, metres / limits.home_speed_m_s)
+    times_s, actions = slowed(space, times_s, actions, _paced(client, times_s, recorded))
     approach_s, approach = _approach(client, here, actions[0], least_s)
     try:
         client.rehearse(np.concatenate([approach, actions]))
@@ -55,18 +55,38 @@ def play(
         raise ControlError(f"Nothing was moved, since the arm could not follow the path: {why}") from refusal
     _run(client, approach_s, approach)
     there = client.observe(after_s=time.monotonic() + _SETTLE_S)
-    for space, part in client.space:
-        if short := space.shortfall(_measured(client, there, space.role)[space.arm], actions[0, part]):
-            raise ControlError(
-                f"{space.arm} stopped {short} short of the episode's start. Is that in its box?"
-            )
-    seen, tracking = _run(client, times_s, actions), {}
-    for space in client.space.arms:
-        errors = [
-            pose_distance(_pose_at(times_s, poses[space.arm], at_s), now[space.arm]) for at_s, now in seen
-        ]
-        tracking[space.arm] = Tracking(*np.transpose(errors))
-    return tracking
+    for part, span in space:
+        if short := part.shortfall(_measured(client, there, part), actions[0, span]):
+            why = "Is that in its box?" if part.is_arm else "Is something in its way?"
+            raise ControlError(f"{part.device} stopped {short} short of the episode's start. {why}")
+    seen = _run(client, *from_rest_to_rest(space, times_s, actions))
+    return {
+        part.slot: np.array(
+            [_error(_tracked(part), times_s, recorded[part.slot], at_s, now[part.slot]) for at_s, now in seen]
+        )
+        for part in space.parts
+        if part.slot in recorded
+    }
+
+
+def slowed(
+    space: ActionSpace, times_s: NDArray[Any], actions: NDArray[Any], later_s: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The same path at later times. A velocity that lasts longer must be lower, or it would go further."""
+    actions = actions.astype(float)
+    if len(times_s) > 1:
+        actions[:, space.rate_columns] *= (np.gradient(times_s) / np.gradient(later_s))[:, None]
+    return later_s, actions
+
+
+def from_rest_to_rest(
+    space: ActionSpace, times_s: NDArray[Any], actions: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """An episode may begin or end at speed, which must not last beyond it."""
+    if not space.rate_columns:
+        return times_s, actions
+    rows = np.vstack([space.held(actions[0]), actions, space.held(actions[-1])])
+    return np.r_[times_s[0] - _EDGE_S, times_s, times_s[-1] + _EDGE_S], rows
 
 
 def can_follow(client: Client, *actions: NDArray[Any]) -> bool:
@@ -90,11 +110,13 @@ def require_replay(observation: Observation) -> None:
         raise ControlError("The motion was interrupted: the arm was taken over or stopped.")
 
 
-def _measured(client: Client, observation: Observation, role: Role) -> dict[str, Any]:
-    """By arm, the newest step of its array with this role."""
-    return {
-        client.declarations[key].device: observation[key][-1] for key in client.declarations.keys_of(role)
-    }
+def _tracked(part: AnyPart) -> AnyPart:
+    """An arm is judged by its tool, whichever targets it takes."""
+    return PosePart(part.device) if part.is_arm else part
+
+
+def _measured(client: Client, observation: Observation, part: AnyPart) -> NDArray[Any]:
+    return observation[client.declarations.state_of(part) or part.key][-1]
 
 
 def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> None:
@@ -103,22 +125,27 @@ def _check_numbers(client: Client, times_s: NDArray[Any], actions: NDArray[Any])
         raise ControlError("Nothing was moved: the episode has actions that are not finite targets.")
     if not (np.isfinite(times_s).all() and (np.diff(times_s) >= 0.001).all()):
         raise ControlError("Nothing was moved: the episode's timestamps do not rise from step to step.")
-    for (space, part), stride in itertools.product(client.space, (1, math.ceil(client.rate_hz))):
-        targets = actions[:, part].tolist()
-        for step, (a, b) in enumerate(zip(targets, targets[stride:], strict=False)):
-            if space.too_far(a, b, times_s[step + stride] - times_s[step], client.limits[space.arm]):
-                raise ControlError(
-                    f"Nothing was moved: from step {step}, the episode is faster than the "
-                    f"{space.speed_keys} of {space.arm}. Replay it with the rig that recorded it."
-                )
+    for (part, span), stride in itertools.product(client.space, (1, math.ceil(client.rate_hz))):
+        targets, limits = actions[:, span].tolist(), client.limits[part.slot]
+        tops = [top * _ROUNDING for _, top in part.ranges(limits)] if part.is_rate else math.inf
+        too_fast = np.flatnonzero((np.abs(actions[:, span]) > tops).any(axis=1)).tolist() or [
+            step
+            for step, (a, b) in enumerate(zip(targets, targets[stride:], strict=False))
+            if part.too_far(a, b, times_s[step + stride] - times_s[step], limits)
+        ]
+        if too_fast:
+            raise ControlError(
+                f"Nothing was moved: from step {too_fast[0]}, the episode is faster than the "
+                f"{part.speed_keys} of {part.device}. Replay it with the rig that recorded it."
+            )
 
 
-def _paced(client: Client, times_s: NDArray[Any], poses: dict[str, Any]) -> NDArray[Any]:
+def _paced(client: Client, times_s: NDArray[Any], poses: Mapping[str, Any]) -> NDArray[Any]:
     """Slowed wherever a hand moved the tool faster than a program may, or the arm would cut the corners."""
     spans_s = np.diff(times_s)
-    for space in (space for space in client.space.arms if space.role == "joints"):
-        speeds = client.limits[space.arm].tool_speeds(by_hand=False)
-        ways = [pose_distance(a, b) for a, b in itertools.pairwise(poses[space.arm].tolist())]
+    for arm in (arm.slot for arm in client.space.arms if arm.role == "joints"):
+        speeds = client.limits[arm].tool_speeds(by_hand=False)
+        ways = [pose_distance(a, b) for a, b in itertools.pairwise(poses[arm].tolist())]
         needs_s = np.max(np.reshape(ways, (-1, 2)) / speeds, axis=1) / _PACE_SHARE
         # The arm lagged its targets, so each of those must be slowed for the steps that followed it too.
         for lag in range(min(math.ceil(_LAG_S * client.rate_hz), len(needs_s))):
@@ -129,17 +156,18 @@ def _paced(client: Client, times_s: NDArray[Any], poses: dict[str, Any]) -> NDAr
 def _approach(
     client: Client, here: Any, there: Any, least_s: float = 0.0
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A straight line at homing speed. The gripper moves only on arrival."""
-    legs = [(space, here[part], there[part]) for space, part in client.space]
-    duration_s = max(0.1, least_s, *(homing_s(space, a, b, client.limits[space.arm]) for space, a, b in legs))
+    """A straight line at homing speed. A gripper moves only on arrival, and a velocity stays zero."""
+    space = client.space
+    here, there = space.held(here), space.held(there)
+    ways_s = (part.homing_s(here[span], there[span], client.limits[part.slot]) for part, span in space)
+    duration_s = max(0.1, least_s, *ways_s)
     fractions = np.linspace(0, 1, math.ceil(duration_s * 10) + 1)
-    rows = np.hstack([[space.between(a, b, fraction) for fraction in fractions] for space, a, b in legs])
-    rows[-1] = there
+    rows = np.array([*(space.between(here, there, fraction) for fraction in fractions[:-1]), there])
     return fractions * duration_s, rows
 
 
 def _run(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> list[tuple[float, dict[str, Any]]]:
-    """Keep the plan a little ahead of the clock. Returns the time and the poses of each step seen."""
+    """Keep the plan a little ahead of the clock. Returns the time and the measurements of each step."""
     start_s, sent, seen = time.monotonic() + _LEAD_S, 0, []
     last_s = start_s - 1 / client.rate_hz
     while last_s < start_s + times_s[-1]:
@@ -149,10 +177,12 @@ def _run(client: Client, times_s: NDArray[Any], actions: NDArray[Any]) -> list[t
         observation = client.observe(after_s=last_s)
         last_s = observation.time_s[-1]
         require_replay(observation)
-        seen.append((last_s - start_s, _measured(client, observation, "pose")))
+        measured = {part.slot: _measured(client, observation, _tracked(part)) for part in client.space.parts}
+        seen.append((last_s - start_s, measured))
     return seen
 
 
-def _pose_at(times_s: NDArray[Any], poses: NDArray[Any], at_s: float) -> Any:
+def _error(part: AnyPart, times_s: NDArray[Any], recorded: NDArray[Any], at_s: float, now: Any) -> Any:
     place = float(np.interp(at_s, times_s, np.arange(len(times_s))))
-    return interpolate_pose(poses[math.floor(place)], poses[math.ceil(place)], place % 1)
+    then = part.between(recorded[math.floor(place)], recorded[math.ceil(place)], place % 1)
+    return pose_distance(then, now) if part.is_arm else np.abs(now - then)

@@ -51,7 +51,9 @@ class Rollout:
         self.keys = list(observed if obs_keys is None else obs_keys)
         if not client.arms or set(self.keys) - set(client.arrays):
             client.close()
-            raise ValueError(f"An environment needs an arm, and obs_keys from: {', '.join(observed)}.")
+            raise ValueError(
+                f"An environment needs an arm or an actuator, and obs_keys from: {', '.join(observed)}."
+            )
         self._delta, self._max_steps, self._record, self._task = action == "delta", max_steps, record, task
         self._reward_fn, self._outcome_fn, self._reset_fn = reward_fn, outcome_fn, reset_fn
         # An action is due this long before its step, so that even the slowest servo loop has applied it.
@@ -72,8 +74,8 @@ class Rollout:
         }
 
     def action_bounds(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        arms = [space.bounds(self.client.limits[space.arm]) for space in self.client.space.arms]
-        low, high = (np.concatenate(side, dtype=np.float32) for side in zip(*arms, strict=True))
+        parts, limits = self.client.space.parts, self.client.limits
+        low, high = np.array([ends for p in parts for ends in p.bounds(limits[p.slot])], np.float32).T
         return (-np.ones_like(low), np.ones_like(low)) if self._delta else (low, high)
 
     def reset(self) -> StepResult:
@@ -116,8 +118,8 @@ class Rollout:
         span_s = 0.5 / client.rate_hz  # half the speed limit, so that a diagonal step stays within it
         return np.concatenate(
             [
-                space.moved(target[part], shares[part], span_s, client.limits[space.arm])
-                for space, part in client.space
+                part.moved(target[span], shares[span], span_s, client.limits[part.slot])
+                for part, span in client.space
             ]
         )
 
@@ -154,6 +156,8 @@ class Rollout:
 
     def _finish(self, outcome: Outcome | None) -> None:
         last, self._last = self._last, None
+        if last is not None and self.client.space.rate_columns:
+            self.client.drop_plans()  # or the last velocity would stand, waiting for the next step
         if last is not None and self._record:
             try:
                 # A collector resets once more than it steps, and that stub is nothing to learn from.

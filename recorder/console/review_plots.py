@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from recorder.curate.survey import overview, overview_names
 from recorder.schema.arrays import SIGNALS, Declarations
 from recorder.schema.flags import FLAG_NAMES
+from recorder.schema.parts import KINDS
 
 MAX_BUCKETS = 400
 MAX_PLOTS = 32
@@ -53,7 +54,7 @@ def other_arrays(declared: Declarations) -> list[str]:
 def columns(
     declared: Declarations, read: Callable[[str], NDArray[Any]], array: str | None = None
 ) -> list[Column]:
-    """Each column of the action beside the arm's state that measures it, and then each sensor.
+    """Each column of the action beside the state that measures it, and then each sensor.
 
     Another program's `state` is paired with nothing, so it has plots of its own.
     """
@@ -63,14 +64,16 @@ def columns(
         else declared.keys_of("action") + declared.keys_of("state", "sensor")
     )
     states: dict[str, NDArray[Any]] = {}
-    for each in (declared[key] for key in declared.keys_of("pose", "joints", "gripper") if not array):
+    for each in (
+        declared[key] for key in declared.keys_of(*(kind.role for kind in KINDS.values())) if not array
+    ):
         states |= zip(
             (f"{each.device}_{name}" for name in each.columns), overview(read(each.key), each).T, strict=False
         )
     found = []
     for each in (declared[key] for key in keys or other_arrays(declared)[:1] if key and declared[key].size):
         own = zip(overview_names(each), each.column_units, overview(read(each.key), each).T, strict=False)
-        for name, units, values in list(own)[:MAX_PLOTS]:
+        for name, units, values in list(own)[: None if each.parts else MAX_PLOTS]:
             if each.role != "action":
                 found.append(
                     Column(f"{each.key} {name}" if each.size > 1 else each.key, units, {"state": values})

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.actions import ActionSpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.episodes import Episode
 from recorder.schema.limits import Limits
 
@@ -27,22 +27,23 @@ def first_jump(
 ) -> tuple[int, str] | None:
     """The step that it jumps to, and the size of the jump in words."""
     changes = np.abs(np.diff(actions, axis=0))
-    if not spaces.arms and len(changes):
+    if not spaces.parts and len(changes):
         return _from_zeros(actions) or _unusual(actions, changes)
-    for space, part in spaces:
-        if space.arm in episode.absent:
+    for part, span in spaces:
+        if not part.is_place or part.device in episode.absent:
             continue
         try:
-            limits = msgspec.convert(episode.rig["devices"][space.arm]["safety"], Limits)
+            limits = part.limits_from(episode.rig["devices"][part.device]["safety"])
         except (KeyError, msgspec.ValidationError):
             limits = _ANY_ARM
         # Only a step that changes this much can be too far, and looking at the others would be slow.
-        suspects = np.linalg.norm(changes[:, part], axis=1) > min(limits.max_lead_m, limits.max_lead_rad)
+        least = min(limits.max_lead_m, limits.max_lead_rad) if part.is_arm else limits.max_lead_rad
+        suspects = np.linalg.norm(changes[:, span], axis=1) > least
         for step in np.flatnonzero(suspects).tolist():
-            if size := space.too_far(actions[step, part], actions[step + 1, part], gaps_s[step], limits):
+            if size := part.too_far(actions[step, span], actions[step + 1, span], gaps_s[step], limits):
                 return step + 1, size
-        # The limits that suit any arm let a long way pass at a low rate.
-        found = _from_zeros(actions[:, part]) if limits is _ANY_ARM else None
+        # The limits that suit any arm let a long way pass at a low rate. An open hand may well be all zeros.
+        found = _from_zeros(actions[:, span]) if limits is _ANY_ARM and part.is_arm else None
         if found and suspects[found[0] - 1]:
             return found
     return None

@@ -8,13 +8,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.actions import declared_as
 from recorder.export.keys import chosen_names
 from recorder.export.make_plan import find_damaged
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Key, Plan, with_columns
 from recorder.export.source import Source
-from recorder.schema.actions import ActionSpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import ACTION
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
 from recorder.schema.flags import warnings_of
@@ -67,7 +66,7 @@ def with_every_array(parts: Sequence[MergeSource], notes: list[str]) -> list[Mer
     spaces = [part.declarations.action_space for part in parts if ACTION in part.keys]
     widened = {}
     if (space := ActionSpace.union(spaces)) and any(each != space for each in spaces):
-        declared = declared_as(space, every[ACTION].declared)
+        declared = every[ACTION].declared.with_parts(space)
         widened[ACTION] = {"shape": declared.shape, "declared": declared}
     return [_completed(part, every, widened, notes) for part in parts]
 

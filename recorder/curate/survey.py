@@ -13,10 +13,11 @@ from recorder.curate.jumps import first_jump
 from recorder.media.images import DARK_LEVEL, image_scale
 from recorder.schema.arrays import SIGNALS, Declaration
 from recorder.schema.episodes import Episode
-from recorder.schema.episodes.idle import active_span
+from recorder.schema.episodes.idle import active_span, rests_of
 from recorder.schema.errors import Unreachable
 from recorder.schema.flags import ABSENT, DARK, FLAG_NAMES, HELD
 from recorder.schema.guess import what_was_guessed
+from recorder.schema.parts import KINDS
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.damage import damage_in
 from recorder.work import Progress, parallel_map, workers_needing
@@ -54,7 +55,9 @@ class Survey:
         self.buffer, self.declared, self.facts = buffer, buffer.declarations, list[Facts]()
         self.action = self.declared.key_of("action")
         signals = (self.declared[key] for key in self.declared.keys_of("action", *SIGNALS))
-        self.columns = {each.key: each.column_names for each in signals if 0 < each.size <= _MAX_COLUMNS}
+        self.columns = {
+            each.key: each.column_names for each in signals if each.parts or 0 < each.size <= _MAX_COLUMNS
+        }
         flags = buffer.quality.get("flags")
         self.streams = list(flags.attrs.get("columns", ())) if flags else []
         self.offsets = np.zeros((len(self.streams), _OFFSET_BINS), np.int64)  # a histogram for each stream
@@ -130,7 +133,9 @@ def survey_dataset(buffer: ReplayBuffer, progress: Progress) -> Survey:
 def overview_names(declared: Declaration) -> tuple[str, ...]:
     """An array with too many numbers to show one by one is shown as its lowest, its mean and its highest."""
     is_large = declared.size > (_MAX_COLUMNS if declared.role == "action" else _MAX_SENSOR_COLUMNS)
-    return _OVERVIEW if is_large else declared.column_names
+    return (
+        _OVERVIEW if is_large and not declared.parts and declared.role not in KINDS else declared.column_names
+    )
 
 
 def overview(steps: NDArray[Any], declared: Declaration) -> NDArray[Any]:
@@ -165,7 +170,7 @@ def episode_facts(survey: Survey, index: int, episode: Episode, *, deep: bool) -
 
 def _rows(survey: Survey, facts: Facts, gaps_s: NDArray[Any]) -> NDArray[Any] | None:
     buffer, span, actions = survey.buffer, facts.span, None
-    for key, names in survey.columns.items():
+    for key in survey.columns:
         values = buffer[key][span.start : span.stop].reshape(len(span), -1).astype(np.float64)
         finite = np.isfinite(values)
         facts.low[key] = values.min(axis=0, where=finite, initial=np.inf)
@@ -173,7 +178,8 @@ def _rows(survey: Survey, facts: Facts, gaps_s: NDArray[Any]) -> NDArray[Any] | 
         if not finite.all():
             facts.not_finite.append(key)
         elif key == survey.action:
-            actions, facts.active = values, active_span(values, names, buffer.rate_hz or ASSUMED_RATE_HZ)
+            actions, rests = values, rests_of(survey.declared[key])
+            facts.active = active_span(values, rests, buffer.rate_hz or ASSUMED_RATE_HZ)
             facts.jump = first_jump(values, gaps_s, survey.declared.action_space, facts.episode)
     return actions
 

@@ -12,7 +12,7 @@ from recorder.device.settings import ArmSettings, CameraSettings, Settings, Tele
 from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
 from recorder.pose.models import MODELS
-from recorder.schema.actions import AnySpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import Declaration, Interpolation, Role
 
 OWN_KINEMATICS = "own"
@@ -28,7 +28,7 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     extras: dict[str, Declaration] = {}  # by their names in a message
     steers: bool = False  # an input device that moves an arm, unlike a pedal
     state_sizes: dict[str, int] = {}
-    action_spaces: dict[str, AnySpace] = {}  # by the rig's `action`, in the driver's order
+    action_spaces: dict[str, ActionSpace] = {}  # by the rig's `action`, in the driver's order
     joint_limits_rad: tuple[tuple[float, float], ...] = ()
     safety_defaults: dict[str, Any] = {}
     kinematics: str | None = None  # a key of MODELS, or OWN_KINEMATICS

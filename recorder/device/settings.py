@@ -11,7 +11,7 @@ import msgspec
 from recorder.device.driver import Arm, Context, Driver
 from recorder.motion.leader import LeaderMap
 from recorder.motion.teleop import TeleopMap
-from recorder.schema.actions import AnySpace, JointSpace, PoseSpace
+from recorder.schema.action_space import ActionSpace, arm_space
 from recorder.schema.cameras import Intrinsics
 from recorder.schema.limits import Limits, Pose, Positive
 
@@ -98,11 +98,9 @@ class Launch(msgspec.Struct, kw_only=True):
         return kind(msgspec.convert(self.options, kind.options_type, str_keys=True), context)
 
 
-def action_space(arm: Arm, action: str) -> AnySpace:
-    name, has_gripper = arm.context.name, arm.gripper() is not None
-    if action == "joint":
-        return JointSpace(name, has_gripper, len(arm.joint_limits_rad))
-    return PoseSpace(name, has_gripper)
+def action_space(arm: Arm, action: str) -> ActionSpace:
+    joints = len(arm.joint_limits_rad) if action == "joint" else None
+    return arm_space(arm.context.name, joints, gripper=arm.gripper() is not None)
 
 
 def driver_names() -> list[str]:

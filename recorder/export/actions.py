@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,10 +11,12 @@ from recorder.export.source import Source
 from recorder.pose.conversion import Measurement, best_model, to_joints, to_pose
 from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
-from recorder.schema.actions import ROTATION, ActionSpace, AnySpace, JointSpace, PoseSpace, on_branch
-from recorder.schema.arrays import ACTION, Declaration
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import ROTATION, on_branch
+from recorder.schema.arrays import ACTION
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError
+from recorder.schema.parts import AnyPart, PosePart, arm_joints
 from recorder.store.read.local import CACHE_BYTES
 
 Take = tuple[Episode, range]  # an episode, and its steps in the source
@@ -28,30 +29,20 @@ _TOOL = "the offset from the model's flange to the pose measured at the same ste
 
 
 def converted_space(source: Source, action: str) -> ActionSpace:
-    declared, arms = source.declarations, list[AnySpace]()
-    for space in declared.action_space.arms:
-        joints, pose = declared.key_of("joints", space.arm), declared.key_of("pose", space.arm)
-        if space.action == action:
-            arms.append(space)
-        elif not (joints and pose and declared[pose].shape == (6,)):
+    declared = source.declarations
+    if not declared.action_space.arms:
+        raise ExportError(f"The actions of {source.path} are no arm's poses or joints. Leave out --action.")
+    converted: dict[AnyPart, AnyPart] = {}
+    for arm in (arm for arm in declared.action_space.arms if arm.action != action):
+        joints, pose = declared.key_of("joints", arm.device), declared.key_of("pose", arm.device)
+        if not (joints and pose and declared[pose].shape == (6,)):
             raise ExportError(
-                f"--action {action} needs the measured joints and pose of {space.arm}, which {source.path} "
+                f"--action {action} needs the measured joints and pose of {arm.device}, which {source.path} "
                 "lacks. Export from the dataset that was recorded."
             )
-        elif action == "joint":
-            arms.append(JointSpace(space.arm, space.has_gripper, declared[joints].size))
-        else:
-            arms.append(PoseSpace(space.arm, space.has_gripper))
-    if not arms:
-        raise ExportError(f"The actions of {source.path} are neither poses nor joints. Leave out --action.")
-    return ActionSpace(tuple(arms))
-
-
-def declared_as(space: ActionSpace, before: Declaration) -> Declaration:
-    shape = (len(space.columns),)
-    return msgspec.structs.replace(
-        before, shape=shape, columns=space.columns, units=space.units, frame=space.frame
-    )
+        count = declared[joints].size
+        converted[arm] = arm_joints(arm.device, count) if action == "joint" else PosePart(arm.device)
+    return ActionSpace(tuple(converted.get(part, part) for part in declared.action_space.parts))
 
 
 def stated_model(arm: str, episodes: Sequence[Episode]) -> Model | None:
@@ -85,7 +76,7 @@ def _find_model(source: Source, arm: str, takes: Sequence[Take]) -> tuple[Model,
 
 @dataclass
 class Conversion:
-    """Reads the source's actions as `space` has them. An arm that is already in that space is left alone."""
+    """Reads the source's actions as `space` has them. Only arms that are in another space change."""
 
     source: Source
     space: ActionSpace
@@ -99,12 +90,12 @@ class Conversion:
     @classmethod
     def of(cls, source: Source, action: str, takes: Sequence[Take]) -> "Conversion":
         conversion = cls(source, converted_space(source, action))
-        for space in source.declarations.action_space.arms:
+        for arm in source.declarations.action_space.arms:
             how: dict[str, Any] = {"method": "as recorded"}
-            if space.action != action:
-                conversion.models[space.arm], fit = _find_model(source, space.arm, takes)
+            if arm.action != action:
+                conversion.models[arm.device], fit = _find_model(source, arm.device, takes)
                 how = {"method": _METHODS[action], "tool": _TOOL, **fit}
-            conversion.derivation[space.arm] = {"from": space.action, "to": action, **how}
+            conversion.derivation[arm.device] = {"from": arm.action, "to": action, **how}
         return conversion
 
     def read(self, episode: Episode, span: range, steps: range) -> NDArray[Any]:
@@ -116,31 +107,30 @@ class Conversion:
         return rows[steps.start : steps.stop : steps.step]
 
     def _convert(self, take: Take, steps: range) -> NDArray[Any]:
-        stored, parts = self.source.read(*take, ACTION, steps), []
-        for (before, part), after in zip(self.source.declarations.action_space, self.space.arms, strict=True):
-            if before.arm not in self.models:
-                parts.append(stored[:, part])
-            elif before.arm in take[0].absent:
-                parts.append(np.zeros((len(steps), after.width)))
+        stored, columns = self.source.read(*take, ACTION, steps), []
+        for (before, span), after in zip(
+            self.source.declarations.action_space, self.space.parts, strict=True
+        ):
+            if before == after:
+                columns.append(stored[:, span])
+            elif after.device in take[0].absent:
+                columns.append(np.zeros((len(steps), after.width)))
             else:
-                pairs = zip(
-                    stored[:, part].tolist(), _measurements(self.source, before.arm, take, steps), strict=True
-                )
-                parts.append(np.array([self._target(before, after, *pair, take[0].id) for pair in pairs]))
-        return np.hstack(parts)
+                measured = _measurements(self.source, after.device, take, steps)
+                pairs = zip(stored[:, span].tolist(), measured, strict=True)
+                columns.append(np.array([self._target(after, *pair, take[0].id) for pair in pairs]))
+        return np.hstack(columns)
 
     def _target(
-        self, before: AnySpace, after: AnySpace, target: list[float], measured: Measurement, episode_id: str
+        self, after: AnyPart, place: list[float], measured: Measurement, episode_id: str
     ) -> Sequence[float]:
-        model, place = self.models[before.arm], before.place(target)
+        model = self.models[after.device]
         if np.isfinite([*place, *measured[0], *measured[1]]).all():
-            if after.action == "pose":
-                return after.target(
-                    on_branch(to_pose(model, place, measured), measured[1][ROTATION]), target[-1]
-                )
+            if after.role == "pose":
+                return on_branch(to_pose(model, place, measured), measured[1][ROTATION])
             if joint := to_joints(model, place, measured):
-                return after.target(joint, target[-1])
+                return joint
         raise ExportError(
-            f"In episode {episode_id}, {before.arm} has a target that no joints near its own would reach: "
+            f"In episode {episode_id}, {after.device} has a target that no joints near its own would reach: "
             f"{np.round(place, 3).tolist()}. Exclude that episode."
         )

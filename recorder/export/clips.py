@@ -10,7 +10,7 @@ from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip
 from recorder.export.source import Source
 from recorder.schema.episodes import Episode
-from recorder.schema.episodes.idle import active_span, pauses
+from recorder.schema.episodes.idle import active_span, pauses, rests_of
 from recorder.schema.episodes.selection import driver_of, without_its_end
 from recorder.schema.flags import CLAMPED, CONTROL_NONE, CONTROL_POLICY, CONTROL_TELEOP
 
@@ -85,12 +85,18 @@ class Cutter:
         keeps_start = clip.history or not self.options.trim_idle
         return replace(clip, steps=range(clip.steps.start, active.stop) if keeps_start and active else active)
 
+    def _moving(self) -> list[str]:
+        """The keys that show motion. A measured velocity is too noisy to, and stops with its target."""
+        declared, actuators = self.source.declarations, self.source.declarations.stored_space.actuators
+        hands = [name for name in declared.keys_of("joints") if declared[name].device in actuators]
+        return [*declared.keys_of("action", "pose", "gripper", "state"), *hands]
+
     def _active(self, clip: Clip, run: range) -> range:
         # The arm goes on moving after its target has been set, so what it does counts as well.
         declared = self.source.declarations
         spans = [
-            active_span(self._read(clip, name, run), declared[name].columns, self.rate_hz)
-            for name in declared.keys_of("action", "pose", "gripper", "state")
+            active_span(self._read(clip, name, run), rests_of(declared[name]), self.rate_hz)
+            for name in self._moving()
         ]
         moving = [each for each in spans if each.stop] or [slice(0, 0)]
         active = slice(min(each.start for each in moving), max(each.stop for each in moving))
@@ -106,12 +112,12 @@ class Cutter:
         if self.options.max_pause_s is None:
             return replace(clip, steps=clip.steps[:: self.stride])
         declared, run = self.source.declarations, clip.steps[clip.history * self.stride :]
-        names = declared.keys_of("action", "pose", "gripper", "state", "reward", "stage")
+        names = [*self._moving(), *declared.keys_of("reward", "stage")]
         values = np.hstack([self._read(clip, name, run).reshape(len(run), -1) for name in names])
-        columns = [column for name in names for column in declared[name].column_names]
+        rests = [rest for name in names for rest in rests_of(declared[name])]
         most = max(round(self.options.max_pause_s * self.rate_hz), 2 * self.stride)
         dropped = [
             run[each.start + most // 2 : each.stop - (most + 1) // 2]
-            for each in pauses(values.astype(float), columns, most)
+            for each in pauses(values.astype(float), rests, most)
         ]
         return replace(clip, steps=clip.steps[:: self.stride], pauses=tuple(dropped))

@@ -10,9 +10,17 @@ import numpy as np
 from recorder.export.plan import Key, Plan
 from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
-from recorder.schema.actions import POSITION, AnySpace
+from recorder.schema.actions import POSITION
 from recorder.schema.arrays import ACTION, PICTURES, POINT_CLOUD, SIGNALS
-from recorder.schema.contract import ArmOutput, Contract, Observed, PolicyInput, RotationForm, setup_of
+from recorder.schema.contract import (
+    Contract,
+    Observed,
+    PartOutput,
+    PolicyInput,
+    RotationForm,
+    setup_of,
+)
+from recorder.schema.parts import AnyPart
 
 _SAMPLED_CLIPS = 32
 
@@ -26,7 +34,7 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
         rate_hz=plan.rate_hz,
         observed=observed,
         inputs={name: as_it_is(plan, name) for name in observed} | _made_state(plan),
-        arms=tuple(_arms(plan)),
+        parts=tuple(_parts(plan)),
         shift_steps=plan.keys[ACTION].attrs.get("shift_steps", 0) if ACTION in plan.keys else 0,
         tasks=tuple(dict.fromkeys(clip.episode.task for clip in plan.clips if clip.episode.task)),
         setups=_setups(plan),
@@ -34,14 +42,17 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
     )
     changes = format_module.for_policies(plan, plain) if hasattr(format_module, "for_policies") else {}
     contract = msgspec.structs.replace(plain, **changes)
-    arms = tuple(
+    parts = tuple(
         msgspec.structs.replace(
-            arm, ranges=_ranges(plan, arm.space), start_joints=_start_joints(plan, arm.space.arm)
+            each,
+            ranges=_ranges(plan, each.part),
+            start_joints=_start_joints(plan, each.part.slot),
+            start=_start(plan, each.part),
         )
-        for arm in contract.arms
+        for each in contract.parts
     )
-    contract = msgspec.structs.replace(contract, arms=arms)
-    return contract if contract.arms and all(0 not in each.shape for each in observed.values()) else None
+    contract = msgspec.structs.replace(contract, parts=parts)
+    return contract if contract.parts and all(0 not in each.shape for each in observed.values()) else None
 
 
 def observed_keys(plan: Plan) -> list[str]:
@@ -77,23 +88,22 @@ def _observed(plan: Plan, key: Key) -> Observed:
     return msgspec.structs.replace(seen, rotations=starts, rotation=form, branch=branch)
 
 
-def _arms(plan: Plan) -> Iterator[ArmOutput]:
+def _parts(plan: Plan) -> Iterator[PartOutput]:
     models = plan.conversion.models if plan.conversion else {}
-    for space in plan.declarations.action_space.arms:
-        model = models[space.arm].model if space.arm in models else None
-        form = _form(plan) if space.role == "pose" else "rotvec"
-        yield ArmOutput(space, form, model=model, start_gripper=start_gripper(plan, space.arm))
+    for part in plan.declarations.action_space.parts:
+        model = models[part.slot].model if part.slot in models else None
+        yield PartOutput(part, _form(plan) if part.role == "pose" else "rotvec", model)
 
 
-def _ranges(plan: Plan, space: AnySpace) -> tuple[tuple[float, float], ...]:
-    """Of where the arm was, which every format has in some form, whatever it makes of the actions."""
-    if not (key := plan.source.declarations.key_of(space.role, space.arm)):
+def _ranges(plan: Plan, part: AnyPart) -> tuple[tuple[float, float], ...]:
+    """Of what was measured, which every format has in some form, whatever it makes of the actions."""
+    if part.role == "gripper" or not (key := plan.source.declarations.state_of(part)):
         return ()
     extremes = [
         extreme(
             places[:, POSITION]
-            if space.role == "pose"
-            else places + plan.owner(clip).turns_rad(clip, space.arm),
+            if part.role == "pose"
+            else places + plan.owner(clip).turns_rad(clip, part.slot),
             axis=0,
         )
         for clip in plan.clips
@@ -120,26 +130,29 @@ def _spans(rows: Sequence[Any]) -> tuple[tuple[float, float], ...]:
     return tuple(zip(np.min(rows, axis=0).tolist(), np.max(rows, axis=0).tolist(), strict=True))
 
 
-def start_gripper(plan: Plan, arm: str) -> float:
+def _start(plan: Plan, part: AnyPart) -> tuple[float, ...]:
     """The median over the episodes. A correction begins anywhere, so its episode's own start is taken."""
-    if not (key := plan.source.declarations.key_of("gripper", arm)):
-        return 0.0
-    clips = plan.clips[:: -(-len(plan.clips) // _SAMPLED_CLIPS)]
+    if part.is_arm or part.is_rate:
+        return ()
+    key, clips = plan.source.declarations.state_of(part), plan.clips[:: -(-len(plan.clips) // _SAMPLED_CLIPS)]
     firsts = [
-        source.read(clip.episode, clip.span, key, range(1)).ravel()[0]
+        source.read(clip.episode, clip.span, key, range(1)).ravel()
         for clip in clips
-        if key in (source := plan.owner(clip).source).names
+        if key and key in (source := plan.owner(clip).source).names
     ]
-    return round(float(np.clip(np.nan_to_num(np.median(firsts or [0])), 0, 1)), 2)
+    if part.role == "gripper":
+        return (round(float(np.clip(np.nan_to_num(np.median(firsts) if firsts else 0), 0, 1)), 2),)
+    return tuple(np.median(firsts, axis=0).tolist()) if firsts and np.isfinite(firsts).all() else ()
 
 
 def _setups(plan: Plan) -> dict[str, list[dict[str, Any]]]:
     cameras = {key.declared.device for key in plan.keys.values() if key.role in PICTURES}
     cameras |= {camera for camera, _, _ in plan.cloud.cameras} if plan.cloud else set()
+    moving = {*plan.source.declarations.arms(), *plan.declarations.action_space.devices}
     setups: dict[str, list[dict[str, Any]]] = {}
     for clip in plan.clips:
         episode = clip.episode
-        for device in sorted({*cameras, *plan.source.declarations.arms()} & episode.devices.keys()):
+        for device in sorted((cameras | moving) & episode.devices.keys()):
             settings = dict(episode.rig.get("devices", {}).get(device, {}))
             if device in plan.options.latency_s:
                 settings["latency_s"] = plan.options.latency_s[device]

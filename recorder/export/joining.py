@@ -53,7 +53,7 @@ def on_one_footing(plans: Sequence[_P]) -> list[_P]:
     quality = {}
     for name in dict.fromkeys(name for plan in plans for name in plan.quality):
         keys = [plan.quality[name] for plan in plans if name in plan.quality]
-        arms = [space.arm for space in plans[0].declarations.action_space.arms] * (name == "control")
+        arms = list(plans[0].declarations.action_space.devices) * (name == "control")
         columns = list(dict.fromkeys([*arms, *(c for key in keys for c in key.attrs.get("columns", ()))]))
         widened = replace(keys[0], shape=(len(columns),), attrs=keys[0].attrs | {"columns": columns})
         quality[name] = widened if "columns" in keys[0].attrs else keys[0]
@@ -96,7 +96,7 @@ def _fixes(first: Plan, second: Plan) -> Iterator[str]:
     pairs = [(key, second.keys[name]) for name, key in first.keys.items() if name in second.keys]
     if any(a.role == "image" and a.shape != b.shape for a, b in pairs):
         yield "Give --image-size."
-    kinds = [{space.action for space in plan.declarations.action_space.arms} for plan in (first, second)]
+    kinds = [{arm.action for arm in plan.declarations.action_space.arms} for plan in (first, second)]
     if all(kinds) and kinds[0] != kinds[1]:  # an action that names no arm cannot be converted
         yield "Give --action pose or --action joint."
     if first.keys.keys() != second.keys.keys():

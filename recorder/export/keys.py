@@ -9,16 +9,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.actions import converted_space, declared_as
+from recorder.export.actions import converted_space
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Key
 from recorder.export.source import Source
 from recorder.media.images import image_size
-from recorder.pose.forms import converted_attrs
-from recorder.schema.actions import ROTATION, JointSpace
+from recorder.pose.forms import COLUMNS, converted_attrs
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import ROTATION
 from recorder.schema.arrays import PICTURES
 from recorder.schema.errors import ExportError
 from recorder.schema.guess import becomes_rgb_whole, sample_of
+from recorder.schema.parts import KINDS
 
 _MEANING = ("columns", "units", "frame", "absolute")
 _MOST_SCALE = 10  # degrees are 57 times radians, per cent 100 times a share, and millimetres more still
@@ -80,7 +82,7 @@ def _fits(lender: Source, source: Source, name: str) -> bool:
 
 def _other_scale(source: Source, lender: Source, name: str) -> str:
     declared = source.declarations[name]
-    if declared.role not in ("action", "pose", "joints", "gripper"):
+    if declared.role not in ("action", *KINDS):
         return ""
     own, usual = (np.abs(_sample(each, name)).max(axis=0, initial=0) for each in (source, lender))
     for column, unit, largest, known in zip(
@@ -95,15 +97,15 @@ def _other_place(source: Source, lender: Source, name: str) -> str:
     """Deltas, velocities and another action space have the right shape, but are far from the arm."""
     if source.declarations[name].role != "action":
         return ""
-    for space, part in source.declarations.action_space:
-        n, most = (space.joints, _MOST_LEAD_RAD) if isinstance(space, JointSpace) else (3, _MOST_LEAD_M)
-        state = source.declarations.key_of(space.role, space.arm)
-        targets = _sample(source, name)[:, part][:, :n]
-        near = _sample(source, state) if state else _sample(lender, name)[:, part]
+    for part, span in ((part, span) for part, span in source.declarations.action_space if part.is_place):
+        n, most = (part.width, _MOST_LEAD_RAD) if part.role == "joints" else (3, _MOST_LEAD_M)
+        state = source.declarations.state_of(part)
+        targets = _sample(source, name)[:, span][:, :n]
+        near = _sample(source, state) if state else _sample(lender, name)[:, span]
         if len(targets) and len(near):
             apart = np.abs(np.median(targets, axis=0) - np.median(near[:, :n], axis=0)).max()
             if apart > most * (1 if state else 2):  # another dataset's arm may work a little elsewhere
-                return f"its values are {apart:.2g} away from {space.arm}, so they are not absolute targets"
+                return f"its values are {apart:.2g} away from {part.device}, so they are not absolute targets"
     return ""
 
 
@@ -153,6 +155,8 @@ def _key(source: Source, name: str, options: ExportOptions) -> Key:
         first = source.array(source.declarations.arms().get(declared.device, name))[0]
         branch = tuple(first[ROTATION].tolist())
     attrs = converted_attrs({**key.attrs, "columns": declared.columns}, starts, options.rotation)
+    if "parts" in attrs and declared.parts:
+        attrs["parts"] = ActionSpace(declared.parts).with_rotation(COLUMNS[options.rotation]).stored()
     return replace(key, shape=(len(attrs["columns"]),), attrs=attrs, rotations=starts, branch=branch)
 
 
@@ -166,7 +170,7 @@ def _changed_action(source: Source, key: Key, options: ExportOptions) -> Key:
             raise ExportError(
                 "Shifted actions cannot be converted. Export from the dataset that was recorded."
             )
-        declared = declared_as(space, key.declared)
+        declared = key.declared.with_parts(space)
         key = replace(
             key,
             shape=declared.shape,

@@ -14,9 +14,10 @@ from recorder.export.options import ExportOptions
 from recorder.export.source import Source
 from recorder.media.depth import rescaled, same_scale
 from recorder.media.resizing import resize
-from recorder.pose.forms import convert_rotations
+from recorder.pose.forms import COLUMNS, convert_rotations
 from recorder.pose.turns import continued_from, is_on_branch
-from recorder.schema.actions import ROTATION, ActionSpace, JointSpace
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import ROTATION
 from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
 from recorder.schema.contract import CloudRecipe, stated_length_m
 from recorder.schema.episodes import Episode
@@ -28,7 +29,7 @@ from recorder.store.read.local import CACHE_BYTES
 BLOCK_BYTES = 4 << 20
 DEPTH_SCALE = "depth_scale_m"
 _FRAME_BYTES = 16 << 10
-_SAID_OF_ALL = ("role", "device", "interpolation")
+_SAID_OF_ALL = ("role", "device", "interpolation", "parts")
 
 
 def with_columns(values: NDArray[Any], own: Any, columns: Any, filler: int = 0) -> NDArray[Any]:
@@ -189,6 +190,12 @@ class Plan:
         return Declarations({name: key.declared for name, key in self.keys.items()})
 
     @property
+    def rate_columns(self) -> list[int]:
+        """The velocities in the output's action, which are zero wherever it is padded."""
+        space = self.declarations.stored_space
+        return space.with_rotation(COLUMNS[self.options.rotation or "rotvec"]).rate_columns
+
+    @property
     def images(self) -> list[str]:
         return self.declarations.keys_of("image")
 
@@ -216,9 +223,11 @@ class Plan:
         if not runs:
             return np.empty((0, *key.shape), key.dtype)
         if key.role == "action" and (shift := self.options.action_shift):
-            # A target stays in force until there is another, so the last one stands for those after the end.
+            # After the end the rig holds still: each place stays in force, and each velocity is zero.
             later = np.pad(clip.kept, (0, shift), constant_values=clip.steps.stop - 1)[shift:][start:stop]
             values = self.rows(clip, name, range(later[0], later[-1] + 1))[later - later[0]]
+            if columns := self.rate_columns:
+                values[max(len(clip) - shift - start, 0) :, columns] = 0
         elif key.role == "reward" and (clip.steps.step > 1 or clip.pauses):
             values = self._rewards(clip, name)[start:stop]
         elif self.reduces(name):
@@ -264,9 +273,9 @@ class Plan:
         if (key := self.key(name)).role == "joints":
             return values + self.turns_rad(clip, key.declared.device)
         values = values.copy()
-        for space, part in self.declarations.action_space:
-            if isinstance(space, JointSpace):
-                values[:, part][:, : space.joints] += self.turns_rad(clip, space.arm)
+        for part, span in self.declarations.action_space:
+            if part.role == "joints":
+                values[:, span] += self.turns_rad(clip, part.slot)
         return values
 
     def copies(self, clip: Clip, name: str) -> bool:
@@ -334,9 +343,9 @@ class Plan:
             rotations = continued_from(self.references[arm], stored)[steps.start :: steps.step]
             if name == pose:
                 values[:, ROTATION] = rotations
-            for space, part in spaces if self.key(name).role == "action" else ():
-                if space.arm == arm:
-                    values[:, part] = list(map(space.on_branch, values[:, part].tolist(), rotations.tolist()))
+            elif self.key(name).role == "action":
+                pairs = zip(values.tolist(), rotations.tolist(), strict=True)
+                values[:] = [spaces.on_branch(row, arm, rotation) for row, rotation in pairs]
         return values
 
     def widened(self, name: str, values: NDArray[Any]) -> NDArray[Any]:

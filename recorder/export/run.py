@@ -132,7 +132,7 @@ def _load(format_name: str) -> ModuleType:
 
 def _as_recorded(plan: Plan) -> dict[str, Any]:
     arms = plan.declarations.action_space.arms
-    return {space.arm: {"from": space.action, "to": space.action, "method": "as recorded"} for space in arms}
+    return {arm.device: {"from": arm.action, "to": arm.action, "method": "as recorded"} for arm in arms}
 
 
 def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def _arm_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
         "wrench": ("point of measuring forces", lambda facts: facts.get("wrench_at"), ne),
     }
     for role, (noun, read, differ) in measures.items():
-        driven = [space.arm for space in declared.action_space.arms if space.role == role]
+        driven = [part.device for part in declared.action_space.parts if part.role == role]
         for arm in dict.fromkeys([*driven, *(declared[name].device for name in declared.keys_of(role))]):
             stated = [(read(e.devices.get(arm, {})), e) for e in episodes if arm not in e.absent]
             names = ["action"] * (arm in driven) + declared.keys_of(role, device=arm)

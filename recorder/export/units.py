@@ -55,9 +55,12 @@ def _scale_m(plans: Sequence[Plan], name: str) -> float | None:
 
 
 def arms_with_angles(plan: Plan) -> list[str]:
-    exported = plan.declarations
+    """Only an arm's joints can wind."""
+    exported, source = plan.declarations, plan.source.declarations
     arms = [exported[name].device for name in exported.keys_of("joints")]
-    return arms + [space.arm for space in exported.action_space.arms if space.role == "joints"]
+    arms += [arm.device for arm in exported.action_space.arms if arm.role == "joints"]
+    others = source.stored_space.actuators
+    return [arm for arm in arms if arm not in others and len(source.keys_of("joints", device=arm)) < 2]
 
 
 def stored_start(plan: Plan, clip: Clip, arm: str) -> list[float] | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
-from recorder.schema.targets import Ranges
+from recorder.schema.parts import Ranges
 
 RATING_SHARE = 0.9  # of the speed that an arm's own controller allows a joint
 GAIN_PER_S = 40.0  # of the correction towards where the target should be

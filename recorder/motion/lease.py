@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from recorder.motion.gate import Gate
 from recorder.motion.trajectory import Trajectory, Waypoint
-from recorder.schema.actions import MAX_ACTIONS, AnySpace
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import MAX_ACTIONS
 from recorder.schema.problems import Problem
 from recorder.schema.targets import impossible, long_way
 
@@ -17,12 +18,13 @@ _TAKEN_OVER = Problem("taken over", "the operator has the arm until it is handed
 class Lease:
     """Lets one client at a time plan an arm's motion. A refusal's code is the `kind` that the client sees."""
 
-    def __init__(self, gate: Gate, space: AnySpace) -> None:
+    def __init__(self, gate: Gate, space: ActionSpace) -> None:
         self.holder: str | None = None
         self.source = "policy"
         self.taken_over = False
         self.trajectory = Trajectory(space, gate)
         self._gate, self._space = gate, space
+        self._part, self._place = space.spans[0]
         self._offer: list[Waypoint] = []  # a chunk that was found good, until the other arms have agreed
         self._rehearsed: Sequence[float] = ()
         self._heard_ns = 0
@@ -128,7 +130,7 @@ class Lease:
         for target in targets[:MAX_ACTIONS]:
             if problem := self._nonsense(target):
                 return problem
-            if fault := self.long_way(self._rehearsed, target) or gate.rehearse(self._space.place(target)):
+            if fault := self.long_way(self._rehearsed, target) or gate.rehearse(target[self._place]):
                 return Problem("far", fault)
             self._rehearsed = target
         return None
@@ -136,13 +138,13 @@ class Lease:
     def _nonsense(self, target: Sequence[float]) -> Problem | None:
         if fault := self._space.fault(target):
             return Problem("malformed", fault)
-        fault = impossible(self._space, target, self._gate.target, self._gate.ranges)
+        fault = impossible(self._part, target, self._gate.target, self._gate.ranges)
         return Problem("far", fault) if fault else None
 
     def long_way(self, start: Sequence[float], end: Sequence[float]) -> str | None:
         kinematics = self._gate.kinematics
         return long_way(
-            self._space, start, end, self._gate.ranges, kinematics.joint_names if kinematics else ()
+            self._part, start, end, self._gate.ranges, kinematics.joint_names if kinematics else ()
         )
 
     def _fault(self, before: Waypoint, point: Waypoint, now_ns: int) -> Problem | None:
@@ -153,6 +155,8 @@ class Lease:
         if fault := self.long_way(before.target, point.target):
             return Problem("far", fault)
         span_s = (point.time_ns - before.time_ns) / 1e9
-        if step := self._space.too_far(before.target, point.target, span_s, self._gate.limits):
+        if step := self._part.too_far(
+            before.target[self._place], point.target[self._place], span_s, self._gate.limits
+        ):
             return Problem("far", f"{step} is beyond the speed limits")
         return None

@@ -8,7 +8,7 @@ from recorder.motion.leader import Hold, LeaderLink
 from recorder.motion.lease import Lease
 from recorder.motion.shaping import STILL
 from recorder.motion.teleop import KEYBOARD, InputWatch, TeleopMap
-from recorder.schema.actions import AnySpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.problems import Problem
 from recorder.schema.targets import nearest_turn
 
@@ -27,7 +27,7 @@ class Pilot:
     def __init__(
         self,
         gate: Gate,
-        space: AnySpace,
+        space: ActionSpace,
         inputs: Mapping[str, TeleopMap],
         *,
         scripted: Collection[str] = (),
@@ -36,6 +36,8 @@ class Pilot:
         self.gate, self.space, self.leader = gate, space, leader
         if leader:  # its buttons and its silence count as a puck's do
             inputs = {**inputs, leader.name: TeleopMap(buttons=leader.mapping.buttons)}
+        gripper = space.gripper_of(space.parts[0].device)
+        self.gripper_at = space.span_of(gripper).start if gripper else None
         self.lease = Lease(gate, self.space)
         self.source = "none"
         self.gripper = 0.0
@@ -242,11 +244,12 @@ class Pilot:
             self.source, velocity = "home", self._steer_home(now_ns, self._home, was_homing)
         elif self.lease.holder and not self.lease.taken_over:
             passed = self.lease.trajectory.pass_waypoints(now_ns)
-            if passed and (asked := self.space.gripper(passed.target)) is not None:
+            if passed and self.gripper_at:
+                asked = passed.target[self.gripper_at]
                 self.gripper = min(max(asked, 0.0), 1.0)
                 self._gripper_clamped = self.gripper != asked
-            elif awaited := self.lease.trajectory.awaited:
-                self._gripper_clamped = self.space.gripper(awaited.target) not in (None, self.gripper)
+            elif (awaited := self.lease.trajectory.awaited) and self.gripper_at:
+                self._gripper_clamped = awaited.target[self.gripper_at] != self.gripper
             self.source, velocity = self.lease.source, self.lease.trajectory.velocity(now_ns)
         gate.by_hand = self.source == "teleop"
         return velocity if permitted else gate.still
@@ -282,7 +285,7 @@ class Pilot:
         if leader is None or arm is None:
             return ()
         goal = leader.goal(now_ns, gate.target_joints(arm), may_start=not gate.moving, may_go=permitted)
-        if self.space.has_gripper:
+        if self.gripper_at:
             self.gripper = leader.gripper(self.gripper)
         if leader.hold != self._hold:
             gaps_rad, text = self.leader_summary(now_ns)

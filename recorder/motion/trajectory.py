@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from recorder.motion.gate import Gate
-from recorder.schema.actions import AnySpace
+from recorder.schema.action_space import ActionSpace
 
 _SAME_STEP_NS = (900_000, 10_000_000)  # the least is under the 1 ms by which times must rise
 _SETTLE_NS = 300_000_000  # past the last waypoint's time, the arm holds wherever it has got to
@@ -25,8 +25,8 @@ def _replaces_from_ns(points: Sequence[Waypoint]) -> int:
 class Trajectory:
     """The waypoints that a client has planned for one arm, and the velocity that keeps to them."""
 
-    def __init__(self, space: AnySpace, gate: Gate) -> None:
-        self._space, self._gate = space, gate
+    def __init__(self, space: ActionSpace, gate: Gate) -> None:
+        (self._part, self._place), self._gate = space.spans[0], gate
         self._ahead: deque[Waypoint] = deque()
         self._behind: Waypoint | None = None
         self.awaited: Waypoint | None = None  # its time has come, but the gate has kept the arm from it
@@ -64,17 +64,19 @@ class Trajectory:
             self.awaited = None
             return passed
         due = passed or self.awaited
-        self.awaited = due if due and self._space.shortfall(self._gate.target, due.target) else None
+        self.awaited = (
+            due if due and self._part.shortfall(self._gate.target, due.target[self._place]) else None
+        )
         return None if self.awaited else due
 
     def velocity(self, now_ns: int) -> Sequence[float]:
-        start, space, gate = self._behind, self._space, self._gate
+        start, space, gate = self._behind, self._part, self._gate
         if start is None:
             return gate.still
         end, span_s = (
             (self._ahead[0], (self._ahead[0].time_ns - start.time_ns) / 1e9) if self._ahead else (start, 1)
         )
-        a, b = space.place(start.target), space.place(end.target)
+        a, b = start.target[self._place], end.target[self._place]
         if end is start and (now_ns - end.time_ns > _SETTLE_NS or max(space.distance(gate.target, b)) < 1e-7):
             self.clear()
             return gate.still

@@ -88,8 +88,9 @@ class PolicyEpisode:
         return {name: each.names for name, each in contract.inputs.items()} | {ACTION: contract.action_names}
 
     @property
-    def start_grippers(self) -> dict[str, float]:
-        return {each.space.arm: each.start_gripper for each in self._match.contract.arms}
+    def starts(self) -> dict[str, tuple[float, ...]]:
+        """By slot, where each gripper and hand was as the demonstrations began."""
+        return {each.part.slot: each.start for each in self._match.contract.parts if each.start}
 
     @property
     def planned_until_s(self) -> float:

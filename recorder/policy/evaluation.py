@@ -4,12 +4,15 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from recorder.client import Client, ControlError
+from recorder.client import Client, ControlError, Observation
+from recorder.client.playback import go_to
 from recorder.curate.trials import Comparison, compare, discarded_trials
 from recorder.policy.order import KEY, TrialNote, note_of, policy_of, remaining
 from recorder.policy.runner import Location, OutcomeFn, run_policy, warm_up
@@ -18,12 +21,14 @@ from recorder.policy.translation import PolicyError
 from recorder.schema.arrays import ACTION
 from recorder.schema.episodes import Episode
 from recorder.schema.episodes.labels import Outcome
+from recorder.schema.parts import AnyPart
 from recorder.schema.words import tidy
 from recorder.store import ReplayBuffer
 
 MAX_POLICIES, MAX_TRIALS = 16, 10_000
 RESUME = "Run the same command again to go on."
 _GRIPPER_S, _GRIPPER_NEAR = 5.0, 0.05
+_Goals = Mapping[AnyPart, Sequence[float]]
 
 
 class Operator:
@@ -78,7 +83,7 @@ def evaluate(
     with _recording_into(client, dataset if notes else home, home):
         for note in notes:
             operator.before_homing(client)
-            _home(client, tried[0].start_grippers)
+            _home(client, tried[0].starts)
             if reset_fn:
                 reset_fn(client)
             operator.before_trial(client, note.trial + 1, total, is_new_round=not note.trial % len(servers))
@@ -140,28 +145,46 @@ def _recording_into(client: Client, dataset: str, home: str) -> Iterator[None]:
             ) from error
 
 
-def _home(client: Client, grippers: Mapping[str, float]) -> None:
-    """The grippers go first, so that nothing is carried home and dropped from there."""
-    arrays = client.declarations.values()
+def _home(client: Client, starts: Mapping[str, Sequence[float]]) -> None:
+    """Grippers and hands go first, so that nothing is carried home and dropped from there."""
+    goals = {part: starts[part.slot] for part in client.space.parts if part.slot in starts}
+    hands = {part: goal for part, goal in goals.items() if part.is_place}
+    _move_hands(client, hands)
     client.take_control()  # even with no gripper, since it is refused while a hand is on the puck
     try:
-        _move_grippers(client, grippers, {a.key: grippers[a.device] for a in arrays if a.role == "gripper"})
+        _move_grippers(client, {part: goal for part, goal in goals.items() if part not in hands})
     finally:
         client.release_control()
     client.home()
+    _move_hands(client, hands)  # a hand's own home need not be where the demonstrations began
 
 
-def _move_grippers(client: Client, by_arm: Mapping[str, float], by_key: Mapping[str, float]) -> None:
-    deadline_s = time.monotonic() + _GRIPPER_S
+def _with_goals(client: Client, seen: Observation, goals: _Goals) -> NDArray[Any]:
+    action = np.array(client.space.held(seen[ACTION][-1]))
+    for part, goal in goals.items():
+        action[client.space.span_of(part)] = goal
+    return action
+
+
+def _move_hands(client: Client, goals: _Goals) -> None:
+    if goals:
+        client.take_control(source="replay")
+        try:
+            seen = client.observe(after_s=time.monotonic())
+            go_to(client, seen[ACTION][-1], _with_goals(client, seen, goals))
+        finally:
+            client.release_control()
+
+
+def _move_grippers(client: Client, goals: _Goals) -> None:
+    deadline_s, by_key = time.monotonic() + _GRIPPER_S, {part.key: goal[0] for part, goal in goals.items()}
     while True:
         seen = client.observe(after_s=time.monotonic() + 0.1)
         if not (astray := [k for k, goal in by_key.items() if abs(seen[k][-1, 0] - goal) > _GRIPPER_NEAR]):
             return
         if time.monotonic() > deadline_s:
             raise PolicyError(f"{astray[0]} did not get to {by_key[astray[0]]:g}. Free it.", fix=RESUME)
-        now = seen[ACTION][-1].tolist()
-        action = [v for arm, part in client.space for v in arm.target(arm.place(now[part]), by_arm[arm.arm])]
-        client.schedule([action], [time.monotonic() + 0.09], skip_late=True)
+        client.schedule(_with_goals(client, seen, goals), time.monotonic() + 0.09, skip_late=True)
 
 
 def _conclude(client: Client, note: TrialNote, verdict: Mapping[str, Any], operator: Operator) -> None:

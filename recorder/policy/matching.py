@@ -18,21 +18,24 @@ from recorder.policy.clouds import LiveClouds
 from recorder.policy.translation import PolicyError, Translator, Wishes
 from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
-from recorder.schema.actions import AnySpace, is_other_tool, tool_pose
+from recorder.schema.actions import is_other_tool, tool_pose
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
 from recorder.schema.contract import (
     VERSION,
-    ArmOutput,
     Contract,
     Observed,
+    PartOutput,
     PolicyInput,
+    RotationForm,
     open_width_of,
     setup_of,
     stated_length_m,
 )
+from recorder.schema.guess import space_of_old_arm
+from recorder.schema.parts import GripperPart
 
 _MANIFEST = "manifest.json"
-_Wide = TypeVar("_Wide", PolicyInput, ArmOutput)
+_Wide = TypeVar("_Wide", PolicyInput, PartOutput)
 
 
 class _Manifest(msgspec.Struct):
@@ -60,7 +63,7 @@ def read_contract(export: str | os.PathLike[str]) -> Contract:
         )
     if contract is None:
         raise PolicyError(
-            f"The actions in {path} are not targets for named arms, or it states no rate.",
+            f"The actions in {path} are not targets for named devices, or it states no rate.",
             fix="Export the dataset that was recorded, with `action` among its keys.",
         )
     if unknown := {key for each in contract.inputs.values() for key in each.keys} - contract.observed.keys():
@@ -68,12 +71,21 @@ def read_contract(export: str | os.PathLike[str]) -> Contract:
     return contract
 
 
-class _FirstArm(ArmOutput, frozen=True):
-    space: AnySpace = msgspec.field(name="space")
+class _FirstArm(msgspec.Struct):
+    """Version 1 had one entry for an arm and its gripper."""
 
+    space: dict[str, Any]
+    rotation: RotationForm = "rotvec"
+    open_width_m: float | None = None
+    model: str | None = None
+    start_gripper: float = 0.0
 
-class _FirstContract(Contract, frozen=True, kw_only=True):
-    arms: tuple[_FirstArm, ...]
+    def outputs(self) -> Iterator[PartOutput]:
+        arm, *gripper = space_of_old_arm(self.space).parts
+        yield PartOutput(arm, self.rotation, self.model)
+        if gripper or self.open_width_m is not None:
+            part, start = GripperPart(arm.device), (self.start_gripper,)
+            yield PartOutput(part, start=start, open_width_m=self.open_width_m, is_filler=not gripper)
 
 
 def _decoded(stored: dict[str, Any], path: Path) -> Contract:
@@ -84,7 +96,9 @@ def _decoded(stored: dict[str, Any], path: Path) -> Contract:
             f"{path} says how to run a policy in version {version}, and this release knows up to {VERSION}.",
             fix="Upgrade robot-recorder on this machine.",
         )
-    contract = msgspec.convert(stored, _FirstContract)
+    arms = msgspec.convert(stored.get("arms"), list[_FirstArm])
+    parts = msgspec.to_builtins([each for arm in arms for each in arm.outputs()])
+    contract = msgspec.convert(stored | {"parts": parts}, Contract)
     # Only a LeRobot depth had a scale. It led to metres, but LeRobot gives a policy millimetres.
     inputs, observed = dict(contract.inputs), dict(contract.observed)
     for name, each in contract.inputs.items():
@@ -119,7 +133,8 @@ def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_
     contract = replace(contract, inputs=inputs, observed=observed)
     facts, stride = client.request("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
     models = dict(_models(client, contract, facts))
-    misfits = [*_misfit_arrays(contract, declared), *_misfit_arms(client, contract, facts, models)]
+    misfits = [*_misfit_arrays(contract, declared), *_misfit_parts(client, contract)]
+    misfits += _misfit_arms(client, contract, facts, models)
     scales_m = {
         each.key: stated_length_m(facts.get(declared[each.key].device, {}), "depth_scale_m")
         for each in observed.values()
@@ -165,25 +180,25 @@ def _with_own_widths(
 ) -> Contract:
     """A policy that speaks in metres means the same gap on a gripper of another size."""
     widths_m = {
-        arm: open_width_of(client.settings[arm], facts[arm])
-        for arm in (each.space.arm for each in contract.arms if each.is_own_width)
+        device: open_width_of(client.settings[device], facts[device])
+        for device in (each.part.device for each in contract.parts if each.is_own_width)
     }
 
-    def resized(each: _Wide, arm: str) -> _Wide:
-        return replace(each, open_width_m=widths_m.get(arm) or each.open_width_m)
+    def resized(each: _Wide, device: str) -> _Wide:
+        return replace(each, open_width_m=each.open_width_m and (widths_m.get(device) or each.open_width_m))
 
     inputs = {
         name: resized(each, declared[contract.observed[each.keys[0]].key].device)
         for name, each in contract.inputs.items()
         if each.open_width_m and each.keys
     }
-    arms = tuple(resized(each, each.space.arm) for each in contract.arms)
-    return replace(contract, inputs=contract.inputs | inputs, arms=arms)
+    parts = tuple(resized(each, each.part.device) for each in contract.parts)
+    return replace(contract, inputs=contract.inputs | inputs, parts=parts)
 
 
 def _as_recorded(client: Client, declared: Declarations) -> Contract:
     if not client.arms:
-        raise PolicyError("The rig has no arm for a policy to move.")
+        raise PolicyError("The rig has no arm or other actuator for a policy to move.")
     devices = client.status()["devices"]
     absent = {name for name, each in devices.items() if each["optional"] and not each["healthy"]}
     arrays = [declared[key] for key in declared.keys_of(*PICTURES, *SIGNALS)]
@@ -192,7 +207,7 @@ def _as_recorded(client: Client, declared: Declarations) -> Contract:
         rate_hz=client.rate_hz,
         observed={each.key: Observed(each.key, each.role, (each.shape,), each.shape) for each in arrays},
         inputs={each.key: PolicyInput((each.key,), each.shape, each.dtype) for each in arrays},
-        arms=tuple(map(ArmOutput, client.space.arms)),
+        parts=tuple(PartOutput(p, start=(0.0,) * (p.role == "gripper")) for p in client.space.parts),
     )
 
 
@@ -214,30 +229,46 @@ def _models(
     client: Client, contract: Contract, facts: Mapping[str, Any]
 ) -> Iterator[tuple[str, Model | None]]:
     """Each arm that takes its targets in the other space, with its kinematics if we know them."""
-    for theirs in contract.arms:
-        if (arm := theirs.space.arm) in client.arms and client.arms[arm]["action"] != theirs.space.action:
+    ours = {arm.device: arm for arm in client.space.arms}
+    for theirs in (each for each in contract.parts if each.part.is_arm):
+        if (arm := theirs.part.device) in ours and ours[arm].role != theirs.part.role:
             yield arm, MODELS.get(theirs.model or _stated_model(facts, arm) or "")
+
+
+def _misfit_parts(client: Client, contract: Contract) -> Iterator[str]:
+    """Of every part but the arms. It goes by names, so the order of the rig file does not matter."""
+    ours = {part.slot: part for part in client.space.parts}
+    theirs = {each.part.slot: each.part for each in contract.parts if not each.is_filler}
+    for slot, part in (item for item in (ours | theirs).items() if not item[1].is_arm):
+        if slot not in ours or slot not in theirs:
+            name = "gripper" if part.name == "gripper" else f"part `{part.name}`"
+            yield f"{part.device} has {'a' if slot in ours else 'no'} {name}, unlike in the demonstrations"
+        elif (ours[slot].columns, ours[slot].units) != (part.columns, part.units):
+            takes, gives = (
+                ", ".join(f"{column} ({unit})" for column, unit in zip(p.columns, p.units, strict=True))
+                for p in (ours[slot], part)
+            )
+            yield f"the part `{part.name}` of {part.device} takes {takes}, and the policy gives {gives}"
 
 
 def _misfit_arms(
     client: Client, contract: Contract, facts: Mapping[str, Any], models: Mapping[str, Model | None]
 ) -> Iterator[str]:
-    ours, theirs = {s.arm: s for s in client.space.arms}, {each.space.arm: each for each in contract.arms}
+    ours = {arm.device: arm for arm in client.space.arms}
+    theirs = {each.part.device: each for each in contract.parts if each.part.is_arm}
     if ours.keys() != theirs.keys():
-        yield f"its arms are {', '.join(ours) or 'none'}, and the policy moves {', '.join(theirs)}"
+        yield f"its arms are {', '.join(ours) or 'none'}, and the policy moves {', '.join(theirs) or 'none'}"
     for arm in (arm for arm in ours if arm in theirs):
-        space, model = theirs[arm].space, _stated_model(facts, arm)
-        trained_on = {theirs[arm].model, *(each.get("model") for each in contract.setups.get(arm, ()))} - {
-            None
-        }
-        if ours[arm].has_gripper != space.has_gripper:
-            yield f"{arm} has {'a' if ours[arm].has_gripper else 'no'} gripper, unlike in the demonstrations"
-        elif space.role == "joints" and model and trained_on and model not in trained_on:
+        part, model = theirs[arm].part, _stated_model(facts, arm)
+        stated = (each.get("model") for each in contract.setups.get(arm, ()))
+        trained_on = {theirs[arm].model, *stated} - {None}
+        if part.role == "joints" and model and trained_on and model not in trained_on:
             yield f"{arm} is a {model}, and the policy gives the joint angles of a {trained_on.pop()}"
         elif arm in models and models[arm] is None:
-            yield f'the kinematics of {arm} are not known, so it needs action = "{space.action}"'
-        elif arm not in models and ours[arm] != space:
-            yield f"{arm} takes {ours[arm].width} numbers, and the policy gives {space.width}"
+            action = "joint" if part.role == "joints" else "pose"
+            yield f'the kinematics of {arm} are not known, so it needs action = "{action}"'
+        elif arm not in models and ours[arm].width != part.width:
+            yield f"{arm} takes {ours[arm].width} numbers, and the policy gives {part.width}"
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.media.depth import rescaled
+from recorder.pose import interpolate_pose
 from recorder.pose.conversion import Measurement, to_joints, to_pose
 from recorder.pose.forms import COLUMNS, convert_rotations, rotation_vectors
 from recorder.pose.kinematics import Model
 from recorder.pose.turns import can_wind, turns_into
-from recorder.schema.actions import POSITION, ROTATION, ActionSpace, AnySpace
+from recorder.schema.action_space import ActionSpace, LimitsBySlot
+from recorder.schema.actions import POSITION, ROTATION
 from recorder.schema.arrays import Declarations
-from recorder.schema.contract import ArmOutput, Contract
+from recorder.schema.contract import Contract, PartOutput
 from recorder.schema.errors import UserError
-from recorder.schema.limits import Limits
+from recorder.schema.parts import AnyPart
 from recorder.schema.targets import impossible, long_way, unlike_shown
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=64)]
@@ -56,12 +58,13 @@ class Translator:
         declared: Declarations,
         space: ActionSpace,
         models: Mapping[str, Model],
-        limits: Mapping[str, Limits],
+        limits: LimitsBySlot,
         depth_scales_m: Mapping[str, float] | None = None,
     ) -> None:
         """All but the contract are the rig's. `models` has each arm whose actions must be converted."""
         self._contract, self._declared, self._space, self._models = contract, declared, space, models
         self._limits, self._depth_scales_m = limits, depth_scales_m or {}
+        self._arms = {arm.device for arm in space.arms}
         self._turns: dict[str, NDArray[Any]] = {}
         self._branches = {name: each.branch for name, each in contract.observed.items()}
         self._at_start: dict[str, NDArray[Any]] = {}
@@ -87,8 +90,8 @@ class Translator:
         values = steps[seen.key]
         if seen.depth_scale_m:
             values = rescaled(values, self._depth_scales_m[seen.key], seen.depth_scale_m)
-        if seen.role == "joints":
-            values = values + self._turns_rad(self._declared[seen.key].device, steps)
+        if seen.role == "joints" and (device := self._declared[seen.key].device) in self._arms:
+            values = values + self._turns_rad(device, steps)
         if seen.rotations:
             values = convert_rotations(values, seen.rotations, "rotvec", self._branches[name])
             branch, self._branches[name] = values[0, ROTATION].tolist(), tuple(values[-1, ROTATION])
@@ -99,7 +102,7 @@ class Translator:
         """What takes each joint from the turn on which it began here to that of the export."""
         if arm not in self._turns:
             here = steps[self._declared.key_of("joints", arm) or ""][0].tolist()
-            starts = next((each.start_joints for each in self._contract.arms if each.space.arm == arm), ())
+            starts = next((each.start_joints for each in self._contract.parts if each.part.slot == arm), ())
             self._turns[arm] = np.zeros(len(here))
             for at, (angle, own, shown) in enumerate(
                 zip(here, self._own_ranges(arm, here), starts, strict=False)
@@ -111,123 +114,116 @@ class Translator:
         return self._limits[arm].joint_ranges([(-np.inf, np.inf)] * len(joint))
 
     def _on_own_turn(
-        self, arm: ArmOutput, targets: NDArray[Any], steps: Mapping[str, NDArray[Any]]
-    ) -> tuple[ArmOutput, NDArray[Any]]:
+        self, arm: PartOutput, targets: NDArray[Any], steps: Mapping[str, NDArray[Any]]
+    ) -> tuple[PartOutput, NDArray[Any]]:
         """A joint with no room on this turn for all that was shown keeps its targets, to be refused."""
-        if arm.space.role != "joints" or not (arm.start_joints and arm.ranges):
+        if arm.part.role != "joints" or not (arm.start_joints and arm.ranges):
             return arm, targets
-        turns = self._turns_rad(arm.space.arm, steps)
+        turns = self._turns_rad(arm.part.device, steps)
         own, moved = (
-            np.array(self._own_ranges(arm.space.arm, turns.tolist())),
+            np.array(self._own_ranges(arm.part.device, turns.tolist())),
             np.array(arm.ranges) - turns[:, None],
         )
         turns = turns * ((own[:, 0] <= moved[:, 0]) & (moved[:, 1] <= own[:, 1]))
         ranges = tuple(map(tuple, (np.array(arm.ranges) - turns[:, None]).tolist()))
-        return msgspec.structs.replace(arm, ranges=ranges), targets - arm.space.target(turns, 0)
+        return msgspec.structs.replace(arm, ranges=ranges), targets - turns
 
     def actions(
         self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]
     ) -> tuple[NDArray[Any], Counter[str]]:
         """The rig's actions, and counts of the targets that were changed. Raises ValueError for nonsense."""
-        widths = [width_of(arm) for arm in self._contract.arms]
+        widths = [each.part.width + len(COLUMNS[each.rotation]) - 3 for each in self._contract.parts]
         if rows.ndim != 2 or not len(rows) or rows.shape[1] != sum(widths):
             raise ValueError(f"they are {rows.shape}, and must be (steps, {sum(widths)})")
         if not np.isfinite(rows).all():
             raise ValueError("they hold NaN or infinity")
-        parts = zip(self._contract.arms, np.hsplit(rows, np.cumsum(widths)[:-1]), strict=True)
-        given = {arm.space.arm: (arm, part) for arm, part in parts}
+        pieces = zip(self._contract.parts, np.hsplit(rows, np.cumsum(widths)[:-1]), strict=True)
+        given = {each.part.slot: (each, piece) for each, piece in pieces}
         columns, changed = [], Counter[str]()
-        for space in self._space.arms:
-            arm, part = given[space.arm]
-            if arm.units:
-                self._check_units(arm, part, steps)
-                part = arm.units.ours(part)
-            theirs, (arm, targets) = arm.space, self._on_own_turn(arm, _targets(arm, part), steps)
-            self._check(arm, targets.tolist(), steps)
-            if theirs.has_gripper:
-                _check_gripper(arm, part[:, -1])
-                asked = targets[:, -1].copy()
-                targets[:, -1] = np.clip(asked, 0, 1)
-                changed["gripper_overshoots"] += int(
-                    (np.abs(targets[:, -1] - asked) > _COUNTED_OVERSHOOT).sum()
-                )
-            if space.arm in self._models:
-                joint, pose = (self._declared.key_of(role, space.arm) or "" for role in ("joints", "pose"))
+        for ours in self._space.parts:
+            output, values = given[ours.slot]
+            if output.units:
+                if ours.is_arm:
+                    own = [piece for each, piece in given.values() if each.part.device == ours.device]
+                    self._check_units(ours.device, np.hstack(own), steps)
+                values = output.units.ours(values)
+            if ours.role == "gripper":
+                asked = _closed(output, values)
+                columns.append(targets := np.clip(asked, 0, 1))
+                changed["gripper_overshoots"] += int((np.abs(targets - asked) > _COUNTED_OVERSHOOT).sum())
+                continue
+            output, targets = self._on_own_turn(output, _with_rotation_vectors(output, values), steps)
+            self._check(output, targets.tolist(), steps)
+            if ours.slot in self._models:
+                joint, pose = (self._declared.key_of(role, ours.device) or "" for role in ("joints", "pose"))
                 measured = steps[joint][-1].tolist(), steps[pose][-1].tolist()
-                targets, short = _converted(self._models[space.arm], theirs, space, targets, measured)
+                targets, short = _converted(self._models[ours.slot], ours, targets, measured)
                 changed["approached"] += short
             columns.append(targets)
         return np.hstack(columns), changed
 
-    def _check_units(self, arm: ArmOutput, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]) -> None:
+    def _check_units(self, arm: str, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]) -> None:
         """Radians that are read as degrees are all within the limits, and would pull every joint to zero."""
-        here = steps[self._declared.key_of("joints", arm.space.arm) or ""][-1]
+        here = steps[self._declared.key_of("joints", arm) or ""][-1]
         if np.abs(rows).max() <= math.pi and np.abs(here).max() > _FAR_FROM_ZERO_RAD:
             raise ValueError(
-                f"for {arm.space.arm}, this export has degrees and a gripper from 0 to 100, "
+                f"for {arm}, this export has degrees and a gripper from 0 to 100, "
                 "but the numbers look like radians, or as if they were still normalised; "
                 "give the export that it was trained on"
             )
 
-    def _check(self, arm: ArmOutput, targets: list[list[float]], steps: Mapping[str, NDArray[Any]]) -> None:
+    def _check(
+        self, output: PartOutput, targets: list[list[float]], steps: Mapping[str, NDArray[Any]]
+    ) -> None:
         """A far target is approached in small steps, so the gate would never see that it is nonsense."""
-        space, limits = arm.space, self._limits[arm.space.arm]
-        here = steps[self._declared.key_of(space.role, space.arm) or ""][-1].tolist()
-        ranges = limits.box if space.role == "pose" else self._own_ranges(space.arm, here)
+        part = output.part
+        here = steps[self._declared.state_of(part) or part.key][-1].tolist()
+        ranges = part.ranges(self._limits[part.slot])
         for before, target in pairwise([here, *targets]):
-            fault = space.fault(space.target(space.place(target), 0)) or impossible(
-                space, target, here, ranges
-            )
+            fault = part.fault(target) or impossible(part, target, here, ranges)
             # Joints that become poses have no turns.
             if (
                 not fault
-                and space.arm not in self._models
-                and (fault := long_way(space, before, target, ranges))
+                and part.slot not in self._models
+                and (fault := long_way(part, before, target, ranges))
             ):
                 fault += "; put it on the turn that the demonstrations had, with the pendant"
-            if fault := fault or unlike_shown(space, target, here, arm.ranges):
-                raise ValueError(f"for {space.arm}, {fault}")
+            if fault := fault or unlike_shown(part, target, here, output.ranges):
+                raise ValueError(f"for {part.device}, {fault}")
 
 
-def _check_gripper(arm: ArmOutput, asked: NDArray[Any]) -> None:
-    if not _GRIPPER_RANGE[0] <= (wildest := asked[np.abs(asked - 0.5).argmax()]) <= _GRIPPER_RANGE[1]:
-        if arm.units:
-            raise ValueError(f"for {arm.space.arm}, the gripper is far outside 0 to 100")
+def _closed(output: PartOutput, asked: NDArray[Any]) -> NDArray[Any]:
+    """The share that a gripper is to be closed."""
+    device, wildest = output.part.device, asked.flat[np.abs(asked - 0.5).argmax()]
+    if not _GRIPPER_RANGE[0] <= wildest <= _GRIPPER_RANGE[1]:
+        if output.units:
+            raise ValueError(f"for {device}, the gripper is far outside 0 to 100")
         unit, likely = (
-            ("is a width in metres", "millimetres") if arm.open_width_m else ("runs from 0 to 1", "percent")
+            ("is a width in metres", "millimetres")
+            if output.open_width_m
+            else ("runs from 0 to 1", "percent")
         )
-        raise ValueError(f"for {arm.space.arm}, the gripper {unit}, but {wildest:.4g} looks like {likely}")
+        raise ValueError(f"for {device}, the gripper {unit}, but {wildest:.4g} looks like {likely}")
+    return 1 - asked / output.open_width_m if output.open_width_m else asked
 
 
-def width_of(arm: ArmOutput) -> int:
-    """How many of the export's columns are this arm's."""
-    has_filler = arm.open_width_m is not None and not arm.space.has_gripper
-    return arm.space.width + len(COLUMNS[arm.rotation]) - 3 + has_filler
-
-
-def _targets(arm: ArmOutput, rows: NDArray[Any]) -> NDArray[Any]:
-    """In the export's action space, with rotation vectors and the share that the gripper is closed."""
-    if arm.space.role == "pose":
-        end = ROTATION.start + len(COLUMNS[arm.rotation])
-        rotations = rotation_vectors(rows[:, ROTATION.start : end], arm.rotation)
-        rows = np.hstack([rows[:, POSITION], rotations, rows[:, end:]])
-    if arm.open_width_m:
-        rows = np.hstack([rows[:, :-1], 1 - rows[:, -1:] / arm.open_width_m])
-    return rows[:, : arm.space.width]
+def _with_rotation_vectors(output: PartOutput, rows: NDArray[Any]) -> NDArray[Any]:
+    if output.part.role != "pose":
+        return rows
+    return np.hstack([rows[:, POSITION], rotation_vectors(rows[:, ROTATION.start :], output.rotation)])
 
 
 def _converted(
-    model: Model, theirs: AnySpace, ours: AnySpace, targets: NDArray[Any], measured: Measurement
+    model: Model, ours: AnyPart, targets: NDArray[Any], measured: Measurement
 ) -> tuple[NDArray[Any], int]:
     """The reverse of `export --action`. Each solution starts from the last, so the branch never changes."""
+    if ours.role == "pose":
+        return np.array([to_pose(model, target, measured) for target in targets.tolist()]), 0
     rows, short = list[Sequence[float]](), 0
     for target in targets.tolist():
-        if ours.role == "pose":
-            rows.append(ours.target(to_pose(model, theirs.place(target), measured), target[-1]))
-            continue
-        tries = (theirs.between(measured[1], theirs.place(target), 0.5**n) for n in range(_HALVINGS))
+        tries = (interpolate_pose(measured[1], target, 0.5**n) for n in range(_HALVINGS))
         solutions = ((n, to_joints(model, pose, measured)) for n, pose in enumerate(tries))
         halvings, joint = next(((n, joint) for n, joint in solutions if joint), (_HALVINGS, measured[0]))
         measured, short = (joint, to_pose(model, joint, measured)), short + bool(halvings)
-        rows.append(ours.target(joint, target[-1]))
+        rows.append(joint)
     return np.array(rows), short

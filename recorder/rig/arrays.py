@@ -14,9 +14,11 @@ from recorder.device.process import input_loop
 from recorder.media.codecs import encode_frame, frame_codec
 from recorder.rig.file import Device, Rig
 from recorder.rig.text import RigError, nearest
-from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, ActionSpace, joint_columns
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, joint_columns
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
+from recorder.schema.parts import AnyPart
 from recorder.schema.streams import Stream
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.layout import Layout
@@ -83,6 +85,15 @@ def _arm_array(arm: str, name: str, size: int) -> Declaration:
     return Declaration(key, shape, "float64", role, arm, columns, units, frame, how)
 
 
+def part_array(part: AnyPart) -> Declaration:
+    """What measures a part of an actuator."""
+    frame = part.device if part.is_rate else part.frame
+    how: Interpolation = "pose" if part.role == "pose" else "linear"
+    return Declaration(
+        part.key, (part.width,), "float64", part.role, part.device, part.columns, part.units, frame, how
+    )
+
+
 def _fault_of_extras(device: Device) -> str | None:
     extras = device.description.extras
     if device.kind == "arm" and (taken := extras.keys() & _ARM_STATE.keys() - {"gripper"}):
@@ -116,14 +127,14 @@ def layout(rig: Rig) -> Layout:
     width = (len(columns["columns"]),)
     arrays.append(ArraySpec("offset_s", width, "float32", attrs=columns | {"units": "s"}, group="quality"))
     arrays.append(ArraySpec("flags", width, "uint8", attrs=columns, group="quality"))
-    if arms := tuple(stream.action for stream in every if stream.action):
-        whole = ActionSpace(arms)
-        names = whole.columns
-        action = Declaration(ACTION, (len(names),), "float64", "action", "", names, whole.units, whole.frame)
-        control = {"columns": [space.arm for space in arms]}
+    space = ActionSpace(tuple(part for stream in every if stream.action for part in stream.action.parts))
+    if twice := [column for column, count in Counter(space.columns).items() if count > 1]:
+        raise RigError(f"{rig.file}: devices: two columns would be called `{twice[0]}`. Rename a device.")
+    if space.parts:
+        control = {"columns": list(space.devices)}
         arrays += [
-            _spec(action, rig),
-            ArraySpec("control", (len(arms),), "uint8", attrs=control, group="quality"),
+            _spec(Declaration(ACTION, (), "float64", "action").with_parts(space), rig),
+            ArraySpec("control", (len(space.devices),), "uint8", attrs=control, group="quality"),
         ]
     rows, chunk_steps = [array.key for array in arrays if array.codec == "rows"], rig.dataset.chunk_steps
     for key in chunk_steps:
@@ -168,4 +179,9 @@ def _described(arm: Device) -> dict[str, Any]:
     ranges = np.clip(limits.joint_ranges(arm.description.joint_limits_rad), -2 * math.tau, 2 * math.tau)
     lows, highs = map(tuple, ranges.T.tolist())
     limits = msgspec.structs.replace(limits, joint_min_rad=lows, joint_max_rad=highs)
-    return {"action": space.action, "width": space.width, "rate_hz": arm.options.rate_hz, "safety": limits}
+    return {
+        "action": arm.settings.action,
+        "width": space.width,
+        "rate_hz": arm.options.rate_hz,
+        "safety": limits,
+    }

@@ -20,7 +20,7 @@ from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.rig.units import check_units
-from recorder.schema.actions import AnySpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.cameras import SyncRole
 from recorder.schema.episodes.labels import StageNames
 from recorder.schema.limits import Positive
@@ -94,7 +94,7 @@ class Device:
         return self.description.steers
 
     @property
-    def action_space(self) -> AnySpace:
+    def action_space(self) -> ActionSpace:
         return self.description.action_spaces[self.settings.action]
 
     @property

@@ -6,11 +6,13 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from recorder.schema.actions import POSE_COLUMNS, ActionSpace
+from recorder.schema.action_space import ActionSpace
+from recorder.schema.actions import POSE_COLUMNS
+from recorder.schema.parts import AnyPart
 
 # docs/dataset.md describes each role.
 Role = Literal[
-    "image", "depth", "pose", "joints", "gripper", "wrench", "state", "sensor", "numbers",
+    "image", "depth", "pose", "joints", "gripper", "velocity", "wrench", "state", "sensor", "numbers",
     "action", "clock", "reward", "stage", "bookkeeping", "camera_pose", "points",
 ]  # fmt: skip
 # "pose" and "quaternion" are spherical in their rotations, and linear in the rest. "frame" is taken with a
@@ -18,7 +20,7 @@ Role = Literal[
 Interpolation = Literal["hold", "linear", "pose", "quaternion", "frame"]
 ROLES: tuple[Role, ...] = get_args(Role)
 PICTURES: tuple[Role, ...] = ("image", "depth")
-SIGNALS: tuple[Role, ...] = ("pose", "joints", "gripper", "wrench", "state", "sensor", "numbers")
+SIGNALS: tuple[Role, ...] = ("pose", "joints", "gripper", "velocity", "wrench", "state", "sensor", "numbers")
 # The keys that our own format gives to the arrays which belong to no one device.
 TIME, STAGE, REWARD, ACTION = "timestamp", "stage", "reward", "action"
 POINT_CLOUD = "point_cloud"
@@ -42,6 +44,7 @@ class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
     frame: str = ""
     interpolation: Interpolation = "hold"
     guessed: bool = False
+    parts: tuple[AnyPart, ...] = ()  # of an action, where they are known
 
     @property
     def size(self) -> int:
@@ -73,14 +76,28 @@ class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def rotations(self) -> tuple[int, ...]:
         """The columns at which a rotation vector starts."""
+        if self.parts:
+            return ActionSpace(self.parts).rotations
         tails = tuple(column.rpartition("_")[2] for column in self.columns if self.holds_poses)
         return tuple(at for at in range(len(tails)) if tails[at : at + 3] == POSE_COLUMNS[3:])
+
+    def with_parts(self, space: ActionSpace) -> "Declaration":
+        return msgspec.structs.replace(
+            self,
+            shape=(space.width,),
+            columns=space.columns,
+            units=space.units,
+            frame=space.frame,
+            parts=space.parts,
+        )
 
     def attrs(self) -> dict[str, Any]:
         """What is stored with the array, so that the dataset itself says what the array is."""
         names = ("columns", "units", "frame", "role", "device", "interpolation")
         attrs = {name: value for name in names if (value := getattr(self, name))}
         attrs = {name: list(value) if isinstance(value, tuple) else value for name, value in attrs.items()}
+        if self.parts and (space := ActionSpace(self.parts)).columns == self.columns:
+            attrs["parts"] = space.stored()
         return attrs | {"absolute": True} if self.role == "action" else attrs
 
 
@@ -99,37 +116,50 @@ class Declarations(dict[str, Declaration]):
         return self.key_of("clock", "")
 
     @property
-    def action_space(self) -> ActionSpace:
-        """It is empty unless the action's columns name a target for each arm."""
+    def stored_space(self) -> ActionSpace:
+        """The action's parts, in whatever form their rotations are. It is empty if they are not known."""
         key = self.key_of("action")
-        return ActionSpace.of_columns(self[key].columns, self[key].device) if key else ActionSpace()
+        return ActionSpace(self[key].parts if key else ())
+
+    @property
+    def action_space(self) -> ActionSpace:
+        """The same, but empty if an export has converted the rotations, since those are no rig's targets."""
+        space = self.stored_space
+        return space if len(space.rotations) == sum(p.role == "pose" for p in space.parts) else ActionSpace()
+
+    def state_of(self, part: AnyPart) -> str | None:
+        """The key that measures a part in its own numbers, whatever an export has renamed it to."""
+        keys = self.keys_of(part.role, device=part.device)
+        return next((key for key in keys if part.is_arm or self[key].columns in ((), part.columns)), None)
 
     def observation_keys(self, *, images: bool = True) -> list[str]:
-        """What a policy sees by default: cameras, the arms as `arm_states` has them, grippers and sensors.
+        """What a policy sees by default: cameras, all that `state_keys` has, grippers and sensors.
 
-        In a store with no poses or grippers, every signal stands in for them.
+        In a store with none of those but cameras and sensors, every signal stands in for them.
         """
-        states = self.arm_states()
-        wanted = {*self.keys_of("pose", "gripper")} - {*self.arms().values()} | {*states.values()}
+        wanted = {*self.keys_of("pose", "gripper")} - {*self.arms().values()} | {*self.state_keys()}
         signals = [key for key in self if key in wanted] or self.keys_of(*SIGNALS)
         return list(dict.fromkeys([*self.keys_of("image") * images, *signals, *self.keys_of("sensor")]))
 
     def arms(self) -> Mapping[str, str]:
         """By arm, the key of its tool pose, in the order of the action's columns."""
         poses = {self[key].device: key for key in self.keys_of("pose")}
-        in_order = [space.arm for space in self.action_space.arms if space.arm in poses]
+        in_order = [arm.device for arm in self.stored_space.arms if arm.device in poses]
         return {arm: poses[arm] for arm in (*in_order, *poses)}
 
-    def arm_states(self) -> Mapping[str, str]:
-        """By arm, the key that measures it in the numbers of its action: its joints, or else its pose."""
-        states = {space.arm: self.key_of(space.role, space.arm) for space in self.action_space.arms}
-        states |= {arm: states.get(arm) or key for arm, key in self.arms().items()}
-        return {arm: key for arm, key in states.items() if key}
-
     def state_keys(self) -> list[str]:
-        """Each arm and its gripper, as the action has them."""
-        arms = self.arm_states().items()
-        return [key for arm, state in arms for key in (state, *self.keys_of("gripper", device=arm))]
+        """What measures each part, in the action's order. An arm's pose stands in for missing joints."""
+        space, poses, keys = self.stored_space, self.arms(), list[str | None]()
+        places = {arm.device: self.state_of(arm) for arm in space.arms}
+        for device in dict.fromkeys([*space.devices, *poses]):
+            if device in space.actuators:
+                keys += [self.state_of(part) for part in space.parts if part.device == device]
+            elif place := places.get(device) or poses.get(device):
+                keys += [place, *self.keys_of("gripper", device=device)]
+        if keys and not space.parts:  # with no action to go by, what has no pose is an actuator
+            others = self.keys_of("joints", "gripper", "velocity")
+            keys += [key for key in others if self[key].device not in poses and not self[key].guessed]
+        return [key for key in keys if key]
 
     def devices_behind(self, keys: Iterable[str]) -> set[str]:
         """What an episode's `absent` must not name, or these arrays hold only zeros in it.
@@ -137,6 +167,6 @@ class Declarations(dict[str, Declaration]):
         It names a device, or an array that a device did not yet have, such as a camera's depth.
         """
         chosen = [self[key] for key in keys if key in self]
-        arms = self.action_space.arms if any(each.role == "action" for each in chosen) else ()
-        chosen += [self[key] for space in arms for key in self.keys_of("gripper", device=space.arm)]
-        return {name for each in chosen for name in (each.device, each.key)} | {space.arm for space in arms}
+        space = self.stored_space if any(each.role == "action" for each in chosen) else ActionSpace()
+        chosen += [self[key] for part in space.parts if not part.is_arm and (key := self.state_of(part))]
+        return {name for each in chosen for name in (each.device, each.key)} | {*space.devices}

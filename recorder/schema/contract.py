@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.actions import AnySpace, stated_tool
+from recorder.schema.actions import stated_tool
 from recorder.schema.arrays import Role
 from recorder.schema.limits import Positive
+from recorder.schema.parts import AnyPart
 
 VERSION = 2
 RotationForm = Literal["rotvec", "quat", "6d"]
@@ -91,20 +92,20 @@ class PolicyInput(msgspec.Struct, frozen=True, omit_defaults=True):
         return values.reshape(steps, *self.shape).astype(self.dtype, copy=False)
 
 
-class ArmOutput(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One arm's columns of the export's action."""
+class PartOutput(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One part's columns of the export's action."""
 
-    # Version 1 stored it as `space`. Its runners look at no version, so it is this name that stops them.
-    space: AnySpace = msgspec.field(name="part")
+    part: AnyPart
     rotation: RotationForm = "rotvec"
-    open_width_m: float | None = None  # its last column is a width, even if the arm has no gripper
-    model: str | None = None  # whose kinematics converted the actions
-    start_gripper: float = 0.0  # how far it was closed as the episodes began
-    # The least and the greatest value in the export of each joint, or of each axis of the tool's position.
+    model: str | None = None  # whose kinematics converted an arm's actions
+    # The least and the greatest value that was measured in each column, but for those of a rotation.
     ranges: tuple[tuple[float, float], ...] = ()
-    start_joints: tuple[tuple[float, float], ...] = ()  # the same of each joint, as the episodes began
+    start_joints: tuple[tuple[float, float], ...] = ()  # the same of an arm's joints, as the episodes began
+    start: tuple[float, ...] = ()  # where a gripper or a hand usually was then
     units: Units | None = None
+    open_width_m: float | None = None  # a gripper's column is a width
     is_own_width: bool = False  # `open_width_m` is the gripper's, so another gripper's takes its place
+    is_filler: bool = False  # the format must have this column, and the rig had no such part
 
 
 class CloudRecipe(msgspec.Struct, frozen=True):
@@ -123,11 +124,12 @@ class Contract(msgspec.Struct, frozen=True, kw_only=True):
     rate_hz: Annotated[float, msgspec.Meta(ge=1e-3, le=1e5)]
     observed: dict[str, Observed]  # by the export's key
     inputs: dict[str, PolicyInput]  # by the name in a request
-    arms: tuple[ArmOutput, ...]
+    # Version 1 had `arms`. Its runners look at no version, so it is this name that stops them.
+    parts: tuple[PartOutput, ...]
     action_names: tuple[str, ...] = ()
     shift_steps: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0  # from an observation to its first action
     tasks: tuple[str, ...] = ()
-    setups: dict[str, list[dict[str, Any]]] = {}  # by camera and arm: each way in which it was set up
+    setups: dict[str, list[dict[str, Any]]] = {}  # by device: each way in which it was set up
     cloud: CloudRecipe | None = None
 
 

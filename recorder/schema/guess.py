@@ -5,16 +5,19 @@ Those are the arrays of other programs' stores, and of our own datasets from bef
 
 import contextlib
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from recorder.schema.actions import POSE_COLUMNS, PoseSpace
+from recorder.schema.action_space import ActionSpace, arm_space
+from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS
 from recorder.schema.arrays import ACTION, REWARD, ROLES, STAGE, TIME, Declaration, Declarations, Role
 from recorder.schema.errors import DatasetError
+from recorder.schema.parts import AnyPart, GripperPart, JointsPart, PosePart
 from recorder.schema.streams import Stream
 
 _BY_KEY: dict[str, Role] = {ACTION: "action", REWARD: "reward", STAGE: "stage"}
@@ -27,6 +30,8 @@ _PICTURE_NAME = re.compile(r"img|image|rgb|cam|colou?r|pixel", re.I)
 _UNIX_TIMES = [(1e9 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 2001 to 2096, in s, ms, µs and ns
 _MIN_SIDE = 8  # smaller arrays are matrices or key points
 _DIFFUSION_POLICY_ARM = "robot"
+_ARM_COLUMN = re.compile(r"(.*?)_(joint_\d+|[^_]+)")  # an arm's name, and the column's own
+_JOINT_COLUMN = re.compile(r"(^|_)joint_\d+$")
 
 
 def declarations_of(arrays: Any) -> Declarations:
@@ -59,7 +64,64 @@ def declare(
         if len(keys := found.keys_of(role)) > 1:
             raise DatasetError(f"{' and '.join(keys)} both have the role {role}. Give one of them another.")
     _name_diffusion_policy_action(found)
+    if action := found.key_of("action"):
+        each, stated = found[action], dict(getattr(arrays[action], "attrs", {})).get("parts")
+        space = stated_space(stated, each.columns, each.device)
+        found[action] = replace(each, parts=space.parts if each.shape == (space.width,) else ())
     return found
+
+
+def stated_space(stated: Any, columns: Sequence[str], only_arm: str = "") -> ActionSpace:
+    """The parts that an action states, or else the arms that have exactly its columns, or else none.
+
+    Bare names are those of `only_arm`.
+    """
+    with contextlib.suppress(msgspec.ValidationError):  # another program's attribute may be anything
+        if (space := ActionSpace(msgspec.convert(stated, tuple[AnyPart, ...]))).columns == tuple(columns):
+            return space
+    return _arms_named(tuple(c if "_" in c else f"{only_arm}_{c}" for c in columns))
+
+
+@lru_cache(64)
+def _arms_named(columns: tuple[str, ...]) -> ActionSpace:
+    by_arm: dict[str, list[str]] = {}
+    for match in filter(None, map(_ARM_COLUMN.fullmatch, columns)):
+        by_arm.setdefault(match[1], []).append(match[2])
+    parts: list[AnyPart] = []
+    for arm, own in by_arm.items():
+        joints = sum(bool(_JOINT_COLUMN.search(column)) for column in own)
+        parts += arm_space(arm, joints or None, gripper="gripper" in own).parts
+    space = ActionSpace(tuple(parts))
+    return space if space.columns == columns else ActionSpace()
+
+
+def space_of_old_arm(stored: Mapping[str, Any]) -> ActionSpace:
+    """Before actions had parts, raw logs and exports described each arm in this way."""
+    old = msgspec.convert(stored, _OldArm)
+    return arm_space(old.arm, old.joints if old.action == "joint" else None, gripper=old.has_gripper)
+
+
+class _OldArm(msgspec.Struct):
+    action: Literal["pose", "joint"]
+    arm: str = ""
+    has_gripper: bool = False
+    joints: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 6
+
+
+def streams_of_log(text: str) -> list[Stream]:
+    entries = msgspec.json.decode(text, type=list[dict[str, Any]])
+    for entry in entries:
+        if isinstance(action := entry.get("action"), dict) and "parts" not in action:
+            entry["action"] = msgspec.to_builtins(space_of_old_arm(action))
+    return msgspec.convert(entries, list[Stream])
+
+
+def noise_of_column(column: str) -> float | None:
+    """The change that is no motion yet, for a column that only its name describes."""
+    if _JOINT_COLUMN.search(column):
+        return JointsPart.noise["rad"]
+    known = {name: PosePart.noise[unit] for name, unit in zip(POSE_COLUMNS, POSE_UNITS, strict=True)}
+    return (known | {"gripper": max(GripperPart.noise.values())}).get(column.rpartition("_")[2])
 
 
 def time_key(arrays: Mapping[str, Any], roles: Mapping[str, str]) -> str | None:
@@ -228,6 +290,6 @@ def streams_of_old_log(text: str, declarations: Declarations) -> list[Stream]:
             )
         keys = (device, f"{device}_depth") if stream.kind == "camera" else ("", "")
         image, depth = (declarations.get(key) for key in keys)
-        action = PoseSpace(device, sizes["target"] > 6) if stream.kind == "command" else None
+        action = arm_space(device, gripper=sizes["target"] > 6) if stream.kind == "command" else None
         streams.append(replace(stream, values=values, image=image, depth=depth, action=action))
     return streams

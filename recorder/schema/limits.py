@@ -1,4 +1,4 @@
-"""An arm's `safety` table. docs/safety.md explains each value."""
+"""The `safety` table of an arm, and that of each part of an actuator. docs/safety.md explains each value."""
 
 import math
 from collections.abc import Sequence
@@ -73,11 +73,41 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
 
     def joint_ranges(self, own: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
         """An arm's own range for each joint, narrowed to the rig's."""
-        lows = self.joint_min_rad or [-math.inf] * len(own)
-        highs = self.joint_max_rad or [math.inf] * len(own)
-        return [(max(a, low), min(b, high)) for (a, b), low, high in zip(own, lows, highs, strict=True)]
+        return _narrowed(own, self.joint_min_rad, self.joint_max_rad)
 
     def outside_m(self, pose: Sequence[float]) -> float:
         """How far a position is from the workspace box, or 0 inside it."""
         walls = zip(self.workspace_min_m, pose[:3], self.workspace_max_m, strict=True)
         return math.hypot(*(max(low - value, value - high, 0.0) for low, value, high in walls))
+
+
+class JointLimits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """For joints that carry no tool, such as a hand's."""
+
+    joint_min_rad: Joints | None = None
+    joint_max_rad: Joints | None = None
+    max_joint_speed_rad_s: Positive = 1.5
+    max_joint_accel_rad_s2: Positive = 10.0
+    max_lead_rad: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.3
+    home_joint_rad: Joints | None = None
+    home_turn_rad_s: Positive = 0.3
+
+    def joint_ranges(self, own: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+        """The driver's own range for each joint, narrowed to the rig's."""
+        return _narrowed(own, self.joint_min_rad, self.joint_max_rad)
+
+
+class VelocityLimits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """For a velocity, such as a base's."""
+
+    max_speed_m_s: Positive = 0.25
+    max_turn_rad_s: Positive = 0.5
+    max_accel_m_s2: Positive = 0.5
+    max_turn_accel_rad_s2: Positive = 1.0
+
+
+def _narrowed(
+    own: Sequence[tuple[float, float]], lows: Joints | None, highs: Joints | None
+) -> list[tuple[float, float]]:
+    sides = zip(own, lows or [-math.inf] * len(own), highs or [math.inf] * len(own), strict=True)
+    return [(max(a, low), min(b, high)) for (a, b), low, high in sides]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from recorder.schema.actions import AnySpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import Declaration
 
 # One array in a message: its numbers, flattened. A large one is their little-endian bytes instead.
@@ -25,7 +25,7 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     values: dict[str, Declaration] = {}  # by the name that each array has in a message
     image: Declaration | None = None
     depth: Declaration | None = None
-    action: AnySpace | None = None  # only for a command
+    action: ActionSpace | None = None  # only for a command: the parts of its device
 
     @property
     def device(self) -> str:
@@ -33,7 +33,7 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def column(self) -> str:
-        """Its column in the quality arrays. A command shares its arm's."""
+        """Its column in the quality arrays. A command shares its device's."""
         return self.device if self.kind == "command" else self.name.replace("/", "_")
 
     @property

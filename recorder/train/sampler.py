@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.media.images import image_scale
-from recorder.schema.arrays import PICTURES
+from recorder.schema.arrays import PICTURES, Declarations
 from recorder.schema.guess import declarations_of
 from recorder.train.arguments import height_and_width
 from recorder.train.masks import mask_to_train_on
@@ -17,7 +17,7 @@ _MAX_LENGTH = 100_000
 
 
 class SequenceSampler:
-    """Windows never cross episodes; padding repeats an episode's first or last step.
+    """Windows never cross episodes. Padding repeats the first or last step, with no velocity in its action.
 
     With no `episode_mask`, it takes the episodes that `usable_mask` does for `driven_by`. `image_size` is the
     (height, width) at which to give every picture.
@@ -66,6 +66,8 @@ class SequenceSampler:
         first, stop = np.maximum(start, episode_start), np.minimum(start + sequence_length, episode_end)
         # A row is the stored steps [first, stop), then where in the window they land.
         self.indices: NDArray[np.int64] = np.stack([first, stop, first - start, stop - start], axis=1)
+        declared = declarations_of(buffer) if self.keys else Declarations()
+        self._action, self._rate_columns = declared.key_of("action"), declared.stored_space.rate_columns
         resized = {} if image_size is None else _resized(buffer, self.keys, image_size)
         self._arrays = {
             key: resized.get(key) or in_memory_if_small(buffer[key], np.asarray(buffer.episode_ends), mask)
@@ -81,6 +83,11 @@ class SequenceSampler:
         first, stop, lands = rows[..., 0, None], rows[..., 1, None], rows[..., 2, None]
         return np.clip(first - lands + np.arange(self.sequence_length), first, stop - 1)
 
+    def is_padding(self, windows: ArrayLike) -> NDArray[np.bool_]:
+        """For each position of each window."""
+        rows, positions = self.indices[np.asarray(windows, np.int64)], np.arange(self.sequence_length)
+        return (positions < rows[..., 2, None]) | (positions >= rows[..., 3, None])
+
     def sample_batch(self, windows: ArrayLike) -> dict[str, NDArray[Any]]:
         """By key, an array of shape (windows, sequence_length or its key_length, ...)."""
         all_steps, batch = self.steps(windows), {}
@@ -94,6 +101,9 @@ class SequenceSampler:
             if array.dtype.kind == "f":
                 batch[key][~wanted] = np.nan
             batch[key][wanted] = take(array, steps[wanted])
+        if self._rate_columns and self._action in batch:
+            actions = batch[self._action]
+            actions[..., self._rate_columns] *= ~self.is_padding(windows)[..., : actions.shape[-2], None]
         return batch
 
     def sample_sequence(self, index: int) -> dict[str, NDArray[Any]]:

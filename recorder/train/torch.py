@@ -76,6 +76,8 @@ class SequenceDataset(torch.utils.data.Dataset):
         self._rows = {
             k: self._load(k, e["shape"], rotation) for k, e in entries.items() if k not in self._sizes
         }
+        columns = declarations_of(buffer).stored_space.with_rotation(COLUMNS[rotation]).rate_columns
+        self._rate_columns = [at for at in columns if at < self._rows["action"].shape[1]]
         self._window = (horizon, n_obs_steps - 1 if pad_before is None else pad_before, pad_after)
         self._n_obs_steps, self._low_dim, self._crop_size, self._seed = n_obs_steps, low_dim, crop_size, seed
         self._validation = np.zeros_like(self._usable)
@@ -131,6 +133,8 @@ class SequenceDataset(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         steps = self.sampler.steps(index)
         action = torch.from_numpy(self._rows["action"][steps])
+        if self._rate_columns:
+            action[:, self._rate_columns] *= torch.from_numpy(~self.sampler.is_padding(index))[:, None]
         if self._low_dim:
             parts = [self._rows[key][steps].reshape(len(steps), -1) for key in self.shape_meta["obs"]]
             return {"obs": torch.from_numpy(np.concatenate(parts, axis=1)), "action": action}

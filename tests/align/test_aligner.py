@@ -5,7 +5,7 @@ import pytest
 
 from recorder.align.aligner import Aligner
 from recorder.bus.messages import Command, Frame, Sample
-from recorder.schema.actions import PoseSpace
+from recorder.schema.action_space import arm_space
 from recorder.schema.arrays import Declaration
 from recorder.schema.flags import ABSENT, CLAMPED, HELD, REPEATED
 from recorder.schema.streams import Stream
@@ -44,7 +44,7 @@ def arm(name="arm", gap_s=(0, 0), rotation=lambda n: (3.0, 0, 0), clamped=(), **
             clamps = ["speed"] * (n in clamped)
             messages.append(Command(stream=f"{name}/command", target=pose, clamps=clamps, **times))
     common = {"rate_hz": 125, "max_age_s": 0.25, **options}
-    command = Stream(name=f"{name}/command", kind="command", action=PoseSpace(name), **common)
+    command = Stream(name=f"{name}/command", kind="command", action=arm_space(name), **common)
     pose = Declaration(f"{name}_eef_pose", (6,), "float64", "pose", name, interpolation="pose")
     return [Stream(name=name, kind="state", values={"eef_pose": pose}, **common), command], messages
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recorder.curate.jumps import first_jump
-from recorder.schema.actions import POSE_COLUMNS, ActionSpace
+from recorder.schema.action_space import ActionSpace, arm_space
 from recorder.schema.episodes import Episode
 
 REST = np.array([300.0, -20, 400, 0, 0, 0])  # in millimetres
@@ -33,7 +33,7 @@ def test_an_action_of_zeros_far_from_the_rest_is_a_jump(moves, step_mm, zeros, s
 
 
 def test_zeros_are_found_in_a_pose_that_a_fast_arm_could_reach_in_a_step():
-    actions, space = mostly_still(10) / 1000, ActionSpace.of_columns(POSE_COLUMNS, "robot")
+    actions, space = mostly_still(10) / 1000, arm_space("robot")
     assert jump(actions, space, gap_s=0.2) is None
     actions[0] = 0
     assert jump(actions, space, gap_s=0.2) == (1, "from all zeros, which is 0.5 from any other action")

@@ -13,7 +13,7 @@ from recorder.console.review_plots import plots
 from recorder.pose.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
-from recorder.schema.episodes.idle import active_span
+from recorder.schema.episodes.idle import active_span, rests_of
 from recorder.train import make_shape_meta
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, SMALL_CAMERA, Daemon
 
@@ -97,7 +97,7 @@ def test_two_arms_of_different_kinds_follow_a_client_go_home_and_replay(tmp_path
     assert make_shape_meta(buffer, rotation="6d")["action"]["shape"] == [23]
     drawn = plots(buffer.declarations, lambda key: buffer[key][:])
     assert len(drawn) == 20 and all(plot["state"] for plot in drawn)
-    active = active_span(buffer["action"][:], buffer.declarations["action"].columns, 30)
+    active = active_span(buffer["action"][:], rests_of(buffer.declarations["action"]), 30)
     assert active.start > 10 and active.stop < buffer.n_steps - 10
 
 

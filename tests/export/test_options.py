@@ -10,13 +10,14 @@ from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.pose.forms import convert_rotations
-from recorder.schema.episodes.idle import active_span
+from recorder.schema.action_space import arm_space
+from recorder.schema.episodes.idle import Rest, active_span, rests_of_parts
 from recorder.store import ReplayBuffer
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
 from recorder.train.rl import RLEpisodes
-from tests.export.samples import EPISODES, POSE, USABLE, make_dataset, picture
+from tests.export.samples import EPISODES, USABLE, make_dataset, picture
 
-COLUMNS = [f"robot_{name}" for name in [*POSE, "gripper"]]
+RESTS = rests_of_parts(arm_space("robot", gripper=True).parts)
 
 
 def exported(source, out, **options):
@@ -90,12 +91,12 @@ def test_trimming_keeps_gripper_motion_and_a_late_reward(tmp_path):
 
 def test_a_slow_creep_is_activity_and_jitter_is_not():
     jitter = np.random.default_rng(0).uniform(-2e-4, 2e-4, (300, 7))
-    assert active_span(jitter, COLUMNS, 30) == slice(0, 0)
+    assert active_span(jitter, RESTS, 30) == slice(0, 0)
     creep = np.zeros((300, 7))
     creep[:, 2] = np.clip(np.arange(300) - 100, 0, 100) * 3e-4
-    assert active_span(creep, COLUMNS, 30) == slice(103 - 8, 198 + 8)
-    assert active_span(creep * 1e4, None, 30) == slice(100 - 8, 201 + 8)
-    assert active_span(creep[:0], COLUMNS, 30) == slice(0, 0)
+    assert active_span(creep, RESTS, 30) == slice(103 - 8, 198 + 8)
+    assert active_span(creep * 1e4, [Rest()] * 7, 30) == slice(100 - 8, 201 + 8)
+    assert active_span(creep[:0], RESTS, 30) == slice(0, 0)
 
 
 @pytest.mark.parametrize(("form", "width"), [("quat", 4), ("6d", 6)])

@@ -10,12 +10,11 @@ from numcodecs import Blosc
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.pose.turns import turns_to_agree
+from recorder.schema.action_space import arm_space
 from recorder.schema.actions import (
     GRIPPER_UNITS,
     POSE_COLUMNS,
     POSE_UNITS,
-    JointSpace,
-    PoseSpace,
     joint_columns,
 )
 from recorder.schema.arrays import Declaration
@@ -35,7 +34,7 @@ PLACE = {"pose": [0.3, -1.3, 0.8, -2.3, -0.4, 0.15]}
 def make(path, *takes, joints=False):
     """Each take is a dict of what differs from the usual. The camera sees a wall at 0.5 m."""
     count = len(takes[0].get("joint", HOME))
-    space = JointSpace("robot", True, count) if joints else PoseSpace("robot", True)
+    space = arm_space("robot", count, gripper=True) if joints else arm_space("robot", gripper=True)
     declared = [
         Declaration("timestamp", (), "float64", "clock"),
         Declaration("front", (*SIZE, 3), "uint8", "image", "front"),
@@ -145,7 +144,7 @@ def test_a_joint_that_was_a_turn_away_is_exported_on_one_turn(both, tmp_path, jo
     first, second = map(ReplayBuffer(tmp_path / "out").get_episode, (0, 1))
     for key in ("robot_joint", "action"):
         np.testing.assert_allclose(second[key], first[key], atol=1e-9)
-    assert np.ptp(manifest["policy"]["arms"][0]["ranges"], axis=1).max() < 0.1
+    assert np.ptp(manifest["policy"]["parts"][0]["ranges"], axis=1).max() < 0.1
 
 
 def test_joints_that_cannot_go_round_are_left_where_they_were(tmp_path):

@@ -11,7 +11,7 @@ from recorder.motion.pose_gate import PoseGate
 from recorder.motion.teleop import KEYBOARD
 from recorder.pose import compose, invert
 from recorder.pose.ur import UR5E
-from recorder.schema.actions import JointSpace, PoseSpace
+from recorder.schema.action_space import arm_space
 from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together
 from tests.motion.test_joint_gate import MS, PERIOD_S, STARTS, TOOL, Rig, only, tool_pose
@@ -27,7 +27,7 @@ class Desk:
     def __init__(self, module, gap=(0,) * 6, *, trigger=0.0, settle_s=1.0, **mapping):
         self.rig, self.joint, self.trigger = Rig(), START + gap, trigger
         self.gate, self.link = self.rig.gate, module.LeaderLink("leader", module.LeaderMap(**mapping), 0.08)
-        self.pilot = module.Pilot(self.gate, JointSpace("robot", True), {}, leader=self.link)
+        self.pilot = module.Pilot(self.gate, arm_space("robot", 6, gripper=True), {}, leader=self.link)
         self.path, self.clamps, self.actions = [START], set(), ()
         self.tick(self.joint)
         self.take_hold()
@@ -331,7 +331,7 @@ def test_a_leader_drives_an_arm_whose_actions_are_poses():
     limits = Limits(workspace_min_m=(-2, -2, -2), workspace_max_m=(2, 2, 2))
     gate, joint, now_ns = PoseGate(limits, PERIOD_S), START.tolist(), desk.rig.now_ns
     gate.use_geometry(UR5E, UR5E.joint_limits_rad)
-    steering = REAL.Pilot(gate, PoseSpace(), {}, leader=desk.link)
+    steering = REAL.Pilot(gate, arm_space("robot"), {}, leader=desk.link)
     for tick in range(400):
         now_ns = gate.daemon_ns = now_ns + 8 * MS
         gate.observe(desk.rig.module.Measured(now_ns, tool_pose(UR5E, joint), (0,) * 6, (), joint=joint))

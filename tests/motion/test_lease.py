@@ -7,7 +7,7 @@ import pytest
 
 from recorder.motion.pilot import Pilot
 from recorder.motion.teleop import TeleopMap
-from recorder.schema.actions import PoseSpace
+from recorder.schema.action_space import arm_space
 from tests.motion.test_gate import MS, REAL, STILL, Rig
 
 PUSH = (0, 1.0, 0, 0, 0, 0)
@@ -20,7 +20,7 @@ def at(x, gripper=0.0):
 class Desk:
     def __init__(self, **mapping):
         self.rig = Rig(REAL)
-        self.pilot = Pilot(self.rig.gate, PoseSpace(has_gripper=True), {"puck": TeleopMap(**mapping)})
+        self.pilot = Pilot(self.rig.gate, arm_space("robot", gripper=True), {"puck": TeleopMap(**mapping)})
         self.path = []
         self.run(1)
         assert self.claim("a") is None

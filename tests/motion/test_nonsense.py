@@ -21,9 +21,9 @@ from recorder.pose.models import FR3, SO101
 from recorder.pose.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
-from recorder.schema.actions import ActionSpace, JointSpace, PoseSpace
+from recorder.schema.action_space import arm_space
 from recorder.schema.arrays import Declaration, Declarations
-from recorder.schema.contract import ArmOutput, Contract
+from recorder.schema.contract import Contract, PartOutput
 from recorder.schema.limits import Limits
 from tests.motion.test_joint_gate import MS, PERIOD_S, STARTS, TOOL, only, tool_pose
 
@@ -47,10 +47,10 @@ class Bench:
             joint_max_rad=highs,
         )
         if action == "joint":
-            self.space = JointSpace("robot", True, len(self.joint))
+            self.space = arm_space("robot", len(self.joint), gripper=True)
             self.gate = JointGate(self.limits, PERIOD_S, model, model.joint_limits_rad)
         else:
-            self.space, self.gate = PoseSpace("robot", True), PoseGate(self.limits, PERIOD_S)
+            self.space, self.gate = arm_space("robot", gripper=True), PoseGate(self.limits, PERIOD_S)
             self.gate.use_geometry(model, model.joint_limits_rad)
         link = LeaderLink("leader", LeaderMap(), self.limits.input_timeout_s) if leader else None
         self.pilot = Pilot(self.gate, self.space, {} if leader else {"puck": TeleopMap()}, leader=link)
@@ -68,7 +68,7 @@ class Bench:
             self.pilot.hear_leader(now_ns, now_ns, joint or self.start[0], trigger, ())
             self.pilot.lease.hear("a", now_ns)
             if target := self.gate.step(now_ns, self.pilot.steer(now_ns)):
-                is_pose = self.space.role == "pose"
+                is_pose = self.space.parts[0].role == "pose"
                 self.joint = (
                     self.model.inverse(compose(target, invert(TOOL)), self.joint) if is_pose else target
                 )
@@ -93,7 +93,7 @@ class Bench:
         rng, place = self.rng, np.array(self.place)
         at = rng.randrange(len(place))
         huge = place + only(at, rng.choice(HUGE) * rng.choice([-1, 1]), len(place))
-        if self.space.role == "pose":
+        if self.space.parts[0].role == "pose":
             turn = place[3:] / np.linalg.norm(place[3:]) * math.tau
             wrong = {
                 "millimetres": [*place[:3] * 1000, *place[3:]],
@@ -129,7 +129,7 @@ def test_a_served_policy_whose_far_targets_are_approached(model, action, has_exp
     for seed in SEEDS:
         bench = Bench(model, action, seed)
         bench.claim()
-        translator, spaces = translator_of(bench, has_export), ActionSpace((bench.space,))
+        translator, spaces = translator_of(bench, has_export), bench.space
         for said, target in (bench.nonsense() | {"percent": [*bench.place, 20.0]}).items():
             try:
                 rows, _ = translator.actions(np.tile(target, (16, 1)), seen_by(bench))
@@ -148,16 +148,18 @@ def seen_by(bench):
 
 
 def translator_of(bench, has_export, spread=0.1):
-    shown = bench.place[:3] if bench.space.role == "pose" else bench.place
+    shown = bench.place[:3] if bench.space.parts[0].role == "pose" else bench.place
     ranges = tuple((at - spread / 2, at + spread / 2) for at in shown) if has_export else ()
-    contract = Contract(rate_hz=30, observed={}, inputs={}, arms=(ArmOutput(bench.space, ranges=ranges),))
+    arm, gripper = bench.space.parts
+    parts = (PartOutput(arm, ranges=ranges), PartOutput(gripper))
+    contract = Contract(rate_hz=30, observed={}, inputs={}, parts=parts)
     declared = Declarations(
         {
             "joint": Declaration("joint", (len(bench.joint),), "float64", "joints", device="robot"),
             "pose": Declaration("pose", (6,), "float64", "pose", device="robot"),
         }
     )
-    return Translator(contract, declared, ActionSpace((bench.space,)), {}, {"robot": bench.limits})
+    return Translator(contract, declared, bench.space, {}, {"robot": bench.limits})
 
 
 @every_arm

@@ -4,7 +4,7 @@ import pytest
 
 from recorder.motion.pilot import Pilot
 from recorder.motion.teleop import TeleopMap
-from recorder.schema.actions import PoseSpace
+from recorder.schema.action_space import arm_space
 from tests.motion.test_gate import MS, REAL, STILL, Rig
 
 PUSH = (1.0, 0, 0, 0, 0, 0)
@@ -13,7 +13,7 @@ PUSH = (1.0, 0, 0, 0, 0, 0)
 class Seat:
     def __init__(self, **mapping):
         self.rig = Rig(REAL)
-        self.pilot = Pilot(self.rig.gate, PoseSpace(), {"puck": TeleopMap(**mapping)})
+        self.pilot = Pilot(self.rig.gate, arm_space("robot"), {"puck": TeleopMap(**mapping)})
         self.report_ns = 0
         self.run(STILL, ticks=1)
 

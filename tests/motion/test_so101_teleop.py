@@ -13,7 +13,7 @@ from recorder.motion.leader import LeaderLink, LeaderMap
 from recorder.motion.pilot import Pilot
 from recorder.pose.models import SO101
 from recorder.rig.file import load_rig
-from recorder.schema.actions import JointSpace
+from recorder.schema.action_space import arm_space
 from recorder.setup.new_rig import compose
 from recorder_drivers.servos import port
 from recorder_drivers.servos.bus import RAD_A_TICK
@@ -35,7 +35,7 @@ def replay(limits, ranges_rad, leader_joints, rate_hz):
     )
     path = np.round(path / RAD_A_TICK) * RAD_A_TICK
     gate = JointGate(limits, PERIOD_S, SO101, ranges_rad, sag_rad=SO101Follower.sag_rad)
-    pilot = Pilot(gate, JointSpace("robot", False), {}, leader=LeaderLink("leader", LeaderMap(), 0.08))
+    pilot = Pilot(gate, arm_space("robot", 5), {}, leader=LeaderLink("leader", LeaderMap(), 0.08))
     stops = np.transpose(ranges_rad) + np.array([[0.05], [-0.05]])
     joint, speeds, counts, trail_m = np.clip(path[0], *stops), np.zeros(5), Counter(), 0.0
     for tick, (time_s, hand) in enumerate(zip(times_s, path.tolist(), strict=True)):

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from recorder.client.playback import from_rest_to_rest, slowed
 from recorder.policy.joining import Course, joined
 from recorder.pose.forms import convert_rotations, rotation_vectors
-from recorder.schema.actions import ActionSpace, JointSpace, PoseSpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.limits import Limits
+from recorder.schema.parts import GripperPart, PosePart, VelocityPart, arm_joints
 
-SPACE = ActionSpace((PoseSpace("left", True), JointSpace("right", False, 3)))
+SPACE = ActionSpace((PosePart("left"), GripperPart("left"), arm_joints("right", 3)))
 LIMITS = dict.fromkeys(("left", "right"), Limits(workspace_min_m=(-1, -1, -1), workspace_max_m=(1, 1, 1)))
 TIMES_S = np.arange(1, 31) / 30
 
@@ -41,7 +43,7 @@ def test_whatever_is_asked_no_step_is_faster_than_the_limits(seed):
     course, far = joined(line(), Course(SPACE, TIMES_S[10:].tolist(), wild.tolist()), TIMES_S[9], LIMITS)
     for at in range(20):
         span_s, (a, b) = course.times_s[at + 1] - course.times_s[at], course.rows[at : at + 2]
-        (metres, radians), (_, joint_rad) = (arm.distance(a[part], b[part]) for arm, part in SPACE)
+        (metres, radians), _, (_, joint_rad) = (arm.distance(a[part], b[part]) for arm, part in SPACE)
         assert max(metres / 0.25, radians / 1.0, joint_rad / 1.5) <= span_s * (1 + 1e-6)
     assert far > 0
 
@@ -61,3 +63,24 @@ def test_each_form_of_rotation_comes_back_even_from_a_sloppy_network(form):
 def test_numbers_that_are_no_rotation_are_refused(form, values):
     with pytest.raises(ValueError, match="no direction"):
         rotation_vectors(np.array([values], float), form)
+
+
+BASE = VelocityPart("base", "velocity", ("x",), ("m/s",))
+
+
+def test_a_velocity_is_neither_faded_nor_held_and_a_gripper_waits_for_its_arm():
+    space = ActionSpace((GripperPart("right"), arm_joints("right", 1), BASE))
+    old, new = Course(space, [0], [[0, 0, -0.2]]), Course(space, TIMES_S.tolist(), [[1, 1, 0.2]] * 30)
+    course, _ = joined(old, new, 0, LIMITS)
+    closed, angles, speeds = np.array(course.rows[1:]).T
+    assert (speeds == 0.2).all() and (closed == (angles >= 0.7)).all() and 0 < closed.sum() < 30
+    assert course.at(1.01) == pytest.approx([1, 1, 0])
+
+
+def test_a_slowed_replay_drives_as_far_as_the_episode_did_and_then_stops():
+    space, actions = ActionSpace((arm_joints("right", 1), BASE)), np.tile([0.5, 0.2], (30, 1))
+    later_s = TIMES_S + np.clip(TIMES_S - 0.5, 0, None) * 2
+    times_s, rows = from_rest_to_rest(space, *slowed(space, TIMES_S, actions, later_s))
+    way_m = np.diff(times_s) @ (rows[1:, 1] + rows[:-1, 1]) / 2
+    assert way_m == pytest.approx(0.2 * 29 / 30, abs=0.005) and times_s[-1] > 2
+    assert (rows[:, 0] == 0.5).all() and rows[[0, -1], 1].tolist() == [0, 0]

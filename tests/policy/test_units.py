@@ -67,10 +67,12 @@ def exchange(client, folder, answer=None):
 
 def as_first_version(policy):
     del policy["version"]
-    for arm in policy["arms"]:
-        arm["space"] = arm.pop("part")
-    for entry in (*policy["arms"], *policy["inputs"].values(), *policy["observed"].values()):
-        for name in ("units", "start_joints", "depth_scale_m"):
+    joints = policy.pop("parts")[0]["part"]["columns"]
+    policy["arms"] = [
+        {"space": {"action": "joint", "arm": "robot", "has_gripper": True, "joints": len(joints)}}
+    ]
+    for entry in (*policy["inputs"].values(), *policy["observed"].values()):
+        for name in ("units", "depth_scale_m"):
             entry.pop(name, None)
 
 
@@ -100,7 +102,7 @@ def test_an_arm_on_another_turn_looks_as_it_was_shown_and_does_not_unwind(ur, tm
 
     def wound(policy):
         for name in ("ranges", "start_joints"):
-            policy["arms"][0][name] = (policy["arms"][0][name] + turn[:, None]).tolist()
+            policy["parts"][0][name] = (policy["parts"][0][name] + turn[:, None]).tolist()
 
     folder = export(ur[2], tmp_path / "out", "zarr", wound)
     request, _, action = exchange(ur[1], folder, lambda _: [*(here + turn + 0.1), 0])
@@ -137,7 +139,7 @@ def test_an_so101s_policy_speaks_degrees_and_one_from_the_first_version_radians(
 
 def test_a_contract_is_refused_by_a_runner_that_does_not_know_its_version(so101, tmp_path):
     def check(policy):
-        assert "space" not in policy["arms"][0]  # which the first version's runners insist on
+        assert "arms" not in policy  # which the first version's runners insist on
         policy["version"] += 1
 
     with pytest.raises(PolicyError, match="Upgrade robot-recorder"):

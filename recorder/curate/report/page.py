@@ -115,12 +115,12 @@ def _spreads(survey: Survey, key: str) -> Iterator[tuple[Any, ...]]:
 
 
 def _maps(survey: Survey) -> Iterator[tuple[Any, ...]]:
-    """Where the action has been: each arm's three views, or those of the first columns."""
+    """Where the action has been: three views of each part's first columns, or of the action's."""
     if survey.action not in survey.columns or not len(values := survey.samples.get(survey.action, ())):
         return
     names, (low, high), cells = survey.columns[survey.action], survey.limits(survey.action), charts.CELLS
-    for start in [part.start for _, part in survey.declared.action_space] or [0]:
-        for pair in itertools.combinations(range(start, min(start + 3, len(names))), 2):
+    for span in [span for _, span in survey.declared.stored_space] or [slice(None)]:
+        for pair in itertools.combinations(range(len(names))[span][:3], 2):
             if not is_still(low, high)[list(pair)].any():
                 x, y = (charts.bin_of(np.asarray(values)[:, at], low[at], high[at], cells) for at in pair)
                 counts = np.bincount(x * cells + y, minlength=cells**2).reshape(cells, cells)

@@ -15,7 +15,7 @@ from recorder.align.trigger import gap_s, out_of_step
 from recorder.bus.messages import Command, Event, Message
 from recorder.daemon.episode.rewards import RewardWait
 from recorder.schema.arrays import ACTION, STAGE, TIME
-from recorder.schema.episodes.idle import has_moved
+from recorder.schema.episodes.idle import has_moved, rests_of_parts
 from recorder.schema.flags import ABSENT, COUNTED_FLAGS, HELD, TROUBLES, warnings_of
 from recorder.store.format.layout import Layout
 
@@ -69,7 +69,8 @@ class Recording:
         self._lags_ns: dict[str, list[int]] = {follower: [] for follower in self.masters}
         arrays = self.layout.arrays
         self._columns = {a.key: a.attrs["columns"] for a in arrays if a.group == "quality"}
-        self._action_columns = next((a.attrs.get("columns") for a in arrays if a.key == ACTION), None)
+        spaces = (stream.action for stream in self.aligner.streams if stream.action)
+        self._rests = [rest for space in spaces for rest in rests_of_parts(space.parts)]
         self._first_action: Sequence[float] = ()
         self._has_moved = False  # kept only where an arm has a leader
         self._shapes = {a.key: a.shape for a in arrays if a.codec == "rows" and len(a.shape) > 1}
@@ -148,7 +149,7 @@ class Recording:
         self._counts["unled_steps"].update(arm for arm in self.led if step.sources.get(arm) == "none")
         if not self._has_moved and any(who != "none" for who in step.sources.values()):
             self._first_action = self._first_action or step.values[ACTION]
-            self._has_moved = has_moved(self._first_action, step.values[ACTION], self._action_columns)
+            self._has_moved = has_moved(self._first_action, step.values[ACTION], self._rests)
 
     def _sync_s(self) -> dict[str, float]:
         cameras = (stream for stream in self.aligner.streams if stream.name in self.masters)

@@ -62,7 +62,7 @@ class ArmReport:
         if place := target or (gate.measured and gate.place_of(gate.measured)):
             self._out.add(
                 Command(
-                    target=pilot.space.target(place, pilot.gripper),
+                    target=(*place, pilot.gripper) if pilot.gripper_at else place,
                     asked=asked if any(asked) else (),
                     source=pilot.commander,
                     clamps=tuple(pilot.clamps),

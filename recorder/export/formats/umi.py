@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.contract import start_gripper
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.formats.wrists import carrier_of
@@ -23,10 +22,16 @@ from recorder.schema.actions import (
     POSE_UNITS,
     POSITION,
     ROTATION,
-    PoseSpace,
 )
-from recorder.schema.contract import ArmOutput, Contract, PolicyInput, gripper_width_m, open_width_of
+from recorder.schema.contract import (
+    Contract,
+    PartOutput,
+    PolicyInput,
+    gripper_width_m,
+    open_width_of,
+)
 from recorder.schema.errors import ExportError
+from recorder.schema.parts import GripperPart, PosePart
 from recorder.store.format.header import ArraySpec
 from recorder.work import Progress
 
@@ -41,6 +46,14 @@ _UNITS = dict(zip(_POSE, _POSE_UNITS, strict=True)) | {"width": "m"}
 def validate(plan: Plan) -> None:
     if plan.options.rotation not in (None, "rotvec"):
         raise ExportError("UMI reads rotation vectors and converts them itself. Leave out --rotation.")
+    space = plan.declarations.stored_space
+    if others := [
+        f"`{part.name}` of {part.device}" for part in space.parts if part.device in space.actuators
+    ]:
+        raise ExportError(
+            f"UMI's action holds only each arm's pose and gripper, and has no place for {', '.join(others)}.",
+            fix="Use --format lerobot, diffusion-policy or zarr, which hold every part.",
+        )
     _outputs(plan)
     if len(cameras := _cameras(plan)) > 1 and _wrist_of(plan, cameras[0]) is None:
         raise ExportError(
@@ -63,19 +76,23 @@ def check(plan: Plan, folder: Path) -> None:
 
 def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
     inputs = {name: contract.inputs[name] for name in plan.declarations.keys_of("sensor")}
-    observed, arms = dict(contract.observed), []
+    observed, parts = dict(contract.observed), []
     for n, (arm, pose_key) in enumerate(_arms(plan).items()):
         inputs |= _arm_inputs(plan, arm, pose_key, f"robot{n}", plan.clips[0])
-        space = PoseSpace(arm, bool(plan.source.declarations.key_of("gripper", arm)))
-        model = next((each.model for each in contract.arms if each.space.arm == arm), None)
-        width_m = _open_width_m(plan, arm, plan.clips[0])
+        model = next((each.model for each in contract.parts if each.part.slot == arm), None)
+        gripper, width_m = _gripper(plan, arm), _open_width_m(plan, arm, plan.clips[0])
         is_own = width_m == _own_width_m(arm, plan.clips[0])
-        arms.append(ArmOutput(space, "rotvec", width_m, model, start_gripper(plan, arm), is_own_width=is_own))
+        parts += [
+            PartOutput(PosePart(arm), model=model),
+            PartOutput(
+                gripper or GripperPart(arm), open_width_m=width_m, is_own_width=is_own, is_filler=not gripper
+            ),
+        ]
     for n, name in enumerate(_cameras(plan)):
         shape, is_reduced = _image_shape(plan, name), any(_sized(p, name).reduces(name) for p in plan.parts)
         observed[name] = msgspec.structs.replace(observed[name], shape=shape, reduced_decode=is_reduced)
         inputs[f"camera{n}_rgb"] = PolicyInput((name,), observed[name].shape, "uint8")
-    return {"observed": observed, "inputs": inputs, "arms": tuple(arms)}
+    return {"observed": observed, "inputs": inputs, "parts": tuple(parts)}
 
 
 def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
@@ -87,6 +104,10 @@ def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
     return changed
 
 
+def _gripper(plan: Plan, arm: str) -> GripperPart | None:
+    return GripperPart(arm) if plan.source.declarations.key_of("gripper", arm) else None
+
+
 def _own_width_m(arm: str, clip: Clip) -> float | None:
     episode = clip.episode
     return open_width_of(episode.rig.get("devices", {}).get(arm, {}), episode.devices.get(arm, {}))
@@ -94,7 +115,7 @@ def _own_width_m(arm: str, clip: Clip) -> float | None:
 
 def _open_width_m(plan: Plan, arm: str, clip: Clip) -> float:
     """The option is for every gripper, unless this episode has one of a known width beside one of none."""
-    with_gripper = [each for each in _arms(plan) if plan.source.declarations.key_of("gripper", each)]
+    with_gripper = [each for each in _arms(plan) if _gripper(plan, each)]
     if arm not in with_gripper or arm in clip.episode.absent:
         return _FILLER_WIDTH_M
     own_m, given_m = _own_width_m(arm, clip), plan.options.gripper_width_m
@@ -115,7 +136,7 @@ def _notes(plan: Plan) -> Iterator[str]:
     if cameras and not plan.options.image_size:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."
     for n, arm in enumerate(arms):
-        if declared.key_of("gripper", arm):
+        if _gripper(plan, arm):
             widths_m = " or ".join(map(str, sorted({_open_width_m(plan, arm, clip) for clip in plan.clips})))
             yield f"robot{n}_gripper_width takes an open gripper to be {widths_m} m wide."
         else:
@@ -209,11 +230,9 @@ def _arm(plan: Plan, arm: str, pose_key: str, robot: str) -> list[Output]:
 
 def _action(plan: Plan, arms: list[str]) -> Output:
     """Seven columns an arm, as UMI slices it."""
-    parts = {
-        space.arm: (space, part) for space, part in plan.declarations.action_space if space.role == "pose"
-    }
-    with_gripper = {arm for arm in arms if plan.declarations.key_of("gripper", arm)}
-    if not all(arm in parts and parts[arm][0].has_gripper >= (arm in with_gripper) for arm in arms):
+    space = plan.declarations.action_space
+    grippers = {arm: gripper for arm in arms if (gripper := _gripper(plan, arm))}
+    if not {*map(PosePart, arms), *grippers.values()} <= {*space.parts}:
         raise ExportError(
             "`action` does not name a target pose for each arm. Convert joints with --action pose. "
             "Or leave it out with --keys, and UMI will learn from the measured poses."
@@ -221,12 +240,10 @@ def _action(plan: Plan, arms: list[str]) -> Output:
 
     def read(clip: Clip) -> NDArray[Any]:
         values, columns = plan.read(clip, "action").T, []
-        for space, part in map(parts.__getitem__, arms):
-            closed: Any = space.gripper(values[part]) if space.arm in with_gripper else np.ones(len(clip))
-            columns += [
-                *space.place(values[part]),
-                gripper_width_m(closed, _open_width_m(plan, space.arm, clip)),
-            ]
+        for arm in arms:
+            closed = values[space.span_of(grippers[arm])] if arm in grippers else np.ones((1, len(clip)))
+            width_m = gripper_width_m(closed, _open_width_m(plan, arm, clip))
+            columns += [*values[space.span_of(PosePart(arm))], *width_m]
         return np.transpose(columns)
 
     names = [f"robot{n}_{column}" for n in range(len(arms)) for column in [*_POSE, "gripper_width"]]

@@ -19,7 +19,7 @@ def side_of(name: str) -> int:
 def arms_from_the_left(plan: Plan) -> list[str]:
     """Those whose names give no side keep the action's order."""
     declared = plan.source.declarations
-    arms = dict.fromkeys([*(space.arm for space in declared.action_space.arms), *declared.arms()])
+    arms = dict.fromkeys([*(arm.device for arm in declared.action_space.arms), *declared.arms()])
     return sorted(arms, key=side_of)
 
 

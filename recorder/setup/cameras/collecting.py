@@ -97,7 +97,7 @@ class Collector:
             self._say("The arm did not come to rest, so no view was taken.")
 
     def take_tour(self, mounted: Sequence[str]) -> None:
-        """It ends where it began. Any other arm, and the gripper, stay as they are."""
+        """It ends where it began. Every other part stays as it is."""
         client, name, limits = self._client, self._arm.name, self._client.limits[self._arm.name]
         client.take_control(source="replay")
         seen = client.observe(after_s=time.monotonic() + _STILL_S)
@@ -107,18 +107,19 @@ class Collector:
         self._take_at_rest()
         if not any(self.views.values()):
             raise ControlError("Nothing was moved: no camera sees the board.", fix="Drive to where one does.")
-        space, part = next((space, part) for space, part in client.space if space.arm == name)
-        origin, joints, here = space.place(first[part].tolist()), None, first
-        if space.role == "joints":
+        part = next(arm for arm in client.space.arms if arm.device == name)
+        span = client.space.span_of(part)
+        origin, joints, here = first[span].tolist(), None, first
+        if part.role == "joints":
             kinematics = kinematics_of(self._arm, client.status()["devices"][name])
             ranges_rad = np.array(limits.joint_ranges(self._arm.description.joint_limits_rad))
             ranges_rad += (limits.joint_margin_rad, -limits.joint_margin_rad)
             joints = tour.JointTour(kinematics, origin, start, ranges_rad)
         carries_camera = any(self.views[camera] for camera in mounted)
         for stop in tour.stops(start if joints else origin, limits, carries_camera=carries_camera):
-            for place in joints.places(space.place(here[part]), stop) if joints else [list(stop)]:
+            for place in joints.places(here[span], stop) if joints else [list(stop)]:
                 there = first.copy()
-                there[part] = space.target(place, first[part][-1])
+                there[span] = place
                 if can_follow(client, here, there, first):
                     go_to(client, here, there)
                     here = there

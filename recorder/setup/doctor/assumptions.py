@@ -88,7 +88,9 @@ def _aims(arm: Device, trace: Trace, state: Any, commands: list[Any]) -> NDArray
         return np.array([command.target[:3] for command in commands])
     forward, space = kinematics_of(arm, trace.status["devices"][arm.name]).forward, arm.action_space
     tool = compose(invert(forward(state.values["joint"])), state.values["eef_pose"])
-    return np.array([compose(forward(space.place(command.target)), tool)[:3] for command in commands])
+    return np.array(
+        [compose(forward(command.target[space.span_of(space.arms[0])]), tool)[:3] for command in commands]
+    )
 
 
 def _times_s(messages: list[Any]) -> NDArray[Any]:

@@ -28,6 +28,7 @@ from recorder.setup.kinematics import kinematics_of
 STEP_M, TURN_RAD, RUN_UP_M = 0.01, 0.05, 0.03
 RUN_UP_M_S = 0.05
 _LEG_S, _PAUSE_S, _REST_S, _PUCK_S = 0.5, 0.5, 2.0, 1.5
+_LEGS = 16  # as many as `paths` gives
 _ROUND_TRIPS = 4  # each shows the cameras two starts and two stops
 _HELD = 0.1  # a smaller deflection than this is not a held puck
 _MAX_MESSAGES = 500_000
@@ -83,28 +84,26 @@ def _in_joints(
     turns = joint_motion(
         jacobian, displacement(pose.tolist(), end.tolist()), metres_a_radian=0.1, damping_m=0.005
     )
-    return action + np.pad(turns, (0, len(action) - len(turns)))
+    return action + turns
 
 
 def _move(client: Client, rig: Rig, trace: Trace) -> None:
     client.enable(move_gripper=True)  # the question that came before names that motion too
     client.take_control()
-    here = client.observe(after_s=time.monotonic() + _PAUSE_S)[ACTION][-1]
-    planned, status = [], client.status()["devices"]
-    for space, columns in client.space:
-        name, part, arm = space.arm, here[columns], rig.devices[space.arm]
-        pose, limits = np.array(status[name]["pose"]) if space.role == "joints" else part, arm.settings.safety
-        if limits.outside_m(pose) > 0.001:
+    here = np.array(client.space.held(client.observe(after_s=time.monotonic() + _PAUSE_S)[ACTION][-1]))
+    rows, status = np.tile(here, (_LEGS + 1, 1)), client.status()["devices"]  # only the arms move
+    for part in client.space.arms:
+        name, span, arm = part.device, client.space.span_of(part), rig.devices[part.device]
+        pose = np.array(status[name]["pose"]) if part.role == "joints" else here[span]
+        if arm.settings.safety.outside_m(pose) > 0.001:
             raise ControlError(f"{name} is outside its workspace box. Jog it inside, or correct the box.")
-        planned.append(paths(pose, limits))
-        if space.role == "joints":
-            kinematics, joint = kinematics_of(arm, status[name]), space.place(part).tolist()
+        ends = np.vstack(paths(pose, arm.settings.safety))
+        if part.role == "joints":
+            kinematics, joint = kinematics_of(arm, status[name]), here[span].tolist()
             jacobian = at_tool(kinematics.jacobian(joint), kinematics.forward(joint), pose.tolist())
-            *joint_legs, joint_end = (
-                _in_joints(part, jacobian, pose, end) for end in (*planned[-1][0], planned[-1][1])
-            )
-            planned[-1] = joint_legs, joint_end
-    legs, run_up = np.hstack([legs for legs, _ in planned]), np.hstack([end for _, end in planned])
+            ends = np.array([_in_joints(here[span], jacobian, pose, end) for end in ends])
+        rows[:, span] = ends
+    legs, run_up = rows[:_LEGS], rows[_LEGS]
     client.rehearse(np.vstack([legs, run_up]))
     with trace.phase("moving"):
         times_s = time.monotonic() + _PAUSE_S + _LEG_S * np.arange(len(legs) + 1)

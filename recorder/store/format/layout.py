@@ -12,9 +12,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from recorder.schema.actions import ActionSpace
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME
 from recorder.schema.errors import DatasetError
+from recorder.schema.guess import stated_space
 from recorder.schema.words import printable
 from recorder.store.format.header import ENDS, ArraySpec, Header, StoredArray, read_header, read_length
 from recorder.store.format.paths import STORE_NAME, DatasetPaths, neighbouring_format
@@ -114,7 +115,7 @@ def joining_option(layouts: Sequence[Layout]) -> str | None:
     for spec in (spec for each in layouts for spec in each.arrays if spec.group == "data"):
         specs.setdefault(spec.key, []).append(spec)
     alike = [key for key, every in specs.items() if all(is_alike(every[0], spec) for spec in every)]
-    spaces = [ActionSpace.of_columns(spec.attrs.get("columns", ()), "") for spec in specs.get(ACTION, ())]
+    spaces = [stated_space(s.attrs.get("parts"), s.attrs.get("columns", ())) for s in specs.get(ACTION, ())]
     if specs.keys() - alike <= ({ACTION} if ActionSpace.union(spaces) else set()):
         return "--union"
     common = [key for key in alike if len(specs[key]) == len(layouts)]

@@ -16,6 +16,7 @@ from mcap.stream_reader import StreamReader, get_chunk_data_stream
 from mcap.writer import MCAP0_MAGIC, Writer
 
 from recorder.schema.errors import REPAIR, DatasetError
+from recorder.schema.guess import streams_of_log
 from recorder.schema.streams import Stream, unpacked
 from recorder.store.episodes import episode_or_damage
 from recorder.store.format.fs import FileSystem
@@ -234,7 +235,7 @@ def read_streams(paths: DatasetPaths, episode_id: str) -> list[Stream]:
     """The streams that an episode's log declares. A log of the first release declares none in this way."""
     try:
         with _open_log(paths, episode_id) as file:
-            return msgspec.json.decode(_declared(file) or "[]", type=list[Stream])
+            return streams_of_log(_declared(file) or "[]")
     except (OSError, msgspec.DecodeError) as error:
         raise DatasetError(
             f"Cannot read the streams of {paths.log(episode_id)} ({error}).", fix=REPAIR

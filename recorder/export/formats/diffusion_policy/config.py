@@ -19,7 +19,12 @@ def observed_rows(plan: Plan) -> list[str]:
 def stock_loader_fits(plan: Plan) -> bool:
     limited = ["action", *(name for name in observed_rows(plan) if "pose" in name)]
     are_vectors = all(len(plan.keys[name].shape) == 1 for name in observed_rows(plan))
-    return are_vectors and all(plan.keys[name].shape in ((2,), (6,)) for name in limited)
+    # It pads a window with the last action, which would teach a velocity to go on after the end.
+    return (
+        are_vectors
+        and not plan.rate_columns
+        and all(plan.keys[name].shape in ((2,), (6,)) for name in limited)
+    )
 
 
 def task_config(plan: Plan, cameras: Mapping[str, int]) -> str:
@@ -58,5 +63,6 @@ def task_config(plan: Plan, cameras: Mapping[str, int]) -> str:
         "  max_train_episodes: null",
         "  seed: 42",
         *(["  use_cache: true  # safe, as an export never changes"] if stock else []),
+        *([f"  velocity_columns: {plan.rate_columns}  # zero in the padding"] if plan.rate_columns else []),
     ]
     return "\n".join(lines) + "\n"

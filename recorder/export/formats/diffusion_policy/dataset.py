@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -43,6 +43,7 @@ class RecordedDataset(BaseImageDataset):
         seed: int = 42,
         val_ratio: float = 0.0,
         max_train_episodes: int | None = None,
+        velocity_columns: Sequence[int] = (),
     ) -> None:
         folder = os.path.expanduser(dataset_path)
         root: Any = zarr.open_group(os.path.join(folder, "replay_buffer.zarr"), mode="r")
@@ -62,6 +63,7 @@ class RecordedDataset(BaseImageDataset):
         self.length = horizon + n_latency_steps
         self.pad_before, self.pad_after = (min(max(n, 0), self.length - 1) for n in (pad_before, pad_after))
         self.n_obs_steps, self.n_latency_steps = n_obs_steps, n_latency_steps
+        self.velocity_columns = list(velocity_columns)
 
         count = len(self.ends)
         held_out = min(max(1, round(count * val_ratio)), count - 1) if val_ratio > 0 else 0
@@ -90,7 +92,9 @@ class RecordedDataset(BaseImageDataset):
             data, offsets = episodes[episode]
             bgr: Any = [cv2.imdecode(data[offsets[s] : offsets[s + 1]], cv2.IMREAD_COLOR) for s in seen]
             obs[key] = np.ascontiguousarray(np.stack(bgr).transpose(0, 3, 1, 2)[:, ::-1], np.float32) / 255
-        return {"obs": obs, "action": self.rows["action"][start + steps[self.n_latency_steps :]]}
+        actions = self.rows["action"][start + steps]
+        actions[np.ix_(steps != first + np.arange(self.length), self.velocity_columns)] = 0
+        return {"obs": obs, "action": actions[self.n_latency_steps :]}
 
     def get_validation_dataset(self) -> RecordedDataset:
         other = copy.copy(self)

@@ -16,10 +16,10 @@ from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
 from recorder.pose.kinematics import Model
 from recorder.pose.models import SO101
-from recorder.schema.actions import JointSpace, joint_columns
 from recorder.schema.arrays import PICTURES, SIGNALS
 from recorder.schema.contract import Contract, PolicyInput, Units
 from recorder.schema.errors import ExportError
+from recorder.schema.parts import KINDS
 
 STATE, CAPTURE_TIME = "observation.state", "capture_time_ns"
 NEXT_REWARD, SUBTASKS = "next.reward", "language_persistent"
@@ -159,11 +159,11 @@ def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
         names = () if key.role in PICTURES else tuple(each.names or ())
         inputs[name] = PolicyInput(each.keys, each.shape, dtype, scale=scale, names=names, units=each.units)
     action, theirs = features.get("action"), lerobot_units(plan)
-    arms = tuple(
-        msgspec.structs.replace(arm, units=_units([theirs.get(column) for column in arm.space.columns]))
-        for arm in contract.arms
+    parts = tuple(
+        msgspec.structs.replace(each, units=_units([theirs.get(label) for label in each.part.labels]))
+        for each in contract.parts
     )
-    return {"inputs": inputs, "arms": arms, "action_names": tuple(action.names or ()) if action else ()}
+    return {"inputs": inputs, "parts": parts, "action_names": tuple(action.names or ()) if action else ()}
 
 
 def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
@@ -182,7 +182,7 @@ def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
 
 
 def _state_keys(plan: Plan) -> list[str]:
-    """Each arm and its gripper, as the action has them. With no arm, it is every signal but the sensors."""
+    """What measures each part, as the action has them. With no parts, it is every signal but the sensors."""
     declared = plan.declarations
     rows = [name for name in declared.keys_of(*SIGNALS) if declared[name].role != "sensor"]
     if "state" in rows:
@@ -197,32 +197,29 @@ def _model(plan: Plan, arm: str) -> Model | None:
 
 def usual_names(plan: Plan) -> dict[str, str]:
     """By column, LeRobot's name for each joint and gripper of an arm in joint space, such as `elbow.pos`."""
-    arms, names = plan.declarations.action_space.arms, dict[str, str]()
-    for space in (space for space in arms if isinstance(space, JointSpace)):
-        model = _model(plan, space.arm)
-        joints = (
-            model.usual_names
-            if model and len(model.usual_names) == space.joints
-            else joint_columns(space.joints)
-        )
-        prefix = f"{space.arm}_" * (len(arms) > 1)
+    space, names = plan.declarations.action_space, dict[str, str]()
+    for arm in (arm for arm in space.arms if arm.role == "joints"):
+        model = _model(plan, arm.device)
+        joints = model.usual_names if model and len(model.usual_names) == arm.width else arm.columns
+        prefix = f"{arm.device}_" * (len(space.arms) > 1)
         names |= {
             ours: f"{prefix}{name}.pos"
-            for ours, name in zip(space.columns, (*joints, "gripper"), strict=False)
+            for ours, name in zip(
+                space.columns[space.devices[arm.device]], (*joints, "gripper"), strict=False
+            )
         }
     return names
 
 
 def lerobot_units(plan: Plan) -> dict[str, _Unit]:
     """By column, for each arm that LeRobot records itself, so that its data and ours can be mixed."""
-    units = [*[_DEGREES] * len(SO101.usual_names), _PERCENT_OPEN]
+    space, units = plan.declarations.action_space, [*[_DEGREES] * len(SO101.usual_names), _PERCENT_OPEN]
     return {
         column: unit
-        for space in plan.declarations.action_space.arms
-        if isinstance(space, JointSpace)
-        and space.joints == len(units) - 1
-        and getattr(_model(plan, space.arm), "model", None) == SO101.model
-        for column, unit in zip(space.columns, units, strict=False)
+        for arm in space.arms
+        if (arm.role, arm.width) == ("joints", len(units) - 1)
+        and getattr(_model(plan, arm.device), "model", None) == SO101.model
+        for column, unit in zip(space.columns[space.devices[arm.device]], units, strict=False)
     }
 
 
@@ -252,7 +249,9 @@ def _vector(plan: Plan, names: list[str], dtype: str | None = None) -> LeRobotFe
     for key in map(plan.key, names):
         if not (own := _columns(key)):
             raise ExportError(f"{key.name} has no columns. Name the other keys with --keys.")
-        if len(names) > 1:  # robot_x and robot_gripper, as in `action`
+        if key.role in KINDS and key.declared.device in plan.source.declarations.stored_space.actuators:
+            own = [f"{key.declared.device}_{column}" for column in own]
+        elif len(names) > 1:  # robot_x and robot_gripper, as in `action`
             prefix = key.declared.device if key.role in ("pose", "joints") else key.name
             own = [key.name] if len(own) == 1 else [f"{prefix}_{column}" for column in own]
         columns += own

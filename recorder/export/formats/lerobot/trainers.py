@@ -16,6 +16,7 @@ from recorder.export.formats.wrists import arms_from_the_left, carrier_of, side_
 from recorder.export.plan import Plan
 from recorder.pose.forms import COLUMNS
 from recorder.schema.episodes.idle import MOST_NORMALISED
+from recorder.schema.parts import AnyPart
 
 OPENPI_CONFIG = "openpi_config.py"
 _BASE_SLOT, _WRIST_SLOTS = "base_0_rgb", ("left_wrist_0_rgb", "right_wrist_0_rgb")
@@ -31,30 +32,45 @@ class _Part(NamedTuple):
     width: int
     arm: str = ""
     form: str = ""  # of a rotation
+    is_place: bool = False
 
 
 def _place(plan: Plan, arm: str, role: str, width: int) -> list[_Part]:
     """An arm's columns, less its gripper's. `width` is that of joints."""
     if role != "pose":
-        return [_Part(f"{arm}_joints", width, arm)]
+        return [_Part(f"{arm}_joints", width, arm, is_place=True)]
     form = plan.options.rotation or "rotvec"
-    return [_Part(f"{arm}_position", 3, arm), _Part(f"{arm}_rotation", len(COLUMNS[form]), arm, form)]
+    return [
+        _Part(f"{arm}_position", 3, arm, is_place=True),
+        _Part(f"{arm}_rotation", len(COLUMNS[form]), arm, form, is_place=True),
+    ]
+
+
+def _named(plan: Plan, part: AnyPart) -> list[_Part]:
+    if part.is_arm:
+        return _place(plan, part.device, part.role, part.width)
+    return [_Part(part.key, part.width, part.device, is_place=part.is_place)]
 
 
 def _state_parts(plan: Plan, features: Features) -> Iterator[_Part]:
+    declared = plan.source.declarations
+    measured = {declared.state_of(part): part for part in declared.stored_space.parts if not part.is_arm}
     for key in map(plan.key, features[STATE].keys if STATE in features else ()):
         size, device = math.prod(key.shape), key.declared.device
-        if key.role == "joints" or (key.role == "pose" and key.declared.rotations and key.declared.size == 6):
+        if key.name in measured:
+            yield from _named(plan, measured[key.name])
+        elif key.role == "joints" or (
+            key.role == "pose" and key.declared.rotations and key.declared.size == 6
+        ):
             yield from _place(plan, device, key.role, size)
         else:
             yield _Part(f"{device}_gripper" if key.role == "gripper" else key.name, size, device)
 
 
 def _action_parts(plan: Plan, features: Features) -> Iterator[_Part]:
-    for space in (arms := plan.declarations.action_space.arms):
-        yield from _place(plan, space.arm, space.role, space.width - space.has_gripper)
-        yield from [_Part(f"{space.arm}_gripper", 1, space.arm)] * space.has_gripper
-    if not arms and "action" in features:
+    for part in (parts := plan.declarations.action_space.parts):
+        yield from _named(plan, part)
+    if not parts and "action" in features:
         yield _Part("action", features["action"].shape[0])
 
 
@@ -126,7 +142,7 @@ def openpi_config(plan: Plan, features: Features, stats: Widened) -> str | None:
         "cameras": _cameras(plan, features),
         "state_order": tuple(state),
         "action_order": tuple(action),
-        "relative": tuple(alike and part.name != f"{part.arm}_gripper" for part in action.values()),
+        "relative": tuple(alike and part.is_place for part in action.values()),
         "reaches": {"state": _reaches(stats, STATE, state), "actions": _reaches(stats, "action", action)},
         "most_normalised": MOST_NORMALISED,
     }
@@ -147,5 +163,5 @@ def notes_for(plan: Plan, features: Features) -> Iterator[str]:
             f"openpi takes one fixed camera and one for each wrist, so {OPENPI_CONFIG} leaves out "
             f"{', '.join(unused)}. Its CAMERAS says which one has each slot."
         )
-    if any(space.role == "pose" for space in plan.declarations.action_space.arms):
+    if any(arm.role == "pose" for arm in plan.declarations.action_space.arms):
         yield "openpi's base models mostly learned joint angles. --action joint gives those."

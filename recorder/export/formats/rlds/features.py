@@ -97,7 +97,10 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
     step, last, terminated = np.arange(len(clip)), len(clip) - 1, selection.is_terminated(clip.episode)
     if name == "action":
         # The last has no meaning in RLDS, but trainers use it, and zeros would be a move to the origin.
-        return plan.read(clip, "action")[np.minimum(step + 1, last)]
+        actions = plan.read(clip, "action")[np.minimum(step + 1, last)]
+        if plan.rate_columns:
+            actions[last, plan.rate_columns] = 0
+        return actions
     if name == "reward":
         return next_rewards(plan, clip)
     if name == "language_instruction":
