@@ -137,3 +137,9 @@ def test_every_package_is_in_the_wheel():
 def test_no_folder_has_too_many_modules_to_see_whole():
     folders = {file.parent for root in ("recorder", "drivers") for file in (ROOT / root).rglob("*.py")}
     assert [folder for folder in folders if len(list(folder.glob("[!_]*.py"))) > 16] == []
+
+
+def test_there_is_one_way_to_start_a_child():
+    starts = ("subprocess.Popen", "subprocess.run", "multiprocessing", "os.fork", "os.posix_spawn")
+    files = [file for file in ROOT.glob("recorder/**/*.py") if any(s in file.read_text() for s in starts)]
+    assert files == [ROOT / "recorder/child/__init__.py"]

@@ -3,6 +3,7 @@
 import importlib
 import math
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ def import_library(module: str, *, extra: str, system_package: str | None = None
     except ModuleNotFoundError as error:
         raise SetupError(
             f"{error.name} is not installed.",
-            fix=f"In the robot-recorder checkout, run: pip install '.[{extra}]'",
+            fix=f"In the robot-recorder checkout, run: {sys.executable} -m pip install '.[{extra}]'",
         ) from error
     except (ImportError, OSError) as error:
         fix = f"Run: sudo apt install {system_package}" if system_package else "Reinstall it."

@@ -60,7 +60,7 @@ def parse(text: str) -> dict[str, Any]:
     except ValueError as error:
         where = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(where[1]) - 1].strip()[:120] if where else ""
-        raise RigError(f"is not valid TOML: {error}: `{line}`. Correct that line. {_QUOTE_IT}") from error
+        raise RigError(f"is not valid TOML: {error}: `{line}`. Retype that line. {_QUOTE_IT}") from error
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -6,6 +6,8 @@ import time
 import pytest
 
 from recorder.client import Client
+from recorder.daemon.episode.bump_watch import BumpWatch
+from recorder.rig.file import load_rig
 from tests.rig import PATIENT, PATIENT_DATASET, SMALL_RIG, Daemon, recorder
 
 
@@ -58,3 +60,11 @@ def test_a_lost_picture_of_the_calibration_is_said_and_stops_nothing(tmp_path):
     with Daemon(tmp_path, rig) as daemon:
         daemon.record()
         assert any("gone.png, is missing" in warning for warning in daemon.status()["warnings"])
+
+
+def test_only_a_mount_says_that_an_arm_carries_a_camera(tmp_path):
+    cameras = (
+        '[devices.wrist]\ndriver = "sim-camera"\n[devices.eye]\ndriver = "sim-camera"\nmount = "robot"\n'
+    )
+    (tmp_path / "rig.toml").write_text(f'{cameras}[devices.robot]\ndriver = "sim-arm"\n')
+    assert list(BumpWatch(load_rig(tmp_path / "rig.toml", tmp_path)).cameras) == ["wrist"]

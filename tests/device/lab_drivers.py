@@ -30,7 +30,8 @@ class LabArm(SimArm):
         return super().controller_settings() | {"model": "the lab's"}
 
     def open(self):
-        print("opened", flush=True)
+        print("opened")
+        print("more than a pipe holds " * 50_000)
         return super().open() | {"host": sys.prefix, "environment": os.environ.get("VIRTUAL_ENV")}
 
 

@@ -89,7 +89,8 @@ def test_it_records_with_none_of_the_daemons_packages_and_is_not_restarted_on_ot
     site = environment(tmp_path)
     (wrong := tmp_path / "wrong").mkdir()
     (wrong / "lab_drivers.py").write_text("raise ImportError('the wrong one')")
-    with Daemon(tmp_path, ARM, env={"PYTHONPATH": str(wrong), "VIRTUAL_ENV": sys.prefix}) as daemon:
+    env = {"PYTHONPATH": str(wrong), "VIRTUAL_ENV": sys.prefix, "PYTHONUNBUFFERED": ""}
+    with Daemon(tmp_path, ARM, env=env) as daemon:
         daemon.record(3)
         with open(copy_of_ours(site) / "device/driver.py", "a") as file:
             file.write("# changed\n")

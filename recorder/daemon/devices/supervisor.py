@@ -104,6 +104,7 @@ class DriverProcess:
                 self._launch,
                 name=self.device.name,
                 python=self.device.python,
+                env={"PYTHONUNBUFFERED": "1"},  # or `print` would raise once the pipe is full
                 stdout=self._output_end,
                 stderr=self._output_end,
             )
