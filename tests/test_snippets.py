@@ -22,7 +22,7 @@ PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*
 RUN_BY_INTEROP = ["docs/acme.md", "docs/export-lerobot.md", "docs/tianshou.md"]
 RUN_BELOW = ["docs/policies.md", "docs/deploying.md", "docs/drivers.md", "docs/sensors.md"]
 NOT_RUN = {
-    r"sudo |pip install|python3 -m venv": "it installs software or changes the machine",
+    r"sudo |pip install|\S*python[\d.]* -m (venv|pip)": "it installs software or changes the machine",
     r"make (demo|test|example|interop|bench)": "it builds an environment; `make test` would run itself",
     r"recorder (init|doctor|run|status|open|policy)": "it needs a robot, or the service just installed",
     r"PYTHONPATH=.* train\.py": "it needs Diffusion Policy's checkout",
