@@ -1,7 +1,7 @@
-"""A test that fails while the machine itself stands still is run once more. Any other failure stands.
+"""A real-time test that fails while the machine itself stands still is run once more. No other test is.
 
-A shared host can pause a whole core for a second, and other tests' real-time threads can fill it. An arm is
-then right to latch, and a motion is no longer the one that the test asked for.
+A shared host can pause a whole core for a second. An arm is then right to latch, and a motion is no longer
+the one that the test asked for. A core that the tests themselves have filled is no such excuse.
 """
 
 import subprocess
@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.real_time import runs_in_real_time
 from tools.bench import stalls
 
 
@@ -34,7 +35,9 @@ class StallWatch:
         return self._count() > self._before
 
     def pytest_itemcollected(self, item):
-        item.add_marker(pytest.mark.flaky(reruns=1, condition=self.stalled))
+        if item.get_closest_marker("real_time") or runs_in_real_time(item):
+            item.add_marker(pytest.mark.real_time)
+            item.add_marker(pytest.mark.flaky(reruns=1, condition=self.stalled))
 
     def pytest_runtest_logstart(self):
         self._before = self._count()
@@ -45,4 +48,5 @@ class StallWatch:
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "real_time: depends on the real clock; given by tests/real_time.py")
     config.pluginmanager.register(StallWatch(), "stall-watch")

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from recorder.daemon.logs import Throttle
 
 HOUR_S = 3600
@@ -57,6 +59,7 @@ def test_every_episode_is_logged():
     assert all(throttle.lines(record(f"Saved {n}", logging.INFO, module="notices"), n) for n in range(200))
 
 
+@pytest.mark.real_time  # a process that ends waits only a moment for its log
 def test_each_line_of_a_traceback_carries_its_journal_priority():
     script = (
         "import logging; from recorder.daemon.logs import start_logging; start_logging()\n"
