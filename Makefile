@@ -29,8 +29,10 @@ example: .venv/installed
 # and spin up BLAS threads.
 PYTEST := $(BIN)/python -m compileall -q recorder drivers tools && OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q
 
+# A test that runs in real time mostly waits, so two cores take four workers. With `worksteal`, a module's
+# tests tend to share a worker, and so their fixtures.
 test: .venv/installed
-	$(PYTEST) -n 3 -m 'not slow'
+	$(PYTEST) -n 4 --dist worksteal -m 'not slow'
 
 lint: .venv/installed
 	$(BIN)/ruff check .

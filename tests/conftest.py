@@ -6,6 +6,11 @@ import tempfile
 
 import pytest
 
+from tests import warm
+
+warm.is_wanted = True
+gc.disable()  # until the tests have been collected, which makes many objects and little garbage
+
 # A shell starts a background job with Ctrl-C ignored, and the programs that we interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -27,6 +32,7 @@ _LOG_TAIL = 4000  # characters
 def pytest_collection_finish():
     """Scanning everything that the tests import would pause those emulators for a large part of a second."""
     gc.freeze()
+    gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

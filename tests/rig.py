@@ -9,6 +9,7 @@ from pathlib import Path
 
 from recorder.bus.control import NoDaemon, call
 from recorder.store import ReplayBuffer
+from tests import warm
 
 # For rigs that are not about timeouts, so that a stall of a busy machine is not a fault.
 PATIENT = "max_age_s = 3"
@@ -66,6 +67,8 @@ def recorder(*arguments, env=None, **options):
     """Run the command line."""
     command = [sys.executable, "-m", "recorder", *map(str, arguments)]
     env = {**os.environ, **(env or {})}
+    if warm.suits(env) and options.keys() <= {"cwd", "input", "check"}:
+        return warm.run(arguments, env=env, timeout=200, **options)
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=200, **options)
 
 
@@ -116,12 +119,13 @@ class Daemon:
 
     def launch(self):
         arguments = ["run", "--config", self.rig_file, "--dataset", self.dataset]
+        env = {**os.environ, **self.env}
         with open(self.folder / "daemon.log", "a") as log:
-            self.process = subprocess.Popen(
-                [*self._prefix, sys.executable, "-m", "recorder", *arguments],
-                env={**os.environ, **self.env},
-                stderr=log,
-            )
+            if warm.suits(env) and not self._prefix:
+                self.process = warm.Process(arguments, env=env, stderr=log.fileno())
+            else:
+                command = [*self._prefix, sys.executable, "-m", "recorder", *arguments]
+                self.process = subprocess.Popen(command, env=env, stderr=log)
 
     @property
     def log(self):

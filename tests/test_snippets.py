@@ -114,6 +114,7 @@ def test_the_pages_that_need_a_trainer_are_run_by_interop(page):
     assert any(f'run_python("{page}"' in script.read_text() for script in ROOT.glob("tools/interop/*.py"))
 
 
+@pytest.mark.slow
 def test_the_policy_loop_has_every_chunk_taken(tmp_path):
     with Daemon(tmp_path, RIG) as daemon:
         daemon.when_ready("enable")
@@ -122,6 +123,7 @@ def test_the_policy_loop_has_every_chunk_taken(tmp_path):
     assert [(each.status, each.outcome) for each in daemon.buffer().episodes] == [("complete", "success")]
 
 
+@pytest.mark.slow
 def test_the_printed_server_holds_the_arm_still(tmp_path):
     (source,) = blocks("docs/deploying.md", "python")
     command = [sys.executable, "-c", source.replace("port=8000", "port=0")]
@@ -175,6 +177,7 @@ def test_rig_files_load(page, tmp_path):
         assert load_rig(tmp_path / "rig.toml", tmp_path / "d").devices
 
 
+@pytest.mark.slow
 def test_the_expected_structure_is_one_that_inspect_takes(home):
     (block,) = blocks("docs/reinforcement-learning.md", "json")
     (home / "wanted.json").write_text(block)

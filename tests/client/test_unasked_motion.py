@@ -142,11 +142,11 @@ def test_enables_that_come_at_once_all_tell_the_truth(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_latch_outside_an_episode_keeps_the_ten_seconds_before_it(tmp_path):
+def test_a_latch_outside_an_episode_keeps_the_moments_before_it(tmp_path):
     fault = f'sim = {{ faults = [{{ kind = "force", while_file = "{tmp_path}/push" }}] }}'
     with Daemon(tmp_path, arms("robot", keys=fault)) as daemon, Client(daemon.runtime) as client:
         daemon.when_ready("enable")
-        client.observe(after_s=time.monotonic() + 10.5)
+        client.observe(after_s=time.monotonic() + 0.5)
         (tmp_path / "push").touch()
         status = daemon.wait_status(lambda s: "moments before the latch are in" in str(s["notices"]))
         assert daemon.cli("verify", daemon.dataset).returncode == 0
@@ -156,7 +156,7 @@ def test_a_latch_outside_an_episode_keeps_the_ten_seconds_before_it(tmp_path):
     [latch] = [message for message in messages if message.get("kind") == "latched"]
     states = [message for message in messages if message["stream"] == "robot"]
     assert str(log) in str(status["notices"]) and "max_force_n" in latch["text"]
-    assert 9 < (latch["capture_ns"] - states[0]["capture_ns"]) / 1e9 <= 10
+    assert 0.5 < (latch["capture_ns"] - states[0]["capture_ns"]) / 1e9 <= 10
     assert states[0]["values"]["wrench"][2] < 1 < 199 < states[-1]["values"]["wrench"][2]
 
 

@@ -131,6 +131,7 @@ def test_a_bad_label_is_refused_and_changes_nothing(writer):
     assert [(e.outcome, e.excluded) for e in ReplayBuffer(writer.path).episodes] == [("success", False)]
 
 
+@pytest.mark.slow
 def test_episodes_are_played_and_labelled_from_the_keyboard(writer, page):
     from playwright.sync_api import expect
 

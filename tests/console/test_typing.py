@@ -20,6 +20,7 @@ WebSocket.prototype.send = function (text) {
 """
 
 
+@pytest.mark.slow
 def test_text_gives_no_order_on_either_page(page, tmp_path):
     with Daemon(tmp_path, SMALL_RIG + CONSOLE) as daemon:
         daemon.record(steps=20)

@@ -1,6 +1,8 @@
 """The fault matrix's rig: the real daemon and drivers on emulated hardware, and what every case checks.
 
-The tests give most timeouts far more than their defaults, so that a slow day is no fault.
+It shows what real processes and vendors' libraries do in a fault, and not when: most timeouts get far more
+than their defaults, so that a slow day is no fault. test_timeouts.py and tests/device/test_servo_loop.py test
+the shipped values on a clock of their own.
 `python -m tools.bench.faults` runs the same cases at the defaults.
 """
 

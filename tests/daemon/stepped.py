@@ -278,7 +278,6 @@ class SteppedRig:
     def close(self):
         if not self.is_closed:
             self.is_closed = True
-            self.free_disk()
             self._daemon.close()
             self._hear_orders()
             for each in (self._orders, *self.puppets.values()):

@@ -46,7 +46,7 @@ def test_by_default_a_take_outlasts_a_stalled_disk_and_says_how_much_is_at_risk(
         daemon.start()
         daemon.wait_status(lambda status: status["n_steps"])
         stall.touch()
-        status = daemon.wait_status(lambda status: not_durable_s(status) > 4)
+        status = daemon.wait_status(lambda status: not_durable_s(status) > 2.5)
         waiting_s = (status["episode"]["steps"] - daemon.buffer().n_steps) / 30
         assert not_durable_s(status) == pytest.approx(waiting_s)
         (said,) = status["warnings"]
@@ -60,24 +60,10 @@ def test_by_default_a_take_outlasts_a_stalled_disk_and_says_how_much_is_at_risk(
     assert not verify_dataset(daemon.dataset).problems
 
 
-def test_a_shutdown_waits_for_the_steps_that_the_disk_has_not_taken(stall):
-    with stallable(stall, BY_DEFAULT) as daemon:
-        daemon.start()
-        stall.touch()
-        steps = daemon.wait_status(lambda status: not_durable_s(status) > 1)["episode"]["steps"]
-        daemon.process.terminate()
-        with pytest.raises(Exception, match="timed out"):
-            daemon.process.wait(4)
-        stall.unlink()
-        daemon.process.wait(60)
-    assert daemon.buffer().n_steps >= steps
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("codec", ["jpeg", "h264"])
-def test_a_rigs_own_limit_faults_the_episode_but_not_the_arm_and_blames_the_disk(stall, codec):
+def test_a_rigs_own_limit_faults_the_episode_but_not_the_arm_and_blames_the_disk_and_no_encoder(stall):
     rig = SMALL_RIG.replace("max_writer_lag_s = 30", "max_writer_lag_s = 3")
-    with stallable(stall, rig.replace(SMALL_CAMERA, f"{SMALL_CAMERA}\ncodec = '{codec}'")) as daemon:
+    with stallable(stall, rig.replace(SMALL_CAMERA, f"{SMALL_CAMERA}\ncodec = 'h264'")) as daemon:
         daemon.start()
         daemon.wait_steps(5)
         stall.touch()

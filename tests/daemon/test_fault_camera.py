@@ -89,6 +89,6 @@ CASES = [killed, hung, unplugged, frozen, clock_jumps, slowed, wedged]
 
 
 @pytest.mark.slow
-@each(CASES)
+@each([case for case in CASES if case is not hung])  # which shows only what test_timeouts.py does
 def test_recording_survives_a_fault_of_a_camera(tmp_path, case):
     run_case(tmp_path, case, {"camera_s": 1})

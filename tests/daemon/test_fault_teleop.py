@@ -74,7 +74,7 @@ CASES = [hung, unplugged, killed, frozen, slowed]
 
 
 @pytest.mark.slow
-@each(CASES)
+@each([case for case in CASES if case is not slowed])  # which differs from `frozen` only in its timing
 def test_recording_survives_a_fault_of_the_puck(tmp_path, case):
     run_case(tmp_path, case, {"teleop_s": 1, "input_s": 0.5})
 

@@ -138,6 +138,7 @@ def test_a_whole_run_from_a_puck_and_a_pedal(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_whole_run_from_the_terminal(tmp_path):
     with Daemon(tmp_path, RIG) as daemon:
         assert recorder("session", env=daemon.env, stdin=subprocess.DEVNULL).returncode == 2

@@ -31,7 +31,8 @@ def test_a_session_from_the_command_line(tmp_path):
         refused = daemon.cli("start")
         assert refused.returncode == 1 and "robot is not enabled" in refused.stderr
         assert daemon.cli("enable").returncode == 0
-        wait_for(lambda: daemon.cli("start", "--task", task).returncode == 0)
+        daemon.wait_status(lambda status: not status["refusals"])
+        assert daemon.cli("start", "--task", task).returncode == 0
         status = json.loads(daemon.cli("status", "--json").stdout)
         assert (status["state"], status["devices"]["robot"]["gate"]) == ("recording", "enabled")
 

@@ -1,5 +1,6 @@
 """Each of the daemon's timeouts, at its shipped value and on the test's own clock."""
 
+import concurrent.futures
 import subprocess
 import sys
 from itertools import count, pairwise
@@ -40,6 +41,7 @@ def make(tmp_path, monkeypatch):
 
     yield make
     for rig in rigs:
+        rig.free_disk()
         rig.close()
 
 
@@ -371,3 +373,21 @@ def test_a_shutdown_stops_the_arm_and_gives_a_driver_a_second_and_a_half_to_end(
     assert robot.orders[-1][1] == "disable" and robot.poll() == -9
     assert robot.waited_s == pytest.approx(1.5, abs=0.5)
     assert ReplayBuffer(rig.dataset).episodes[0].reason == "the daemon shut down"
+
+
+def test_a_shutdown_waits_a_minute_for_the_steps_that_the_disk_has_not_taken(make, monkeypatch):
+    waits_s, real_wait = [], concurrent.futures.wait
+
+    def wait(jobs, timeout_s):
+        waits_s.append(timeout_s)
+        rig.free_disk()
+        return real_wait(jobs, timeout_s)
+
+    rig = make("camera")
+    rig.start()
+    rig.stall_disk()
+    rig.run(2)
+    steps = rig.status()["episode"]["steps"]
+    monkeypatch.setattr(concurrent.futures, "wait", wait)
+    rig.close()
+    assert waits_s == [60.5] and ReplayBuffer(rig.dataset).n_steps == steps

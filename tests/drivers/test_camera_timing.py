@@ -109,6 +109,7 @@ def test_a_stamp_that_is_not_on_the_monotonic_clock_is_not_believed():
         ("", False, {"by": "arrival", "latency_s": 0, "is_known": False}),
     ],
 )
+@pytest.mark.slow
 def test_an_unknown_delay_refuses_a_start_beside_an_arm(tmp_path, keys, has_arm, timing):
     rig = SMALL_RIG if has_arm else SMALL_RIG.partition("[devices.robot]")[0]
     with Bench() as bench:

@@ -94,6 +94,7 @@ def test_a_centre_of_gravity_of_zero_reaches_the_controller(tmp_path):
     assert (stored["payload_kg"], stored["payload_cog_m"]) == (1, [0, 0, 0])
 
 
+@pytest.mark.slow
 def test_zeroing_is_deliberate_is_stored_and_turns_with_the_sensor(tmp_path):
     with running(tmp_path, prepare=lambda robot: robot.drift_sensor((120, 0, 0, 0, 0, 0))) as rig:
         robot, daemon = rig.robot, rig.daemon

@@ -16,6 +16,7 @@ from recorder.work.episodes import POOL_STEPS
 from recorder.work.processes import Processes
 from tests.archive.samples import flip_a_byte, run
 from tests.export.samples import make_dataset, needed_by
+from tests.marks import quick_only
 from tests.store.samples import record, snapshot
 
 
@@ -33,7 +34,7 @@ def contents(out):
     return found
 
 
-@pytest.mark.parametrize("format_name", FORMATS)
+@pytest.mark.parametrize("format_name", quick_only(FORMATS, "zarr", "lerobot"))
 def test_processes_that_do_every_episode_twice_write_what_one_process_does(
     dataset, tmp_path, monkeypatch, format_name
 ):

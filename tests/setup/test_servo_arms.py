@@ -150,6 +150,7 @@ def test_init_finds_the_buses_and_moves_nothing(tmp_path, kind):
 
 @NEEDS_UNSHARE
 @pytest.mark.parametrize("leads", [0, 1])
+@pytest.mark.slow
 def test_init_takes_the_arm_that_is_moved_for_the_leader_even_if_it_was_stiff(tmp_path, leads):
     with Bench() as bench:
         arms = [bench.so101([0] * 5, volts=5), bench.so101([0] * 5, volts=5)]

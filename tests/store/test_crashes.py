@@ -6,10 +6,13 @@ from collections import Counter
 import pytest
 
 from recorder.store import DatasetError
+from tests.marks import quick_only
 from tests.store.promises import PHASES, Explorer
 
 
-@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize(
+    "phase", quick_only(PHASES, "create", "checkpoint", "discard the only", "undo into empty")
+)
 def test_the_promises_hold_wherever_the_writer_or_its_recovery_stops(folder, phase):
     explorer = Explorer(folder, nested=phase not in ("discard the only", "undo into empty"))
     explorer.run(phase)

@@ -22,10 +22,10 @@ FINISH = ("finish", [], "failure")
 @pytest.mark.parametrize(
     ("call", "code", "lasting"),
     [
-        (FINISH, errno.EROFS, True),
+        pytest.param(FINISH, errno.EROFS, True, marks=pytest.mark.slow),
         (FINISH, errno.EIO, False),
-        (("discard",), errno.EIO, False),
-        (("undo",), errno.EIO, False),
+        pytest.param(("discard",), errno.EIO, False, marks=pytest.mark.slow),
+        pytest.param(("undo",), errno.EIO, False, marks=pytest.mark.slow),
     ],
 )
 def test_an_error_at_any_operation_loses_nothing_and_the_writer_goes_on(folder, call, code, lasting):

@@ -92,6 +92,7 @@ def way(request, monkeypatch):
     return request.param
 
 
+@pytest.mark.slow
 def test_a_prune_happens_whole_or_not_at_all_wherever_it_or_its_recovery_stops(folder, way):
     def settled(files):
         Disk(f"{folder}/look", from_image(files))

@@ -116,6 +116,7 @@ def test_crops_are_seeded_whatever_the_workers(buffer, torch, start_method):
     assert epochs[0].shape[1:] == (2, 3, 40, 40) and not torch.equal(*epochs)
 
 
+@pytest.mark.slow
 def test_the_documented_way_from_the_demo_to_a_batch(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

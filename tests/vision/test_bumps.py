@@ -6,6 +6,7 @@ import pytest
 
 from recorder.vision.bumps import KnownView
 from recorder_drivers.sim.world.render import Renderer
+from tests.marks import quick_only
 from tests.vision.support import RAISED, SIZE, UR, picture, scene
 
 KNOCKS = np.vstack([np.diag([0.01] * 3 + [math.radians(1)] * 3) * sign for sign in (1, -1)])
@@ -25,7 +26,7 @@ def cluttered(rgb, rng):
     return rgb
 
 
-@pytest.mark.parametrize("stand", range(3))
+@pytest.mark.parametrize("stand", quick_only(range(3), 0))
 def test_a_degree_or_a_centimetre_along_any_axis_is_seen_whatever_else_has_moved(stand):
     renderer, rng = Renderer(SIZE, stand, 1, False, 0), np.random.default_rng(stand)
     known = KnownView(picture(renderer, scene(RAISED, board="tool")))

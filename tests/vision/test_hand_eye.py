@@ -12,6 +12,7 @@ import pytest
 from recorder.pose import compose, turned
 from recorder.setup.cameras.results import described
 from recorder.vision.hand_eye import NotCalibrated, calibrate
+from tests.marks import quick_only
 from tests.vision.support import SIZE, START, errors, views_of
 
 both_kinds = pytest.mark.parametrize("is_mounted", [True, False], ids=["wrist", "fixed"])
@@ -33,7 +34,7 @@ def poses(turns_deg, travel_m):
 
 
 @both_kinds
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", quick_only(range(2), 0))
 def test_the_pose_is_found_within_a_millimetre(seed, is_mounted):
     views, lens, true = toured(seed, is_mounted=is_mounted)
     fit = calibrate(views, 0.035, lens, SIZE, is_mounted=is_mounted)
@@ -41,6 +42,7 @@ def test_the_pose_is_found_within_a_millimetre(seed, is_mounted):
     assert errors(fit.pose, true)[1] < 0.15 and fit.error_m < 0.004
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_webcams_lens_is_found_too(is_mounted):
     views, lens, true = toured(1, is_mounted=is_mounted)
@@ -51,7 +53,7 @@ def test_a_webcams_lens_is_found_too(is_mounted):
 
 
 @both_kinds
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", quick_only(range(4), 0))
 def test_the_error_allows_for_an_arm_that_is_not_where_it_says(is_mounted, seed):
     views, lens, true = toured(0, is_mounted=is_mounted)
     slips = np.random.default_rng(seed).normal(size=(len(views), 6)) * np.repeat([0.0004, 0.001], 3)
@@ -62,6 +64,7 @@ def test_the_error_allows_for_an_arm_that_is_not_where_it_says(is_mounted, seed)
 LIGHT = {"glare": np.full(640, 1.8), "shadows": 0.65 + 0.35 * np.sin(np.arange(640) / 15)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("light", LIGHT)
 def test_a_soft_picture_in_bad_light_serves(light):
     def spoil(rgb):
@@ -90,6 +93,7 @@ def test_a_set_that_cannot_determine_the_pose_is_refused_with_what_it_lacks(case
         calibrate(views, 0.035, lens, SIZE, is_mounted=is_mounted)
 
 
+@pytest.mark.slow
 @both_kinds
 def test_a_scaled_print_is_measured_and_a_slight_one_is_in_the_error(is_mounted):
     views, lens, true = toured(0, is_mounted=is_mounted, square_m=0.03465)
