@@ -1,77 +1,18 @@
-"""Logging that suits a terminal and the journal, and that no fault can flood or stall."""
+"""Logging that suits a terminal and the journal, and that no fault can stall. The journal limits a flood."""
 
 import atexit
 import contextlib
 import logging
 import os
 import queue
-import re
 import sys
 import threading
 import time
-from dataclasses import dataclass
 
-_FREE_REPEATS, _FIRST_GAP_S, _MAX_GAP_S = 5, 60.0, 3600.0
-_OVER_AFTER_S = 120.0  # longer than the slowest retry of a driver
-_MAX_KINDS = 500
-_BURST_LINES, _S_PER_LINE = 100, 60.0
-# Counts, pids, times and addresses, but not the digit in a name such as camera_1.
-_NUMBER = re.compile(r"(?<!\w)-?\d[\w.]*")
+_MAX_WAITING_LINES = 1000
+# The journal has an allowance for each priority. So a library's chatter, at the lowest, hides nothing else.
 _SYSLOG_PRIORITY = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4}
-
-
-@dataclass
-class _Kind:
-    """Lines that differ only in their numbers."""
-
-    seen_s: float
-    shown: int = 0
-    left_out: int = 0
-    due_s: float = 0.0
-    gap_s: float = _FIRST_GAP_S
-
-
-class Throttle:
-    """Shows a lasting problem a few times, then at doubling intervals up to an hour."""
-
-    def __init__(self) -> None:
-        self._kinds: dict[str, _Kind] = {}  # least recently seen first
-        self._unreported = 0
-        self._chatter_paid_s: dict[str, float] = {}
-
-    def lines(self, record: logging.LogRecord, now_s: float) -> list[str]:
-        text, chatter = logging.Formatter().format(record), record.name.endswith(".drivers")
-        self._forget(now_s)
-        # What the operator did, and what became of each episode, is never left out.
-        if record.module != "notices" or record.levelno >= logging.WARNING:
-            key = _NUMBER.sub("#", text)
-            kind = self._kinds[key] = self._kinds.pop(key, _Kind(now_s))
-            kind.seen_s = now_s
-            if now_s < kind.due_s or (chatter and not self._afford(text.partition(" ")[0], now_s)):
-                kind.left_out += 1
-                return []
-            text += f" (and {kind.left_out} more like it)" if kind.left_out else ""
-            kind.shown, kind.left_out = kind.shown + 1, 0
-            if kind.shown >= _FREE_REPEATS:
-                kind.due_s, kind.gap_s = now_s + kind.gap_s, min(kind.gap_s * 2, _MAX_GAP_S)
-        note = [f"({self._unreported} earlier lines were left out)"] if self._unreported else []
-        self._unreported = 0
-        return [*note, *text.splitlines()]
-
-    def _forget(self, now_s: float) -> None:
-        while self._kinds:
-            key, kind = next(iter(self._kinds.items()))
-            if len(self._kinds) < _MAX_KINDS and now_s - kind.seen_s < _OVER_AFTER_S:
-                return
-            self._unreported += self._kinds.pop(key).left_out
-
-    def _afford(self, device: str, now_s: float) -> bool:
-        """A budget for each device's library, whose lines may never repeat."""
-        paid_s = max(self._chatter_paid_s.get(device, now_s), now_s) + _S_PER_LINE
-        if paid_s > now_s + _BURST_LINES * _S_PER_LINE:
-            return False
-        self._chatter_paid_s[device] = paid_s
-        return True
+_NOTICE_PRIORITY, _CHATTER_PRIORITY = 6, 7
 
 
 class _Handler(logging.Handler):
@@ -79,17 +20,18 @@ class _Handler(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._throttle = Throttle()
         self._journal = "JOURNAL_STREAM" in os.environ and not sys.stderr.isatty()
-        self._lines: queue.Queue[str] = queue.Queue(maxsize=1000)
+        self._lines: queue.Queue[str] = queue.Queue(_MAX_WAITING_LINES)
         threading.Thread(target=self._write, name="log", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = (
-            f"<{_SYSLOG_PRIORITY.get(record.levelno, 6)}>" if self._journal else time.strftime("%H:%M:%S ")
-        )
+        is_chatter = record.name.endswith(".drivers")
+        if is_chatter and self._lines.qsize() > _MAX_WAITING_LINES // 2:
+            return
+        priority = _CHATTER_PRIORITY if is_chatter else _SYSLOG_PRIORITY.get(record.levelno, _NOTICE_PRIORITY)
+        prefix = f"<{priority}>" if self._journal else time.strftime("%H:%M:%S ")
         with contextlib.suppress(queue.Full):
-            for line in self._throttle.lines(record, time.monotonic()):
+            for line in self.format(record).splitlines():
                 self._lines.put_nowait(f"{prefix}{line}\n")
 
     def _write(self) -> None:
