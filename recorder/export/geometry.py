@@ -15,8 +15,8 @@ from recorder.pose.turns import continued_from
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_of
 from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
-from recorder.schema.contract import CloudRecipe
 from recorder.schema.errors import ExportError, Unreachable
+from recorder.schema.policy_contract import CloudRecipe
 from recorder.store import DatasetError
 from recorder.store.format.rawlog import has_whole_log
 from recorder.store.read.camera_poses import carried_poses, placement_in

@@ -19,10 +19,10 @@ from recorder.pose.turns import continued_from, is_on_branch
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import ROTATION
 from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
-from recorder.schema.contract import CloudRecipe, stated_length_m
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
+from recorder.schema.policy_contract import CloudRecipe, stated_length_m
 from recorder.store.format.header import StoredArray
 from recorder.store.read.local import CACHE_BYTES
 

@@ -26,7 +26,7 @@ from typing import Any
 import msgspec
 
 from recorder import __version__
-from recorder.export.contract import contract_of
+from recorder.export.make_contract import contract_of
 from recorder.export.make_plan import Location, make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.plan import DEPTH_SCALE, Plan

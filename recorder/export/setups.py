@@ -9,9 +9,9 @@ from typing import Any
 from recorder.export.plan import Plan
 from recorder.schema.actions import is_other_tool, tool_of
 from recorder.schema.cameras import mount_of
-from recorder.schema.contract import setup_of
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError
+from recorder.schema.policy_contract import setup_of
 
 Serials = dict[str, set[str]]  # by camera
 _ANYWAY = "If one policy should learn from both as they are, add --mixed-setups."

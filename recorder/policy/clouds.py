@@ -10,7 +10,7 @@ from recorder.client import Client, Observation
 from recorder.policy.translation import PolicyError
 from recorder.pose import compose
 from recorder.schema.cameras import Intrinsics, Placement
-from recorder.schema.contract import CloudRecipe
+from recorder.schema.policy_contract import CloudRecipe
 from recorder.vision.clouds import DepthShot, filled, fuse
 
 

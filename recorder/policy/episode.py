@@ -18,8 +18,8 @@ from recorder.policy.pictures import ReadyPictures
 from recorder.policy.steering import Steering
 from recorder.policy.translation import BadActions, PolicyError, Wishes
 from recorder.schema.arrays import ACTION, POINT_CLOUD
-from recorder.schema.contract import Contract
 from recorder.schema.episodes.labels import Outcome
+from recorder.schema.policy_contract import Contract
 from recorder.schema.words import tidy
 
 _WATCH_S, _STEP_TIMEOUT_S, _READY_S = 0.05, 10.0, 10.0

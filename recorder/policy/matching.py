@@ -20,7 +20,9 @@ from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
 from recorder.schema.actions import is_other_tool, tool_pose
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
-from recorder.schema.contract import (
+from recorder.schema.guess import space_of_old_arm
+from recorder.schema.parts import GripperPart
+from recorder.schema.policy_contract import (
     VERSION,
     Contract,
     Observed,
@@ -31,8 +33,6 @@ from recorder.schema.contract import (
     setup_of,
     stated_length_m,
 )
-from recorder.schema.guess import space_of_old_arm
-from recorder.schema.parts import GripperPart
 
 _MANIFEST = "manifest.json"
 _Wide = TypeVar("_Wide", PolicyInput, PartOutput)

@@ -12,7 +12,7 @@ from recorder.media.codecs import decode_frame, frame_codec
 from recorder.media.reduced import decode_reduced, reduction
 from recorder.media.resizing import resize
 from recorder.schema.arrays import PICTURES
-from recorder.schema.contract import Contract, Observed
+from recorder.schema.policy_contract import Contract, Observed
 
 _KEPT, _WORKERS = 32, 4
 

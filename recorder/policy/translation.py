@@ -19,9 +19,9 @@ from recorder.pose.turns import can_wind, turns_into
 from recorder.schema.action_space import ActionSpace, LimitsBySlot
 from recorder.schema.actions import POSITION, ROTATION
 from recorder.schema.arrays import Declarations
-from recorder.schema.contract import Contract, PartOutput
 from recorder.schema.errors import UserError
 from recorder.schema.parts import AnyPart
+from recorder.schema.policy_contract import Contract, PartOutput
 from recorder.schema.targets import impossible, long_way, unlike_shown
 
 _Count = Annotated[int, msgspec.Meta(ge=1, le=64)]

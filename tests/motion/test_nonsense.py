@@ -23,8 +23,8 @@ from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder.schema.action_space import arm_space
 from recorder.schema.arrays import Declaration, Declarations
-from recorder.schema.contract import Contract, PartOutput
 from recorder.schema.limits import Limits
+from recorder.schema.policy_contract import Contract, PartOutput
 from tests.motion.test_joint_gate import MS, PERIOD_S, STARTS, TOOL, only, tool_pose
 
 ARMS = [(UR5E, "pose"), (UR5E, "joint"), (FR3, "pose"), (FR3, "joint"), (SO101, "joint")]

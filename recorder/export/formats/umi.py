@@ -23,15 +23,15 @@ from recorder.schema.actions import (
     POSITION,
     ROTATION,
 )
-from recorder.schema.contract import (
+from recorder.schema.errors import ExportError
+from recorder.schema.parts import GripperPart, PosePart
+from recorder.schema.policy_contract import (
     Contract,
     PartOutput,
     PolicyInput,
     gripper_width_m,
     open_width_of,
 )
-from recorder.schema.errors import ExportError
-from recorder.schema.parts import GripperPart, PosePart
 from recorder.store.format.header import ArraySpec
 from recorder.work import Progress
 

@@ -16,9 +16,9 @@ from recorder.export.video import check_mp4, require_even, write_mp4
 from recorder.export.work import check_each, clip_results
 from recorder.media.mp4 import video_rate
 from recorder.schema.cameras import numbered
-from recorder.schema.contract import Contract
 from recorder.schema.episodes.idle import RESTING_RANGE
 from recorder.schema.errors import ExportError
+from recorder.schema.policy_contract import Contract
 from recorder.store import ReplayBuffer
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.paths import STORE_NAME

@@ -17,9 +17,9 @@ from recorder.media.mp4 import video_rate
 from recorder.pose.kinematics import Model
 from recorder.pose.models import SO101
 from recorder.schema.arrays import PICTURES, SIGNALS
-from recorder.schema.contract import Contract, PolicyInput, Units
 from recorder.schema.errors import ExportError
 from recorder.schema.parts import KINDS
+from recorder.schema.policy_contract import Contract, PolicyInput, Units
 
 STATE, CAPTURE_TIME = "observation.state", "capture_time_ns"
 NEXT_REWARD, SUBTASKS = "next.reward", "language_persistent"

@@ -16,8 +16,8 @@ from recorder.export.plan import Clip, Plan
 from recorder.export.video import looks_like
 from recorder.export.work import results
 from recorder.media.codecs import decode_frame, encode_frame
-from recorder.schema.contract import Contract, PolicyInput
 from recorder.schema.errors import ExportError
+from recorder.schema.policy_contract import Contract, PolicyInput
 from recorder.work import Progress, counted
 
 NAME = "robot_recorder"

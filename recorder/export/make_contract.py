@@ -12,7 +12,8 @@ from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
 from recorder.schema.actions import POSITION
 from recorder.schema.arrays import ACTION, PICTURES, POINT_CLOUD, SIGNALS
-from recorder.schema.contract import (
+from recorder.schema.parts import AnyPart
+from recorder.schema.policy_contract import (
     Contract,
     Observed,
     PartOutput,
@@ -20,7 +21,6 @@ from recorder.schema.contract import (
     RotationForm,
     setup_of,
 )
-from recorder.schema.parts import AnyPart
 
 _SAMPLED_CLIPS = 32
 
