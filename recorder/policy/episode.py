@@ -16,7 +16,7 @@ from recorder.client.observations import LiveSteps
 from recorder.policy.matching import match, read_contract
 from recorder.policy.pictures import ReadyPictures
 from recorder.policy.steering import Steering
-from recorder.policy.translation import BadActions, PolicyError, Wishes
+from recorder.policy.translation import BadActions, PolicyError, ServerOptions
 from recorder.schema.arrays import ACTION, POINT_CLOUD
 from recorder.schema.episodes.labels import Outcome
 from recorder.schema.policy_contract import Contract
@@ -38,12 +38,12 @@ class PolicyEpisode:
         export: str | os.PathLike[str] | Contract | None = None,
         *,
         task: str | None = None,
-        wishes: Wishes | None = None,
+        server_options: ServerOptions | None = None,
         changed_rig: bool = False,
     ) -> None:
-        self._client, self._wishes = client, wishes or Wishes()
+        self._client, self._server_options = client, server_options or ServerOptions()
         contract = export if export is None or isinstance(export, Contract) else read_contract(export)
-        self._match = match(client, contract, self._wishes, changed_rig=changed_rig)
+        self._match = match(client, contract, self._server_options, changed_rig=changed_rig)
         self.warnings = self._match.warnings
         self.task = self._choose_task(task)
         self.id = ""
@@ -75,7 +75,7 @@ class PolicyEpisode:
     @property
     def period_s(self) -> float:
         """From one of the policy's actions to the next."""
-        return self._wishes.action_stride / self._match.contract.rate_hz
+        return self._server_options.action_stride / self._match.contract.rate_hz
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -181,9 +181,11 @@ class PolicyEpisode:
                 return False
             if self.seen is None:  # inputs that are relative to the start need its very first step
                 self._match.translator.begin(Observation([live.steps[0]], self._client.arrays))
-            self._number, gap = newest, self._wishes.history_stride * self._match.stride
+            self._number, gap = newest, self._server_options.history_stride * self._match.stride
             last = len(live.steps) - live.made + newest
-            history.extend(live.steps[max(last - n * gap, 0)] for n in range(self._wishes.history or 1))
+            history.extend(
+                live.steps[max(last - n * gap, 0)] for n in range(self._server_options.history or 1)
+            )
             return True
 
         self._client.wait_for_steps(is_over, _STEP_TIMEOUT_S)
@@ -197,13 +199,13 @@ class PolicyEpisode:
             inputs = self._match.translator.inputs(steps, len(seen.time_s))
         except KeyError as error:
             raise PolicyError(f"A device that the policy needs is absent: {error.args[0]}.") from error
-        if self._wishes.history is None:
+        if self._server_options.history is None:
             inputs = {name: steps[-1, ...] for name, steps in inputs.items()}
         return inputs | {"prompt": self.task}
 
     def rehearse(self, infer: Callable[[dict[str, Any]], NDArray[Any]]) -> None:
         """Ask a policy once, and check its answer. Nothing moves."""
-        self.seen = self._client.observe(self._wishes.history or 1)
+        self.seen = self._client.observe(self._server_options.history or 1)
         self._translate(infer(self._request(self.seen)), self.seen)
 
     def _translate(self, actions: ArrayLike, seen: Observation) -> tuple[NDArray[Any], Counter[str]]:
@@ -227,7 +229,8 @@ class PolicyEpisode:
             raise
         contract = self._match.contract
         first_s = (
-            self.seen.time_s[-1] + (contract.shift_steps + self._wishes.action_offset) / contract.rate_hz
+            self.seen.time_s[-1]
+            + (contract.shift_steps + self._server_options.action_offset) / contract.rate_hz
         )
         first_s = time.monotonic() + self.period_s if is_due_now else first_s
         if not self.running or self._was_taken_over(self.seen):

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from recorder.client import Client
 from recorder.client.observations import MAX_STEPS
 from recorder.policy.clouds import LiveClouds
-from recorder.policy.translation import PolicyError, Translator, Wishes
+from recorder.policy.translation import PolicyError, ServerOptions, Translator
 from recorder.pose.kinematics import Model
 from recorder.pose.models import MODELS
 from recorder.schema.actions import is_other_tool, tool_pose
@@ -119,16 +119,18 @@ class Match:
     clouds: LiveClouds | None
 
 
-def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_rig: bool = False) -> Match:
+def match(
+    client: Client, contract: Contract | None, server_options: ServerOptions, *, changed_rig: bool = False
+) -> Match:
     """With no contract, the policy gets the rig's own arrays. Raises PolicyError with every misfit."""
     declared = client.declarations
     contract = contract or _as_recorded(client, declared)
-    if unknown := set(wishes.keys or ()) - contract.inputs.keys():
+    if unknown := set(server_options.keys or ()) - contract.inputs.keys():
         raise PolicyError(
             f"The policy wants {', '.join(sorted(unknown))}, and can be given {', '.join(contract.inputs)}.",
             fix="Give the export that it was trained on as --export.",
         )
-    inputs = {name: each for name, each in contract.inputs.items() if name in (wishes.keys or [name])}
+    inputs = {name: each for name, each in contract.inputs.items() if name in (server_options.keys or [name])}
     observed = {key: contract.observed[key] for each in inputs.values() for key in each.keys}
     contract = replace(contract, inputs=inputs, observed=observed)
     facts, stride = client.request("facts"), max(round(client.rate_hz / contract.rate_hz), 1)
@@ -150,7 +152,7 @@ def match(client: Client, contract: Contract | None, wishes: Wishes, *, changed_
     misfits += clouds.misfits if clouds else []
     if not math.isclose(client.rate_hz / stride, contract.rate_hz, rel_tol=2e-3):
         misfits.append(f"its rate_hz is {client.rate_hz:g}, and must be a multiple of {contract.rate_hz:g}")
-    elif ((wishes.history or 1) - 1) * wishes.history_stride * stride >= MAX_STEPS:
+    elif ((server_options.history or 1) - 1) * server_options.history_stride * stride >= MAX_STEPS:
         misfits.append(f"the policy's history is longer than the {MAX_STEPS} steps that a client keeps")
     if misfits:
         raise PolicyError(

@@ -37,7 +37,9 @@ def run_policy(
     """
     contract = None if export is None else read_contract(export)
     with ServerLink(server, name=name) as link:
-        episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes, changed_rig=changed_rig)
+        episode = PolicyEpisode(
+            client, contract, task=task, server_options=link.server_options, changed_rig=changed_rig
+        )
         if before:
             before(episode)
         about = {"server": link.address, "server_metadata": link.metadata}
@@ -114,7 +116,9 @@ def warm_up(
     """Check that a policy answers and fits the rig, so that no trial pays for its first request."""
     contract = None if export is None else read_contract(export)
     with ServerLink(server, name=name) as link:
-        episode = PolicyEpisode(client, contract, task=task, wishes=link.wishes, changed_rig=changed_rig)
+        episode = PolicyEpisode(
+            client, contract, task=task, server_options=link.server_options, changed_rig=changed_rig
+        )
         timer = threading.Timer(FIRST_REPLY_S, link.close)
         timer.start()
         try:

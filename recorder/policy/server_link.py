@@ -18,7 +18,7 @@ from websockets.sync.client import connect
 from websockets.uri import WebSocketURI, parse_uri
 
 from recorder.policy.protocol import pack, unpack
-from recorder.policy.translation import PolicyError, Wishes
+from recorder.policy.translation import PolicyError, ServerOptions
 
 API_KEY = "RECORDER_POLICY_API_KEY"
 _CONNECT_S, _MAX_REPLY_BYTES, _MAX_KEPT_BYTES, _MAX_QUOTED = 10.0, 16 << 20, 8000, 300
@@ -99,7 +99,7 @@ class ServerLink:
                 ).__enter__()
                 undo.callback(self.close)
                 greeting = self._receive(connect_s)
-                self.wishes = msgspec.convert(greeting.get("recorder", {}), Wishes)
+                self.server_options = msgspec.convert(greeting.get("recorder", {}), ServerOptions)
             except (OSError, ValueError, WebSocketException, msgspec.ValidationError) as error:
                 raise ServerFault(
                     f"Cannot use the policy server at {self.address}: {error}.",

@@ -39,7 +39,7 @@ class BadActions(PolicyError):
     """A policy's answer is no action for this rig."""
 
 
-class Wishes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ServerOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What training chose and the export cannot know. A server says it under `recorder` in its metadata."""
 
     keys: tuple[str, ...] | None = None  # only these inputs

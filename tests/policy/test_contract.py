@@ -195,8 +195,8 @@ def test_a_history_is_padded_with_the_first_step_and_spaced_as_the_export_is(rig
     export(shown, "zarr", tmp_path / "export", rate_hz=15)
     daemon.call("open", path=str(tmp_path / "rollout"))
     still = np.tile(client.observe()["action"][-1], (10, 1))
-    wishes = {"recorder": {"history": 3, "history_stride": 8, "keys": ["robot_wrench", "camera_0"]}}
-    with Server(lambda _: still, wishes) as server:
+    server_options = {"recorder": {"history": 3, "history_stride": 8, "keys": ["robot_wrench", "camera_0"]}}
+    with Server(lambda _: still, server_options) as server:
         run_policy(client, server.url, export=tmp_path / "export", seconds=3)
     stored = ReplayBuffer(tmp_path / "rollout").get_episode(0)
     lasts = []

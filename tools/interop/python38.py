@@ -21,7 +21,8 @@ from serve_policy import kind_of
 obs = {"point_cloud": {"shape": [8, 3]}, "agent_pos": {"shape": [7]}}
 config = OmegaConf.create({"n_obs_steps": 2, "task": {"dataset": {}, "shape_meta": {"obs": obs}}})
 served = kind_of(config)(SimpleNamespace(), config)
-serve(lambda request: served.inputs(request)["agent_pos"], port=0, metadata={"recorder": served.wishes})
+about = {"recorder": served.server_options}
+serve(lambda request: served.inputs(request)["agent_pos"], port=0, metadata=about)
 """
 
 

@@ -40,7 +40,7 @@ class DiffusionPolicy:
 
     def __init__(self, policy: Any, config: Any) -> None:
         self.policy, self.config, self.shape_meta = policy, config, config.task.shape_meta
-        self.wishes = self.prepare()
+        self.server_options = self.prepare()
 
     def prepare(self) -> dict[str, Any]:
         policy, config = self.policy, self.config
@@ -114,7 +114,7 @@ class Umi(DiffusionPolicy):
         from umi.real_world.real_inference_util import get_real_umi_obs_dict
 
         inputs = get_real_umi_obs_dict(
-            {key: np.array(request[key]) for key in self.wishes["keys"]},
+            {key: np.array(request[key]) for key in self.server_options["keys"]},
             self.shape_meta,
             self.config.task.pose_repr.obs_pose_repr,
             np.eye(4),  # training took both arms' poses as they stand in the export
@@ -164,7 +164,7 @@ def main() -> None:
     device = arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
     policy, config = load(arguments.checkpoint, device, arguments.inference_steps)
     served = kind_of(config)(policy, config)
-    about = {"recorder": served.wishes, "checkpoint": os.path.abspath(arguments.checkpoint)}
+    about = {"recorder": served.server_options, "checkpoint": os.path.abspath(arguments.checkpoint)}
     serve(served, arguments.host, arguments.port, about)
 
 
