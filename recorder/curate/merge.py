@@ -18,7 +18,7 @@ from recorder.export.formats import zarr as snapshot
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Joined
 from recorder.export.run import check_out, write_manifest, writing
-from recorder.export.source import LatestBuffer, OneAtATime, share_labels
+from recorder.export.source import LatestBuffer, SourceAmongMany, share_labels
 from recorder.schema.episodes.labels import Edits, union
 from recorder.schema.errors import OptionError
 from recorder.store import DatasetError
@@ -83,9 +83,9 @@ def _open(
     notes: list[str],
     progress: Progress,
 ) -> list[MergeSource]:
-    opened, latest = dict[object, OneAtATime](), LatestBuffer()
+    opened, latest = dict[object, SourceAmongMany](), LatestBuffer()
     for path in (layout for each in sources for layout in each_layout(each)):
-        source = OneAtATime(os.fspath(path), latest, options)
+        source = SourceAmongMany(os.fspath(path), latest, options)
         if (store := Path(source.paths.store).resolve()) in target.parents:
             raise DatasetError(f"{target} is inside a store being merged. Choose another --out.")
         # Two addresses may differ only in their queries.

@@ -16,7 +16,7 @@ from recorder.schema.flags import CLAMPED, CONTROL_NONE, CONTROL_POLICY, CONTROL
 
 
 @dataclass(frozen=True)
-class Cutter:
+class ClipCutter:
     """Cuts an episode into clips. The plan numbers them afterwards."""
 
     source: Source

@@ -10,14 +10,14 @@ import numpy as np
 
 from recorder.archive.read.catalog import each_layout
 from recorder.export.actions import Conversion
-from recorder.export.clips import Cutter
+from recorder.export.clips import ClipCutter
 from recorder.export.geometry import with_geometry
 from recorder.export.joining import join
 from recorder.export.keys import borrow_meanings, keys_of
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Key, Plan
 from recorder.export.setups import check_setups
-from recorder.export.source import LatestBuffer, OneAtATime, Source, share_labels
+from recorder.export.source import LatestBuffer, Source, SourceAmongMany, share_labels
 from recorder.export.units import in_one_unit
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.episodes.selection import ABSENT_DEVICE, BLACK_CAMERA, black_cameras, why_not
@@ -40,7 +40,7 @@ def make_plan(
     options, paths = options or ExportOptions(), [path] if isinstance(path, str | os.PathLike) else path
     paths, latest = [layout for each in paths for layout in each_layout(each)], LatestBuffer()
     sources = [
-        OneAtATime(os.fspath(each), latest, options) if len(paths) > 1 else Source(each, options)
+        SourceAmongMany(os.fspath(each), latest, options) if len(paths) > 1 else Source(each, options)
         for each in paths
     ]
     _check_names(sources, options)
@@ -109,7 +109,7 @@ def _plan_of(
     left_out |= dict.fromkeys(damage, "damaged")
     if progress and options.latency_s:
         progress.start("Aligning")
-    cutter, clips = Cutter(source, options, rate_hz or 0.0, stride), list[Clip]()
+    cutter, clips = ClipCutter(source, options, rate_hz or 0.0, stride), list[Clip]()
     for at, episode in episodes.items():
         span = range(buffer.n_steps)[buffer.get_episode_slice(at)]
         found = left_out.get(episode.id) or (cutter.clips(episode, span) if span else "empty")

@@ -246,7 +246,7 @@ class LatestBuffer(threading.local):
         return LatestBuffer, ()
 
 
-class OneAtATime(Source):
+class SourceAmongMany(Source):
     """A thread keeps only its latest source open, so caches do not grow with the number of sources."""
 
     def __init__(self, path: str, latest: LatestBuffer, options: ExportOptions) -> None:
