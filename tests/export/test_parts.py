@@ -1,6 +1,7 @@
 """An arm, a hand and a base, through everything that reads a dataset."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,8 @@ from recorder.schema.parts import GripperPart, JointsPart, PosePart, VelocityPar
 from recorder.store import ReplayBuffer
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.layout import Layout
+from recorder.store.format.paths import DatasetPaths
+from recorder.store.format.rawlog import read_streams
 from recorder.store.write.writer import DatasetWriter
 from recorder.train import SequenceSampler
 
@@ -210,3 +213,11 @@ def test_a_policys_parts_go_to_the_devices_of_their_names(translate):
 def test_a_policy_in_other_units_is_refused(translate, part, values, said):
     with pytest.raises(ValueError, match=said):
         translate(part, values)
+
+
+def test_a_releases_raw_log_and_arrays_describe_the_same_arm():
+    folder = Path(__file__).parents[1] / "released/archived/rig"
+    buffer = ReplayBuffer(folder)
+    (command,) = (each for each in read_streams(DatasetPaths(folder), buffer.episode_ids[0]) if each.action)
+    assert "parts" not in buffer["action"].attrs and command.action == buffer.declarations.action_space
+    assert list(command.action.columns) == buffer["action"].attrs["columns"]
