@@ -16,10 +16,9 @@ from recorder.cli.app import app
 from recorder.daemon.control.requests import REQUESTS
 from recorder.device import settings
 from recorder.motion.buttons import ButtonAction
-from recorder.motion.leader import LeaderMap
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.sources import input_kinds
 from recorder.rig.file import ConsoleSettings, DatasetSettings, SyncSettings
-from recorder.schema.limits import Limits
+from recorder.schema.limits import JointLimits, Limits, VelocityLimits
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -95,15 +94,16 @@ def test_every_rig_key_is_documented():
         ConsoleSettings,
         SyncSettings,
         Limits,
-        TeleopMap,
-        LeaderMap,
+        JointLimits,
+        VelocityLimits,
+        *(source.keys_type for source in input_kinds().values()),
         settings.Extrinsics,
     ]
-    structs += [settings.CameraSettings, settings.ArmSettings, settings.TeleopSettings]
+    structs += [settings.CameraSettings, settings.ArmSettings, settings.InputSettings]
     structs += [driver.load().options_type for driver in DRIVERS]
     keys = {field.encode_name for struct in structs for field in msgspec.structs.fields(struct)}
     names = ("rig", "safety", "hardware", "ur", "franka", "so101", "camera-drivers", "leaders", "simulation")
-    pages = "\n".join(PAGES[ROOT / f"docs/{name}.md"] for name in names)
+    pages = "\n".join(PAGES[ROOT / f"docs/{name}.md"] for name in (*names, "trackers"))
     assert {*keys, *get_args(ButtonAction)} - set(re.findall(r"[`.](\w+)\]?(?=`)", pages)) == set()
 
 

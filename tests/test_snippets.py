@@ -20,7 +20,9 @@ from tools.interop.snippets import ROOT, blocks
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 RUN_BY_INTEROP = ["docs/acme.md", "docs/export-lerobot.md", "docs/tianshou.md"]
-RUN_BELOW = ["docs/policies.md", "docs/deploying.md", "docs/drivers.md", "docs/sensors.md"]
+RUN_BELOW = [
+    f"docs/{name}.md" for name in ("policies", "deploying", "drivers", "sensors", "arm-driver", "actuators")
+]
 NOT_RUN = {
     r"sudo |pip install|\S*python[\d.]* -m (venv|pip)": "it installs software or changes the machine",
     r"make (demo|test|example|interop|bench)": "it builds an environment; `make test` would run itself",
@@ -146,6 +148,8 @@ def test_the_printed_server_holds_the_arm_still(tmp_path):
     [
         ("docs/drivers.md", "stripe", "camera_0", (480, 640, 3)),
         ("docs/sensors.md", "fingertip", "tip_pressure", (4, 4)),
+        ("docs/arm-driver.md", "flat", "robot_joint", (2,)),
+        ("docs/actuators.md", "trolley", "action", (4,)),
     ],
 )
 def test_a_driver_passes_the_test_that_is_printed_beside_it_and_records(page, name, key, shape, tmp_path):
@@ -160,6 +164,7 @@ def test_a_driver_passes_the_test_that_is_printed_beside_it_and_records(page, na
         (tmp_path / path).write_text(text)
     assert " passed" in run(tmp_path, sys.executable, "-m", "pytest", "-q", "test_it.py")
     rig = f"[dataset]\n{PATIENT_DATASET}\n{rig}{PATIENT}"
+    rig += "".join(f"\nsafety.{line}" for line in PATIENT_SAFETY.splitlines() if "safety." in rig)
     with Daemon(tmp_path / "run", rig, env={"PYTHONPATH": str(tmp_path)}) as daemon:
         assert daemon.record(5)["status"] == "complete"
     assert daemon.buffer()[key][4].shape == shape

@@ -11,7 +11,17 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from recorder.device import Arm, ArmOptions, ArmState, Context, DeviceError, Extra, Gripper, Kinematics
+from recorder.device import (
+    Arm,
+    ArmOptions,
+    ArmState,
+    Context,
+    DeviceError,
+    Extra,
+    Gripper,
+    Kinematics,
+    Options,
+)
 from recorder.pose import Quat, displacement, multiply, to_quat, to_rotvec
 
 from .clock import DeviceClock
@@ -56,7 +66,7 @@ class SimArm(Arm):
         self._body = body = BODIES[options.model]
         self.joint_limits_rad, self.has_wrench = body.kinematics.joint_limits_rad, body.has_wrench
         self.action_spaces = ("pose", "joint") if len(self.joint_limits_rad) >= 6 else ("joint",)
-        self._gripper = SimGripper() if options.gripper else None
+        self._gripper = SimGripper(Options(), context) if options.gripper else None
         self._task = Task(f"task {context.name} {options.sim.seed}")
         self._faults = Faults(options.sim.faults, context)
         self._scene: SceneWriter | None = None

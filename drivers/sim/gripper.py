@@ -3,17 +3,20 @@
 import math
 import time
 
-from recorder.device import Gripper
+from recorder.device import Context, GripperDriver, Options
 
 _GRIPPER_STROKE_S = 0.5
 
 
-class SimGripper(Gripper):
-    def __init__(self) -> None:
+class SimGripper(GripperDriver):
+    simulated = True
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
         self._stroke = (0.0, 0.0, 0.0)  # from, to, since: one value, because two threads use it
 
-    def open(self) -> None:
-        """Always connected."""
+    def open(self) -> dict[str, str]:
+        return {"model": "simulated gripper"}
 
     def activate(self) -> None:
         """Needs no calibration."""

@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
 from recorder.device import Context, Leader, LeaderReport, Options
 from recorder.pose import displacement
 
+from .actuators import FINGERS
 from .clock import DeviceClock, Reports
 from .faults import Faults
 from .options import SimOptions
@@ -22,6 +23,7 @@ _MATCHING_NS = 1_000_000_000  # the operator holds still while the follower clos
 _GIVE_UP_RAD = 0.2  # ahead of a follower that does not come, the operator goes back to it
 _MATCHING_PER_S, _UPRIGHT_PER_S, _SQUEEZE_PER_S = 10.0, 2.0, 1.5
 _WILD_EVERY, _WILD_RAD = 20, 0.5
+_CURL_RAD, _CURLING_RAD_S = 0.25, 0.8  # so little and so slow that a hand can meet it at any time
 
 
 class LeaderSimOptions(SimOptions, kw_only=True, frozen=True):
@@ -32,6 +34,7 @@ class LeaderSimOptions(SimOptions, kw_only=True, frozen=True):
 
 
 class SimLeaderOptions(Options, kw_only=True, frozen=True):
+    model: Literal["arm", "hand"] = "arm"
     sim: LeaderSimOptions = LeaderSimOptions()
 
 
@@ -84,7 +87,7 @@ class SimLeader(Leader):
         self._operator = LeaderOperator(
             f"operator {self.context.name} {self.options.sim.seed}", self.options.sim
         )
-        if self._scene is None:
+        if self._scene is None and self.options.model == "arm":
             self._operator.joint = BODIES["ur5e"].first_joints()
         self._clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
         self._reports = Reports(self._clock, self._faults, self._report)
@@ -99,7 +102,11 @@ class SimLeader(Leader):
 
     def _report(self, now_ns: int, tick: int, ticks_since: int) -> LeaderReport | None:
         operator, faults = self._operator, self._faults.active
-        if self._scene and (scene := self._scene.latest()) and "freeze" not in faults:
+        if self.options.model == "hand":
+            if not operator.joint or (self.options.sim.script and "freeze" not in faults):
+                phase = (now_ns - self.context.started_ns) / 1e9 * _CURLING_RAD_S * self.options.sim.script
+                operator.joint = [_CURL_RAD * (1 - math.cos(phase)) / 2] * len(FINGERS)
+        elif self._scene and (scene := self._scene.latest()) and "freeze" not in faults:
             operator.move(scene, now_ns, min(ticks_since, 4) / _REPORT_HZ)
         if not operator.joint or self._faults.loses(tick):
             return None

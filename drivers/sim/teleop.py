@@ -49,7 +49,7 @@ class Hand:
 
 
 class Operator:
-    """Turns what the operator sees into puck axes. No I/O."""
+    """Turns what the operator sees into a motion. No I/O."""
 
     def __init__(self, seed: str) -> None:
         self._hand = Hand(seed)
@@ -57,6 +57,11 @@ class Operator:
         self._resume_ns = 0
 
     def axes(self, scene: Snapshot | None, now_ns: int) -> tuple[float, ...]:
+        velocity = self.velocity(scene, now_ns)
+        return (*map(_deflection, velocity), 0.0, 0.0, 0.0) if velocity else _REST
+
+    def velocity(self, scene: Snapshot | None, now_ns: int) -> tuple[float, ...] | None:
+        """Of the tool, or None while the operator has let go."""
         if (
             scene is None
             or not scene.engaged_ns
@@ -65,14 +70,14 @@ class Operator:
             or now_ns - scene.time_ns > _PATIENCE_NS
         ):
             self._progress = None
-            return _REST
+            return None
         if self._progress is None or math.dist(scene.tool, self._progress.tool) > 0.001:
             self._progress = scene
         elif scene.time_ns - self._progress.time_ns > _PATIENCE_NS:
-            # After lost input, the motion gate ignores the puck until it has been at rest.
+            # After lost input, the motion gate ignores an input until it has been let go.
             self._resume_ns = now_ns + _LET_GO_NS
-            return _REST
-        return (*map(_deflection, self._hand.velocity(scene, now_ns)), 0.0, 0.0, 0.0)
+            return None
+        return self._hand.velocity(scene, now_ns)
 
 
 def _deflection(speed_m_s: float) -> float:

@@ -56,12 +56,9 @@ class Command(Message, tag="command", kw_only=True):
 class Input(Message, tag="input", kw_only=True):
     """An input device's state, sent on every report and on a steady clock between them."""
 
-    axes: Sequence[float]  # none for a leader arm
     report_ns: int  # when the device itself last spoke
     actions: Sequence[str] = ()  # what the held buttons are mapped to
-    joint: Sequence[float] = ()  # a leader arm's own angles; none in its last message
-    gripper: float | None = None
-    device_ns: int | None = None
+    reading: Any = None  # a table whose keys are its kind's own; None in the last word of one that has gone
 
 
 class Event(Message, tag="event", kw_only=True):

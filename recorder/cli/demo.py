@@ -35,7 +35,7 @@ def demo(
     if seconds is not None and math.isnan(seconds):
         raise typer.BadParameter("--seconds must be a number")
     rig = load_rig(config or bundled("demo.toml"), out)
-    if real := [arm.name for arm in rig.of_kind("arm") if not arm.description.simulated]:
+    if real := [arm.name for arm in rig.movers if not arm.description.simulated]:
         raise ControlError(
             f"The demo enables arms by itself, and {real[0]} is a real one. Use `recorder run`."
         )
@@ -58,7 +58,7 @@ def _record(folder: Path, seconds: float | None) -> dict[str, Any]:
     from recorder.setup.own_daemon import wait
 
     def arms() -> list[dict[str, Any]]:
-        return [device for device in call("status", folder)["devices"].values() if device["kind"] == "arm"]
+        return [device for device in call("status", folder)["devices"].values() if "gate" in device]
 
     def enable() -> None:
         call("enable", folder)

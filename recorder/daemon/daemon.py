@@ -123,7 +123,7 @@ class Daemon:
             self._session and self._session.is_in(State.STOPPING, State.SAVING)
         ) or self._arms.awaiting_answer:
             return 2
-        return 4 if len(self._rig.of_kind("arm")) > 1 else 20  # one arm's latch must reach the other soon
+        return 4 if len(self._rig.movers) > 1 else 20  # one arm's latch must reach the other soon
 
     def _catch_up(self, now_ns: int, stall_ns: int) -> None:
         """After a stall of our own, hear the backlog before judging any device silent or hung."""
@@ -178,7 +178,7 @@ class Daemon:
             self._notices.post("info", f"{arm}: {event.text}")
         if event.kind == "taken_over":
             self._arms.tell("take_over", arm)
-        elif event.kind in ("client_lost", "plan_dropped", "disabled") and len(self._rig.of_kind("arm")) > 1:
+        elif event.kind in ("client_lost", "plan_dropped", "disabled") and len(self._rig.movers) > 1:
             self._arms.tell("drop_plan")  # the others must not carry out their half of it alone
         if self._session and (episode := self._session.episode):
             if event.kind == "client_lost" and self._session.client:
@@ -191,7 +191,7 @@ class Daemon:
             name = process.device.name
             if process.misconfigured and self._starting:
                 raise RigError(f"{self._rig.file}: devices.{name}: {process.error}")
-            if process.device.kind == "arm" and process.was_up:
+            if process.device.moves and process.was_up:
                 self._arms.tell("latch", f"{name} is down")
             if process.was_enabled:
                 self._last_moments.latch(now_ns)

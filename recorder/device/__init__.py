@@ -1,6 +1,9 @@
 """What a driver implements. See docs/drivers.md."""
 
 from recorder.device.driver import (
+    Actuator,
+    ActuatorOptions,
+    ActuatorState,
     Arm,
     ArmOptions,
     ArmState,
@@ -13,21 +16,26 @@ from recorder.device.driver import (
     Finding,
     Found,
     Gripper,
+    GripperDriver,
     Leader,
     LeaderReport,
     Options,
+    Part,
     Sensor,
     SensorOptions,
     SensorSample,
     SetupError,
     Teleop,
     TeleopReport,
+    Tracker,
+    TrackerReport,
     import_library,
 )
 from recorder.pose.kinematics import Kinematics
 
 __all__ = [
-    "Arm", "ArmOptions", "ArmState", "Camera", "CameraFrame", "CameraOptions", "Context", "DeviceError",
-    "Extra", "Finding", "Found", "Gripper", "Kinematics", "Leader", "LeaderReport", "Options", "Sensor",
-    "SensorOptions", "SensorSample", "SetupError", "Teleop", "TeleopReport", "import_library",
+    "Actuator", "ActuatorOptions", "ActuatorState", "Arm", "ArmOptions", "ArmState", "Camera",
+    "CameraFrame", "CameraOptions", "Context", "DeviceError", "Extra", "Finding", "Found", "Gripper",
+    "GripperDriver", "Kinematics", "Leader", "LeaderReport", "Options", "Part", "Sensor", "SensorOptions",
+    "SensorSample", "SetupError", "Teleop", "TeleopReport", "Tracker", "TrackerReport", "import_library",
 ]  # fmt: skip

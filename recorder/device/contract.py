@@ -1,7 +1,7 @@
 """What every driver must do, as pytest mixins. See docs/drivers.md.
 
 Subclass one in a class named `Test...`, and give it a `driver` fixture that yields an unopened driver.
-An arm is engaged and told to hold the pose it has; nothing here asks an arm or a gripper to move.
+An arm or an actuator is engaged and told to keep still; nothing here asks anything to move.
 """
 
 import json
@@ -14,12 +14,29 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from recorder.device.driver import Arm, Camera, CameraFrame, Driver, Leader, Sensor, Teleop, TeleopReport
+from recorder.device.driver import (
+    Actuator,
+    Arm,
+    Camera,
+    CameraFrame,
+    Driver,
+    InputDriver,
+    Leader,
+    Sensor,
+    Teleop,
+    TeleopReport,
+    Tracker,
+)
 from recorder.device.process.frame_clock import is_plausible
 from recorder.device.process.values import pack
+from recorder.device.settings import actuator_space
+from recorder.motion.sources.tracker import TrackerLink
 from recorder.pose import turn_between
 
-__all__ = ["ArmContract", "CameraContract", "LeaderContract", "SensorContract", "TeleopContract"]
+__all__ = [
+    "ActuatorContract", "ArmContract", "CameraContract", "LeaderContract", "SensorContract", "TeleopContract",
+    "TrackerContract",
+]  # fmt: skip
 
 T = TypeVar("T")
 
@@ -202,6 +219,59 @@ class ArmContract(_DriverContract):
                     gripper.close()
 
 
+class ActuatorContract(_DriverContract):
+    """The checks that every `Actuator` must pass."""
+
+    still = 0.01  # how far a part that is told to keep still may stray, in its own units
+
+    def test_states_are_new_finite_and_as_its_parts_declare(self, driver: Actuator) -> None:
+        space, declared, stamps = actuator_space(driver), list(driver.parts()), []
+        with _opened(driver):
+            assert list(driver.parts()) == declared, "parts() must be known from the options alone"
+            for _ in range(10):
+                state = self._wait(driver.read)
+                assert set(state.values) == {part.name for part in declared}, "values must have every part"
+                for part in space.parts:
+                    values = state.values[part.name]
+                    assert np.shape(values) == (part.width,) and np.isfinite(values).all(), (
+                        f"{part.name} must be {part.width} finite numbers"
+                    )
+                    assert not (fault := part.fault(values)), fault
+                for each in declared:
+                    for angle, (low, high) in zip(state.values[each.name], each.limits_rad, strict=False):
+                        assert low - 0.1 <= angle <= high + 0.1, f"{angle} is outside {low} to {high} rad"
+                assert state.stop is None or state.stop.strip(), "stop must be None or a reason"
+                _check_extras(driver, state.extras)
+                stamps.append(state.device_ns)
+            _check_returns_at_once(driver.read, "read()")
+        _check_clock(stamps)
+
+    def test_taking_and_giving_up_control_never_moves_it(self, driver: Actuator) -> None:
+        def check_still(state: Any) -> None:
+            for name, target in held.items():
+                is_still = np.allclose(state.values[name], target, rtol=0, atol=self.still)
+                assert is_still, f"{name} went from {target} to {state.values[name]}"
+
+        with _opened(driver):
+            first = self._wait(driver.read).values
+            held = {part.name: tuple(part.held(first[part.name])) for part in actuator_space(driver).parts}
+            driver.release()
+            for _ in range(2):
+                try:
+                    driver.engage()
+                    _check_returns_at_once(lambda: driver.servo(held), "servo()")
+                    until = time.monotonic() + 0.1
+                    while time.monotonic() < until:
+                        driver.servo(held)
+                        if state := driver.read():
+                            check_still(state)
+                        time.sleep(1 / driver.options.rate_hz)
+                finally:
+                    driver.release()
+                check_still(self._wait(driver.read))
+            driver.release()
+
+
 class SensorContract(_DriverContract):
     """The checks that every `Sensor` must pass."""
 
@@ -227,7 +297,18 @@ class SensorContract(_DriverContract):
             assert drained, "read(0) never ran out of samples: is the last one being repeated?"
 
 
-class LeaderContract(_DriverContract):
+class _SteadyInputContract(_DriverContract):
+    def test_read_keeps_to_its_timeout_and_never_repeats(self, driver: InputDriver) -> None:
+        with _opened(driver):
+            self._wait(lambda: driver.read(0.1))
+            start, count = time.monotonic(), 0
+            while count < 2000 and time.monotonic() - start < 0.2:
+                count += driver.read(0) is not None
+            assert count < 2000, "read(0) gives over 10,000 reports a second: is the last one being repeated?"
+            assert time.monotonic() - start < 2.0, "read() must return after its timeout"
+
+
+class LeaderContract(_SteadyInputContract):
     """The checks that every `Leader` must pass."""
 
     def test_reports_keep_coming_and_are_well_formed(self, driver: Leader) -> None:
@@ -244,14 +325,25 @@ class LeaderContract(_DriverContract):
             assert all(name == name.lower() for name in report.buttons), "button names are lower case"
         _check_clock([report.device_ns for report in reports])
 
-    def test_read_keeps_to_its_timeout_and_never_repeats(self, driver: Leader) -> None:
+
+class TrackerContract(_SteadyInputContract):
+    """The checks that every `Tracker` must pass. Keep it where it is tracked."""
+
+    def test_reports_keep_coming_and_are_well_formed(self, driver: Tracker) -> None:
+        def tracked() -> Any:
+            report = driver.read(0.1)
+            return report if report and report.pose is not None else None
+
         with _opened(driver):
-            self._wait(lambda: driver.read(0.1))
-            start, count = time.monotonic(), 0
-            while count < 2000 and time.monotonic() - start < 0.2:
-                count += driver.read(0) is not None
-            assert count < 2000, "read(0) gives over 10,000 reports a second: is the last one being repeated?"
-            assert time.monotonic() - start < 2.0, "read() must return after its timeout"
+            reports = [self._wait(tracked) for _ in range(10)]
+        assert len({each.gripper is None for each in reports}) == 1, "reports differ in form"
+        for report in reports:
+            assert np.isfinite(report.pose).all(), "pose must be finite numbers, or None"
+            assert report.gripper is None or 0 <= report.gripper <= 1, "a gripper runs from 0 to 1"
+            assert not (fault := TrackerLink.fault_of(TrackerLink.reading_of(report))), f"it {fault}"
+            assert isinstance(report.buttons, frozenset), "buttons must be a frozenset"
+            assert all(name == name.lower() for name in report.buttons), "button names are lower case"
+        _check_clock([report.device_ns for report in reports])
 
 
 class TeleopContract(_DriverContract):

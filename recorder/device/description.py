@@ -6,11 +6,27 @@ from typing import Any
 
 import msgspec
 
-from recorder.device.driver import Arm, Camera, Driver, Leader, Sensor, SetupError, Teleop
+from recorder.device.driver import (
+    Actuator,
+    Arm,
+    Camera,
+    Driver,
+    InputDriver,
+    Sensor,
+    SetupError,
+    gripper_of,
+)
 from recorder.device.process.values import state_sizes
-from recorder.device.settings import ArmSettings, CameraSettings, Settings, TeleopSettings, action_space
-from recorder.motion.leader import LeaderMap
-from recorder.motion.teleop import TeleopMap
+from recorder.device.settings import (
+    ActuatorSettings,
+    ArmSettings,
+    CameraSettings,
+    InputSettings,
+    Settings,
+    action_space,
+    actuator_space,
+)
+from recorder.motion.sources import input_kinds
 from recorder.pose.models import MODELS
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import Declaration, Interpolation, Role
@@ -35,6 +51,8 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     has_wrench: bool = False
     sag_rad: float = 0.0
     gripper_rate_hz: float | None = None  # None with no gripper
+    parts: ActionSpace = msgspec.field(default_factory=ActionSpace)  # an actuator's
+    ranges_rad: dict[str, tuple[tuple[float, float], ...]] = {}  # of its joints, by part
 
 
 @dataclass(frozen=True)
@@ -77,7 +95,7 @@ def _extras(driver: Driver, role: Role = "numbers", how: Interpolation | None = 
 
 
 def _arm(arm: Arm) -> dict[str, Any]:
-    kinematics, gripper = arm.kinematic_model(), arm.gripper()
+    kinematics, gripper = arm.kinematic_model(), gripper_of(arm)
     model = str(getattr(kinematics, "model", ""))
     is_known = type(kinematics) is type(MODELS.get(model))  # a subclass may have other lengths
     return _extras(arm) | {
@@ -92,18 +110,36 @@ def _arm(arm: Arm) -> dict[str, Any]:
     }
 
 
-KINDS = {
-    "camera": DeviceKind(Camera, CameraSettings, lambda camera: _extras(camera, how="frame")),
-    "arm": DeviceKind(Arm, ArmSettings, _arm),
-    "sensor": DeviceKind(Sensor, Settings, lambda sensor: _extras(sensor, "sensor")),
-    "teleop": DeviceKind(Teleop, TeleopSettings, lambda puck: {"steers": bool(puck.has_axes)}, TeleopMap),
-    "leader": DeviceKind(Leader, TeleopSettings, lambda _: {"steers": True}, LeaderMap),
-}
+def _actuator(actuator: Actuator) -> dict[str, Any]:
+    return _extras(actuator) | {
+        "parts": actuator_space(actuator),
+        "ranges_rad": {
+            part.name: [tuple(map(float, each)) for each in part.limits_rad] for part in actuator.parts()
+        },
+        "safety_defaults": dict(actuator.safety_defaults()),
+    }
+
+
+def _input(device: InputDriver) -> dict[str, Any]:
+    return {"steers": bool(getattr(device, "has_axes", True))}
+
+
+def device_kinds() -> dict[str, DeviceKind]:
+    inputs = input_kinds().items()
+    return {
+        "camera": DeviceKind(Camera, CameraSettings, lambda camera: _extras(camera, how="frame")),
+        "arm": DeviceKind(Arm, ArmSettings, _arm),
+        "actuator": DeviceKind(Actuator, ActuatorSettings, _actuator),
+        "sensor": DeviceKind(Sensor, Settings, lambda sensor: _extras(sensor, "sensor")),
+        **{name: DeviceKind(InputDriver, InputSettings, _input, source.keys_type) for name, source in inputs},
+    }
 
 
 def kind_of(driver_type: Any) -> str | None:
     bases = getattr(driver_type, "__mro__", ())
-    return next((name for name, kind in KINDS.items() if kind.base in bases), None)
+    names = [name for name, kind in device_kinds().items() if kind.base in bases]
+    wanted = getattr(driver_type, "input_kind", None) if InputDriver in bases else next(iter(names), None)
+    return wanted if wanted in names else None
 
 
 def describe(driver: Driver, kind: str) -> DriverDescription:
@@ -112,5 +148,5 @@ def describe(driver: Driver, kind: str) -> DriverDescription:
         kind=kind,
         options=dict(zip(keys, values, strict=True)),
         simulated=bool(driver.simulated),
-        **KINDS[kind].fields(driver),
+        **device_kinds()[kind].fields(driver),
     )

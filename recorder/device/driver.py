@@ -54,6 +54,10 @@ class ArmOptions(Options, kw_only=True, frozen=True):
     rate_hz: Annotated[int, msgspec.Meta(ge=20, le=1000)] = 500
 
 
+class ActuatorOptions(Options, kw_only=True, frozen=True):
+    rate_hz: Annotated[int, msgspec.Meta(ge=20, le=1000)] = 100
+
+
 class SensorOptions(Options, kw_only=True, frozen=True):
     rate_hz: Annotated[float, msgspec.Meta(ge=0.5, le=2000)] = 100
 
@@ -65,7 +69,7 @@ class Context:
     name: str
     runtime_dir: Path  # private to this daemon; files in it outlast a driver's restart
     started_ns: int = 0  # when the daemon started, on the monotonic clock; the same after a restart
-    arm: str | None = None  # the arm that a teleop device or a leader drives, or that carries a camera
+    arm: str | None = None  # what an input device drives, or the arm that carries a camera or a gripper
     arms: tuple[str, ...] = ()  # every arm, in the rig's order
     index: int = 0  # position among the rig's devices of the same kind
 
@@ -101,6 +105,17 @@ class Extra:
         object.__setattr__(self, "interpolation", how)
 
 
+@dataclass(frozen=True)
+class Part:
+    """Some of an actuator's numbers, which move together. Their state is stored as `<device>_<name>`."""
+
+    name: str
+    kind: str  # "joints" in radians, "velocity", or "gripper" from 0 (open) to 1 (closed)
+    columns: Sequence[str] = ()  # a name for each number; a gripper's is the part's own
+    units: Sequence[str] = ()  # for a velocity: "m/s" or "rad/s" for each column
+    limits_rad: Sequence[tuple[float, float]] = ()  # for joints: the range of each
+
+
 @dataclass(slots=True)
 class CameraFrame:
     """One exposure. The arrays need stay valid only until the next `read`."""
@@ -134,6 +149,16 @@ class ArmState:
 
 
 @dataclass(slots=True)
+class ActuatorState:
+    """What an actuator measures at one instant."""
+
+    values: Mapping[str, Sequence[float]]  # for each part, by its name and in the units of its targets
+    device_ns: int | None = None
+    stop: str | None = None  # why it cannot move, and what the operator does about it
+    extras: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class SensorSample:
     """A sensor's arrays at one instant. They need stay valid only until the next `read`."""
 
@@ -158,6 +183,18 @@ class LeaderReport:
     joint: Sequence[float]  # absolute angles in radians, as the follower counts them; whole turns may differ
     gripper: float | None = None  # the trigger, from 0 (open) to 1 (closed)
     buttons: frozenset[str] = frozenset()  # lower-case names of those held
+    device_ns: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TrackerReport:
+    """Where a tracker is, in a frame of its own that has z up and x away from the operator."""
+
+    # A position in metres and a rotation vector. None lets go of the clutch: give that while the device still
+    # answers but has lost its tracking, and once when it has been recentred.
+    pose: Sequence[float] | None
+    gripper: float | None = None  # the trigger, from 0 (open) to 1 (closed)
+    buttons: frozenset[str] = frozenset()  # lower-case names of those held; the tool follows during "clutch"
     device_ns: int | None = None
 
 
@@ -256,7 +293,7 @@ class Gripper(ABC):
     rate_hz: float = 50  # lower it if `read` cannot be called this often
 
     @abstractmethod
-    def open(self) -> None:
+    def open(self) -> Any:
         """Connect, without moving."""
 
     def moves_to_activate(self) -> bool:
@@ -280,7 +317,59 @@ class Gripper(ABC):
         """Disconnect, without moving."""
 
 
-class Arm(Driver):
+class GripperDriver(Gripper, Driver):
+    """A gripper that is a driver of its own, so that any arm can carry it. It runs in that arm's process."""
+
+
+class MovingDriver(Driver):
+    """What arms and actuators share. The motion gate stands before every target that one is given."""
+
+    @abstractmethod
+    def read(self) -> Any:
+        """The newest state, or None if there is none since the last call. Must not block."""
+
+    @abstractmethod
+    def engage(self) -> None:
+        """Take control without moving, and arm the controller's watchdog. May block for seconds.
+
+        A DeviceError here refuses the `enable` and leaves the process running.
+        """
+
+    @abstractmethod
+    def release(self) -> None:
+        """Stop now and give up control. Safe when not engaged."""
+
+    def safety_defaults(self) -> Mapping[str, Any]:
+        """Keys of the `safety` table whose usual defaults do not suit this device. The rig's own keys win."""
+        return {}
+
+    def controller_settings(self) -> dict[str, Any]:
+        """Present JSON settings that change what an action does, such as the tool. Must not block.
+
+        Each episode stores them, with a warning if they differ from earlier ones. So round any noise away.
+        """
+        return {}
+
+
+class Actuator(MovingDriver):
+    """Something that moves and is not an arm, such as a hand or a mobile base."""
+
+    options_type: ClassVar[type[Options]] = ActuatorOptions
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]:
+        """Known from the options alone. At most one is a gripper."""
+
+    @abstractmethod
+    def read(self) -> ActuatorState | None:
+        """The newest state, or None if there is none since the last call. Must not block."""
+
+    @abstractmethod
+    def servo(self, targets: Mapping[str, Sequence[float]]) -> None:
+        """Follow each part's target. Called once a period while engaged, moving or not. Must not block."""
+
+
+class Arm(MovingDriver):
     """An arm that reports its state, and follows tool poses, joint angles or both.
 
     The attributes are known from the options alone, though the values of the limits may change at `engage`.
@@ -292,18 +381,14 @@ class Arm(Driver):
         "pose",
     )  # "pose" needs `servo`; "joint" needs `servo_joint` and kinematics
     has_wrench: bool = True
+    carried_gripper: GripperDriver | None = (
+        None  # the one that the rig's `carries` names; the recorder sets it
+    )
     sag_rad: float = 0.0  # how far from its target a joint may rest under an ordinary load
 
     @abstractmethod
     def read(self) -> ArmState | None:
         """The newest state, or None if there is none since the last call. Must not block."""
-
-    @abstractmethod
-    def engage(self) -> None:
-        """Take control without moving, and arm the controller's watchdog. May block for seconds.
-
-        A DeviceError here refuses the `enable` and leaves the process running.
-        """
 
     def servo(self, pose: Sequence[float]) -> None:
         """Follow this tool pose. Called once a period while engaged, moving or not. Must not block."""
@@ -313,27 +398,12 @@ class Arm(Driver):
         """Follow these joint angles. Called in place of `servo` if the rig's action is "joint"."""
         raise SetupError('its driver has no `servo_joint`, though its action_spaces list "joint".')
 
-    @abstractmethod
-    def release(self) -> None:
-        """Stop the arm now and give up control. Safe when not engaged."""
-
     def kinematic_model(self) -> Kinematics | None:
         """With one, the gate limits joint speeds, and stops short of singularities and joint limits.
 
         It may change at `engage`. With None, it only slows down, as `singularity_margin` says.
         """
         return None
-
-    def safety_defaults(self) -> Mapping[str, Any]:
-        """Keys of the `safety` table whose usual defaults do not suit this arm. The rig's own keys win."""
-        return {}
-
-    def controller_settings(self) -> dict[str, Any]:
-        """Present JSON settings that change what an action does, such as the tool. Must not block.
-
-        Each episode stores them, with a warning if they differ from earlier ones. So round any noise away.
-        """
-        return {}
 
     def singularity_margin(self, joint: Sequence[float]) -> float:
         """0 at a singularity, rising to 1 or more where full speed is fine."""
@@ -342,6 +412,10 @@ class Arm(Driver):
     def gripper(self) -> Gripper | None:
         """The arm's gripper, unopened. Whether there is one is known from the options alone."""
         return None
+
+
+def gripper_of(arm: Arm) -> Gripper | None:
+    return arm.carried_gripper or arm.gripper()
 
 
 class Sensor(Driver):
@@ -361,9 +435,20 @@ class Sensor(Driver):
         """
 
 
-class Teleop(Driver):
+class InputDriver(Driver):
+    """A device with which a person steers. The source of goals of its kind says what its reports mean."""
+
+    input_kind: ClassVar[str]
+
+    @abstractmethod
+    def read(self, timeout_s: float) -> Any:
+        """A new report, which has `buttons`, as soon as there is one. None after the timeout."""
+
+
+class Teleop(InputDriver):
     """A device that the operator holds or presses."""
 
+    input_kind = "teleop"
     has_axes: ClassVar[bool] = True  # False for pedals and button boxes
 
     @abstractmethod
@@ -374,8 +459,23 @@ class Teleop(Driver):
         """
 
 
-class Leader(Driver):
-    """A small copy of an arm, which the operator moves by hand."""
+class Tracker(InputDriver):
+    """A device that knows its own pose, such as a VR controller. While it is gripped, the tool follows it."""
+
+    input_kind = "tracker"
+
+    @abstractmethod
+    def read(self, timeout_s: float) -> TrackerReport | None:
+        """A new report as soon as there is one, or None after the timeout.
+
+        Report at a steady rate, moving or not: silence brakes the arm. Never repeat or guess a pose.
+        """
+
+
+class Leader(InputDriver):
+    """A small copy of an arm or a hand, which the operator moves."""
+
+    input_kind = "leader"
 
     @abstractmethod
     def read(self, timeout_s: float) -> LeaderReport | None:

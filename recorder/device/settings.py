@@ -2,18 +2,21 @@
 
 import datetime
 import math
+from dataclasses import replace
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from recorder.device.driver import Arm, Context, Driver
-from recorder.motion.leader import LeaderMap
-from recorder.motion.teleop import TeleopMap
+from recorder.device.driver import Actuator, Arm, Context, Driver, GripperDriver, Part, SetupError, gripper_of
+from recorder.motion.gates.gate import Gate
+from recorder.motion.sources import input_kinds
+from recorder.motion.sources.source import InputSource
 from recorder.schema.action_space import ActionSpace, arm_space
 from recorder.schema.cameras import Intrinsics
-from recorder.schema.limits import Limits, Pose, Positive
+from recorder.schema.limits import Limits, Pose, Positive, Timeouts
+from recorder.schema.parts import KINDS, AnyPart, GripperPart
 
 ENTRY_POINT_GROUP = "recorder.drivers"
 USUAL_JPEG_QUALITY = 90
@@ -69,10 +72,38 @@ class CameraSettings(Settings, kw_only=True, frozen=True):
 class ArmSettings(Settings, kw_only=True, frozen=True):
     safety: Limits
     action: Literal["pose", "joint"] = "pose"
+    carries: dict[str, Any] | None = None  # another maker's gripper: its `driver`, and that driver's keys
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return self.safety
 
 
-class TeleopSettings(Settings, kw_only=True, frozen=True):
-    arm: str | None = None
+class ActuatorSettings(Settings, kw_only=True, frozen=True):
+    safety: dict[str, Any]  # the timeouts, and a table of limits for each part that has any
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return Timeouts(**{key: self.safety[key] for key in Timeouts.__struct_fields__})
+
+
+class InputSettings(Settings, kw_only=True, frozen=True):
+    arm: str | None = None  # or an actuator
+
+
+class InputKeys(msgspec.Struct):
+    """An input device, as its own process and that of the device that it drives know it."""
+
+    kind: str
+    keys: dict[str, Any]
+    scripted: bool = False
+
+    @property
+    def mapping(self) -> Any:
+        return msgspec.convert(self.keys, input_kinds()[self.kind].keys_type)
+
+    def source(self, name: str, gate: Gate) -> InputSource:
+        return input_kinds()[self.kind](name, self.mapping, gate, scripted=self.scripted)
 
 
 class Launch(msgspec.Struct, kw_only=True):
@@ -86,21 +117,55 @@ class Launch(msgspec.Struct, kw_only=True):
     index: int = 0
     arm: str | None = None
     arms: tuple[str, ...] = ()
-    scripted: tuple[str, ...] = ()  # the simulated ones among `inputs`
-    inputs: dict[str, TeleopMap] = {}  # an arm's input devices, or an input device itself
-    leaders: dict[str, LeaderMap] = {}  # an arm's leader, or a leader itself
+    inputs: dict[str, InputKeys] = {}  # those that command it, or an input device itself
+    takes_keyboard: bool = False
     wrench_offset: tuple[float, ...] = (0.0,) * 6  # from `recorder zero`, kept across a restart
 
     def driver(self) -> Driver:
         """The driver, not yet opened."""
         kind = load_driver(self.settings["driver"])
         context = Context(self.name, Path(self.runtime_dir), self.started_ns, self.arm, self.arms, self.index)
-        return kind(msgspec.convert(self.options, kind.options_type, str_keys=True), context)
+        driver = kind(msgspec.convert(self.options, kind.options_type, str_keys=True), context)
+        if isinstance(driver, Arm) and (keys := dict(self.settings.get("carries") or {})):
+            carried = load_driver(keys.pop("driver"))
+            assert issubclass(carried, GripperDriver)  # the rig was refused otherwise
+            options = msgspec.convert(keys, carried.options_type)
+            driver.carried_gripper = carried(options, replace(context, arm=self.name))
+        return driver
 
 
 def action_space(arm: Arm, action: str) -> ActionSpace:
     joints = len(arm.joint_limits_rad) if action == "joint" else None
-    return arm_space(arm.context.name, joints, gripper=arm.gripper() is not None)
+    return arm_space(arm.context.name, joints, gripper=gripper_of(arm) is not None)
+
+
+def actuator_space(actuator: Actuator) -> ActionSpace:
+    """Its parts in its driver's order, but for a gripper, which comes last."""
+    try:
+        parts = [_action_part(part, actuator.context.name) for part in actuator.parts()]
+    except (TypeError, ValueError) as error:
+        raise SetupError(f"its driver's parts cannot be used: {error}.") from error
+    grippers = [part for part in parts if isinstance(part, GripperPart)]
+    names = [part.name for part in parts] + [extra.name for extra in actuator.extras()]
+    if not parts or len(grippers) > 1 or len({*names}) < len(names):
+        raise SetupError(
+            "its driver needs a part, at most one gripper, and a name of its own for each array."
+        )
+    return ActionSpace((*(part for part in parts if part not in grippers), *grippers))
+
+
+def _action_part(part: Part, device: str) -> AnyPart:
+    kinds = {name: kind for name, kind in KINDS.items() if kind.limits_type or kind is GripperPart}
+    if part.kind not in kinds:
+        raise ValueError(f"a part's kind is one of {', '.join(kinds)}, and what has a tool's pose is an Arm")
+    if not part.name.isidentifier():
+        raise ValueError(f"{part.name!r} cannot be part of an array's name")
+    made: Any = kinds[part.kind](device, part.name, tuple(part.columns) or (part.name,), tuple(part.units))
+    ranged = made.width if hasattr(made.limits_type, "joint_ranges") else 0
+    is_sane = all(-2 * math.tau <= low < high <= 2 * math.tau for low, high in part.limits_rad)
+    if len(part.limits_rad) != ranged or not is_sane:
+        raise ValueError(f"`{part.name}` needs {ranged or 'no'} limits_rad, from low to high and in radians")
+    return made
 
 
 def driver_names() -> list[str]:

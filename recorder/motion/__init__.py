@@ -1,1 +1,1 @@
-"""Teleop mapping, trajectories and the motion gate. No I/O: time comes in as an argument."""
+"""`sources` give goals, the pilot ranks them, and `gates` limit them. No I/O: time is an argument."""

@@ -53,7 +53,7 @@ def peak(values: Sequence[float]) -> float:
 
 
 def stepped(start: Sequence[float], velocity: Sequence[float], span_s: float) -> tuple[float, ...]:
-    return tuple(at + rate * span_s for at, rate in zip(start, velocity, strict=True))
+    return tuple([at + rate * span_s for at, rate in zip(start, velocity, strict=True)])
 
 
 def peaked(values: Sequence[float], limit: float) -> Sequence[float]:

@@ -7,7 +7,8 @@ from recorder.device.description import DriverDescription
 from recorder.device.settings import ArmSettings
 from recorder.rig.text import RigError, convert, keys_of, known_keys
 from recorder.rig.units import check_units
-from recorder.schema.limits import JOINT_KEYS, Limits
+from recorder.schema.limits import JOINT_KEYS, JointLimits, Limits
+from recorder.schema.parts import Ranges
 
 _SIMULATED_WORKSPACE = {"workspace_min_m": [-0.4, -0.8, 0.02], "workspace_max_m": [0.4, -0.25, 0.5]}
 # A hand on a leader is quicker than one on a puck, so here the joints' speed is the limit that usually holds.
@@ -42,7 +43,7 @@ def arm_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> A
     if settings.action == "joint":
         settings = convert(table | {"safety": _IN_JOINT_SPACE | defaults | safety}, ArmSettings, where)
     _check_action(settings.action, arm, f"{where}.action")
-    _check_joints(settings.safety, arm, f"{where}.safety")
+    check_joints(settings.safety, arm.joint_limits_rad, f"{where}.safety")
     for key, why in _idle_limits(settings, arm):
         if key in safety:
             raise RigError(f"{where}.safety.{key}: has no effect, since {why}.")
@@ -88,16 +89,16 @@ def _check_action(action: str, arm: DriverDescription, where: str) -> None:
         )
 
 
-def _check_joints(limits: Limits, arm: DriverDescription, where: str) -> None:
-    joints = len(arm.joint_limits_rad)
+def check_joints(limits: Limits | JointLimits, ranges_rad: Ranges, where: str) -> None:
+    joints = len(ranges_rad)
     for key in JOINT_KEYS:
         if (angles := getattr(limits, key)) is not None and len(angles) != joints:
             raise RigError(
                 f"{where}.{key}: has {len(angles)} angles. Give one for each of the {joints} joints."
             )
-    for at, (low, high) in enumerate(limits.joint_ranges(arm.joint_limits_rad)):
+    for at, (low, high) in enumerate(limits.joint_ranges(ranges_rad)):
         if low >= high:
-            own = "{:g} to {:g}".format(*arm.joint_limits_rad[at])
+            own = "{:g} to {:g}".format(*ranges_rad[at])
             raise RigError(
                 f"{where}: joint {at + 1} is left no range. Keep joint_min_rad below joint_max_rad, in {own}."
             )

@@ -65,10 +65,11 @@ def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
         yield main("camera", options.fps, values=extras, image=image, depth=depth if options.depth else None)
     elif device.kind == "sensor":
         yield main("state", options.rate_hz, values=extras)
-    elif device.kind in ("teleop", "leader"):
+    elif device.mapping is not None:
         yield stream(name, "input", 1 / input_loop.PERIOD_S)
     else:
         state = {key: _arm_array(name, key, size) for key, size in described.state_sizes.items()}
+        state |= {part.name: part_array(part) for part in described.parts.parts}
         yield main("state", options.rate_hz, values=state | extras)
         yield stream(f"{name}/command", "command", options.rate_hz, action=device.action_space)
         if rate_hz := described.gripper_rate_hz:
@@ -169,13 +170,15 @@ def description(rig: Rig, stored: Layout) -> dict[str, Any]:
             if a.group == "data" and a.key not in own
         },
         "settings": rig.resolved()["devices"],
-        "arms": {arm.name: _described(arm) for arm in rig.of_kind("arm")},
+        "arms": {arm.name: _described(arm) for arm in rig.movers},
     }
 
 
 def _described(arm: Device) -> dict[str, Any]:
     """Its limits include the ranges of its own joints, which an environment needs for its bounds."""
     space, limits = arm.action_space, arm.settings.safety
+    if arm.kind == "actuator":
+        return {"width": space.width, "rate_hz": arm.options.rate_hz, "safety": limits}
     ranges = np.clip(limits.joint_ranges(arm.description.joint_limits_rad), -2 * math.tau, 2 * math.tau)
     lows, highs = map(tuple, ranges.T.tolist())
     limits = msgspec.structs.replace(limits, joint_min_rad=lows, joint_max_rad=highs)

@@ -11,11 +11,11 @@ import msgspec
 
 from recorder import child
 from recorder.child.calls import Callee, ChildError
-from recorder.device.description import KINDS, DriverDescription, describe, kind_of
-from recorder.device.driver import Context, Driver
+from recorder.device.description import DriverDescription, describe, device_kinds, kind_of
+from recorder.device.driver import Arm, Context, Driver, GripperDriver
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.device.settings import driver_names, load_driver
-from recorder.rig.text import RigError, convert, keys_of, known_keys, nearest
+from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.schema.errors import UserError
 
 _EXAMPLE = 'as in python = "~/venvs/arm/bin/python"'
@@ -73,15 +73,41 @@ def _describe(name: str, table: dict[str, Any]) -> DriverDescription:
     where = f"devices.{name}"
     driver_type = _driver_type(table, where)
     if (kind := kind_of(driver_type)) is None:
-        bases = ", ".join(each.base.__name__ for each in KINDS.values())
-        raise RigError(f"{where}.driver: `{table['driver']}` must be one of recorder.device's {bases}.")
-    keys, ours = keys_of(driver_type.options_type), filter(None, (KINDS[kind].settings, KINDS[kind].mapping))
-    known_keys(table, where, keys.union(*map(keys_of, ours)))
-    options = convert({key: table[key] for key in table if key in keys}, driver_type.options_type, where)
+        raise RigError(
+            f"{where}.driver: `{table['driver']}` must be a driver of one of these kinds: "
+            f"{', '.join(device_kinds())}. A gripper goes in [devices.ARM.carries]."
+        )
+    ours = device_kinds()[kind]
+    driver = _driver(
+        driver_type, name, table, where, *map(keys_of, filter(None, (ours.settings, ours.mapping)))
+    )
+    if isinstance(driver, Arm) and "carries" in table:
+        driver.carried_gripper = _carried(driver, table["carries"], f"{where}.carries")
     try:
-        return describe(driver_type(options, Context(name, Path())), kind)
+        return describe(driver, kind)
     except UserError as error:
         raise RigError(f"{where}: {error}") from error
+
+
+def _driver(driver_type: type[Driver], name: str, table: dict[str, Any], where: str, *ours: set[str]) -> Any:
+    keys = keys_of(driver_type.options_type)
+    known_keys(table, where, keys.union(*ours))
+    options = convert({key: table[key] for key in table if key in keys}, driver_type.options_type, where)
+    try:
+        return driver_type(options, Context(name, Path()))
+    except UserError as error:
+        raise RigError(f"{where}: {error}") from error
+
+
+def _carried(arm: Arm, table: Any, where: str) -> GripperDriver:
+    driver_type = _driver_type(as_table(table, where), where)
+    if GripperDriver not in getattr(driver_type, "__mro__", ()):
+        raise RigError(
+            f"{where}.driver: `{table['driver']}` is no GripperDriver. Make it a device of the rig."
+        )
+    if arm.gripper() is not None:
+        raise RigError(f"{where}: the arm has a gripper of its own. Remove one of the two.")
+    return _driver(driver_type, arm.context.name, table, where, {"driver"})
 
 
 def _driver_type(table: dict[str, Any], where: str) -> type[Driver]:

@@ -10,14 +10,18 @@ from typing import Annotated, Any, get_args
 import msgspec
 
 from recorder.archive.objects import archive_location
-from recorder.device.description import KINDS, DriverDescription
+from recorder.device.description import DriverDescription, device_kinds
 from recorder.device.framing import Framing
-from recorder.device.settings import Launch
+from recorder.device.settings import InputKeys, Launch
 from recorder.motion.buttons import ARM_ACTIONS
+from recorder.motion.gates.actuator import parts_steered
+from recorder.motion.sources import input_kinds
 from recorder.rig import text
+from recorder.rig.actuators import actuator_settings
 from recorder.rig.arms import arm_settings
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
+from recorder.rig.inputs import driven_by, steered_parts
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.rig.units import check_units
 from recorder.schema.action_space import ActionSpace
@@ -66,12 +70,25 @@ class Device:
     settings: Any
     description: DriverDescription
     python: Path | None = None  # the interpreter that runs its driver, if that is not ours
-    mapping: Any = None  # an input device's TeleopMap or LeaderMap
-    arm: str | None = None
+    mapping: Any = None  # an input device's further keys
+    arm: str | None = None  # what an input device drives, or what carries a camera
+    takes_keyboard: bool = False
 
     @property
     def kind(self) -> str:
         return self.description.kind
+
+    @property
+    def moves(self) -> bool:
+        """Whether it is an arm or an actuator, and so has a motion gate."""
+        return self.kind in ("arm", "actuator")
+
+    @property
+    def has_home(self) -> bool:
+        """An arm always should have one, and says so if it has none."""
+        parts = self.description.parts.parts
+        tables = (self.settings.safety.get(part.name, {}) for part in parts)
+        return self.kind == "arm" or any(table.get("home_joint_rad") for table in tables)
 
     @cached_property
     def options(self) -> Any:
@@ -95,7 +112,8 @@ class Device:
 
     @property
     def action_space(self) -> ActionSpace:
-        return self.description.action_spaces[self.settings.action]
+        described = self.description
+        return described.action_spaces[self.settings.action] if self.kind == "arm" else described.parts
 
     @property
     def commands_arm(self) -> bool:
@@ -126,6 +144,10 @@ class Rig:
     def of_kind(self, kind: str) -> list[Device]:
         return [device for device in self.devices.values() if device.kind == kind]
 
+    @cached_property
+    def movers(self) -> list[Device]:
+        return [device for device in self.devices.values() if device.moves]
+
     @property
     def masters(self) -> dict[str, str]:
         """By follower, the camera whose trigger it obeys."""
@@ -136,19 +158,19 @@ class Rig:
 
     def launch(self, device: Device, folder: Path, started_ns: int) -> Launch:
         """What a process needs to run this device's driver."""
-        inputs, leaders = (
-            [d for d in self.of_kind(kind) if d is device or (d.arm == device.name and d.commands_arm)]
-            for kind in ("teleop", "leader")
-        )
+        inputs = (d for d in self.devices.values() if d.mapping is not None)
         return device.launch(
             runtime_dir=str(folder),
             started_ns=started_ns,
             index=self.of_kind(device.kind).index(device),
             arm=device.arm,
             arms=tuple(arm.name for arm in self.of_kind("arm")),
-            scripted=tuple(d.name for d in inputs if d.description.simulated),
-            inputs={d.name: d.mapping for d in inputs},
-            leaders={d.name: d.mapping for d in leaders},
+            inputs={
+                d.name: InputKeys(d.kind, _plain(d.mapping), d.description.simulated)
+                for d in inputs
+                if d is device or (d.arm == device.name and d.commands_arm)
+            },
+            takes_keyboard=device.takes_keyboard,
         )
 
     def resolved(self) -> dict[str, Any]:
@@ -184,23 +206,7 @@ def _devices(tables: Any, file: Path) -> dict[str, Device]:
     with Describer() as describer:
         devices = {name: _device(name, table, file, describer) for name, table in tables.items()}
     arms = [device.name for device in devices.values() if device.kind == "arm"]
-    steered: dict[str, str] = {}
-    for name, device in devices.items():
-        if device.mapping is None:
-            continue
-        arm = device.settings.arm or (arms[0] if len(arms) == 1 else None)
-        arm_buttons = device.mapping and ARM_ACTIONS.intersection(device.mapping.buttons.values())
-        if arm is None and arms and (device.steers or arm_buttons):
-            raise RigError(f"devices.{name}.arm: needed with several arms. {nearest('', arms)}")
-        if arm is not None and arm not in arms:
-            raise RigError(f"devices.{name}.arm: the rig has no arm `{arm}`. {nearest(arm, arms)}")
-        if arm and device.steers and steered.setdefault(arm, name) != name:
-            raise RigError(f"devices.{name}.arm: {steered[arm]} already drives {arm}. Remove one of the two.")
-        if arm and device.kind == "leader" and devices[arm].description.kinematics is None:
-            raise RigError(
-                f"devices.{name}: {arm} cannot follow a leader, as its driver has no kinematic_model."
-            )
-        devices[name] = replace(device, arm=arm)
+    _connect_inputs(devices)
     cameras = [device for device in devices.values() if device.kind == "camera"]
     check_cable({each.name: (each.sync, each.options.fps) for each in cameras if each.sync})
     for camera in (camera for camera in cameras if camera.settings.mount is not None):
@@ -209,13 +215,36 @@ def _devices(tables: Any, file: Path) -> dict[str, Device]:
     return devices
 
 
+def _connect_inputs(devices: dict[str, Device]) -> None:
+    movers = {name: device.description for name, device in devices.items() if device.moves}
+    steered: dict[str, str] = {}
+    for name, device in devices.items():
+        if device.mapping is None:
+            continue
+        actions = set(device.mapping.buttons.values())
+        arm = driven_by(name, device.settings.arm, movers, actions, steers=device.steers)
+        form = input_kinds()[device.kind].form
+        for part in steered_parts(name, form, arm, movers[arm]) if arm and device.steers else ():
+            if steered.setdefault(part, name) != name:
+                raise RigError(
+                    f"devices.{name}.arm: {steered[part]} already drives {part}. "
+                    "Remove one of the two, or give it another `arm`."
+                )
+        devices[name] = replace(device, arm=arm)
+    if all(each.simulated for each in movers.values()):
+        arms = (name for name in movers if movers[name].kind == "arm")
+        bases = (name for name in movers if parts_steered(movers[name].parts, "twist"))
+        for name in [*arms, *bases][:1]:
+            devices[name] = replace(devices[name], takes_keyboard=True)
+
+
 def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
     where = f"devices.{name}"
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
         raise RigError(f"{where}: a name is a letter, then up to 39 letters, digits, _ or -. Rename it.")
     python = interpreter(as_table(table, where), file, where)
     description = describer.describe(name, table, python)
-    kind = KINDS[description.kind]
+    kind = device_kinds()[description.kind]
 
     def keys_for(struct: Any) -> dict[str, Any]:
         check_units(own := {key: table[key] for key in table if key in keys_of(struct)}, where)
@@ -223,6 +252,8 @@ def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
 
     if description.kind == "arm":
         settings: Any = arm_settings(keys_for(kind.settings), description, where)
+    elif description.kind == "actuator":
+        settings = actuator_settings(keys_for(kind.settings), description, where)
     else:
         settings = convert(keys_for(kind.settings), kind.settings, where)
     mapping = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None

@@ -28,6 +28,11 @@ class ActionSpace(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=
     def __iter__(self) -> Iterator[tuple[AnyPart, slice]]:
         return iter(self.spans)
 
+    @cached_property
+    def places(self) -> "ActionSpace":
+        """Less its grippers, which are given a position at once and not led there."""
+        return ActionSpace(tuple(part for part in self.parts if not isinstance(part, GripperPart)))
+
     def span_of(self, part: AnyPart) -> slice:
         return self.spans[self.parts.index(part)][1]
 

@@ -14,8 +14,17 @@ Joints = tuple[float, ...]
 JOINT_KEYS = ("joint_min_rad", "joint_max_rad", "home_joint_rad")
 
 
-class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
-    """How far, how fast and how hard one arm may move, and how long it may go without news."""
+class Timeouts(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """How long an arm or an actuator may go without news."""
+
+    state_timeout_s: Positive = 0.1
+    input_timeout_s: Positive = 0.08
+    daemon_timeout_s: Positive = 0.5
+    client_timeout_s: Positive = 0.3
+
+
+class Limits(Timeouts, kw_only=True, frozen=True):
+    """How far, how fast and how hard one arm may move."""
 
     workspace_min_m: Vec3
     workspace_max_m: Vec3
@@ -34,10 +43,6 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
     max_force_n: Positive = 100.0
     max_torque_nm: Positive = 15.0
     joint_margin_rad: Positive = 0.35
-    state_timeout_s: Positive = 0.1
-    input_timeout_s: Positive = 0.08
-    daemon_timeout_s: Positive = 0.5
-    client_timeout_s: Positive = 0.3
     home_pose: Pose | None = None
     home_joint_rad: Joints | None = None
     home_speed_m_s: Positive = 0.08
@@ -55,8 +60,7 @@ class Limits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=Tr
                 )
         if self.home_pose and self.outside_m(self.home_pose):
             raise ValueError("home_pose lies outside the workspace; move it inside")
-        if not all(math.isfinite(angle) for key in JOINT_KEYS for angle in getattr(self, key) or ()):
-            raise ValueError(f"{', '.join(JOINT_KEYS)} must be finite numbers")
+        _check_angles(self)
 
     @property
     def box(self) -> list[tuple[float, float]]:
@@ -92,6 +96,9 @@ class JointLimits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, froz
     home_joint_rad: Joints | None = None
     home_turn_rad_s: Positive = 0.3
 
+    def __post_init__(self) -> None:
+        _check_angles(self)
+
     def joint_ranges(self, own: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
         """The driver's own range for each joint, narrowed to the rig's."""
         return _narrowed(own, self.joint_min_rad, self.joint_max_rad)
@@ -104,6 +111,11 @@ class VelocityLimits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, f
     max_turn_rad_s: Positive = 0.5
     max_accel_m_s2: Positive = 0.5
     max_turn_accel_rad_s2: Positive = 1.0
+
+
+def _check_angles(limits: Limits | JointLimits) -> None:
+    if not all(math.isfinite(angle) for key in JOINT_KEYS for angle in getattr(limits, key) or ()):
+        raise ValueError(f"{', '.join(JOINT_KEYS)} must be finite numbers")
 
 
 def _narrowed(

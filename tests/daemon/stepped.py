@@ -113,7 +113,7 @@ class Puppet:
         elif stream.kind == "command":
             self._add(Command, stream.name, target=[0.0] * stream.action.width)
         elif stream.kind == "input":
-            self._add(Input, stream.name, axes=[0.0] * 6, report_ns=now_ns)
+            self._add(Input, stream.name, reading={"axes": [0.0] * 6}, report_ns=now_ns)
         else:
             self._add(Sample, stream.name, values=values)
 

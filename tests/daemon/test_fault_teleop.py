@@ -7,7 +7,7 @@ import pytest
 
 from recorder.device import DeviceError, TeleopReport
 from recorder.device.process.input_loop import run_input
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.sources.puck import TeleopMap
 from tests.daemon.faults import NEEDS, each, run_case
 from tools.emulators.spacemouse import PERIOD_S
 
@@ -91,4 +91,7 @@ def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fai
     lifeline = SimpleNamespace(name="teleop", stopping=False, publisher=publisher, beat=lambda *_: None)
     with pytest.raises(DeviceError):
         run_input(SimpleNamespace(read=read, detail=dict), TeleopMap(), lifeline)
-    assert [(message.axes[0], message.report_ns > 0) for message in sent] == [(0.5, True), (0.5, False)]
+    assert [(message.reading.axes[0], message.report_ns > 0) for message in sent] == [
+        (0.5, True),
+        (0.5, False),
+    ]

@@ -29,11 +29,11 @@ def test_the_stored_actions_are_those_that_the_follower_received(tmp_path, kind,
         daemon, joints = rig.daemon, len(rig.start)
         assert not len(rig.received()[0])
         assert daemon.cli("enable").stdout.count("robot: ") == 2
+        wait_for(lambda: len(rig.received()[0]), "the first target")  # a busy servo bus skips goals
         daemon.when_ready("clutch")
         rig.wait_hold("tracking")
         times_ns, targets = rig.received()
-        # A busy servo bus skips goals, so its first can already be a little way into the gap of 0.1 rad.
-        assert targets[0] == pytest.approx(rig.start, abs=0.001 if kind == "ur" else 0.02)
+        assert targets[0] == pytest.approx(rig.start, abs=0.001)
         closing = np.abs(targets - targets[0]).max(axis=1)
         assert (closing <= 0.2 * (times_ns - times_ns[0]) / 1e9 + 0.002).all() and closing[-1] > 0.08
         started = daemon.when_ready("start")

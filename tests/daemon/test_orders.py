@@ -46,7 +46,7 @@ def test_an_order_to_one_arm_leaves_the_other_alone_but_a_mistaken_stop_stops_bo
         with pytest.raises(ControlError, match="right: it is disabled"):
             daemon.call("clutch", arm="right")
         assert both(lambda arm: arm["leader"]["hold"] == "released") == [False, True]
-        with pytest.raises(ControlError, match=r"no arm `rihgt`.*right"):
+        with pytest.raises(ControlError, match=r"no arm or actuator `rihgt`.*right"):
             daemon.call("enable", arm="rihgt")
         daemon.when_ready("enable", arm="right")
         assert daemon.cli("disable", "--arm", "left").stdout == "left: stopped\n"

@@ -213,7 +213,7 @@ def test_a_second_press_counts_only_after_a_pause_and_none_after_a_second_unhear
 
     def hear(at_s, *actions, late_s=0):
         times = dict.fromkeys(("capture_ns", "arrival_ns", "report_ns"), round(at_s * 1e9))
-        message = Input(stream="pedal", sequence=next(sequence), axes=(), actions=actions, **times)
+        message = Input(stream="pedal", sequence=next(sequence), actions=actions, **times)
         return bool(presses.requests(message, round((at_s + late_s) * 1e9), recording=True))
 
     def press(at_s, late_s=0):

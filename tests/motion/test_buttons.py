@@ -25,7 +25,7 @@ def test_a_held_bouncing_or_stale_button_is_no_new_press():
     def hear(at_s, *actions, late_s=0):
         at_ns = round(at_s * S)
         times = {"capture_ns": at_ns, "arrival_ns": at_ns, "report_ns": at_ns}
-        message = Input(stream="pedal", sequence=next(sequence), axes=(), actions=actions, **times)
+        message = Input(stream="pedal", sequence=next(sequence), actions=actions, **times)
         return [request.command for request in presses.requests(message, at_ns + late_s * S, recording=False)]
 
     assert hear(10, "enable") + hear(10.1, "enable") + hear(10.2) == []

@@ -7,11 +7,12 @@ from collections import Counter
 import pytest
 
 from recorder import pose
-from recorder.motion import gate, pose_gate
+from recorder.motion.gates import arm, gate
+from recorder.motion.gates import pose as pose_gate
 from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together
 
-MODULES = (gate, pose_gate)
+MODULES = (gate, arm, pose_gate)
 REAL = together(MODULES)
 PERIOD_S, MS, EPSILON = 0.008, 10**6, 1e-7
 LOW, HIGH = (-0.1, -0.1, 0.0), (0.1, 0.1, 0.2)

@@ -8,14 +8,15 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from recorder.motion import gate, joint_gate, walls
+from recorder.motion.gates import arm, gate, walls
+from recorder.motion.gates import joint as joint_gate
 from recorder.pose import compose, displacement
 from recorder.pose.models import FR3, SO101
 from recorder.pose.ur import UR5E
 from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together
 
-MODULES = (gate, walls, joint_gate)
+MODULES = (gate, arm, walls, joint_gate)
 REAL = together(MODULES)
 PERIOD_S, MS, EPSILON = 0.008, 10**6, 1e-7
 STARTS = {

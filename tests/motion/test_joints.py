@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recorder.motion.gate import Measured
-from recorder.motion.joints import JointGuard
+from recorder.motion.gates.gate import Measured
+from recorder.motion.gates.guard import JointGuard
+from recorder.motion.gates.pose import PoseGate
 from recorder.motion.pilot import Pilot
-from recorder.motion.pose_gate import PoseGate
 from recorder.pose import compose, invert, turn_between
 from recorder.pose.ur import measure_lengths_m, model_with
 from recorder.rig.file import load_rig
@@ -230,7 +230,7 @@ def test_only_a_ur3_turns_its_last_joint_without_end():
 def test_homing_and_a_policy_stop_short_too_and_say_why():
     beyond = (0.4, -0.8, 0.5, *DOWN)
     cell = Cell(pose=(0.4, -0.6, 0.5, *DOWN), client_timeout_s=9)
-    pilot = Pilot(cell.gate, arm_space("robot"), {})
+    pilot = Pilot(cell.gate, arm_space("robot"))
     pilot.go_home(cell.now_ns, beyond)
     cell.run(pilot.steer, 3)
     assert (

@@ -6,17 +6,19 @@ import random
 import numpy as np
 import pytest
 
-from recorder.motion import leader, pilot, readings
-from recorder.motion.pose_gate import PoseGate
-from recorder.motion.teleop import KEYBOARD
+from recorder.motion import pilot
+from recorder.motion.gates.pose import PoseGate
+from recorder.motion.sources import angles, leader, source, trigger
+from recorder.motion.sources.keyboard import KEYBOARD, Keyboard
 from recorder.pose import compose, invert
 from recorder.pose.ur import UR5E
 from recorder.schema.action_space import arm_space
 from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together
 from tests.motion.test_joint_gate import MS, PERIOD_S, STARTS, TOOL, Rig, only, tool_pose
+from tests.motion.words import lead, say
 
-MODULES = (readings, leader, pilot)
+MODULES = (source, trigger, angles, leader, pilot)
 REAL = together(MODULES)
 START = np.array(STARTS[UR5E])
 
@@ -26,8 +28,9 @@ class Desk:
 
     def __init__(self, module, gap=(0,) * 6, *, trigger=0.0, settle_s=1.0, **mapping):
         self.rig, self.joint, self.trigger = Rig(), START + gap, trigger
-        self.gate, self.link = self.rig.gate, module.LeaderLink("leader", module.LeaderMap(**mapping), 0.08)
-        self.pilot = module.Pilot(self.gate, arm_space("robot", 6, gripper=True), {}, leader=self.link)
+        self.gate = self.rig.gate
+        self.link = module.LeaderLink("leader", module.LeaderMap(**mapping), self.gate)
+        self.pilot = module.Pilot(self.gate, arm_space("robot", 6, gripper=True), [self.link])
         self.path, self.clamps, self.actions = [START], set(), ()
         self.tick(self.joint)
         self.take_hold()
@@ -36,7 +39,7 @@ class Desk:
     def tick(self, report):
         now_ns = self.rig.now_ns + 8 * MS
         if report is not None:
-            self.pilot.hear_leader(now_ns, now_ns, list(report), self.trigger, self.actions)
+            lead(self.pilot, now_ns, report, self.trigger, self.actions)
         self.pilot.lease.hear("a", now_ns)
         self.path.append(self.rig.run(self.pilot.steer(now_ns), PERIOD_S))
         self.clamps.update(self.pilot.clamps)
@@ -51,8 +54,8 @@ class Desk:
 
     def squeeze(self, to):
         grippers = []
-        for trigger in np.linspace(self.trigger, to, 40).tolist():
-            self.trigger = trigger
+        for position in np.linspace(self.trigger, to, 40).tolist():
+            self.trigger = position
             self.tick(self.joint)
             grippers.append(self.pilot.gripper)
         return grippers
@@ -69,7 +72,7 @@ class Desk:
 
 def a_small_gap_is_shown_and_closed_slowly_before_it_tracks(module):
     desk = Desk(module, [0.25, 0, -0.1, 0, 0, 0], settle_s=0)
-    assert "the base +14°, the shoulder +0°, the elbow -6°" in desk.pilot.leader_summary(desk.rig.now_ns)[1]
+    assert "the base +14°, the shoulder +0°, the elbow -6°" in desk.link.clutch(desk.rig.now_ns).text
     desk.run(1.0)
     assert desk.link.hold == "closing" and desk.clamps == {"leader_gap"}
     desk.run(0.5)
@@ -163,10 +166,10 @@ def a_reading_that_is_no_angle_is_silence_and_is_named(module):
 
 
 def a_glitch_of_the_trigger_moves_nothing_and_is_recorded(module):
-    for trigger, reports, gap_s in ((1.0, 6, 0), (1.0, 3, 0.032), (100.0, 12, 0)):
+    for glitch, reports, gap_s in ((1.0, 6, 0), (1.0, 3, 0.032), (100.0, 12, 0)):
         desk = Desk(module)
         desk.clamps.clear()
-        desk.trigger = trigger
+        desk.trigger = glitch
         for _ in range(reports):
             desk.run(gap_s, reports=False)
             desk.tick(desk.joint)
@@ -214,7 +217,7 @@ def the_trigger_is_continuous_and_has_the_gripper_only_once_it_has_met_it(module
     desk.squeeze(0.0)
     desk.pilot.gripper = 0.8  # as if it held something
     desk.take_hold()
-    assert set(desk.squeeze(0.6)) == {0.8} and "trigger" in desk.pilot.leader_summary(desk.rig.now_ns)[1]
+    assert set(desk.squeeze(0.6)) == {0.8} and "trigger" in desk.link.clutch(desk.rig.now_ns).text
     desk.squeeze(0.9)
     assert desk.squeeze(0.1)[-1] == pytest.approx(0.1)
 
@@ -235,7 +238,7 @@ def a_policy_is_taken_over_only_by_the_clutch_and_never_by_the_leader_lying_near
     assert desk.pilot.source == "teleop" and desk.pilot.lease.taken_over and desk.link.hold == "tracking"
     assert desk.fastest_rad_s(since) <= 0.201
     assert desk.pilot.hand_back(desk.rig.now_ns) is None
-    desk.pilot.release("a")
+    desk.pilot.lease.release("a")
     assert np.abs(desk.run(1, only(0, 0.1))).max() < 1e-6
 
 
@@ -246,9 +249,8 @@ def homing_and_the_keyboard_let_go_of_the_leader(module):
     desk.pilot.go_home(desk.rig.now_ns, (START + only(0, 1)).tolist())
     desk.take_hold()
     assert desk.run(2)[0] == pytest.approx(-0.2, abs=1e-3)
-    desk.pilot.take_keyboard()
-    now_ns = desk.rig.now_ns
-    desk.pilot.hear(KEYBOARD, now_ns, now_ns, now_ns, (0, 0, 1, 0, 0, 0), ())
+    desk.pilot.admit(Keyboard(desk.gate))
+    say(desk.pilot, KEYBOARD, desk.rig.now_ns, {"axes": (0, 0, 1, 0, 0, 0)})
     desk.run(0.1)
     assert desk.link.hold == "released"
 
@@ -331,21 +333,23 @@ def test_a_leader_drives_an_arm_whose_actions_are_poses():
     limits = Limits(workspace_min_m=(-2, -2, -2), workspace_max_m=(2, 2, 2))
     gate, joint, now_ns = PoseGate(limits, PERIOD_S), START.tolist(), desk.rig.now_ns
     gate.use_geometry(UR5E, UR5E.joint_limits_rad)
-    steering = REAL.Pilot(gate, arm_space("robot"), {}, leader=desk.link)
+    link = REAL.LeaderLink("leader", REAL.LeaderMap(), gate)
+    steering = REAL.Pilot(gate, arm_space("robot"), [link])
     for tick in range(400):
         now_ns = gate.daemon_ns = now_ns + 8 * MS
         gate.observe(desk.rig.module.Measured(now_ns, tool_pose(UR5E, joint), (0,) * 6, (), joint=joint))
         assert gate.enable(now_ns) is None
         desk.joint[2] -= 0.002 * (150 < tick < 300)
-        steering.hear_leader(now_ns, now_ns, desk.joint.tolist(), None, ())
+        lead(steering, now_ns, desk.joint)
+        assert tick or steering.take_hold(now_ns) is None
         joint = UR5E.inverse(compose(gate.step(now_ns, steering.steer(now_ns)), invert(TOOL)), joint)
-    assert list(joint) == pytest.approx(desk.joint.tolist(), abs=1e-3) and desk.link.hold == "tracking"
+    assert list(joint) == pytest.approx(desk.joint.tolist(), abs=1e-3) and link.hold == "tracking"
 
 
 REMOVALS = {
     "the shorter way round": ("math.remainder(a - b, math.tau)", "a - b"),
     "possible angles": ("abs(angle) <= _WILDEST_RAD", "True"),
-    "a possible trigger": ("not -0.5 <= gripper <= 1.5", "False"),
+    "a possible trigger": ("not -0.5 <= trigger <= 1.5", "False"),
     "wild samples": ("<= _SURPRISE_RAD:", "<= 99:"),
     "a lasting squeeze": (">= _SQUEEZE_NS", ">= 0"),
     "a repeated squeeze": (">= _SQUEEZE_REPORTS", ">= 0"),
@@ -355,26 +359,26 @@ REMOVALS = {
     "a leap": ("if jumped:", "if False:"),
     "a leap from rest": ("min(steady_rad, _JUMP_RAD + reach_rad)", "_JUMP_RAD + reach_rad"),
     "a leap on the move": ("min(steady_rad, _JUMP_RAD + reach_rad)", "steady_rad"),
-    "old angles": ("if self.is_fresh(now_ns) and len", "if len"),
-    "a long silence": ("> self._timeout_ns + _BRIEF_LOSS_NS", "> 1e99"),
-    "a leader that has gone": ('self.leader.release("it was lost")', "pass"),
+    "old angles": ("if self.fresh(now_ns) and len", "if len"),
+    "a long silence": ("> self._timeout_ns + BRIEF_LOSS_NS", "> 1e99"),
+    "a leader that has gone": ("if word.reading is None or 0 <", "if 0 <"),
     "left behind": ("> _LEFT_BEHIND_RAD)", "> 99)"),
-    "a large gap": ("<= self.mapping.max_gap_rad", "<= 99"),
-    "running off": ("> self.mapping.max_gap_rad * 1.5", "> 99"),
-    "closing slowly": ("self.mapping.closing_rad_s * dt_s", "99"),
+    "a large gap": ("<= self.keys.max_gap_rad", "<= 99"),
+    "running off": ("> self.keys.max_gap_rad * 1.5", "> 99"),
+    "closing slowly": ("self.keys.closing_rad_s * dt_s", "99"),
     "hold to move": ("may_go=permitted", "may_go=True"),
-    "picking the gripper up": ("return trigger if self._has_gripper else present", "return trigger"),
-    "the trigger's range": ("trigger = min(max(trigger, 0.0), 1.0)", "pass"),
-    "a released trigger": (' or self.hold in ("released", "waiting")', ""),
+    "picking the gripper up": ("return trigger if self._has_gripper else None", "return trigger"),
+    "the trigger's range": ("min(max(self.position, 0.0), 1.0)", "self.position"),
+    "a released trigger": ("if joint and gate.has_gripper:", "if gate.has_gripper:"),
     "letting go for a policy": ('self.let_go(f"a {source} was given control")', "pass"),
-    "letting go on handing back": ('self.let_go("the arm was handed back")', "pass"),
-    "letting go for homing": ('self.let_go("the arm was sent home")', "pass"),
-    "letting go for a puck": ('self.let_go(f"{name} was touched")', "pass"),
-    "letting go when disabled": ('self.let_go("the arm is not enabled")', "pass"),
-    "the clutch ends homing": ('self._end_home(f"{self.leader.name} took hold")', "pass"),
-    "the clutch takes over": ("self.take_over(self.leader.name, now_ns)", "pass"),
-    "a silent leader": ("if not self.leader.is_fresh(now_ns):", "if False:"),
-    "a wrong leader": ("if has != needs:", "if False:"),
+    "letting go on handing back": ('self.let_go("it was handed back")', "pass"),
+    "letting go for homing": ('self.let_go("it was sent home")', "pass"),
+    "letting go for a puck": ("other.let_go(why)", "pass"),
+    "letting go when disabled": ('self.let_go("it is not enabled")', "pass"),
+    "the clutch ends homing": ("self._homing.let_go(why)", "pass"),
+    "the clutch takes over": ("self.take_over(source.name, now_ns)", "pass"),
+    "a silent leader": ("if not self.fresh(now_ns):", "if False:"),
+    "a wrong leader": ("not in (0, len(arm.joint))", "< 0"),
 }
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from recorder.motion.pilot import Pilot
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.sources.puck import Puck, TeleopMap
 from recorder.schema.action_space import arm_space
 from tests.motion.test_gate import MS, REAL, STILL, Rig
+from tests.motion.words import push
 
 PUSH = (0, 1.0, 0, 0, 0, 0)
 
@@ -20,7 +21,11 @@ def at(x, gripper=0.0):
 class Desk:
     def __init__(self, **mapping):
         self.rig = Rig(REAL)
-        self.pilot = Pilot(self.rig.gate, arm_space("robot", gripper=True), {"puck": TeleopMap(**mapping)})
+        self.pilot = Pilot(
+            self.rig.gate,
+            arm_space("robot", gripper=True),
+            [Puck("puck", TeleopMap(**mapping), self.rig.gate)],
+        )
         self.path = []
         self.run(1)
         assert self.claim("a") is None
@@ -38,7 +43,7 @@ class Desk:
         for _ in range(ticks):
             now_ns = self.rig.now_ns + 8 * MS
             if axes:
-                self.pilot.hear("puck", now_ns, now_ns, now_ns, axes, ())
+                push(self.pilot, now_ns, axes)
             self.pilot.lease.hear("a" if alive else "", now_ns)
             self.path.append(self.rig.run(self.pilot.steer(now_ns), 0.008))
         return self.path[-1]

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 import pytest
 
-from recorder.motion.gate import Measured
-from recorder.motion.joint_gate import JointGate
-from recorder.motion.leader import LeaderLink, LeaderMap
+from recorder.motion.gates.gate import Measured
+from recorder.motion.gates.joint import JointGate
+from recorder.motion.gates.pose import PoseGate
 from recorder.motion.pilot import Pilot
-from recorder.motion.pose_gate import PoseGate
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.sources.leader import LeaderLink, LeaderMap
+from recorder.motion.sources.puck import Puck, TeleopMap
 from recorder.policy.joining import Course, joined
 from recorder.policy.translation import Translator
 from recorder.pose import compose, invert
@@ -26,6 +26,7 @@ from recorder.schema.arrays import Declaration, Declarations
 from recorder.schema.limits import Limits
 from recorder.schema.policy_contract import Contract, PartOutput
 from tests.motion.test_joint_gate import MS, PERIOD_S, STARTS, TOOL, only, tool_pose
+from tests.motion.words import lead, push
 
 ARMS = [(UR5E, "pose"), (UR5E, "joint"), (FR3, "pose"), (FR3, "joint"), (SO101, "joint")]
 SEEDS = range(6)
@@ -52,8 +53,10 @@ class Bench:
         else:
             self.space, self.gate = arm_space("robot", gripper=True), PoseGate(self.limits, PERIOD_S)
             self.gate.use_geometry(model, model.joint_limits_rad)
-        link = LeaderLink("leader", LeaderMap(), self.limits.input_timeout_s) if leader else None
-        self.pilot = Pilot(self.gate, self.space, {} if leader else {"puck": TeleopMap()}, leader=link)
+        source = (
+            LeaderLink("leader", LeaderMap(), self.gate) if leader else Puck("puck", TeleopMap(), self.gate)
+        )
+        self.pilot = Pilot(self.gate, self.space, [source])
         self.start, self.furthest = (self.joint, self.pose), (0.0, 0.0, 0.0)
         self.run(0.01)
         assert self.gate.enable(self.now_ns) is None
@@ -64,8 +67,8 @@ class Bench:
             now_ns = self.now_ns = self.gate.daemon_ns = self.now_ns + 8 * MS
             still = (0.0,) * len(self.joint)
             self.gate.observe(Measured(now_ns, self.pose, (0,) * 6, (), joint=self.joint, joint_vel=still))
-            self.pilot.hear("puck", now_ns, now_ns, now_ns * reports, axes, ())
-            self.pilot.hear_leader(now_ns, now_ns, joint or self.start[0], trigger, ())
+            push(self.pilot, now_ns, axes, report_ns=now_ns * reports)
+            lead(self.pilot, now_ns, joint or self.start[0], trigger)
             self.pilot.lease.hear("a", now_ns)
             if target := self.gate.step(now_ns, self.pilot.steer(now_ns)):
                 is_pose = self.space.parts[0].role == "pose"
@@ -182,7 +185,7 @@ def test_a_leader(model, action):
             bench = Bench(model, action, seed, leader=True)
             assert bench.pilot.take_hold(bench.now_ns) is None
             bench.run(0.05)
-            assert bench.pilot.leader.hold == "tracking"
+            assert bench.pilot.clutched.hold == "tracking"
             rng, joint = bench.rng, np.array(bench.joint)
             one = np.array(only(rng.randrange(len(joint)), rng.choice([-1, 1]), len(joint)))
             readings = (

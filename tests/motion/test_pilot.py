@@ -3,9 +3,10 @@ import math
 import pytest
 
 from recorder.motion.pilot import Pilot
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.sources.puck import Puck, TeleopMap
 from recorder.schema.action_space import arm_space
 from tests.motion.test_gate import MS, REAL, STILL, Rig
+from tests.motion.words import push
 
 PUSH = (1.0, 0, 0, 0, 0, 0)
 
@@ -13,7 +14,9 @@ PUSH = (1.0, 0, 0, 0, 0, 0)
 class Seat:
     def __init__(self, **mapping):
         self.rig = Rig(REAL)
-        self.pilot = Pilot(self.rig.gate, arm_space("robot"), {"puck": TeleopMap(**mapping)})
+        self.pilot = Pilot(
+            self.rig.gate, arm_space("robot"), [Puck("puck", TeleopMap(**mapping), self.rig.gate)]
+        )
         self.report_ns = 0
         self.run(STILL, ticks=1)
 
@@ -23,7 +26,7 @@ class Seat:
             now_ns = self.rig.now_ns + 8 * MS
             self.report_ns = now_ns - late_ns if reports else self.report_ns
             if messages:
-                self.pilot.hear("puck", now_ns, now_ns - late_ns, self.report_ns, axes, actions)
+                push(self.pilot, now_ns, axes, actions, capture_ns=now_ns - late_ns, report_ns=self.report_ns)
             twist = tuple(self.pilot.steer(now_ns))
             self.rig.run(twist, 0.008)
         return twist

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recorder.motion.gate import Measured
-from recorder.motion.joint_gate import JointGate
-from recorder.motion.leader import LeaderLink, LeaderMap
+from recorder.motion.gates.gate import Measured
+from recorder.motion.gates.joint import JointGate
 from recorder.motion.pilot import Pilot
+from recorder.motion.sources.leader import LeaderLink, LeaderMap
 from recorder.pose.models import SO101
 from recorder.rig.file import load_rig
 from recorder.schema.action_space import arm_space
@@ -19,6 +19,7 @@ from recorder_drivers.servos import port
 from recorder_drivers.servos.bus import RAD_A_TICK
 from recorder_drivers.servos.so101_follower import SO101Follower
 from tests.drivers.support import needs
+from tests.motion.words import lead
 from tools.emulators.bench import Bench
 
 PERIOD_S, RATE_HZ = 0.005, 30
@@ -35,14 +36,14 @@ def replay(limits, ranges_rad, leader_joints, rate_hz):
     )
     path = np.round(path / RAD_A_TICK) * RAD_A_TICK
     gate = JointGate(limits, PERIOD_S, SO101, ranges_rad, sag_rad=SO101Follower.sag_rad)
-    pilot = Pilot(gate, arm_space("robot", 5), {}, leader=LeaderLink("leader", LeaderMap(), 0.08))
+    pilot = Pilot(gate, arm_space("robot", 5), [LeaderLink("leader", LeaderMap(), gate)])
     stops = np.transpose(ranges_rad) + np.array([[0.05], [-0.05]])
     joint, speeds, counts, trail_m = np.clip(path[0], *stops), np.zeros(5), Counter(), 0.0
     for tick, (time_s, hand) in enumerate(zip(times_s, path.tolist(), strict=True)):
         now_ns = gate.daemon_ns = 10**12 + round(tick * PERIOD_S * 1e9)
         state = {"pose": SO101.forward(joint), "pose_vel": (0,) * 6, "wrench": ()}
         gate.observe(Measured(capture_ns=now_ns, joint=joint.tolist(), joint_vel=speeds.tolist(), **state))
-        pilot.hear_leader(now_ns, now_ns, hand, None, ())
+        lead(pilot, now_ns, hand)
         if not tick:
             assert gate.enable(now_ns) is None and pilot.take_hold(now_ns) is None
         target = gate.step(now_ns, pilot.steer(now_ns))

@@ -7,7 +7,7 @@ const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStar
 const closed = (text) => (text.endsWith(".") ? text : `${text}.`);
 const whole = (text) => text && closed(text[0].toUpperCase() + text.slice(1));
 
-export const armsOf = (status) => Object.entries(status.devices ?? {}).filter(([, device]) => device.kind === "arm");
+export const armsOf = (status) => Object.entries(status.devices ?? {}).filter(([, device]) => "gate" in device);
 export const sentence = ({ code, what, fix }) => [what, BUTTON_FIXES[code] ?? fix].filter(Boolean).join(what.endsWith(".") ? " " : "; ");
 
 // `cause` is left out while the line above says the same.

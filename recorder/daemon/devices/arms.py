@@ -1,4 +1,4 @@
-"""Orders to the arms' processes, and the heartbeat that keeps their gates open."""
+"""Orders to the processes of arms and actuators, and the heartbeat that keeps their gates open."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,8 @@ from recorder.bus.sockets import DAEMON, Publisher
 from recorder.daemon.control.server import Reply
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.devices.supervisor import DriverProcess
-from recorder.motion.teleop import KEYBOARD
+from recorder.motion.sources.keyboard import KEYBOARD
+from recorder.motion.sources.puck import Deflection
 from recorder.rig.text import nearest
 from recorder.schema.problems import Problem
 
@@ -34,11 +35,11 @@ class _Pending:
 
 
 class Arms:
-    """Sends orders to every arm, and answers the caller once they all have."""
+    """Sends orders to every arm and actuator, and answers the caller once they all have."""
 
     def __init__(self, devices: Devices, folder: Path, clock_ns: Callable[[], int]) -> None:
         self._clock_ns = clock_ns
-        self._arms = {name: p for name, p in devices.processes.items() if p.device.kind == "arm"}
+        self._arms = {name: p for name, p in devices.processes.items() if p.device.moves}
         self._monitors = devices.monitors
         self._publisher = Publisher(folder, DAEMON, queue_packets=100)
         self._pending: list[_Pending] = []
@@ -58,20 +59,18 @@ class Arms:
 
     @property
     def keyboard(self) -> bool:
-        """Whether the keyboard may drive the first arm: only on a rig with no real one."""
-        return bool(self._arms) and all(
-            process.device.description.simulated for process in self._arms.values()
-        )
+        """Only on a rig in which nothing real moves."""
+        return any(process.device.takes_keyboard for process in self._arms.values())
 
     def jog(self, axes: Sequence[float], actions: Sequence[str], now_ns: int) -> Input:
         if not self.keyboard:
-            raise ControlError("Cannot jog: the keyboard drives only a simulated arm.")
+            raise ControlError("Cannot jog: the keyboard drives only a simulated arm or base.")
         message = Input(
             stream=KEYBOARD,
             capture_ns=now_ns,
             arrival_ns=now_ns,
             report_ns=now_ns,
-            axes=axes,
+            reading=Deflection(axes),
             actions=actions,
         )
         self._publisher.send(message)
@@ -85,7 +84,7 @@ class Arms:
     def _chosen(self, name: str, only: str | None) -> dict[str, DriverProcess]:
         if only is None or only in self._arms:
             return {arm: process for arm, process in self._arms.items() if only in (None, arm)}
-        unknown = f"the rig has no arm `{only}`. {nearest(only, self._arms)}"
+        unknown = f"the rig has no arm or actuator `{only}`. {nearest(only, self._arms)}"
         if name == "disable":  # a slip of the finger must not leave the arm running
             self.tell(name)
             raise ControlError(f"Every arm was told to stop, since {unknown}")
@@ -107,6 +106,8 @@ class Arms:
             arms = {
                 arm: process for arm, process in arms.items() if process.device.description.has_wrench
             } or arms
+        elif name == "home":
+            arms = {arm: process for arm, process in arms.items() if process.device.has_home} or arms
         timeout_s = _TIMEOUTS_S.get(name, _QUICK_TIMEOUT_S)
         pending = _Pending(name, [reply], list(arms), self._clock_ns() + round(timeout_s * 1e9))
         down = {arm: p for arm, p in arms.items() if not p.arm.hears_daemon}

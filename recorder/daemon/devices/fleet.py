@@ -94,7 +94,7 @@ class Devices:
         health, size = process.health, monitor.stream.image and monitor.stream.image.shape
         return {
             **(health.detail if health else {}),
-            **(msgspec.structs.asdict(process.arm) if process.device.kind == "arm" else {}),
+            **(msgspec.structs.asdict(process.arm) if process.device.moves else {}),
             **({"width": size[1], "height": size[0], "codec": process.device.settings.codec} if size else {}),
             **self._sync(name),
             "latency_s": process.device.settings.latency_s,

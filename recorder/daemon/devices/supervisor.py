@@ -55,7 +55,7 @@ class DriverProcess:
         name = self.device.name
         if self.error:
             return Problem("down", f"{name} is down: {self.error.what}", self.error.fix, name)
-        if self.health is None or (self.device.kind == "arm" and not self.arm.hears_daemon):
+        if self.health is None or (self.device.moves and not self.arm.hears_daemon):
             return Problem("starting", f"{name} is starting", device=name)
         trouble = self.arm.robot_stop or self.arm.gripper_problem
         return Problem("stopped", f"{name}: {trouble}", device=name) if trouble else None
@@ -64,7 +64,8 @@ class DriverProcess:
         """What an episode stores about the device."""
         facts = self.health.info if self.health else {}
         if self.health and (arm := self.health.arm):
-            return facts | {"controller": arm.controller, "wrench_offset": arm.wrench_offset}
+            offset = {"wrench_offset": arm.wrench_offset} if self.device.kind == "arm" else {}
+            return facts | {"controller": arm.controller} | offset
         return facts
 
     def hear(self, health: Health) -> None:
@@ -150,7 +151,7 @@ class DriverProcess:
 
 def stop_all(processes: Iterable[DriverProcess], timeout_s: float = 1.5) -> None:
     """Signal every process, arms first, and only then wait for them."""
-    ordered = sorted(processes, key=lambda process: process.device.kind != "arm")
+    ordered = sorted(processes, key=lambda process: not process.device.moves)
     for process in ordered:
         process.terminate()
     deadline_s = time.monotonic() + timeout_s

@@ -40,7 +40,7 @@ def device_refusals(devices: Devices, now_ns: int, *, by_client: bool = False) -
                 "run `recorder reset`, then `enable`",
                 name,
             )
-        elif process.device.kind == "arm" and arm.gate == "disabled":
+        elif process.device.moves and arm.gate == "disabled":
             yield Problem("disabled", f"{name} is not enabled", "run `recorder enable`", name)
         elif arm.homing:
             yield Problem("homing", f"{name} is on its way home", "wait for it", name)

@@ -124,7 +124,7 @@ class Session:
             self._rig.masters,
             [name for name, process in devices.processes.items() if process.arm.leader],
         )
-        timeout_s = max((arm.settings.safety.client_timeout_s for arm in self._rig.of_kind("arm")), default=0)
+        timeout_s = max((each.settings.timeouts.client_timeout_s for each in self._rig.movers), default=0)
         grace_s = timeout_s + _CLIENT_GRACE_S
         self.client = ClientWatch(caller_pid, grace_s, now_ns) if request.by_client else None
         resolved, described = self._rig.resolved(), self._requests.description_for(request)

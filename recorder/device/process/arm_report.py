@@ -1,7 +1,6 @@
-"""What an arm's process publishes about its gate: events, commands and answers."""
+"""What a servo loop publishes about its gate: events, commands and answers."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -15,11 +14,11 @@ _PACKET_NS = 19_000_000  # messages travel in batches, since each packet wakes t
 
 
 class ArmReport:
-    """Collects one tick's messages from an arm's process, and decides when a packet goes out."""
+    """Collects one tick's messages from a servo loop, and decides when a packet goes out."""
 
-    def __init__(self, name: str, publisher: Publisher, pilot: Pilot) -> None:
+    def __init__(self, name: str, publisher: Publisher, pilot: Pilot, clock_ns: Callable[[], int]) -> None:
         self.urgent = True  # this tick's packet goes out at once, with the arm's health in it
-        self._name, self._out, self._pilot = name, publisher, pilot
+        self._name, self._out, self._pilot, self._clock_ns = name, publisher, pilot, clock_ns
         self._announced = (pilot.gate.state, pilot.gate.reason)
         self._command: tuple[Any, ...] = ()
         self._flush_ns = 0
@@ -31,7 +30,7 @@ class ArmReport:
         if isinstance(refusal, str):  # the daemon only passes on why an order failed, so one code serves
             refusal = Problem("refused", refusal) if refusal else None
         client = request.client if isinstance(request, ClientRequest) else ""
-        header = self._header("answer", time.monotonic_ns())
+        header = self._header("answer", self._clock_ns())
         self._out.add(Answer(order=request.sequence, refusal=refusal, client=client, **header))
         self.urgent = True
 
@@ -42,7 +41,8 @@ class ArmReport:
             self._pilot.events.append(("refused", f"{refusal.code}: {refusal}"))
 
     def events(self, now_ns: int) -> list[tuple[str, str]]:
-        gate, events, self._pilot.events = self._pilot.gate, self._pilot.events, []
+        gate, events = self._pilot.gate, self._pilot.events.copy()
+        self._pilot.events.clear()
         if (gate.state, gate.reason) != self._announced:
             self._announced = (gate.state, gate.reason)
             events.insert(0, self._announced)
@@ -54,18 +54,20 @@ class ArmReport:
     def command(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
         """Each change goes out, and an unchanged command once a packet, to show that it still stands."""
         pilot, gate = self._pilot, self._pilot.gate
-        command = (target, pilot.gripper, pilot.commander, pilot.clamps)
+        command = _, gripper, source, clamps = (target, pilot.gripper, pilot.commander, pilot.clamps)
         if (command == self._command or target is None) and now_ns < self._flush_ns and not self.urgent:
             return
         self._command = command
-        # A disabled arm's target is where it is, which keeps a client's observations flowing.
-        if place := target or (gate.measured and gate.place_of(gate.measured)):
+        # A disabled device's target is where it is, which keeps a client's observations flowing.
+        if target is None and gate.measured:
+            target = gate.place_of(gate.measured)
+        if target is not None:
             self._out.add(
                 Command(
-                    target=(*place, pilot.gripper) if pilot.gripper_at else place,
+                    target=(*target, gripper) if gate.has_gripper else target,
                     asked=asked if any(asked) else (),
-                    source=pilot.commander,
-                    clamps=tuple(pilot.clamps),
+                    source=source,
+                    clamps=tuple(clamps),
                     **self._header("command", now_ns),
                 )
             )

@@ -1,16 +1,13 @@
-"""Taking control of an arm and giving it up. Enabling takes several ticks, and may fail at any of them."""
+"""Taking control of a device and giving it up. Enabling takes several ticks, and may fail at any of them."""
 
 import math
-import signal
-import time
+from collections.abc import Callable
 
 from recorder.bus.messages import MOVE_GRIPPER, Order
-from recorder.child import on_parent_death
-from recorder.device.driver import Arm, DeviceError
+from recorder.device.driver import DeviceError
 from recorder.device.process.arm_report import ArmReport
-from recorder.device.process.gripper_thread import GripperThread
+from recorder.device.process.bodies import ArmBody, Body
 from recorder.device.process.lifeline import Lifeline
-from recorder.device.process.priority import at_normal_priority
 from recorder.motion.pilot import Pilot
 from recorder.schema.problems import Problem
 
@@ -26,14 +23,14 @@ _MUST_MOVE = Problem(
 
 
 class Engagement:
-    """Activates the gripper, engages the arm, and then enables the gate from the first state after that."""
+    """Activates any gripper, engages the device, and enables the gate from the first state after that."""
 
     def __init__(
-        self, arm: Arm, gripper: GripperThread | None, pilot: Pilot, report: ArmReport, lifeline: Lifeline
+        self, body: Body, pilot: Pilot, report: ArmReport, lifeline: Lifeline, clock_ns: Callable[[], int]
     ) -> None:
         self.order: Order | None = None  # the `enable` that is under way
-        self._arm, self._gripper, self._pilot, self._gate = arm, gripper, pilot, pilot.gate
-        self._report, self._lifeline = report, lifeline
+        self._body, self._gripper, self._pilot, self._gate = body, body.gripper, pilot, pilot.gate
+        self._report, self._lifeline, self._clock_ns = report, lifeline, clock_ns
         self._engaged_ns: int | None = None
 
     def refusal(self, now_ns: int) -> str | None:
@@ -68,29 +65,21 @@ class Engagement:
             self._engage()
         elif gate.hazard(now_ns) is None or now_ns - self._engaged_ns > _FIRST_STATE_TIMEOUT_NS:
             self.end(self._pilot.refusal(now_ns) or gate.enable(now_ns) or "")
-            if gate.state == "enabled":
-                self._warn_of_force_at_rest()
-                if self._pilot.leader:
-                    self._pilot.leader.why = "the clutch has not taken hold"
+            if gate.state == "enabled" and isinstance(self._body, ArmBody):
+                self._warn_of_force_at_rest(self._body)
 
     def _engage(self) -> None:
-        self._lifeline.announce(busy=True)
-        self._lifeline.publisher.flush()
         try:
-            with at_normal_priority():
-                self._arm.engage()
+            with self._lifeline.engaging():
+                self._body.engage()
         except DeviceError as error:
             self.end(str(error))
         # Even after a failure, so that whatever was half done gets released.
-        self._engaged_ns = time.monotonic_ns()
+        self._engaged_ns = self._clock_ns()
         self._gate.measured = None
-        if kinematics := self._arm.kinematic_model():
-            self._gate.use_geometry(kinematics, self._arm.joint_limits_rad)
-        # A chance to stop the arm ourselves, ahead of its watchdog. SIGCONT wakes a stopped process too.
-        on_parent_death(signal.SIGCONT)
 
-    def _warn_of_force_at_rest(self) -> None:
-        gate = self._gate
+    def _warn_of_force_at_rest(self, arm: ArmBody) -> None:
+        gate = arm.gate
         force_n = math.hypot(*gate.measured.wrench[:3]) if gate.measured else 0.0
         if force_n > gate.limits.max_force_n * _FORCE_AT_REST_SHARE:
             text = f"it reads {force_n:.0f} N at rest; if the tool touches nothing, run `recorder zero`"
@@ -107,4 +96,4 @@ class Engagement:
     def release(self) -> None:
         if self._engaged_ns is not None:
             self._engaged_ns = None
-            self._arm.release()
+            self._body.release()

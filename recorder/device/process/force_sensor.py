@@ -5,17 +5,16 @@ from collections.abc import Sequence
 
 from recorder.bus.messages import Order
 from recorder.device.driver import Arm, ArmState
-from recorder.device.process.arm_report import ArmReport
 from recorder.motion.force import ForceFilter, Zeroing, without_offset
 
 
 class ForceSensor:
     """Zeroing is done here and not on the controller, so it works for every arm and the offset is known."""
 
-    def __init__(self, arm: Arm, offset: Sequence[float], report: ArmReport) -> None:
+    def __init__(self, arm: Arm, offset: Sequence[float]) -> None:
         self.offset = offset
         self.filter = ForceFilter(1 / arm.options.rate_hz)
-        self._arm, self._report = arm, report
+        self._arm = arm
         self._zeroing: Zeroing | None = None
         self._orders: list[Order] = []
 
@@ -31,15 +30,13 @@ class ForceSensor:
         return without_offset(wrench, self.offset, flange)
 
     def begin_zeroing(self, order: Order, now_ns: int) -> None:
-        if not self._arm.has_wrench:
-            self._report.answer(order, "it has no force sensor")
-            return
         self._zeroing = self._zeroing or Zeroing(now_ns)
         self._orders.append(order)
 
-    def tend(self, now_ns: int) -> None:
-        if (zeroing := self._zeroing) and now_ns >= zeroing.end_ns:
-            self.offset = self.offset if zeroing.refusal else zeroing.offset
-            for order in self._orders:
-                self._report.answer(order, zeroing.refusal)
-            self._zeroing, self._orders = None, []
+    def tend(self, now_ns: int) -> list[tuple[Order, str | None]]:
+        """The orders that can now be answered, each with its refusal."""
+        if not (zeroing := self._zeroing) or now_ns < zeroing.end_ns:
+            return []
+        self.offset = self.offset if zeroing.refusal else zeroing.offset
+        orders, self._zeroing, self._orders = self._orders, None, []
+        return [(order, zeroing.refusal) for order in orders]

@@ -4,18 +4,19 @@ import contextlib
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from recorder.device.driver import Gripper, SetupError
 from recorder.schema.problems import Problem
 
 RATE_HZ = 50
-_RETRY_S = 0.25
+_RETRY_NS = 250_000_000
 
 
 class GripperThread:
     """Moves a gripper to the goal that the servo loop sets, and samples its position."""
 
-    def __init__(self, gripper: Gripper) -> None:
+    def __init__(self, gripper: Gripper, clock_ns: Callable[[], int]) -> None:
         self.position = 0.0
         self.goal: float | None = None  # None leaves the gripper alone
         self.activating = False  # set by the servo loop, cleared here when done
@@ -25,46 +26,53 @@ class GripperThread:
         self.failed_ns: int | None = None  # set here; nothing is retried until `retry`
         self.fatal: SetupError | None = None
         self.samples: deque[tuple[int, float]] = deque(maxlen=RATE_HZ)
-        self._gripper = gripper
+        self._gripper, self._clock_ns = gripper, clock_ns
+        self._is_open = False
+        self._sent: float | None = None
+        self._retry_ns = 0
+
+    def start(self) -> None:
         threading.Thread(target=self._run, name="gripper", daemon=True).start()
 
-    def retry(self) -> None:
+    def retry(self, now_ns: int) -> None:
         """Forget what was asked, so that a gripper that comes back does not move."""
-        self.goal, self.activating = None, False
+        self.goal, self.activating, self._retry_ns = None, False, now_ns + _RETRY_NS
         self.failed_ns = None
 
     def _run(self) -> None:
-        while True:
-            try:
+        while not self.fatal:
+            self.turn()
+            time.sleep(1 / RATE_HZ)
+
+    def turn(self) -> None:
+        """One round of the thread."""
+        if self.failed_ns is not None or self._clock_ns() < self._retry_ns:
+            return
+        try:
+            if not self._is_open:
                 self._gripper.open()
-                self._serve()
-            except SetupError as error:
-                self.fatal = error
-                return
-            except Exception as error:
-                self.problem = f"gripper: {Problem.of(error, 'gripper')}"
-                self.failed_ns = time.monotonic_ns()
+                self._is_open, self._sent = True, None
+            self._serve()
+        except SetupError as error:
+            self.fatal = error
+        except Exception as error:
+            self.problem, self._is_open = f"gripper: {Problem.of(error, 'gripper')}", False
+            self.failed_ns = self._clock_ns()
             with contextlib.suppress(Exception):
                 self._gripper.close()
-            while self.failed_ns is not None:
-                time.sleep(1 / RATE_HZ)
-            time.sleep(_RETRY_S)
 
     def _serve(self) -> None:
-        sent = None
-        while True:
-            activating = self.activating
-            if activating:
-                self.must_move = self._gripper.moves_to_activate() and not self.may_move
-                if not self.must_move:
-                    self._gripper.activate()
-            goal = self.goal
-            if goal is not None and goal != sent:
-                self._gripper.move(goal)
-            sent = goal
-            asked_ns = time.monotonic_ns()
-            self.position, self.problem = float(self._gripper.read()), None
-            self.samples.append(((asked_ns + time.monotonic_ns()) // 2, self.position))
-            if activating:
-                self.activating = False
-            time.sleep(1 / RATE_HZ)
+        activating = self.activating
+        if activating:
+            self.must_move = self._gripper.moves_to_activate() and not self.may_move
+            if not self.must_move:
+                self._gripper.activate()
+        goal = self.goal
+        if goal is not None and goal != self._sent:
+            self._gripper.move(goal)
+        self._sent = goal
+        asked_ns = self._clock_ns()
+        self.position, self.problem = float(self._gripper.read()), None
+        self.samples.append(((asked_ns + self._clock_ns()) // 2, self.position))
+        if activating:
+            self.activating = False

@@ -1,14 +1,14 @@
 """Publish what an input device reports, as soon as it does."""
 
-import math
 import time
 from typing import Any
 
 from recorder.bus.messages import Input
-from recorder.device.driver import Leader, Teleop, TeleopReport
+from recorder.device.driver import InputDriver, Teleop, TeleopReport
 from recorder.device.process.lifeline import Lifeline
 from recorder.motion.buttons import ButtonMap, Buttons
-from recorder.motion.teleop import TeleopMap
+from recorder.motion.sources.puck import Puck, TeleopMap
+from recorder.motion.sources.source import InputSource
 
 PERIOD_S = 0.02
 _MAX_DRAIN = 4096
@@ -34,7 +34,7 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                 stream=lifeline.name,
                 capture_ns=now_ns,
                 arrival_ns=now_ns,
-                axes=[float(value) for value in state.axes],
+                reading=Puck.reading_of(state),
                 report_ns=report_ns,
                 actions=buttons.update(state.buttons - found_down, now_ns),
             )
@@ -63,29 +63,25 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
         publish()
 
 
-def run_leader(leader: Leader, mapping: ButtonMap, lifeline: Lifeline) -> None:
-    """Only a good reading goes out, so the arm sees a failed one as silence and never as the old angles."""
-    buttons, last_pressed = Buttons(mapping.buttons), list[str]()
-    lifeline.detail = lambda: {**leader.detail(), "last_pressed": last_pressed}
+def run_steady_input(
+    device: InputDriver, source: type[InputSource], mapping: ButtonMap, lifeline: Lifeline
+) -> None:
+    """Only a good reading goes out, so a failed one is seen as silence and never as the old one."""
+    buttons, last_pressed, actions = Buttons(mapping.buttons), list[str](), list[str]()
+    lifeline.detail = lambda: {**device.detail(), "last_pressed": last_pressed}
 
-    def add(now_ns: int, **fields: Any) -> None:
-        header: dict[str, Any] = {"stream": lifeline.name, "capture_ns": now_ns, "arrival_ns": now_ns}
-        lifeline.publisher.add(Input(axes=(), report_ns=now_ns, **header, **fields))
+    def add(now_ns: int, reading: Any, actions: list[str]) -> None:
+        times = {"capture_ns": now_ns, "arrival_ns": now_ns, "report_ns": now_ns}
+        lifeline.publisher.add(Input(stream=lifeline.name, reading=reading, actions=actions, **times))
 
     try:
         while not lifeline.stopping:
-            report, now_ns = leader.read(PERIOD_S), time.monotonic_ns()
-            if report and len(report.joint) and math.isfinite(sum(report.joint) + (report.gripper or 0)):
+            report, now_ns = device.read(PERIOD_S), time.monotonic_ns()
+            if report and (reading := source.reading_of(report)) is not None:
                 last_pressed[:] = sorted(report.buttons) or last_pressed
-                add(
-                    now_ns,
-                    joint=[float(angle) for angle in report.joint],
-                    gripper=None if report.gripper is None else float(report.gripper),
-                    device_ns=report.device_ns,
-                    actions=buttons.update(report.buttons, now_ns),
-                )
+                add(now_ns, reading, actions := buttons.update(report.buttons, now_ns))
             lifeline.beat(now_ns)
             lifeline.publisher.flush()
-    finally:
-        add(time.monotonic_ns())
+    finally:  # losing the device is not letting go of its stop
+        add(time.monotonic_ns(), None, [action for action in actions if action == "disable"])
         lifeline.publisher.flush()

@@ -5,14 +5,16 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
 from recorder.bus.messages import ArmStatus, Health
 from recorder.bus.sockets import Publisher
+from recorder.child import on_parent_death
 from recorder.device.driver import Driver, Finding
+from recorder.device.process.priority import at_normal_priority
 from recorder.schema.problems import Problem
 
 BLOCKING_CALL_S = 25  # the longest that opening or engaging may take; RealSense alone can block for 15 s
@@ -73,6 +75,18 @@ class Lifeline:
                 stay_in_memory()
             self.announce()
             self._due_ns = now_ns + _HEARTBEAT_NS
+
+    @contextlib.contextmanager
+    def engaging(self) -> Iterator[None]:
+        """Round the call that takes control of a device, which may block for seconds."""
+        self.announce(busy=True)
+        self.publisher.flush()
+        try:
+            with at_normal_priority():
+                yield
+        finally:
+            # A chance to stop it ourselves, ahead of its watchdog. SIGCONT wakes a stopped process too.
+            on_parent_death(signal.SIGCONT)
 
     def announce(self, *, busy: bool = False) -> None:
         # SIGALRM's default action ends even a process that is stuck in a library with the GIL held.

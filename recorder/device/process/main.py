@@ -10,7 +10,17 @@ from functools import partial
 import msgspec
 
 from recorder.bus.sockets import Publisher, device_address
-from recorder.device.driver import Arm, Camera, DeviceError, Driver, Leader, Sensor, SetupError, Teleop
+from recorder.device.driver import (
+    Arm,
+    Camera,
+    DeviceError,
+    Driver,
+    InputDriver,
+    MovingDriver,
+    Sensor,
+    SetupError,
+    Teleop,
+)
 from recorder.device.process.lifeline import (
     BLOCKING_CALL_S,
     FAILED,
@@ -18,7 +28,8 @@ from recorder.device.process.lifeline import (
     Lifeline,
     say_last_words,
 )
-from recorder.device.settings import ArmSettings, CameraSettings, Launch, Settings
+from recorder.device.settings import CameraSettings, Launch, Settings
+from recorder.motion.sources import input_kinds
 
 
 def _serve(driver: Driver, launch: Launch) -> None:
@@ -27,10 +38,10 @@ def _serve(driver: Driver, launch: Launch) -> None:
         from recorder.device.process.camera_loop import run_camera
 
         loop = partial(run_camera, driver, msgspec.convert(launch.settings, CameraSettings))
-    elif isinstance(driver, Arm):
-        from recorder.device.process.servo_loop import run_arm
+    elif isinstance(driver, MovingDriver):
+        from recorder.device.process.servo_loop import run_servo
 
-        loop = partial(run_arm, driver, msgspec.convert(launch.settings, ArmSettings), launch)
+        loop = partial(run_servo, driver, launch)
     elif isinstance(driver, Sensor):
         from recorder.device.process.sensor_loop import run_sensor
 
@@ -38,11 +49,12 @@ def _serve(driver: Driver, launch: Launch) -> None:
     elif isinstance(driver, Teleop):
         from recorder.device.process.input_loop import run_input
 
-        loop = partial(run_input, driver, launch.inputs[launch.name])
-    elif isinstance(driver, Leader):
-        from recorder.device.process.input_loop import run_leader
+        loop = partial(run_input, driver, launch.inputs[launch.name].mapping)
+    elif isinstance(driver, InputDriver):
+        from recorder.device.process.input_loop import run_steady_input
 
-        loop = partial(run_leader, driver, launch.leaders[launch.name])
+        source = input_kinds()[driver.input_kind]
+        loop = partial(run_steady_input, driver, source, launch.inputs[launch.name].mapping)
     queue_packets = 64 if isinstance(driver, Camera) else 2000
     publisher = Publisher(
         driver.context.runtime_dir, device_address(launch.name), queue_packets=queue_packets
@@ -69,4 +81,7 @@ def run_driver(launch: Launch) -> None:
     with contextlib.suppress(Exception):
         if driver is not None:
             driver.close()
+    with contextlib.suppress(Exception):
+        if isinstance(driver, Arm) and driver.carried_gripper:
+            driver.carried_gripper.close()
     os._exit(code)  # vendor destructors hang or crash once their device has gone

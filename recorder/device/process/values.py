@@ -5,7 +5,8 @@ from array import array
 from collections.abc import Mapping
 from typing import Any
 
-from recorder.device.driver import Arm, ArmState, Extra, SetupError
+from recorder.device.driver import ActuatorState, Arm, ArmState, Extra, SetupError
+from recorder.schema.action_space import ActionSpace
 from recorder.schema.streams import Values, wrong_shape
 
 _MOST_AS_NUMBERS = 32  # a larger array travels as bytes, and a smaller one can be plotted from the raw log
@@ -65,4 +66,15 @@ def state_values(state: ArmState, sizes: Mapping[str, int], extras: Mapping[str,
             fix = "Give it one joint_limits_rad for each joint, and has_wrench = False if it has no wrench."
             raise SetupError(f"its driver {wrong_shape(name, (sent,), (size,))}.", fix=fix)
         values[name] = value if isinstance(value, (list, tuple)) else [float(number) for number in value]
+    return values | pack(state.extras, extras) if state.extras else values
+
+
+def part_values(state: ActuatorState, space: ActionSpace, extras: Mapping[str, Extra]) -> dict[str, Any]:
+    """The same of an actuator."""
+    values: dict[str, Any] = {}
+    for part in space.parts:
+        values[part.name] = [float(number) for number in state.values.get(part.name, ())]
+        if (sent := len(values[part.name])) != part.width:
+            fix = "Give each state a number for every column of every part."
+            raise SetupError(f"its driver {wrong_shape(part.name, (sent,), (part.width,))}.", fix=fix)
     return values | pack(state.extras, extras) if state.extras else values

@@ -223,12 +223,12 @@ def _latency(rig: Rig, camera: Device, trace: Trace) -> Iterator[Assumption]:
 def _puck(rig: Rig, puck: Device, trace: Trace) -> Iterator[Assumption]:
     if not puck.steers or puck.description.simulated or puck.arm is None:
         return
-    timeout_s = rig.devices[puck.arm].settings.safety.input_timeout_s
+    timeout_s = rig.devices[puck.arm].settings.timeouts.input_timeout_s
     claim = f"while it is held, it reports more often than input_timeout_s ({timeout_s * 1e3:g} ms)"
     held_down = [
         m
         for m in trace.during(f"holding {puck.name}", puck.name)
-        if puck.mapping and puck.mapping.deflected(m.axes)
+        if puck.mapping and puck.mapping.deflected(m.reading["axes"])
     ]
     if len(held_down) < 2:
         yield Assumption("report_timing", claim, None)

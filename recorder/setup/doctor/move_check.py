@@ -25,7 +25,7 @@ from recorder.setup.own_daemon import running_daemon
 
 
 def question(rig: Rig) -> str:
-    arms = " and ".join(arm.name for arm in rig.of_kind("arm"))
+    arms = " and ".join(each.name for each in rig.movers)
     gripper = any(arm.has_gripper for arm in rig.of_kind("arm"))
     return (
         f"This enables {arms}, which stops any program on the robot"

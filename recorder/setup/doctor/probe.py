@@ -11,17 +11,29 @@ import msgspec
 
 from recorder.bus.messages import Sample
 from recorder.daemon.devices.monitor import LEAST_RATE_SHARE, Monitor
-from recorder.device.driver import Arm, ArmState, Camera, Driver, Finding, Leader, Sensor, Teleop
+from recorder.device.driver import (
+    Actuator,
+    Arm,
+    Camera,
+    Driver,
+    Finding,
+    InputDriver,
+    MovingDriver,
+    Sensor,
+    Teleop,
+    gripper_of,
+)
 from recorder.device.process.camera_loop import CameraReader
 from recorder.device.process.priority import run_in_real_time
 from recorder.device.process.sensor_loop import SensorReader
-from recorder.device.process.values import state_sizes, state_values
-from recorder.device.settings import CameraSettings, Settings
+from recorder.device.process.values import part_values, state_sizes, state_values
+from recorder.device.settings import CameraSettings, Settings, actuator_space
+from recorder.motion.sources import input_kinds
 from recorder.schema.streams import Stream
 from recorder.setup.children import JobResult
 
 WINDOW_S = 2.0
-_LEAST_LEADER_HZ = 15  # any slower, and the default input_timeout_s passes between two readings
+_LEAST_INPUT_HZ = 15  # any slower, and the default input_timeout_s passes between two readings
 _RATE_FIX = "Shorten the exposure or add light, give it a USB 3 port of its own, or lower its size or fps."
 # It is no failure, since one would keep `doctor --move` from measuring the delay.
 UNKNOWN_DELAY = Finding(
@@ -42,13 +54,15 @@ def probe(driver: Driver, settings: dict[str, Any], stream: Stream, wait_s: floa
             _camera(driver, settings, stream, report)
         elif isinstance(driver, Arm):
             _arm(driver, settings, stream, report)
+        elif isinstance(driver, Actuator):
+            _actuator(driver, stream, report)
         elif isinstance(driver, Sensor):
             reader = SensorReader(driver, msgspec.convert(settings, Settings))
             _listen(driver, stream, reader.read, "Check its link, or set rate_hz to what it gives.", report)
         elif isinstance(driver, Teleop):
             _teleop(driver, wait_s, report)
-        elif isinstance(driver, Leader):
-            _leader(driver, report)
+        elif isinstance(driver, InputDriver):
+            _steady_input(driver, report)
     finally:
         report.findings += driver.live_findings()
 
@@ -87,7 +101,7 @@ def _listen(
     # Over the whole window if the messages stopped part-way. Of an arm only the newest state is read, so our
     # own pauses lose some, and the median gap is fairer.
     rate_hz = (count - 1) / max(arrivals_s[-1] - arrivals_s[0], window_s - 2 / stream.rate_hz)
-    if isinstance(driver, Arm) and count > 1:
+    if isinstance(driver, MovingDriver) and count > 1:
         rate_hz = 1 / statistics.median(b - a for a, b in pairwise(arrivals_s))
     report.findings.append(judge_rate(rate_hz, stream, fix))
     # What the full rate would cost, since a starved process uses less than it needs.
@@ -121,28 +135,43 @@ def _camera(camera: Camera, settings: dict[str, Any], stream: Stream, report: Jo
             (camera.context.runtime_dir / f"{declared.key}.frame").write_bytes(encoded)
 
 
-def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) -> None:
-    extras, latest = {extra.name: extra for extra in arm.extras()}, list[ArmState]()
+def _last_state(
+    driver: MovingDriver, values_of: Callable[[Any], dict[str, Any]], stream: Stream, report: JobResult
+) -> Any:
+    latest = None
 
     def read(_: float) -> Sample | None:
+        nonlocal latest
         time.sleep(0.5 / stream.rate_hz)
-        if (state := arm.read()) is None:
+        if (state := driver.read()) is None:
             return None
-        latest[:], now_ns = [state], time.monotonic_ns()
-        return Sample(
-            stream=stream.name,
-            capture_ns=now_ns,
-            arrival_ns=now_ns,
-            values=state_values(state, state_sizes(arm), extras),
-        )
+        latest, now_ns = state, time.monotonic_ns()
+        return Sample(stream=stream.name, capture_ns=now_ns, arrival_ns=now_ns, values=values_of(state))
 
     run_in_real_time()  # as under the daemon
     _listen(
-        arm, stream, read, "Use a wired link straight to the controller, and close other programs.", report
+        driver, stream, read, "Use a wired link straight to the controller, and close other programs.", report
     )
-    for state in latest:
+    return latest
+
+
+def _actuator(actuator: Actuator, stream: Stream, report: JobResult) -> None:
+    space, extras = actuator_space(actuator), {extra.name: extra for extra in actuator.extras()}
+    if state := _last_state(actuator, lambda state: part_values(state, space, extras), stream, report):
+        report.findings.append(_judge_mode(state.stop))
+
+
+def _judge_mode(stop: str | None) -> Finding:
+    if stop:
+        return Finding("mode", "fail", stop, "Clear it on the robot.")
+    return Finding("mode", "ok", "running, with no safety stop")
+
+
+def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) -> None:
+    sizes, extras = state_sizes(arm), {extra.name: extra for extra in arm.extras()}
+    if state := _last_state(arm, lambda state: state_values(state, sizes, extras), stream, report):
         report.findings += judge_arm(state.stop, state.pose, settings["safety"])
-    if gripper := arm.gripper():
+    if gripper := gripper_of(arm):
         try:
             gripper.open()
             report.findings.append(Finding("gripper", "ok", f"answers, at {gripper.read():.2f}"))
@@ -151,9 +180,9 @@ def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) 
 
 
 def judge_arm(stop: str | None, pose: Any, safety: dict[str, Any]) -> list[Finding]:
+    findings = [_judge_mode(stop)]
     if stop:
-        return [Finding("mode", "fail", stop, "Clear it on the robot.")]
-    findings = [Finding("mode", "ok", "running, with no safety stop")]
+        return findings
     walls = zip(safety["workspace_min_m"], pose[:3], safety["workspace_max_m"], strict=True)
     if not all(low <= value <= high for low, value, high in walls):
         text = f"the tool is at {[round(value, 3) for value in pose[:3]]}, outside the rig's box"
@@ -178,12 +207,17 @@ def _teleop(device: Teleop, wait_s: float, report: JobResult) -> None:
     report.findings.append(Finding("input", "fail", f"no movement came in {wait_s:g} s", fix))
 
 
-def _leader(leader: Leader, report: JobResult) -> None:
-    _await_go(leader, lambda: leader.read(0.02))
-    start_s, count = time.monotonic(), 0
+def _steady_input(device: InputDriver, report: JobResult) -> None:
+    _await_go(device, lambda: device.read(0.02))
+    start_s, count, source, fault = time.monotonic(), 0, input_kinds()[device.input_kind], ""
     while time.monotonic() - start_s < WINDOW_S:
-        count += leader.read(0.1) is not None
+        if (given := device.read(0.1)) and (reading := source.reading_of(given)) is not None:
+            count, fault = count + 1, source.fault_of(reading)
+    if fault:
+        report.findings.append(
+            Finding("reading", "fail", f"it {fault}", "See to the device, or correct its driver.")
+        )
     rate_hz = count / (time.monotonic() - start_s)
-    status: Any = "fail" if rate_hz < _LEAST_LEADER_HZ else "ok"
+    status: Any = "fail" if rate_hz < _LEAST_INPUT_HZ else "ok"
     fix = "Check its cables and power, and see to any warning about its bus." * (status == "fail")
     report.findings.append(Finding("rate", status, f"{rate_hz:.0f} good readings a second", fix))

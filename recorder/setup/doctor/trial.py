@@ -129,7 +129,7 @@ def _move(client: Client, rig: Rig, trace: Trace) -> None:
 def _time_pucks(rig: Rig, trace: Trace, wait_s: float, say: Callable[[str], None]) -> None:
     def deflected(name: str, since: int) -> bool:
         inputs = (m for m in trace.messages[since:] if isinstance(m, Input) and m.stream == name)
-        return any(max(map(abs, message.axes)) > _HELD for message in inputs)
+        return any(max(map(abs, message.reading["axes"])) > _HELD for message in inputs)
 
     for puck in rig.of_kind("teleop") if wait_s else ():
         if puck.steers and not puck.description.simulated and puck.arm:

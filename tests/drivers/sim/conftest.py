@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from recorder.device import Context
-from recorder_drivers.sim import arm, camera, clock, faults, gripper, leader, teleop
+from recorder_drivers.sim import actuators, arm, camera, clock, faults, gripper, leader, teleop, tracker
 
 
 class VirtualTime:
@@ -28,7 +28,7 @@ class VirtualTime:
 @pytest.fixture
 def now(monkeypatch):
     virtual = VirtualTime()
-    for module in (arm, camera, clock, gripper, leader, faults, teleop):
+    for module in (actuators, arm, camera, clock, gripper, leader, faults, teleop, tracker):
         monkeypatch.setattr(module, "time", virtual)
     return virtual
 

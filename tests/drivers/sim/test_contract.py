@@ -7,12 +7,21 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from recorder.device import Context, SensorSample, SetupError, TeleopReport
-from recorder.device.contract import ArmContract, CameraContract, SensorContract, TeleopContract
+from recorder.device import Context, SensorSample, SetupError, TeleopReport, TrackerReport
+from recorder.device.contract import (
+    ActuatorContract,
+    ArmContract,
+    CameraContract,
+    SensorContract,
+    TeleopContract,
+    TrackerContract,
+)
+from recorder_drivers.sim.actuators import SimBase, SimHand
 from recorder_drivers.sim.arm import SimArm
 from recorder_drivers.sim.camera import SimCamera
 from recorder_drivers.sim.sensor import SimSensor
 from recorder_drivers.sim.teleop import SimTeleop
+from recorder_drivers.sim.tracker import SimTracker
 
 
 def build(driver_type, folder, **options):
@@ -109,3 +118,36 @@ def test_the_contract_catches_a_bad_driver(tmp_path, driver_type, check, message
 def test_importing_the_drivers_does_not_load_opencv():
     code = "import sys; from recorder_drivers.sim import arm, camera, teleop; sys.exit('cv2' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+class TestSimActuators(ActuatorContract):
+    @pytest.fixture(params=[SimHand, SimBase])
+    def driver(self, request, tmp_path):
+        return build(request.param, tmp_path, sim={"truth": True})
+
+
+class CreepingBase(SimBase):
+    def servo(self, targets):
+        super().servo({"velocity": (0.2, 0, 0)})
+
+
+def test_the_contract_refuses_an_actuator_that_moves_unasked(tmp_path):
+    with pytest.raises(AssertionError, match="velocity went from"):
+        ActuatorContract().test_taking_and_giving_up_control_never_moves_it(build(CreepingBase, tmp_path))
+
+
+class TestSimTracker(TrackerContract):
+    @pytest.fixture
+    def driver(self, tmp_path):
+        return build(SimTracker, tmp_path)
+
+
+class TrackerInMillimetres(SimTracker):
+    def read(self, timeout_s):
+        report = super().read(timeout_s)
+        return report and TrackerReport([value * 1000 for value in report.pose[:3]] + [0, 0, 0])
+
+
+def test_the_contract_refuses_a_tracker_in_millimetres(tmp_path):
+    with pytest.raises(AssertionError, match="no pose in metres"):
+        TrackerContract().test_reports_keep_coming_and_are_well_formed(build(TrackerInMillimetres, tmp_path))

@@ -4,11 +4,12 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recorder.motion.gate import Gate
+from recorder.motion.gates.gate import Gate
 from recorder.schema.action_space import ActionSpace
 
 _SAME_STEP_NS = (900_000, 10_000_000)  # the least is under the 1 ms by which times must rise
-_SETTLE_NS = 300_000_000  # past the last waypoint's time, the arm holds wherever it has got to
+# Past the last waypoint's time, a device holds wherever it has got to, and a velocity falls to zero.
+_SETTLE_NS = 300_000_000
 
 
 class Waypoint(NamedTuple):
@@ -23,10 +24,10 @@ def _replaces_from_ns(points: Sequence[Waypoint]) -> int:
 
 
 class Trajectory:
-    """The waypoints that a client has planned for one arm, and the velocity that keeps to them."""
+    """The waypoints that a client has planned for one device, and the velocity that keeps to them."""
 
-    def __init__(self, space: ActionSpace, gate: Gate) -> None:
-        (self._part, self._place), self._gate = space.spans[0], gate
+    def __init__(self, places: ActionSpace, gate: Gate) -> None:
+        self._places, self._gate = places, gate
         self._ahead: deque[Waypoint] = deque()
         self._behind: Waypoint | None = None
         self.awaited: Waypoint | None = None  # its time has come, but the gate has kept the arm from it
@@ -64,20 +65,27 @@ class Trajectory:
             self.awaited = None
             return passed
         due = passed or self.awaited
-        self.awaited = (
-            due if due and self._part.shortfall(self._gate.target, due.target[self._place]) else None
-        )
+        here = self._gate.target
+        is_short = due and any(part.shortfall(here[at], due.target[at]) for part, at in self._places)
+        self.awaited = due if is_short else None
         return None if self.awaited else due
 
+    def _rests_at(self, place: Sequence[float]) -> bool:
+        here = self._gate.target
+        return not any(
+            any(place[at]) if part.is_rate else max(part.distance(here[at], place[at])) >= 1e-7
+            for part, at in self._places
+        )
+
     def velocity(self, now_ns: int) -> Sequence[float]:
-        start, space, gate = self._behind, self._part, self._gate
+        start, space, gate = self._behind, self._places, self._gate
         if start is None:
             return gate.still
         end, span_s = (
             (self._ahead[0], (self._ahead[0].time_ns - start.time_ns) / 1e9) if self._ahead else (start, 1)
         )
-        a, b = start.target[self._place], end.target[self._place]
-        if end is start and (now_ns - end.time_ns > _SETTLE_NS or max(space.distance(gate.target, b)) < 1e-7):
+        a, b = start.target[: space.width], end.target[: space.width]
+        if end is start and (now_ns - end.time_ns > _SETTLE_NS or self._rests_at(b)):
             self.clear()
             return gate.still
         due = space.between(a, b, min((now_ns - start.time_ns) / 1e9 / span_s, 1))

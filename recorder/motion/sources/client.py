@@ -1,9 +1,10 @@
-"""A client's hold on an arm: who has it, whether a person has taken over, and what it may ask."""
+"""A client's hold on a device: who has it, whether a person has taken over, and what it may ask."""
 
 from collections.abc import Sequence
 
-from recorder.motion.gate import Gate
-from recorder.motion.trajectory import Trajectory, Waypoint
+from recorder.motion.gates.gate import Gate
+from recorder.motion.sources.source import Goal, GoalSource
+from recorder.motion.sources.trajectory import Trajectory, Waypoint
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import MAX_ACTIONS
 from recorder.schema.problems import Problem
@@ -15,16 +16,16 @@ _MIN_STEP_NS = 1_000_000
 _TAKEN_OVER = Problem("taken over", "the operator has the arm until it is handed back")
 
 
-class Lease:
+class Lease(GoalSource):
     """Lets one client at a time plan an arm's motion. A refusal's code is the `kind` that the client sees."""
 
     def __init__(self, gate: Gate, space: ActionSpace) -> None:
+        super().__init__(gate)
         self.holder: str | None = None
         self.source = "policy"
         self.taken_over = False
-        self.trajectory = Trajectory(space, gate)
-        self._gate, self._space = gate, space
-        self._part, self._place = space.spans[0]
+        self.trajectory = Trajectory(space.places, gate)
+        self._space = space
         self._offer: list[Waypoint] = []  # a chunk that was found good, until the other arms have agreed
         self._rehearsed: Sequence[float] = ()
         self._heard_ns = 0
@@ -32,9 +33,11 @@ class Lease:
         self._ended = ("", "")  # the last holder, and why it lost control
 
     def claim(self, client: str, source: str, sent_ns: int, now_ns: int) -> Problem | None:
-        if self._gate.state != "enabled":
+        if self.gate.state != "enabled":
             return Problem(
-                "no control", f"the arm is {self._gate.state} ({self._gate.reason})", "enable it first"
+                "no control",
+                f"the {self.gate.noun} is {self.gate.state} ({self.gate.reason})",
+                "enable it first",
             )
         if self.holder not in (None, client):
             return Problem("no control", f"another client ({self.holder}) has control")
@@ -45,7 +48,7 @@ class Lease:
         return None
 
     def _is_old(self, sent_ns: int, now_ns: int) -> bool:
-        return now_ns - sent_ns > self._gate.limits.client_timeout_s * 1e9
+        return now_ns - sent_ns > self.gate.limits.client_timeout_s * 1e9
 
     def hear(self, client: str, sent_ns: int) -> None:
         if client == self.holder:
@@ -54,9 +57,30 @@ class Lease:
     def expired(self, now_ns: int) -> bool:
         return self.holder is not None and self._is_old(self._heard_ns, now_ns)
 
-    def end(self, why: str) -> None:
-        self._ended, self.holder, self.taken_over = (self.holder or "", why), None, False
-        self._forget_plan()
+    def engaged(self, now_ns: int) -> bool:
+        return self.holder is not None and not self.taken_over
+
+    def goal(self, now_ns: int, gripper: float, permitted: bool) -> Goal:
+        passed, wanted, is_clamped = self.trajectory.pass_waypoints(now_ns), None, False
+        if self.gate.has_gripper and passed:
+            wanted = min(max(passed.target[-1], 0.0), 1.0)
+            is_clamped = wanted != passed.target[-1]
+        elif self.gate.has_gripper and (awaited := self.trajectory.awaited):
+            is_clamped = awaited.target[-1] != gripper
+        return Goal(self.trajectory.velocity(now_ns), wanted, ("gripper",) if is_clamped else ())
+
+    def release(self, client: str) -> None:
+        if client == self.holder:
+            self.let_go("it gave up control")
+
+    def let_go(self, why: str) -> None:
+        self.end("released", why)
+
+    def end(self, event: str, why: str) -> None:
+        if self.holder:
+            self.events.append((event, f"{self.source} {self.holder}: {why}"))
+            self._ended, self.holder, self.taken_over = (self.holder, why), None, False
+            self._forget_plan()
 
     def interrupt(self, now_ns: int) -> None:
         self._since_ns = now_ns
@@ -95,7 +119,7 @@ class Lease:
             return Problem(
                 "late", f"the chunk came {(now_ns - times_ns[0]) / 1e6:.0f} ms after its first time"
             )
-        here = Waypoint(now_ns, self._gate.target)
+        here = Waypoint(now_ns, self.gate.target)
         points = [Waypoint(*pair) for pair in zip(times_ns, targets, strict=True)]
         before = self.trajectory.last_before(points) or here
         for index, point in enumerate(points):
@@ -113,7 +137,7 @@ class Lease:
         points, self._offer = self._offer, []
         if not points or now_ns > points[0].time_ns + _COMMIT_GRACE_NS:
             return Problem("late", "the chunk was held up or interrupted before every arm had taken it")
-        self.trajectory.extend(Waypoint(now_ns, self._gate.target), points)
+        self.trajectory.extend(Waypoint(now_ns, self.gate.target), points)
         return None
 
     def rehearse(self, client: str, targets: Sequence[Sequence[float]]) -> Problem | None:
@@ -121,7 +145,7 @@ class Lease:
 
         Each call goes on from the last, and one with no targets starts again from where the arm is.
         """
-        gate, arm = self._gate, self._gate.measured
+        gate, arm = self.gate, self.gate.measured
         if (refusal := self._cannot_act(client)) or arm is None:
             return refusal
         if not targets or not self._rehearsed:
@@ -130,7 +154,7 @@ class Lease:
         for target in targets[:MAX_ACTIONS]:
             if problem := self._nonsense(target):
                 return problem
-            if fault := self.long_way(self._rehearsed, target) or gate.rehearse(target[self._place]):
+            if fault := self.long_way(self._rehearsed, target) or gate.rehearse(target[: len(gate.still)]):
                 return Problem("far", fault)
             self._rehearsed = target
         return None
@@ -138,14 +162,17 @@ class Lease:
     def _nonsense(self, target: Sequence[float]) -> Problem | None:
         if fault := self._space.fault(target):
             return Problem("malformed", fault)
-        fault = impossible(self._part, target, self._gate.target, self._gate.ranges)
-        return Problem("far", fault) if fault else None
+        here, ranges = self.gate.target, self.gate.ranges
+        faults = (impossible(part, target[at], here[at], ranges[at]) for part, at in self._space.places)
+        return next((Problem("far", fault) for fault in faults if fault), None)
 
     def long_way(self, start: Sequence[float], end: Sequence[float]) -> str | None:
-        kinematics = self._gate.kinematics
-        return long_way(
-            self._part, start, end, self._gate.ranges, kinematics.joint_names if kinematics else ()
+        gate = self.gate
+        faults = (
+            long_way(part, start[at], end[at], gate.ranges[at], gate.joint_names if part.is_arm else ())
+            for part, at in self._space.places
         )
+        return next(filter(None, faults), None)
 
     def _fault(self, before: Waypoint, point: Waypoint, now_ns: int) -> Problem | None:
         if problem := self._nonsense(point.target):
@@ -155,8 +182,7 @@ class Lease:
         if fault := self.long_way(before.target, point.target):
             return Problem("far", fault)
         span_s = (point.time_ns - before.time_ns) / 1e9
-        if step := self._part.too_far(
-            before.target[self._place], point.target[self._place], span_s, self._gate.limits
-        ):
-            return Problem("far", f"{step} is beyond the speed limits")
+        for part, at in self._space.places:
+            if step := part.too_far(before.target[at], point.target[at], span_s, self.gate.limits_of(part)):
+                return Problem("far", f"{step} is beyond the speed limits")
         return None

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from operator import sub
 from typing import NamedTuple
 
-from recorder.motion.gate import RATING_SHARE
+from recorder.motion.gates.arm import RATING_SHARE
 from recorder.pose import compose, invert, turned
 from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
@@ -44,7 +45,7 @@ class Boundary(NamedTuple):
 
 
 def advanced(pose: Sequence[float], twist: Sequence[float], time_s: float) -> tuple[float, ...]:
-    x, y, z, rx, ry, rz = (value * time_s for value in twist)
+    x, y, z, rx, ry, rz = [value * time_s for value in twist]
     return (pose[0] + x, pose[1] + y, pose[2] + z, *turned(pose[3:], (rx, ry, rz)))
 
 
@@ -76,7 +77,7 @@ class JointGuard:
         self._clearance = 0.0  # 1 where the arm stops short of the nearest singularity
 
     def _angles_at(self, joint: Sequence[float]) -> list[float]:
-        to_limits = (min(q - low, high - q) for q, (low, high) in zip(joint, self._ranges, strict=True))
+        to_limits = [min(q - low, high - q) for q, (low, high) in zip(joint, self._ranges, strict=True)]
         return [*to_limits, *self._kinematics.singularities(joint).values()]
 
     def _solve(self, pose: Sequence[float], near: Sequence[float]) -> Sequence[float] | None:
@@ -149,7 +150,7 @@ class JointGuard:
             ahead = self._solve(advanced(target, twist, dt_s * share), joint)
             if ahead is None or self._goes_too_near(ahead, dt_s):
                 share /= 2
-            elif (turn_rad := max(abs(a - b) for a, b in zip(ahead, joint, strict=True))) > most_rad:
+            elif (turn_rad := max(map(abs, map(sub, ahead, joint)))) > most_rad:
                 share *= most_rad / turn_rad * 0.999
             else:
                 return share

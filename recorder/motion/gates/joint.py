@@ -8,11 +8,12 @@ passing any limit. Otherwise the target brakes, which the step before has shown 
 import math
 from collections.abc import Sequence
 
-from recorder.motion.gate import BRAKE_SHARE, GAIN_PER_S, RATING_SHARE, Gate, Measured, excess_lead
-from recorder.motion.joints import JOINT_LIMIT_STOP_RAD, SINGULARITY_STOP_RAD, Boundary
+from recorder.motion.gates.arm import RATING_SHARE, ArmGate, excess_lead
+from recorder.motion.gates.gate import BRAKE_SHARE, GAIN_PER_S, Measured
+from recorder.motion.gates.guard import JOINT_LIMIT_STOP_RAD, SINGULARITY_STOP_RAD, Boundary
+from recorder.motion.gates.walls import Walls
 from recorder.motion.shaping import peak, peaked, stepped, stoppable_speed
-from recorder.motion.walls import Walls
-from recorder.pose import compose, invert
+from recorder.pose import compose, displacement, invert
 from recorder.pose.jacobians import joint_motion
 from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
@@ -30,7 +31,7 @@ _PUCK_GAIN_PER_S, _PUCK_DAMPING_M, _PUCK_METRES_A_RADIAN = 4.0, 0.002, 0.05
 _HOME_GAIN_PER_S = 8.0
 
 
-class JointGate(Gate):
+class JointGate(ArmGate):
     """Its velocities are those of the joints, in radians a second."""
 
     kinematics: Kinematics
@@ -95,13 +96,28 @@ class JointGate(Gate):
         )
         return [a if abs(a - b) <= _RESTING_RAD else b for a, b in zip(nearest, joint, strict=True)]
 
+    def tool_pose(self, arm: Measured) -> Sequence[float]:
+        forward = self.kinematics.forward
+        return compose(forward(self.target), compose(invert(forward(arm.joint)), arm.pose))
+
+    def towards_pose(self, pose: Sequence[float], arm: Measured) -> Sequence[float]:
+        self._walls.measure(arm.joint, arm.pose)
+        place = stepped(self.target, self._joint_motion(displacement(self.tool_pose(arm), pose)), 1.0)
+        return self._short_of_boundaries(self.follow(place, place, 1.0, place, stops=True))
+
     def from_twist(self, twist: Sequence[float]) -> Sequence[float]:
-        """It slows as a whole before a joint limit or a singularity, or else the tool would veer off."""
         if not any(twist) or not math.isfinite(sum(map(abs, twist))):
             return [sum(twist)] * len(self.still)  # which is still, or else something for `step` to latch on
+        return self._short_of_boundaries(self._joint_motion(twist))
+
+    def _joint_motion(self, motion: Sequence[float]) -> Sequence[float]:
         self._walls.locate(self.target)
         weights = {"metres_a_radian": _PUCK_METRES_A_RADIAN, "damping_m": _PUCK_DAMPING_M}
-        velocity, share = joint_motion(self._walls.jacobian(), twist, **weights), 1.0
+        return joint_motion(self._walls.jacobian(), motion, **weights)
+
+    def _short_of_boundaries(self, velocity: Sequence[float]) -> Sequence[float]:
+        """It slows as a whole before a joint limit or a singularity, or else the tool would veer off."""
+        share = 1.0
         ahead = self._rooms_rad(stepped(self.target, velocity, 1e-6))
         for boundary, room_rad in self._rooms_rad(self.target).items():
             closing_rad_s = (room_rad - ahead[boundary]) / 1e-6

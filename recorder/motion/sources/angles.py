@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from recorder.motion.shaping import peak, stepped
+from recorder.motion.sources.trigger import Trigger, impossible_trigger
 
 LONGEST_STEP_S = 0.05
 _SURPRISE_RAD = 0.02  # no hand changes its pace by this much from one report to the next
@@ -11,8 +12,6 @@ _HAND_RAD_S, _HAND_RAD_S2 = 12.0, 200.0  # no hand turns a joint faster, or star
 _JUMP_RAD = 0.1
 _LATE_REPORTS = 10  # a report that is stamped late can hold the motion of this many
 _WILDEST_RAD = 16 * math.tau  # no count of turns is off by more
-_TRIGGER_STEP = 0.1  # of its travel; a larger step is a squeeze only if it lasts for both of these
-_SQUEEZE_NS, _SQUEEZE_REPORTS = 60_000_000, 4
 
 
 def differences(joint: Sequence[float], start: Sequence[float]) -> list[float]:
@@ -20,13 +19,11 @@ def differences(joint: Sequence[float], start: Sequence[float]) -> list[float]:
     return [math.remainder(a - b, math.tau) for a, b in zip(joint, start, strict=True)]
 
 
-def _impossible(joint: Sequence[float], gripper: float | None) -> str:
+def impossible_angles(joint: Sequence[float], gripper: float | None) -> str:
     for at, angle in enumerate(joint):
         if not abs(angle) <= _WILDEST_RAD:
             return f"reads {angle:.4g} on joint {at + 1}, which is no angle in radians"
-    if gripper is not None and not -0.5 <= gripper <= 1.5:
-        return f"reads {gripper:.4g} on its trigger, which runs from 0 to 1"
-    return ""
+    return impossible_trigger(gripper)
 
 
 class Readings:
@@ -34,23 +31,21 @@ class Readings:
 
     def __init__(self) -> None:
         self.joint: Sequence[float] = ()
-        self.gripper: float | None = None
+        self.trigger = Trigger()
         self.heard_ns = -(2**62)
         self.fault = ""  # what made the latest report impossible
         self.dropped = self.jumped = False  # for the caller to clear
         self._believed_ns = 0
         self._pace: Sequence[float] = ()  # the change from the report before
         self._suspect: Sequence[float] | None = None
-        self._squeeze_ns = self._squeeze_reports = 0  # since the trigger has been taking large steps
-        self._is_trigger_doubted = False
 
     def add(self, capture_ns: int, joint: Sequence[float], gripper: float | None) -> bool:
         """False if the report does not count as word from the leader."""
-        self.fault = _impossible(joint, gripper)
+        self.fault = impossible_angles(joint, gripper)
         self.dropped |= bool(self.fault)
         if capture_ns < self.heard_ns or self.fault:
             return False
-        self._add_trigger(capture_ns, gripper)
+        self.dropped |= self.trigger.add(capture_ns, gripper)
         if len(joint) != len(self.joint):
             self.joint, self._pace, self._suspect = joint, (0.0,) * len(joint), None
         change, suspect = differences(joint, self.joint), self._suspect
@@ -71,16 +66,3 @@ class Readings:
         self.joint, self._pace, self._suspect = joint, change, None
         self.heard_ns = self._believed_ns = capture_ns
         return True
-
-    def _add_trigger(self, capture_ns: int, trigger: float | None) -> None:
-        """A gripper that shuts for a glitch crushes what is in it, and one that opens drops it."""
-        if trigger is None or self.gripper is None or abs(trigger - self.gripper) <= _TRIGGER_STEP:
-            self.dropped |= self._is_trigger_doubted
-            self.gripper, self._squeeze_reports, self._is_trigger_doubted = trigger, 0, False
-            return
-        self._squeeze_ns = self._squeeze_ns if self._squeeze_reports else capture_ns
-        self._squeeze_reports += 1
-        has_lasted = (
-            self._squeeze_reports >= _SQUEEZE_REPORTS and capture_ns - self._squeeze_ns >= _SQUEEZE_NS
-        )
-        self.gripper, self._is_trigger_doubted = trigger if has_lasted else self.gripper, not has_lasted

@@ -1,65 +1,59 @@
 """The motion gate: the last step before the driver, for every source of motion.
 
-This is what the two action spaces share: the states, the latches, and the questions that a pilot may ask.
+This is what every gate shares: the states, the latches, and the questions that a pilot may ask.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from recorder.pose.kinematics import Kinematics
-from recorder.schema.limits import Limits
-from recorder.schema.parts import Ranges
+from recorder.schema.limits import Timeouts
+from recorder.schema.parts import AnyPart, Ranges
 
-RATING_SHARE = 0.9  # of the speed that an arm's own controller allows a joint
+GoalForm = Literal["twist", "joints", "pose"]  # what an input can ask for
 GAIN_PER_S = 40.0  # of the correction towards where the target should be
 BRAKE_SHARE = 0.7  # of the acceleration limit, with which an arrival is planned
-_LAG_S = 0.25  # a lead that the arm would close in this time is ordinary lag
-_REHEARSED_OUTSIDE_M = 0.002  # a recorded path that slid along a wall may lie this far beyond it
-_IF_FREE = "; if the tool touches nothing, run `recorder zero`"
 
 
 @dataclass(slots=True)
 class Measured:
+    """A device's state. What it does not have is empty."""
+
     capture_ns: int
-    pose: Sequence[float]
-    pose_vel: Sequence[float]
-    wrench: Sequence[float]  # empty for an arm that has none
+    pose: Sequence[float] = ()
+    pose_vel: Sequence[float] = ()
+    wrench: Sequence[float] = ()
     stop: str | None = None
     headroom: float = 1.0  # with no kinematics: 0 at a joint limit or singularity, 1 when clear of both
     joint: Sequence[float] = ()
     joint_vel: Sequence[float] = ()
     holding: Sequence[float] = ()  # the joint target that the arm still holds from before, if any
-
-
-def excess_lead(lead: float, measured_speed: float, slack: float) -> float:
-    """The part of a lead that the arm is not closing, or 0 if that is too small to matter."""
-    excess = lead - slack - measured_speed * _LAG_S
-    return excess if excess > slack / 4 else 0.0
+    parts: Sequence[float] = ()  # an actuator's, side by side
 
 
 class Gate(ABC):
-    """Turns a wanted velocity into the arm's target. When `step` gives None the arm must be stopped.
+    """Turns a wanted velocity into a device's target. When `step` gives None the device must be stopped.
 
-    A place is a pose in a PoseGate and the joints' angles in a JointGate, and a velocity is its change.
+    A place is a target less any gripper.
     """
 
+    noun: str  # for the device, in messages
     still: Sequence[float]  # the velocity that asks for nothing
-    ranges: Ranges  # of each joint of a place, or of each axis of its position
+    ranges: Ranges  # of each column of a place, but for those of a rotation
 
-    def __init__(self, limits: Limits, period_s: float, *, sag_rad: float) -> None:
+    def __init__(self, limits: Timeouts, period_s: float) -> None:
         self.limits = limits
         self.state = "disabled"
         self.reason = "not enabled yet"
         self.measured: Measured | None = None
         self.daemon_ns: int | None = None  # when the daemon last showed life
-        self.kinematics: Kinematics | None = None
+        self.was_enabled = False
         self.target: Sequence[float] = ()  # empty until the first enable
         self.clamps: list[str] = []  # the limits that changed the last step
+        self.has_gripper = False
         self.by_hand = False  # whether a person steers, who may go faster than a program
-        # An arm that sags under its load would sink for ever if its target gave way to that.
-        self._sag_rad = sag_rad
         self._max_dt_s = 2 * period_s  # a late tick loses time instead of jumping
         self._step_ns = 0
 
@@ -68,21 +62,22 @@ class Gate(ABC):
             self.measured = measured
 
     def hazard(self, now_ns: int) -> str | None:
-        """Why the arm must not move now, if there is a reason."""
+        """Why the device must not move now, if there is a reason."""
         arm, limits = self.measured, self.limits
         if arm is None or not abs(now_ns - arm.capture_ns) <= limits.state_timeout_s * 1e9:
-            return "the arm's state is stale"
+            return f"the {self.noun}'s state is stale"
         if arm.stop:
             return arm.stop
-        arrays = arm.pose, arm.pose_vel, arm.wrench, arm.joint, arm.joint_vel, arm.holding
+        arrays = arm.pose, arm.pose_vel, arm.wrench, arm.joint, arm.joint_vel, arm.holding, arm.parts
         if not math.isfinite(sum(map(sum, arrays)) + arm.headroom):
-            return "the arm reports a non-finite state"
-        if (force_n := math.hypot(*arm.wrench[:3])) > limits.max_force_n:
-            return f"force of {force_n:.0f} N is over max_force_n ({limits.max_force_n:g}){_IF_FREE}"
-        if (torque_nm := math.hypot(*arm.wrench[3:])) > limits.max_torque_nm:
-            return f"torque of {torque_nm:.1f} Nm is over max_torque_nm ({limits.max_torque_nm:g}){_IF_FREE}"
+            return f"the {self.noun} reports a non-finite state"
+        if strain := self._strain(arm):
+            return strain
         if self.daemon_ns is None or now_ns - self.daemon_ns > limits.daemon_timeout_s * 1e9:
             return "the daemon is silent"
+        return None
+
+    def _strain(self, arm: Measured) -> str | None:
         return None
 
     def refusal(self, now_ns: int) -> str | None:
@@ -97,6 +92,7 @@ class Gate(ABC):
             if refusal := self._start(self.measured):
                 return refusal
             self._become("enabled", "")
+            self.was_enabled = True
             self.target, self._step_ns = tuple(self.place_of(self.measured)), now_ns
         return refusal
 
@@ -142,10 +138,18 @@ class Gate(ABC):
         """Whether it slowed the last step by a limit that a client's plan is not checked against."""
         return False
 
-    def _leaves_box(self, before: Sequence[float], position: Sequence[float]) -> str | None:
-        """For a rehearsal. An arm that stands outside the box may come in."""
-        leaves = self.limits.outside_m(position) > max(_REHEARSED_OUTSIDE_M, self.limits.outside_m(before))
-        return "it is outside the workspace box" if leaves else None
+    @property
+    def obstacle(self) -> str | None:
+        """The joint limit or singularity that has stopped the device, until it has backed away."""
+        return None
+
+    @property
+    def blockage(self) -> str | None:
+        """What kept the last step from getting anywhere."""
+        return None
+
+    def limits_of(self, part: AnyPart) -> Any:
+        return self.limits
 
     @abstractmethod
     def _start(self, arm: Measured) -> str | None:
@@ -157,26 +161,21 @@ class Gate(ABC):
 
     @abstractmethod
     def _advance(self, velocity: Sequence[float], arm: Measured, dt_s: float) -> Sequence[float] | None:
-        """The next target, or None if the arm has strayed past the lead limit."""
+        """The next target. None if the device has strayed too far from it, which latches."""
+
+    @property
+    @abstractmethod
+    def joint_names(self) -> Sequence[str]:
+        """Of the joints that a leader moves."""
 
     @abstractmethod
-    def use_geometry(self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]]) -> None:
-        """Take the arm's geometry, which its driver may learn only as it engages."""
+    def steered_by(self, form: GoalForm) -> frozenset[str]:
+        """The parts that goals of this form move."""
 
     @property
     @abstractmethod
     def moving(self) -> bool:
         """Whether the target is under way."""
-
-    @property
-    @abstractmethod
-    def obstacle(self) -> str | None:
-        """The joint limit or singularity that has stopped the arm, until it has backed away."""
-
-    @property
-    @abstractmethod
-    def blockage(self) -> str | None:
-        """What kept the last step from getting anywhere."""
 
     @abstractmethod
     def place_of(self, arm: Measured) -> Sequence[float]:
@@ -191,8 +190,8 @@ class Gate(ABC):
         """The joints that the arm comes to rest at under the present target."""
 
     @abstractmethod
-    def place_at(self, joint: Sequence[float], arm: Measured) -> Sequence[float]:
-        """The place of the arm at these joints."""
+    def towards_joints(self, joint: Sequence[float], arm: Measured) -> Sequence[float]:
+        """With no guess at the goal's own speed, the target trails it a little and never overshoots it."""
 
     @abstractmethod
     def from_twist(self, twist: Sequence[float]) -> Sequence[float]:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from recorder.motion.gate import BRAKE_SHARE, GAIN_PER_S, Gate, Measured, excess_lead
-from recorder.motion.joints import JointGuard
+from recorder.motion.gates.arm import ArmGate, excess_lead
+from recorder.motion.gates.gate import BRAKE_SHARE, GAIN_PER_S, Measured
+from recorder.motion.gates.guard import JointGuard
 from recorder.motion.shaping import STILL, capped, difference, room_ahead, scaled, stoppable_speed, towards
 from recorder.pose import Vec3, compose, invert, turn_between, turned
 from recorder.pose.kinematics import Kinematics
@@ -19,7 +20,7 @@ _SLACK_M, _SLACK_RAD = 0.002, 0.02
 _REACH_M = 1.0  # about how far the tool sags for each radian that the joints do
 
 
-class PoseGate(Gate):
+class PoseGate(ArmGate):
     """Its velocities are twists in the base frame: metres a second, and then radians a second."""
 
     still = STILL
@@ -60,6 +61,12 @@ class PoseGate(Gate):
         assert self.kinematics is not None  # a rig with a leader is refused without them
         forward = self.kinematics.forward
         return compose(forward(joint), compose(invert(forward(arm.joint)), arm.pose))
+
+    def tool_pose(self, arm: Measured) -> Sequence[float]:
+        return self.target
+
+    def towards_pose(self, pose: Sequence[float], arm: Measured) -> Sequence[float]:
+        return self.follow(pose, pose, 1.0, pose, stops=True)
 
     def from_twist(self, twist: Sequence[float]) -> Sequence[float]:
         return twist
@@ -112,10 +119,11 @@ class PoseGate(Gate):
         limits = self.limits
         position, rotation = self.target[:3], self.target[3:]
         lead, lead_turn = difference(position, arm.pose), turn_between(arm.pose[3:], rotation)
-        wanted, wanted_spin = scaled(twist, 1.0), scaled(twist[3:], 1.0)
         if not any(twist):
             wanted = self._give_way(lead, arm.pose_vel[:3], _SLACK_M + self._sag_rad * _REACH_M)
             wanted_spin = self._give_way(lead_turn, arm.pose_vel[3:], _SLACK_RAD + 3 * self._sag_rad)
+        else:
+            wanted, wanted_spin = scaled(twist, 1.0), scaled(twist[3:], 1.0)
         if wanted != _ZERO or wanted_spin != _ZERO or self.moving:
             self._change_velocity(wanted, wanted_spin, lead, lead_turn, arm, dt_s)
         if (v := self._velocity) != _ZERO:
@@ -130,7 +138,8 @@ class PoseGate(Gate):
 
     def _give_way(self, lead: Vec3, measured_velocity: Sequence[float], slack: float) -> Vec3:
         """With nothing asked, take back a lead that the arm is not closing, or it would catch up later."""
-        length = math.hypot(*lead)
+        if (length := math.hypot(*lead)) <= slack:
+            return _ZERO
         if not (excess := excess_lead(length, math.hypot(*measured_velocity), slack)):
             return _ZERO
         self._note("lead")

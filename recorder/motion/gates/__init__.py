@@ -1,0 +1,1 @@
+"""The motion gates: the last step before a driver, whoever steers."""
