@@ -12,7 +12,7 @@ import msgspec
 
 from recorder import child
 from recorder.bus.messages import ArmStatus, Health
-from recorder.device.process.lifeline import BLOCKING_CALL_S, LAST_WORDS, MISCONFIGURED
+from recorder.device.process.lifeline import BLOCKING_CALL_S, FATAL_ERROR, MISCONFIGURED
 from recorder.rig.file import Device, Rig
 from recorder.schema.problems import Problem
 
@@ -38,7 +38,7 @@ class DriverProcess:
         # A full pipe must lose a library's chatter, never block its servo loop.
         self._output, self._output_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._partial_line = b""
-        self._last_words: Problem | None = None
+        self._fatal_error: Problem | None = None
         self._spawned_ns = self._spawn_due_ns = self._excused_ns = 0
         self._backoff_s = _FIRST_BACKOFF_S
 
@@ -91,14 +91,14 @@ class DriverProcess:
             heard_ns = self.health.capture_ns if self.health else self._spawned_ns
             limit_s = _HUNG_S if self.health and not self.health.busy else BLOCKING_CALL_S
             if now_ns - max(heard_ns, self._excused_ns) > max(limit_s, self.device.settings.max_age_s) * 1e9:
-                self._last_words = Problem("down", f"its driver hung for {limit_s:g} s and was killed")
+                self._fatal_error = Problem("down", f"its driver hung for {limit_s:g} s and was killed")
                 self._process.kill()
             return False
         self._ended(now_ns, code)
         return True
 
     def _spawn(self, now_ns: int) -> None:
-        self._spawned_ns, self._last_words = now_ns, None
+        self._spawned_ns, self._fatal_error = now_ns, None
         try:
             self._process = child.start(
                 "recorder.device.process.main:run_driver",
@@ -111,11 +111,11 @@ class DriverProcess:
             )
         except OSError as error:
             what = f"{self.device.python or 'its process'} could not start ({error.strerror})"
-            self._last_words = Problem("down", what)
+            self._fatal_error = Problem("down", what)
             self._ended(now_ns, 1)
 
     def _ended(self, now_ns: int, code: int) -> None:
-        error = self._last_words or child.why_ended("its driver", code, self.device.python)
+        error = self._fatal_error or child.why_ended("its driver", code, self.device.python)
         if error != self.error:
             log.warning("%s is down: %s", self.device.name, error)
         if self.health and now_ns - self._spawned_ns > _STABLE_S * 1e9:
@@ -134,9 +134,9 @@ class DriverProcess:
             return
         self._partial_line = rest[:_MAX_LINE_BYTES]
         for line in lines:
-            if line.startswith(LAST_WORDS):
+            if line.startswith(FATAL_ERROR):
                 with contextlib.suppress(msgspec.DecodeError):  # a full pipe can cut the line
-                    self._last_words = msgspec.json.decode(line.removeprefix(LAST_WORDS), type=Problem)
+                    self._fatal_error = msgspec.json.decode(line.removeprefix(FATAL_ERROR), type=Problem)
             elif text := line[:_MAX_LINE_BYTES].decode(errors="replace").rstrip():
                 log.getChild("drivers").info("%s says: %s", self.device.name, text)
 

@@ -19,7 +19,7 @@ from recorder.schema.problems import Problem
 
 BLOCKING_CALL_S = 25  # the longest that opening or engaging may take; RealSense alone can block for 15 s
 FAILED, MISCONFIGURED = 3, 4  # exit codes
-LAST_WORDS = b"recorder-driver-error: "  # starts a line of output with the Problem that ends a process
+FATAL_ERROR = b"recorder-driver-error: "  # starts a line of output with the Problem that ends a process
 # The service's FinalKillSignal. It ends every process outright, except a driver, which closes its device.
 LAST_SIGNAL = signal.SIGUSR2
 _HEARTBEAT_NS = 200_000_000
@@ -43,7 +43,7 @@ def as_problem(finding: Finding, device: str) -> Problem:
 def say_last_words(error: Exception) -> None:
     """They go by pipe, since a process that fails at once is gone before anyone listens on the bus."""
     with contextlib.suppress(OSError):
-        os.write(2, b"\n%s%s\n" % (LAST_WORDS, msgspec.json.encode(Problem.of(error, "down"))))
+        os.write(2, b"\n%s%s\n" % (FATAL_ERROR, msgspec.json.encode(Problem.of(error, "down"))))
 
 
 class Lifeline:
