@@ -11,7 +11,7 @@ from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layo
 from tests.console.test_record import CONSOLE, press
 from tests.drivers.support import needs
 from tests.drivers.test_emulated_rig import CAMERA
-from tests.rig import SMALL_RIG, Daemon, ur_rig, wait_for
+from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SMALL_RIG, Daemon, ur_rig, wait_for
 from tools.emulators.bench import Bench
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -313,3 +313,15 @@ def test_the_page_shows_a_leaders_state_and_has_its_clutch(page, tmp_path):
         page.click("[data-action=clutch]")
         expect(page.locator("#gates")).to_contain_text("following teleop")
         expect(page.locator("#state")).to_have_text("Ready")
+
+
+def test_the_page_shows_drives_and_stops_an_actuator(page, tmp_path):
+    rig = f'[dataset]\n{PATIENT_DATASET}\n[devices.base]\ndriver = "sim-base"\n{PATIENT}\n'
+    with Daemon(tmp_path, f"{rig}[devices.base.safety]\n{PATIENT_SAFETY}\n{CONSOLE}") as daemon:
+        visit(page, daemon.status()["console_url"], "Not ready")
+        press(page, "e", "Ready")
+        expect(page.locator("#gates")).to_contain_text("base enabled")
+        page.keyboard.down("ArrowUp")
+        daemon.wait_status(lambda status: any(status["devices"]["base"]["odometry"]))
+        page.keyboard.press("Escape")
+        expect(page.locator("#gates")).to_contain_text("base disabled")

@@ -96,7 +96,8 @@ def test_a_person_records_with_a_tracker_and_a_glove_and_orders_reach_every_devi
     def gates():
         return [daemon.device(name)["gate"] for name in ("robot", "hand", "base")]
 
-    with Daemon(tmp_path, RIG) as daemon:
+    fault = f'sim.faults = [{{ kind = "protective_stop", while_file = "{tmp_path}/bumper" }}]\n'
+    with Daemon(tmp_path, RIG.replace(BASE, BASE + fault)) as daemon:
         daemon.when_ready("enable", arm="base")
         assert gates() == ["disabled", "disabled", "enabled"] and daemon.device("hand")["pose"] is None
         assert "hand is not enabled" in " ".join(daemon.status()["refusals"])
@@ -109,8 +110,10 @@ def test_a_person_records_with_a_tracker_and_a_glove_and_orders_reach_every_devi
         assert daemon.call("stop")["status"] == "complete"
         daemon.call("disable", arm="hand")
         assert gates() == ["enabled", "disabled", "enabled"]
-        daemon.call("disable")
-        assert gates() == ["disabled"] * 3
+        (tmp_path / "bumper").touch()
+        daemon.wait_status(lambda _: gates() == ["latched", "disabled", "latched"])
+        assert daemon.device("robot")["gate_reason"] == "base latched"
+        assert "latched (protective stop" in daemon.cli("status").stdout
     buffer = daemon.buffer()
     own = {key for key in buffer.keys() if key.startswith(("hand", "base"))}  # noqa: SIM118
     assert own == {"hand_fingers", "base_velocity"} and buffer["action"].shape[1] == 7 + 16 + 3

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from recorder.device import DeviceError, TeleopReport
-from recorder.device.process.input_loop import run_input
+from recorder.device import DeviceError, TeleopReport, TrackerReport
+from recorder.device.process.input_loop import run_input, run_steady_input
 from recorder.motion.sources.puck import TeleopMap
+from recorder.motion.sources.tracker import TrackerLink, TrackerMap
 from tests.daemon.faults import NEEDS, each, run_case
 from tools.emulators.spacemouse import PERIOD_S
 
@@ -94,4 +95,23 @@ def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fai
     assert [(message.reading.axes[0], message.report_ns > 0) for message in sent] == [
         (0.5, True),
         (0.5, False),
+    ]
+
+
+def test_losing_a_tracker_is_not_letting_go_of_its_stop():
+    reports, sent = [TrackerReport(None, None, frozenset({"a", "b"}))], []
+
+    def read(timeout_s):
+        if not reports:
+            raise DeviceError("unplugged")
+        return reports.pop()
+
+    publisher = SimpleNamespace(add=sent.append, flush=list)
+    lifeline = SimpleNamespace(name="tracker", stopping=False, publisher=publisher, beat=lambda *_: None)
+    keys = TrackerMap(buttons={"a": "disable", "b": "record"})
+    with pytest.raises(DeviceError):
+        run_steady_input(SimpleNamespace(read=read, detail=dict), TrackerLink, keys, lifeline)
+    assert [(bool(m.reading), m.actions) for m in sent] == [
+        (True, ["disable", "record"]),
+        (False, ["disable"]),
     ]

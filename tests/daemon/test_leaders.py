@@ -13,7 +13,7 @@ from recorder.store import read_log
 from recorder.store.check.verify import verify_dataset
 from recorder.train import usable_mask
 from tests.daemon.faults import each
-from tests.daemon.leaders import NEEDS, pair
+from tests.daemon.leaders import NEEDS, ZERO_TICKS, pair
 from tests.rig import wait_for
 from tools.emulators.servo_bus import TICKS_A_RAD
 
@@ -33,7 +33,9 @@ def test_the_stored_actions_are_those_that_the_follower_received(tmp_path, kind,
         daemon.when_ready("clutch")
         rig.wait_hold("tracking")
         times_ns, targets = rig.received()
-        assert targets[0] == pytest.approx(rig.start, abs=0.001)
+        # The driver's zero is the middle of the wrist's limits, which is half a count from the true one.
+        counted_rad = np.subtract(ZERO_TICKS, 2047) / TICKS_A_RAD if kind == "so101" else 0
+        assert targets[0] + counted_rad == pytest.approx(rig.start, abs=0.001)
         closing = np.abs(targets - targets[0]).max(axis=1)
         assert (closing <= 0.2 * (times_ns - times_ns[0]) / 1e9 + 0.002).all() and closing[-1] > 0.08
         started = daemon.when_ready("start")

@@ -2,7 +2,9 @@
 
 import itertools
 import random
+import re
 import sys
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -245,3 +247,14 @@ def test_a_new_kind_of_input_is_one_module_and_a_driver(start, tmp_path, monkeyp
     assert rig.run(0.5, lambda: (rig.say("dial", {"turns": 2}), rig.alive())) == pytest.approx([0, 0, 0.4])
     assert "dial took over" in rig.events["taken_over"]
     assert rig.run(0.6) == [0, 0, 0] and "input_lost" in rig.events
+
+
+def test_what_moves_a_part_goes_by_its_traits_so_that_a_new_kind_is_one_class():
+    root, names = (
+        Path(sources.__file__).parents[2],
+        "|".join(KINDS[each].__name__ for each in KINDS if each != "gripper"),
+    )
+    files = [
+        file for folder in ("motion", "device", "rig", "daemon") for file in (root / folder).rglob("*.py")
+    ]
+    assert files and [file for file in files if re.search(names, file.read_text())] == []

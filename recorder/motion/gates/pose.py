@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import mul
 
 from recorder.motion.gates.arm import ArmGate, excess_lead
 from recorder.motion.gates.gate import BRAKE_SHARE, GAIN_PER_S, Measured
@@ -219,7 +220,7 @@ def _catchable(
     """
     if not (speed := math.hypot(*wanted)):
         return 0.0
-    following = max(sum(a * b / speed for a, b in zip(arm_velocity, wanted, strict=True)), 0.0)
+    following = max(sum(map(mul, arm_velocity, wanted)) / speed, 0.0)
     return min(
         following + stoppable_speed(room_ahead(lead, wanted, max_lead * _LEAD_SHARE), accel / 2, dt_s),
         stoppable_speed(room_ahead(lead, wanted, max_lead * _LAST_LEAD_SHARE), accel, dt_s),
