@@ -102,21 +102,25 @@ def interpolate_pose(start: Sequence[float], end: Sequence[float], fraction: flo
     return (*position, *interpolate_rotvec(start[3:], end[3:], fraction))
 
 
+def _rotated(quat: Quat, a: float, b: float, c: float) -> Vec3:
+    x, y, z, w = quat
+    i, j, k = 2 * (y * c - z * b), 2 * (z * a - x * c), 2 * (x * b - y * a)
+    return a + w * i + y * k - z * j, b + w * j + z * i - x * k, c + w * k + x * j - y * i
+
+
 def rotated(rotvec: Sequence[float], vectors: Sequence[float]) -> tuple[float, ...]:
     """Rotate a vector, or several that stand one after the other, as in a wrench."""
-    x, y, z, w = to_quat(rotvec)
-    result: tuple[float, ...] = ()
-    for at in range(0, len(vectors), 3):
-        a, b, c = vectors[at : at + 3]
-        i, j, k = 2 * (y * c - z * b), 2 * (z * a - x * c), 2 * (x * b - y * a)
-        result += (a + w * i + y * k - z * j, b + w * j + z * i - x * k, c + w * k + x * j - y * i)
-    return result
+    quat = to_quat(rotvec)
+    if len(vectors) == 3:
+        return _rotated(quat, *vectors)
+    return tuple(value for at in range(0, len(vectors), 3) for value in _rotated(quat, *vectors[at : at + 3]))
 
 
 def compose(a: Sequence[float], b: Sequence[float]) -> tuple[float, ...]:
     """The pose `b`, which is given in the frame of `a`, in the frame that `a` is given in."""
-    x, y, z = rotated(a[3:], b[:3])
-    return (a[0] + x, a[1] + y, a[2] + z, *to_rotvec(multiply(to_quat(a[3:]), to_quat(b[3:]))))
+    quat = to_quat(a[3:])
+    x, y, z = _rotated(quat, b[0], b[1], b[2])
+    return (a[0] + x, a[1] + y, a[2] + z, *to_rotvec(multiply(quat, to_quat(b[3:]))))
 
 
 def invert(pose: Sequence[float]) -> tuple[float, ...]:
