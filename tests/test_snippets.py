@@ -15,7 +15,9 @@ import tomllib
 
 from recorder.rig.file import load_rig
 from recorder.store import ReplayBuffer
+from recorder.store.check.repair import repair_dataset
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, Daemon, recorder
+from tests.store.samples import as_format_1
 from tools.interop.snippets import ROOT, blocks
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
@@ -63,11 +65,13 @@ def recorded(tmp_path_factory):
     done = recorder("demo", "--config", rig, "--out", path := rig.with_name("d"), "--seconds", 1.5)
     assert done.returncode == 0, done.stderr
     shown = re.findall(r"\d{8}T\S+", "".join(blocks("docs/curating.md", "sh")))
+    as_format_1(path)  # which has no checksum of an id
     for old, new in zip(ReplayBuffer(path).episode_ids, shown, strict=False):
         for file in (path / "replay_buffer.zarr/meta/episode_ids/0", path / f"episodes/{old}.json"):
             file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
         for file in list(path.glob(f"*/{old}.*")):
             file.rename(file.with_stem(new))
+    repair_dataset(path)
     return path
 
 

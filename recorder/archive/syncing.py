@@ -199,8 +199,10 @@ class _Round:
             if not (home := next((each for each in entries if each.layout is self._own[0]), None)):
                 entries.append(home := Entry(self._own[0], episode_id, {}))
             home.edits = union(home.edits, record.sealed or ())
+        if not entries and edits and is_unique(episode_id) and (layouts := self._own or self.catalog.layouts):
+            entries.append(Entry(layouts[0], episode_id, {}))  # another copy may yet send the episode
         if is_unique(episode_id) or not is_other:
-            for entry in (each for each in entries if each.has_episode or each is home):
+            for entry in entries:
                 _send_edits(entry, edits)
             if not is_new and len(edits) > len(theirs) and any(entry.has_episode for entry in entries):
                 self.done.edited.append(episode_id)

@@ -259,7 +259,7 @@ class Lab(RuleBasedStateMachine):
 
     def everyone_syncs(self):
         heard = set().union(*map(self.heard, (*COPIES, *ARCHIVES)))
-        for place in (*COPIES, *COPIES[::-1]):
+        for place in COPIES * 3:  # the first may have nothing to send until the others have made the archives
             for archive in (*ARCHIVES, ARCHIVES[0]):
                 assert not sync_dataset(self.path(place), self.path(archive), in_background=True).problems
                 if self.has_begun(archive):

@@ -144,6 +144,14 @@ def test_the_marks_of_a_thinned_export_do_not_reach_the_whole_episode(lab, tmp_p
     assert [label_in(place, last).marks for place in (tmp_path / "out", layout, rig)] == [[1], [2], [2]]
 
 
+def test_a_discard_reaches_an_archive_that_gets_the_episode_only_later(lab, tmp_path):
+    rig, desk, _, last = lab
+    ReplayBuffer(rig, "a").drop_episode()
+    sync_dataset(rig, archive := tmp_path / "second")
+    assert sync_dataset(desk, archive).sent == [last]
+    assert last not in ReplayBuffer(archive).episode_ids and label_in(desk, last).excluded
+
+
 def test_a_discard_and_its_undo_follow(lab):
     rig, desk, archive, last = lab
     with DatasetWriter(rig, LAYOUT) as writer:

@@ -91,7 +91,7 @@ def test_the_frames_that_wait_for_the_disk_are_bounded_and_all_of_them_are_kept(
 SLOW = """
 import time
 from recorder.media.h264 import Encoder
-from recorder.store import DatasetWriter
+from recorder.store.write.writer import DatasetWriter
 def slowed(real, wait):
     def call(*arguments):
         wait()

@@ -224,7 +224,7 @@ def test_the_arm_stops_with_the_episode_even_while_the_server_thinks(rig, how):
         with subprocess.Popen(command, env=os.environ | daemon.env) as process:
             wait_for(lambda: client.observe()["action"][-1, 2] > start[2] + 0.003, "motion")
             if how in ("stop", "discard"):
-                daemon.call(how, outcome="success")
+                daemon.call(how, **({"outcome": "success"} if how == "stop" else {}))
             else:
                 process.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
             assert (process.wait(60) == 0) == (how == "stop")
