@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from recorder.device import Context, SetupError
+from recorder.device.description import describe
 from recorder.pose import displacement
 from recorder.pose.jacobians import at_tool
 from recorder.pose.models import FR3
@@ -69,7 +70,7 @@ def test_an_unknown_or_misstated_model_is_refused(robot, arm_with):
 def test_at_the_defaults_our_latch_comes_before_any_reflex(robot, arm_with):
     arm = arm_with()
     arm.open()
-    limits = arm_settings({"driver": "franka", "safety": BOX}, arm, "robot").safety
+    limits = arm_settings({"driver": "franka", "safety": BOX}, describe(arm, "arm"), "robot").safety
     assert (robot.torque_thresholds < (87, 87, 87, 87, 12, 12, 12)).all()  # the joints' ratings
     assert (robot.force_thresholds > [limits.max_force_n] * 3 + [limits.max_torque_nm] * 3).all()
     for joint in np.random.default_rng(0).uniform(*np.transpose(FR3.joint_limits_rad), (300, 7)):

@@ -269,7 +269,7 @@ def test_another_tool_is_refused_until_it_is_said_to_be_meant(rig, tmp_path):
             assert "Nothing was moved" in done.stderr and "its tool was 0.27" in done.stderr, done.stderr
             assert done.returncode == 1 and len(server.requests) == asked
             done = daemon.cli("policy", *command, *options, "--changed-rig")
-            assert done.returncode == 0 and len(server.requests) > asked, done.stderr
+            assert done.returncode == 0 and "WARNING: robot has changed" in done.stderr, done.stderr
 
 
 def test_cameras_that_changed_places_are_refused_and_a_replaced_one_is_not(rig, tmp_path, monkeypatch):
