@@ -83,6 +83,7 @@ def test_every_command_and_option_is_documented():
 
 def test_requests_and_drivers_are_as_listed():
     for_our_client_and_console = {"describe", "facts", "jog", "reward", "label", "prune", "annotate"}
+    for_our_client_and_console |= {"evaluate", "attend", "conclude"}
     assert OTHER["Control requests"] == set(REQUESTS) - for_our_client_and_console
     assert OTHER["Entry-point group"] == {settings.ENTRY_POINT_GROUP}
     assert OTHER["Drivers"] == DRIVERS.names

@@ -94,7 +94,7 @@ def evaluate(
         bool, typer.Option("--yes", help="Ask nothing. A trial that nobody judges is a failure.")
     ] = False,
 ) -> None:
-    """Compare policies in blind trials. Run it again to go on after a break."""
+    """Compare policies in blind trials, from the Record page. Run it again to go on after a break."""
     from recorder import policy
     from recorder.client import Client
     from recorder.policy.terminal import TerminalOperator

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import os
+import select
 import sys
 import termios
 import time
@@ -88,14 +89,30 @@ def agree(what_moves: str) -> None:
         raise typer.Abort
 
 
-def wait_for_enter(text: str) -> None:
-    """Until Enter is held. Where keys do not repeat, a line of only `y` serves too."""
+def _typed(keys: int, timeout_s: float) -> str:
+    if not select.select([keys], [], [], timeout_s)[0]:
+        return ""
+    if not (typed := os.read(keys, 4096)):
+        raise typer.Abort
+    return typed.decode(errors="replace").replace("\r", "\n")
+
+
+def enters(text: str, period_s: float) -> Iterator[bool]:
+    """Once a period or sooner, whether Enter was held. Where keys do not repeat, a line of `y` serves too."""
     held, line = HeldKeys(), ""
     with single_keys() as keys:
         say(text)
-        while typed := os.read(keys, 4096).decode(errors="replace").replace("\r", "\n"):
-            line += typed
-            if held.hear(typed, time.monotonic()) == "\n" or line.lower() == "y\n":
-                return
+        while True:
+            line += (typed := _typed(keys, period_s))
+            yield bool(typed) and (held.hear(typed, time.monotonic()) == "\n" or line.lower() == "y\n")
             line = line.rpartition("\n")[2][-2:]
-    raise typer.Abort
+
+
+def lines(question: str, period_s: float) -> Iterator[str]:
+    """Once a period or sooner, the line that has been typed or "". After a line, it asks again."""
+    while True:
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        say(question)
+        while not (line := _typed(sys.stdin.fileno(), period_s)):
+            yield ""
+        yield line.strip().lower()

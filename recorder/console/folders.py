@@ -1,11 +1,14 @@
 """The datasets that the console may open: those in the same folder as the present one."""
 
 import contextlib
+import difflib
 import os
 from pathlib import Path
 
 from recorder.bus.control import ControlError
+from recorder.schema.errors import DatasetError
 from recorder.store.format.paths import DatasetPaths
+from recorder.store.places import check_new_dataset
 
 _MAX_LISTED, _MAX_NAME_BYTES = 500, 200
 
@@ -34,3 +37,18 @@ def beside(dataset: Path, name: str) -> Path:
             "For a dataset in another folder, run `recorder open PATH`."
         )
     return dataset.parent / name
+
+
+def question_about(path: Path) -> dict[str, str | None] | None:
+    """What to ask before a dataset is made there, or None if there is one already."""
+    paths = DatasetPaths(path)
+    if os.path.isdir(paths.private) or os.path.lexists(paths.store):
+        return None
+    text = f'There is no dataset named "{path.name}".'
+    try:
+        check_new_dataset(str(path))
+    except DatasetError as error:
+        text = f"{error.what} Mount or connect its disk, unless you mean to begin anew."
+    names = {name.casefold(): name for name in neighbours(path)}
+    near = difflib.get_close_matches(path.name.casefold(), names, 1)
+    return {"text": text, "near": names[near[0]] if near else None}

@@ -59,7 +59,7 @@ class DaemonCalls:
     async def request(self, command: str, **arguments: Any) -> Any:
         if command == "disable":
             return await self.stop_motion()
-        if command in self._busy and command != "set":  # those go in order, and the last one counts
+        if command in self._busy and command not in ("set", "trial"):  # those go in order
             raise ControlError(f"The last `{command}` is still under way. Wait for it.")
         self._busy.add(command)
         try:

@@ -18,8 +18,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from recorder.bus.control import ControlError
 from recorder.console.feeds import Feed, first_frame
-from recorder.console.folders import beside, neighbours
+from recorder.console.folders import beside, neighbours, question_about
 from recorder.console.link import REST, STATUS_PERIOD_S, DaemonCalls
+from recorder.schema.prompts import Act
 from recorder.store import DatasetError
 
 _MAX_JOG_AGE_S, _ORDER_LIFE_S = 0.5, 3.0
@@ -31,12 +32,15 @@ _Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 class _Order(msgspec.Struct, forbid_unknown_fields=True):
     command: Literal[
         "enable", "disable", "reset", "home", "hand_back", "clutch",
-        "start", "stop", "mark", "discard", "undo", "set", "open", "jog"
+        "start", "stop", "mark", "discard", "undo", "set", "open", "jog", "trial"
     ]  # fmt: skip
     id: int = 0
     seen_s: float = 0.0  # the `clock_s` of the last status that the page had seen: it dates the order
     episode: str | None = None  # the one that the page showed when the order was given
     dataset: str | None = None  # to open: the name of a folder beside the present one
+    new: bool | None = None  # the operator has agreed that it is made
+    act: Act | None = None
+    prompt: int | None = None  # the one that the page showed when the act was given
     task: str | None = None
     operator: str | None = None
     outcome: str | None = None
@@ -94,7 +98,7 @@ class _Page:
             task.add_done_callback(self._pending.discard)
 
     async def _answer(self, order: _Order) -> None:
-        names = ("task", "operator", "outcome", "episode", "move_gripper")
+        names = ("task", "operator", "outcome", "episode", "move_gripper", "new", "act", "prompt")
         given = {name: value for name in names if (value := getattr(order, name)) is not None}
         try:
             if order.command != "disable":  # a stop never expires
@@ -104,7 +108,10 @@ class _Page:
                     )
                 given["expires_ns"] = round(min(expires_s, time.monotonic() + _ORDER_LIFE_S) * 1e9)
             if order.command == "open":
-                given["path"] = str(beside(await self._link.dataset(), order.dataset or ""))
+                path = beside(await self._link.dataset(), order.dataset or "")
+                if not order.new and (question := await asyncio.to_thread(question_about, path)):
+                    return await self._send({"id": order.id, "question": question})
+                given["path"] = str(path)
             answer = {"result": await self._link.request(order.command, **given)}
         except ControlError as error:
             answer = {"refusal": str(error), "problems": error.problems}
@@ -135,7 +142,7 @@ def routes(link: DaemonCalls, runtime_dir: Path, *, page: Path) -> list[BaseRout
         try:
             return JSONResponse({"result": await link.stop_motion()})
         except ControlError as error:
-            return JSONResponse({"refusal": str(error)}, 503)
+            return JSONResponse({"refusal": str(error), "problems": error.problems}, 503)
 
     async def datasets(_: Request) -> Response:
         return JSONResponse({"names": await asyncio.to_thread(neighbours, await link.dataset())})

@@ -38,6 +38,7 @@ from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.devices.last_moments import LastMoments
 from recorder.daemon.devices.unrecorded_driving import UnrecordedDriving
 from recorder.daemon.episode.bump_watch import BumpWatch
+from recorder.daemon.episode.evaluation_requests import EvaluationRequests
 from recorder.daemon.episode.recording import Ending, State
 from recorder.daemon.episode.session import Session
 from recorder.daemon.notices import Notices
@@ -71,6 +72,7 @@ class Daemon:
         claim_runtime_dir(folder)
         self._notices = Notices()
         self._devices, self._bumps = Devices(rig, folder, clock_ns()), BumpWatch(rig)
+        self._evaluations: EvaluationRequests | None = None
         # An existing dataset is locked before any device is touched. A new one is made only after the
         # devices have accepted the rig, so that a wrong rig writes nothing.
         self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
@@ -90,7 +92,9 @@ class Daemon:
         self._shutdown_replies: list[Reply] = []
 
     def _open_session(self) -> Session:
-        return Session(self._rig, self._layout, self._devices, self._notices, self._bumps, self._clock_ns)
+        session = Session(self._rig, self._layout, self._devices, self._notices, self._bumps, self._clock_ns)
+        self._evaluations = EvaluationRequests(session, self._notices)
+        return session
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -116,6 +120,8 @@ class Daemon:
             self._tend(now_ns)
         if self._session:
             self._session.advance(now_ns)
+        if self._evaluations:
+            self._evaluations.advance(now_ns)
 
     def _nap_ms(self) -> int:
         """Requests wake the loop; devices do not, since waking costs more than their messages."""
@@ -152,13 +158,16 @@ class Daemon:
                 self._press(message)
 
     def _press(self, message: Input) -> None:
-        recording = bool(self._session and self._session.episode)
-        for request in self._presses.requests(message, self._clock_ns(), recording=recording):
+        evaluations = self._evaluations
+        recording = bool((self._session and self._session.episode) or (evaluations and evaluations.has_trial))
+        for pressed in self._presses.requests(message, self._clock_ns(), recording=recording):
+            request = evaluations.pressed(pressed) if evaluations else pressed
             self._serve(request, Reply(on_refusal=lambda why: self._notices.post("warning", why)))
 
     def _watch_for_unrecorded_driving(self, now_ns: int) -> None:
         driven = any(process.arm.driven for process in self._devices.processes.values())
         recording = bool(self._session and self._session.is_in(State.RECORDING, State.STOPPING))
+        driven &= not (self._evaluations and self._evaluations.is_running)  # it is to set the scene
         if self._driving.update(now_ns, _TEND_NS, driven=driven, recording=recording):
             self._notices.post("warning", "The arm is being driven, but nothing is being recorded")
 
@@ -261,7 +270,7 @@ class Daemon:
                 raise ControlError(
                     f"Cannot {command}: the daemon is still starting. {'; '.join(map(str, waiting))}"
                 )
-            else:
+            elif not (self._evaluations and self._evaluations.serve(request, reply, now_ns)):
                 self._serve_ready(request, reply, self._session, now_ns)
         except ControlError as error:
             reply.refuse(str(error), error.problems)
@@ -333,6 +342,7 @@ class Daemon:
             "warnings": [*(session.warnings() if session else ()), *self._cautions.current],
             "notices": list(self._notices.recent),
             **(session.status(now_ns) if session else {}),
+            **(self._evaluations.status(now_ns) if self._evaluations else {"evaluation": None}),
         }
 
     def close(self) -> None:

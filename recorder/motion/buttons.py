@@ -8,7 +8,7 @@ import msgspec
 ARM_ACTIONS = frozenset({"gripper", "slow", "hold_to_move"})  # for the arm's process; the rest, the daemon's
 ButtonAction = Literal[
     "gripper", "slow", "hold_to_move",
-    "record", "start", "stop", "success", "failure", "mark", "discard", "undo",
+    "record", "start", "stop", "success", "failure", "mark", "discard", "undo", "pause",
     "enable", "disable", "reset", "home", "hand_back", "clutch", "none",
 ]  # fmt: skip
 LONG = "_long"

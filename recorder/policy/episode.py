@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import ChainMap, Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +23,10 @@ from recorder.schema.policy_contract import Contract
 from recorder.schema.words import tidy
 
 _WATCH_S, _STEP_TIMEOUT_S, _READY_S = 0.05, 10.0, 10.0
+_BLIND_REASONS = {  # by cause
+    "policy_server": "the policy's server failed, or its actions could not be used",
+    "": "the policy lost the arm, or its runner was stopped",
+}
 
 
 class PolicyEpisode:
@@ -45,6 +49,9 @@ class PolicyEpisode:
         contract = export if export is None or isinstance(export, Contract) else read_contract(export)
         self._match = match(client, contract, self._server_options, changed_rig=changed_rig)
         self.warnings = self._match.warnings
+        # In a blind trial, the other warnings and the reason for an early end are kept from the operator.
+        self.shown_warnings: Collection[str] | None = None
+        self._withheld: list[str] = []
         self.task = self._choose_task(task)
         self.id = ""
         self.seen: Observation | None = None  # under the rig's own keys
@@ -125,7 +132,13 @@ class PolicyEpisode:
                 time.sleep(_WATCH_S)
 
     def _annotate(self) -> bool:
-        said = {"counts": dict(self._steering.counts), "warnings": self.warnings[:64]}
+        warnings, shown = self.warnings[:60], self.shown_warnings
+        withheld = [text for text in warnings if shown is not None and text not in shown]
+        said = {
+            "counts": dict(self._steering.counts),
+            "warnings": [text for text in warnings if text not in withheld],
+            "withheld": [*self._withheld, *withheld],
+        }
         return bool(self._client.request("annotate", episode=self.id, **said))
 
     def _watch(self, watch: Callable[[], None]) -> None:
@@ -141,6 +154,8 @@ class PolicyEpisode:
     def end(self, *, reason: str = "", cause: str = "") -> None:
         """Stop the arms now, from any thread. With a reason, the episode will be stored as interrupted."""
         if reason and not self._ended.is_set():
+            if self.shown_warnings is not None:
+                self._withheld, reason = [reason[:4000]], _BLIND_REASONS[cause]
             self._ending = {"interrupted": True, "reason": reason.rstrip("."), "cause": cause}
         self._ended.set()
         self._steering.halt()

@@ -1,51 +1,38 @@
 """Trials of several policies in a random order, recorded into a dataset of their own."""
 
-import contextlib
+import hashlib
 import os
 import re
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
-from recorder.client import Client, ControlError, Observation
-from recorder.client.playback import go_to
-from recorder.curate.trials import Comparison, compare, discarded_trials
-from recorder.policy.order import KEY, TrialNote, note_of, policy_of, remaining
+from recorder.client import Client, ControlError
+from recorder.curate.trials import METHOD, Comparison, compare, discarded_trials
+from recorder.policy.attendance import RESUME, Attendance, Operator, Stopped
+from recorder.policy.episode import PolicyEpisode
+from recorder.policy.homing import go_home
+from recorder.policy.order import (
+    KEY,
+    Standing,
+    TrialNote,
+    is_on_task,
+    note_of,
+    policy_of,
+    remaining,
+    standing,
+)
 from recorder.policy.runner import Location, OutcomeFn, run_policy, warm_up
 from recorder.policy.server_link import check_keys
 from recorder.policy.translation import PolicyError
-from recorder.schema.arrays import ACTION
 from recorder.schema.episodes import Episode
-from recorder.schema.episodes.labels import Outcome
-from recorder.schema.parts import AnyPart
+from recorder.schema.prompts import WITHHELD
 from recorder.schema.words import tidy
 from recorder.store import ReplayBuffer
 
 MAX_POLICIES, MAX_TRIALS = 16, 10_000
-RESUME = "Run the same command again to go on."
-_GRIPPER_S, _GRIPPER_NEAR = 5.0, 0.05
-_Goals = Mapping[AnyPart, Sequence[float]]
-
-
-class Operator:
-    """Whoever attends the trials. It is never told which policy runs. This base class asks nothing."""
-
-    def begin(self, dataset: str, left: int, total: int, warnings: list[str]) -> None:
-        """Everything has been checked, and nothing has moved."""
-
-    def before_homing(self, client: Client) -> None:
-        """It must leave the arms enabled."""
-
-    def before_trial(self, client: Client, number: int, total: int, *, is_new_round: bool) -> None:
-        """The arms are home, and the scene is to be set."""
-
-    def judge(self, verdict: Mapping[str, Any]) -> Outcome:
-        """For a trial that ended with no outcome."""
-        return "failure"
 
 
 def evaluate(
@@ -67,43 +54,122 @@ def evaluate(
     """Run each policy `trials` times on the enabled arms. `servers` has each one's address by its name."""
     _check(servers, trials, export)
     check_keys(servers)
-    operator = operator or Operator()
+    operator, names = operator or Operator(), sorted(servers)
     exports = export if isinstance(export, Mapping) else dict.fromkeys(servers, export)
-    tried = [
-        warm_up(client, url, exports.get(name), task, name, changed_rig=changed_rig)
-        for name, url in sorted(servers.items())
-    ]
+    tried = [warm_up(client, servers[n], exports.get(n), task, n, changed_rig=changed_rig) for n in names]
     if len(tasks := {tidy(episode.task) for episode in tried}) > 1:
         raise PolicyError("The policies' exports name different tasks.", fix="Choose one with --task.")
-    task, total = tasks.pop(), trials * len(servers)
-    home, dataset = _datasets(client.status()["dataset"], sorted(servers), out)
-    notes = remaining(_trials_in(dataset), list(servers), task, trials, seed)
-    if notes:
-        operator.begin(dataset, len(notes), total, list(dict.fromkeys(w for e in tried for w in e.warnings)))
-    with _recording_into(client, dataset if notes else home, home):
-        for note in notes:
-            operator.before_homing(client)
-            _home(client, tried[0].starts)
-            if reset_fn:
-                reset_fn(client)
-            operator.before_trial(client, note.trial + 1, total, is_new_round=not note.trial % len(servers))
-            if client.status()["dataset"] != dataset:
-                raise PolicyError(f"The recorder has been moved away from {dataset}.", fix=RESUME)
-            name = policy_of(note)
-            verdict = run_policy(
+    words, total = tasks.pop(), trials * len(names)
+    home, dataset = _datasets(client.status(), names, out)
+    if not (notes := remaining(_trials_in(dataset), names, words, trials, seed)):
+        return _result(dataset, words)
+    if out is not None:
+        _check_blind(dataset, names)
+    warnings = list(dict.fromkeys(warning for episode in tried for warning in episode.warnings))
+    common = [warning for warning in warnings if all(warning in episode.warnings for episode in tried)]
+    operator.begin(client, dataset, len(notes), total, warnings)
+
+    def look() -> Standing:
+        return standing(_trials_in(dataset), names, words, trials, notes[0].seed)
+
+    def prepare() -> None:
+        go_home(client, tried[0].starts)
+        if reset_fn:
+            reset_fn(client)
+
+    def hide(episode: PolicyEpisode) -> None:
+        episode.shown_warnings = common
+
+    def run(note: TrialNote) -> Mapping[str, Any]:
+        name = policy_of(note)
+        try:
+            return run_policy(
                 client,
                 servers[name],
                 export=exports.get(name),
                 changed_rig=changed_rig,
-                task=task,
+                task=words,
                 seconds=seconds,
                 name=name,
                 metadata={**(metadata or {}), KEY: msgspec.to_builtins(note)},
                 outcome_fn=outcome_fn,
+                before=hide,
             )
-            _conclude(client, note, verdict, operator)
-    discarded = [each for each in discarded_trials(dataset) if note_of(each) and each.task == task]
-    return next(iter(compare(_trials_in(dataset), discarded)), Comparison(task, []))
+        except PolicyError as error:  # its words have the server's address, and may have the server's own
+            raise PolicyError(
+                f"Trial {note.trial + 1} is void, as a policy's server could not be used or no longer fits "
+                "the rig.",
+                fix="Check the servers. The same command, when run again, says what is wrong.",
+            ) from error
+
+    attendance = Attendance(client, operator, secrets.randbits(48), total)
+    about = {"path": dataset, "home": home, "task": words, "total": total, "seconds": float(seconds)}
+    first = {"trial": notes[0].trial + 1, "done": total - len(notes), "attended": operator.is_present}
+    client.request("evaluate", run=attendance.run, **about, **first)
+    shown: dict[str, Any] = {}
+    try:
+        _Trials(client, attendance, dataset, look, prepare, run).run_all()
+        result = _result(dataset, words)
+        shown = {"table": result.table, "remarks": [*map(str, result.differences), METHOD]}
+        return result
+    finally:
+        client.request("conclude", run=attendance.run, **shown)
+
+
+class _Trials:
+    """The dataset alone says what is left to do, so it is read again whenever the operator has had a say."""
+
+    def __init__(
+        self,
+        client: Client,
+        attendance: Attendance,
+        dataset: str,
+        look: Callable[[], Standing],
+        prepare: Callable[[], None],
+        run: Callable[[TrialNote], Mapping[str, Any]],
+    ) -> None:
+        self._client, self._attendance, self._dataset = client, attendance, dataset
+        self._look, self._prepare, self._run = look, prepare, run
+
+    def run_all(self) -> None:
+        attendance, trouble = self._attendance, ""
+        while True:
+            now = self._look()
+            answer, trouble = attendance.ask(now.prompt("home" if now.next else "finish", trouble)), ""
+            if answer != "go_on" or self._look().next != now.next:
+                continue
+            if now.next is None:
+                return
+            try:
+                self._one(now, now.next)
+            except Stopped:
+                raise
+            except (ControlError, PolicyError) as error:
+                if not (attendance.is_attended or attendance.is_paused()):
+                    raise
+                trouble = error.what
+
+    def _one(self, now: Standing, note: TrialNote) -> None:
+        attendance, client = self._attendance, self._client
+        attendance.show(now.prompt("homing"))
+        self._prepare()
+        if attendance.ask(now.prompt("scene")) != "go_on" or self._look().next != note:
+            return
+        attendance.show(now.prompt("trial"))
+        verdict = self._run(note)
+        is_stored = verdict.get("saved") and not verdict.get("discarded")
+        if is_stored and verdict["status"] == "complete":
+            if not verdict["outcome"] and (outcome := attendance.judge(now.prompt("judge"), verdict["id"])):
+                client.label(verdict["id"], outcome)
+        elif is_stored and (verdict.get("cause") in ("latched", "disabled") or verdict.get("bad_actions")):
+            client.label(verdict["id"], "failure")
+        elif verdict.get("cause") != "voided" and not verdict.get("discarded"):
+            why = verdict["reason"].rstrip(".")
+            record = f"{self._dataset}/episodes/{verdict['id']}.json"
+            more = f"`{WITHHELD}` in {record} has the details. " * (verdict.get("cause") == "policy_server")
+            raise PolicyError(
+                f"Trial {note.trial + 1} is void, and will be done again: {why}.", fix=more + RESUME
+            )
 
 
 def _check(servers: Mapping[str, str], trials: int, export: object) -> None:
@@ -117,11 +183,21 @@ def _check(servers: Mapping[str, str], trials: int, export: object) -> None:
         raise PolicyError(f"An export is given for {unknown.pop()}, which no server is named.")
 
 
-def _datasets(current: str, names: list[str], out: Location | None) -> tuple[str, str]:
-    """The one to go back to, and the evaluation's. After a kill, the recorder is still in the second."""
-    suffix = "-eval-" + "-".join(names).encode()[:120].decode(errors="ignore")
+def _check_blind(dataset: str, names: list[str]) -> None:
+    for name in names if names[1:] else ():
+        if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", os.path.basename(dataset), re.I):
+            raise PolicyError(
+                f"The operator sees the name of {dataset}, and it has the policy {name} in it.",
+                fix="Give --out a name without it. To go on with the trials there, rename the folder first.",
+            )
+
+
+def _datasets(status: Mapping[str, Any], names: list[str], out: Location | None) -> tuple[str, str]:
+    """The one to go back to, and the evaluation's. The recorder may not yet have left an earlier one's."""
+    current = (status.get("evaluation") or {}).get("home") or status["dataset"]
     if out is not None:
         return current, os.path.abspath(os.path.expanduser(out))
+    suffix = "-eval-" + hashlib.sha256(" ".join(names).encode()).hexdigest()[:8]
     home = os.path.normpath(current).removesuffix(suffix)
     return home, home + suffix
 
@@ -131,69 +207,10 @@ def _trials_in(dataset: str) -> list[Episode]:
     return [] if is_new else [episode for episode in ReplayBuffer(dataset).episodes if note_of(episode)]
 
 
-@contextlib.contextmanager
-def _recording_into(client: Client, dataset: str, home: str) -> Iterator[None]:
-    client.request("open", path=dataset)
-    try:
-        yield
-    finally:
-        try:
-            client.request("open", path=home)
-        except ControlError as error:
-            raise PolicyError(
-                f"The recorder could not go back to {home}: {error}", fix="Run `recorder open` on it."
-            ) from error
-
-
-def _home(client: Client, starts: Mapping[str, Sequence[float]]) -> None:
-    """Grippers and hands go first, so that nothing is carried home and dropped from there."""
-    goals = {part: starts[part.slot] for part in client.space.parts if part.slot in starts}
-    hands = {part: goal for part, goal in goals.items() if part.is_place}
-    _move_hands(client, hands)
-    client.take_control()  # even with no gripper, since it is refused while a hand is on the puck
-    try:
-        _move_grippers(client, {part: goal for part, goal in goals.items() if part not in hands})
-    finally:
-        client.release_control()
-    client.home()
-    _move_hands(client, hands)  # a hand's own home need not be where the demonstrations began
-
-
-def _with_goals(client: Client, seen: Observation, goals: _Goals) -> NDArray[Any]:
-    action = np.array(client.space.held(seen[ACTION][-1]))
-    for part, goal in goals.items():
-        action[client.space.span_of(part)] = goal
-    return action
-
-
-def _move_hands(client: Client, goals: _Goals) -> None:
-    if goals:
-        client.take_control(source="replay")
-        try:
-            seen = client.observe(after_s=time.monotonic())
-            go_to(client, seen[ACTION][-1], _with_goals(client, seen, goals))
-        finally:
-            client.release_control()
-
-
-def _move_grippers(client: Client, goals: _Goals) -> None:
-    deadline_s, by_key = time.monotonic() + _GRIPPER_S, {part.key: goal[0] for part, goal in goals.items()}
-    while True:
-        seen = client.observe(after_s=time.monotonic() + 0.1)
-        if not (astray := [k for k, goal in by_key.items() if abs(seen[k][-1, 0] - goal) > _GRIPPER_NEAR]):
-            return
-        if time.monotonic() > deadline_s:
-            raise PolicyError(f"{astray[0]} did not get to {by_key[astray[0]]:g}. Free it.", fix=RESUME)
-        client.schedule(_with_goals(client, seen, goals), time.monotonic() + 0.09, skip_late=True)
-
-
-def _conclude(client: Client, note: TrialNote, verdict: Mapping[str, Any], operator: Operator) -> None:
-    is_stored = verdict.get("saved") and not verdict.get("discarded")
-    if is_stored and verdict["status"] == "complete":
-        if not verdict["outcome"]:
-            client.label(verdict["id"], operator.judge(verdict))
-    elif is_stored and (verdict.get("cause") in ("latched", "disabled") or verdict.get("bad_actions")):
-        client.label(verdict["id"], "failure")
-    else:
-        why = verdict["reason"].rstrip(".")
-        raise PolicyError(f"Trial {note.trial + 1} is void, and will be done again: {why}.", fix=RESUME)
+def _result(dataset: str, task: str) -> Comparison:
+    """A trial whose task has been relabelled is still a trial of this evaluation."""
+    kept, discarded = (
+        [msgspec.structs.replace(each, task=task) for each in episodes if is_on_task(each, task)]
+        for episodes in (_trials_in(dataset), discarded_trials(dataset))
+    )
+    return next(iter(compare(kept, discarded)), Comparison(task, []))

@@ -1,12 +1,15 @@
 """What the Record page does for an operator on a bad day: a poor network, faults, restarts and a tablet."""
 
 import itertools
+import os
 import re
+import signal
 import time
 
 import pytest
 
 from recorder.store import ReplayBuffer
+from recorder.store.labels.editing import update_label
 from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layout
 from tests.console.test_record import CONSOLE, press
 from tests.drivers.support import needs
@@ -81,11 +84,14 @@ def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, daemon, proxy, p
     page.goto(at(proxy.url, path))
     expect(page.locator("#stop-motion")).to_be_visible()
     page.clock.pause_at(time.time() + 1000)
+    place = page.locator("#stop-motion").bounding_box()
     proxy.stall()
     page.keyboard.press("Escape")
     page.clock.run_for(700)
     alarm = page.locator("#alarm")
     assert alarm.is_visible() and alarm.bounding_box()["width"] == 1366
+    assert page.locator("#stop-motion").bounding_box() == place
+    assert alarm.bounding_box()["y"] > place["y"] + place["height"]
     page.clock.run_for(20_000)
     looks = alarm.evaluate(
         """alarm => {
@@ -234,12 +240,22 @@ def test_the_page_switches_datasets_and_review_follows(page, daemon):
 
     def switch(name):
         page.click("#dataset") if page.locator("#opener").is_hidden() else None
-        page.fill("#dataset-name", name)
+        page.locator("#dataset-name").select_text()
+        page.keyboard.type(name)
         page.keyboard.press("Enter")
 
     switch("../elsewhere")
     expect(page.locator("#refusal")).to_contain_text("no slash")
+    place = page.locator("#stop-motion").bounding_box()
+    switch("datsaet")
+    expect(page.locator("#refusal")).to_contain_text('There is no dataset named "datsaet"')
+    page.keyboard.press("Enter")
+    page.get_by_text('Open "dataset"').click()
+    expect(page.locator("#opener")).to_be_hidden()
+    assert page.locator("#stop-motion").bounding_box() == place
+    assert not daemon.dataset.with_name("datsaet").exists()
     switch("second täsk")
+    page.get_by_text("Make it").click()
     expect(page.locator("#dataset")).to_have_text("second täsk")
     expect(page.locator("#no-task")).to_be_visible()
     added = daemon.record(steps=2)["id"]
@@ -320,8 +336,80 @@ def test_the_page_shows_drives_and_stops_an_actuator(page, tmp_path):
     with Daemon(tmp_path, f"{rig}[devices.base.safety]\n{PATIENT_SAFETY}\n{CONSOLE}") as daemon:
         visit(page, daemon.status()["console_url"], "Not ready")
         press(page, "e", "Ready")
-        expect(page.locator("#gates")).to_contain_text("base enabled")
+        expect(page.locator("#gates")).to_contain_text("base enabled 3 speeds")
+        expect(page.locator("[data-axis]:visible span")).to_have_text(["x", "y", "yaw", "slow"])
+        expect(page.locator("[data-action=home]")).to_be_hidden()
         page.keyboard.down("ArrowUp")
         daemon.wait_status(lambda status: any(status["devices"]["base"]["odometry"]))
         page.keyboard.press("Escape")
         expect(page.locator("#gates")).to_contain_text("base disabled")
+
+
+def test_the_banner_follows_a_label_that_is_changed_elsewhere(page, daemon):
+    take = daemon.record(steps=2)["id"]
+    visit(page, daemon.status()["console_url"])
+    expect(page.locator("#take")).to_contain_text("success")
+    update_label(daemon.dataset, take, outcome="failure", excluded=True)
+    expect(page.locator("#take")).to_contain_text("failure, excluded")
+    daemon.call("label", episode=take, outcome=None)
+    assert daemon.status()["in_hand"]["outcome"] is None
+    expect(page.locator("#take")).to_contain_text("unlabelled")
+
+
+def test_a_tablet_names_no_key_and_shows_the_datasets_whole_name(tablet, daemon):
+    daemon.call("open", path=str(daemon.dataset.with_name("stack-the-red-cubes")))
+    visit(tablet, daemon.status()["console_url"])
+    expect(tablet.locator("#next")).to_have_text("Press Start to start a take.")
+    daemon.record(steps=2)
+    expect(tablet.locator("#take")).to_contain_text("success")
+    Fingers(tablet).tap(0, "[data-action=discard]")
+    expect(tablet.locator("#take")).to_contain_text("Press Undo to bring it back.")
+    assert not re.search(r"\b(Space|Esc|ESC|PgUp|[B-Z])\b(?<!GB)", tablet.inner_text("body"))
+    for width, height in ((1024, 768), (768, 1024)):
+        tablet.set_viewport_size({"width": width, "height": height})
+        assert tablet.locator("#dataset").evaluate("name => name.scrollWidth <= name.clientWidth")
+        assert tablet.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.slow
+def test_the_alarm_stays_while_a_hung_arm_has_not_answered(tablet, tmp_path):
+    fault = f'[[devices.robot.sim.faults]]\nkind = "unplug"\nwhile_file = "{tmp_path}/gone"\n'
+    with Daemon(tmp_path, SMALL_RIG + CONSOLE + fault) as daemon:
+        daemon.when_ready("enable")
+        visit(tablet, daemon.status()["console_url"])
+        os.kill(daemon.device("robot")["pid"], signal.SIGSTOP)
+        (tmp_path / "gone").touch()
+        Fingers(tablet).tap(0, "#stop-motion")
+        expect(tablet.locator("#alarm")).to_contain_text("No answer from robot")
+        daemon.wait_status(lambda status: status["devices"]["robot"]["restarts"] > 3)
+        assert tablet.locator("#alarm").is_visible()
+        assert "has not confirmed that it stopped" in daemon.cli("disable").stderr
+        tablet.get_by_text("I see that it has stopped").tap()
+        expect(tablet.locator("#alarm")).to_be_hidden()
+        tablet.keyboard.press("Escape")
+        expect(tablet.locator("#alarm")).to_be_visible()
+        (tmp_path / "gone").unlink()
+        expect(tablet.locator("#alarm")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_an_operator_who_was_entered_in_a_second_dataset_outlasts_a_restart(page, tmp_path):
+    def enter(name):
+        page.locator("#operator").select_text()
+        page.keyboard.type(f"{name}\n")
+        daemon.wait_status(lambda status: status["operator"] == name)
+
+    with Daemon(tmp_path, SMALL_RIG + CONSOLE) as daemon:
+        visit(page, daemon.status()["console_url"], "Not ready")
+        enter("Ann")
+        daemon.call("open", path=str(tmp_path / "second"))
+        expect(page.locator("#dataset")).to_have_text("second")
+        enter("Ben")
+        daemon.process.terminate(), daemon.process.wait()
+        daemon.launch()
+        visit(page, daemon.wait_ready()["console_url"], "Not ready")
+        page.click("#dataset")
+        page.keyboard.type("second\n")
+        expect(page.locator("#dataset")).to_have_text("second")
+        daemon.record(steps=2)
+    assert [each.operator for each in ReplayBuffer(tmp_path / "second").episodes] == ["Ben"]

@@ -292,6 +292,13 @@ def test_the_banner_shows_what_waits_for_the_archive_and_why(page, tmp_path):
     with Daemon(tmp_path, f'{SMALL_RIG}\n{CONSOLE}[sync]\nto = "{share}/archive"\n') as daemon:
         daemon.record()
         visit(page, daemon)
-        expect(page.locator("#archive")).to_contain_text(f"1 episode waiting. There is no folder {share}.")
+        expect(page.locator("#archive")).to_have_text("Archive: 1 episode waiting")
+        expect(page.locator("#warnings")).to_contain_text(f"There is no folder {share}.")
+        page.set_viewport_size({"width": 768, "height": 1024})
+        badge, state, tally = map(page.locator, ("#unsent", "#state", ".tally"))
+        expect(badge).to_have_css("background-color", "rgb(255, 194, 75)")
+        expect(page.locator("#warnings")).to_be_in_viewport(ratio=1)
+        assert state.bounding_box()["x"] + state.bounding_box()["width"] <= tally.bounding_box()["x"]
         share.mkdir()
         expect(page.locator("#archive")).to_have_text("Archive: nothing waiting", timeout=90_000)
+        expect(badge).to_be_hidden()

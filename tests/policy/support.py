@@ -111,3 +111,9 @@ def lift_by_hand(daemon, height_m):
 
     wait_for(is_high)
     daemon.call("jog")
+
+
+def trials_beside(daemon):
+    """The dataset of the one evaluation that was given no `out`."""
+    (folder,) = daemon.dataset.parent.glob(f"{daemon.dataset.name}-eval-*")
+    return folder

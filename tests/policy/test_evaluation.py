@@ -11,7 +11,8 @@ from recorder.curate.trials import Comparison, Score, compare, trials_in
 from recorder.policy import PolicyError, evaluate
 from recorder.policy.order import policy_of, remaining
 from recorder.store import ReplayBuffer
-from tests.policy.support import RIG, Server, creep, enabled, hold, lift_by_hand
+from recorder.store.labels.editing import update_label
+from tests.policy.support import RIG, Server, creep, enabled, hold, lift_by_hand, trials_beside
 from tests.rig import recorder, wait_for
 from tests.store.samples import as_format_1
 from tests.terminal import PROSE, Terminal
@@ -68,7 +69,7 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
         result = evaluate(client, {"only": server.url}, 4, task="<b>reach", reset_fn=reset, outcome_fn=judge)
         assert daemon.status()["dataset"] == str(daemon.dataset) and not daemon.buffer().n_episodes
     assert result.table[1] == ("only", "4", "2", "1", "1", "0", "0", "0", "50% (15% to 85%)")
-    trials = ReplayBuffer(tmp_path / "dataset-eval-only")
+    trials = ReplayBuffer(folder := trials_beside(daemon))
     assert [(each.outcome, each.operator) for each in trials.episodes][2:] == [
         ("success", ""),
         ("failure", ""),
@@ -81,8 +82,8 @@ def test_three_successes_with_one_assisted_and_a_collision_are_told_apart(tmp_pa
 
     # The first release recorded neither takeovers nor names, so there the steps must tell.
     new = ("policy", "metadata", "control_steps", "takeovers", "cause")
-    as_format_1(tmp_path / "dataset-eval-only", lambda record: {k: record[k] for k in record if k not in new})
-    (old,) = compare(trials_in(ReplayBuffer(tmp_path / "dataset-eval-only")))
+    as_format_1(folder, lambda record: {k: record[k] for k in record if k not in new})
+    (old,) = compare(trials_in(ReplayBuffer(folder)))
     assert old.table[1][:7] == ("(unnamed)", "4", "2", "1", "0", "1", "0")
 
 
@@ -116,7 +117,8 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
             daemon.wait_status(lambda status: status["episode"] and status["episode"]["steps"] > 5)
         shown += first.shown
         daemon.wait_status(lambda s: not s["episode"] and s["devices"]["robot"]["control"] != "policy")
-        assert daemon.status()["ghosts"] and "ghost" in shown
+        daemon.wait_status(lambda status: status["dataset"] == str(daemon.dataset))
+        assert "ghost" in shown
         assert not re.search("alpha|bravo|ws:", shown)
         assert "another seed" in daemon.cli(*arguments, "--seed", 7, "--yes").stderr
         assert "add --yes" in daemon.cli(*arguments, input="y\n").stderr
@@ -128,15 +130,16 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
                 if answers[1:]:
                     terminal.type(PROSE + "\n")
                     terminal.paste("\n" * 20 + "y\n")
-                    assert "Trial" not in terminal.shown
-                    wait_for(lambda: terminal.hold("\n") or "Trial" in terminal.shown, "the held key")
+                    assert "Trial 2 of" not in terminal.shown
+                    wait_for(lambda: terminal.hold("\n") or "Trial 2 of" in terminal.shown, "the held key")
                 else:
                     terminal.paste("y\n")
                 terminal.answer("Hold Enter to start", "y")
                 for answer in answers:
                     terminal.answer("Success or failure?", answer)
+            terminal.answer("Hold Enter to see", "y")
             assert terminal.exit_code() == 0, terminal.shown
-        during, _, result = terminal.shown.replace("\r", "").rpartition("[s/f] s\n")
+        during, _, result = terminal.shown.replace("\r", "").rpartition("see the result.\n")
         assert not re.search("alpha|bravo", during) and "not significant" in result
         assert daemon.cli(*arguments).stdout == result.lstrip()  # nothing is left, so it asks nothing
     buffer = ReplayBuffer(tmp_path / "e")
@@ -153,6 +156,8 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
 
 def test_a_failing_server_or_a_stopped_arm_ends_it_and_nothing_enables_the_arm(tmp_path):
     with enabled(tmp_path) as (daemon, client), Server(hold) as good:
+        with pytest.raises(PolicyError, match="has the policy new in it"):
+            evaluate(client, {"new": good.url, "old": good.url}, 1, out=tmp_path / "is_New-better")
         with Server(lambda _: np.zeros((4, 3))) as bad, pytest.raises(PolicyError, match="Nothing was moved"):
             evaluate(client, {"good": good.url, "bad": bad.url}, 1)
         with Server(lambda request: None if len(dying.requests) > 2 else hold(request)[:9]) as dying:
@@ -167,9 +172,9 @@ def test_a_failing_server_or_a_stopped_arm_ends_it_and_nothing_enables_the_arm(t
 
         with Server(stopping) as stopper:
             done = daemon.cli("policy", "evaluate", "--server", f"one={stopper.url}", "--trials", 2, "--yes")
-        assert done.returncode == 1 and "reset and enable it" in done.stderr, done.stderr
+        assert done.returncode == 1 and "run `recorder enable`" in done.stderr, done.stderr
         assert daemon.device("robot")["gate"] == "disabled"
-    (result,) = compare(trials_in(ReplayBuffer(tmp_path / "dataset-eval-one")))
+    (result,) = compare(trials_in(ReplayBuffer(trials_beside(daemon))))
     assert result.scores[0].results == {"void": 1, "latched": 1}
 
 
@@ -180,7 +185,7 @@ def test_a_policy_that_sends_nan_has_failed_and_a_discarded_trial_stays_in_the_t
     with enabled(tmp_path) as (daemon, client), Server(diverging) as server:
         first = evaluate(client, {"one": server.url}, 1)
         assert first.scores[0].results == {"failure": 1}
-        daemon.call("open", path=str(trials := tmp_path / "dataset-eval-one"))
+        daemon.call("open", path=str(trials := trials_beside(daemon)))
         daemon.call("discard")
         server.requests.clear()
         second = evaluate(client, {"one": server.url}, 1)
@@ -190,3 +195,33 @@ def test_a_policy_that_sends_nan_has_failed_and_a_discarded_trial_stays_in_the_t
     )
     assert recorder("report", trials, "--out", tmp_path / "report.html").returncode == 0
     assert "<td>one<td>1<td>0<td>0<td>0<td>1<td>0<td>1<td>0%" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_warning_that_only_one_policy_earns_is_withheld_and_a_relabelled_task_still_counts(tmp_path):
+    def mislabel(_):
+        for episode_id in ReplayBuffer(tmp_path / "trials").episode_ids:
+            update_label(tmp_path / "trials", episode_id, task="a slip")
+
+    with enabled(tmp_path) as (daemon, client), Server(hold) as server:
+        daemon.record(steps=5, task="pick")
+        assert (
+            recorder(
+                "export", daemon.dataset, "--format", "zarr", "--all", "--out", tmp_path / "x"
+            ).returncode
+            == 0
+        )
+        result = evaluate(
+            client,
+            {"a": server.url, "b": server.url},
+            1,
+            export={"a": tmp_path / "x"},
+            task="place",
+            seconds=1,
+            out=tmp_path / "trials",
+            reset_fn=mislabel,
+        )
+    assert [(each.policy, each.trials) for each in result.scores] == [("a", 1), ("b", 1)]
+    for episode in ReplayBuffer(tmp_path / "trials").episodes:
+        assert "not trained on" not in str(episode.warnings)
+        assert ("not trained on" in str(episode.metadata.get("withheld"))) == (episode.policy == "a")

@@ -3,27 +3,30 @@ import { count } from "./page.js";
 
 const BUTTON_FIXES = { latched: "press Reset, then Enable", disabled: "press Enable" }; // in place of a command
 const PICKED_UP = "Check its cable and its power. It is picked up again by itself.";
-const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStart(2, "0")}`;
+export const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStart(2, "0")}`;
 const closed = (text) => (text.endsWith(".") ? text : `${text}.`);
-const whole = (text) => text && closed(text[0].toUpperCase() + text.slice(1));
+export const whole = (text) => text && closed(text[0].toUpperCase() + text.slice(1));
+const touch = matchMedia("(pointer: coarse)");
 
+// A tablet has no keys, so there the button is named.
+export const byHand = (key, button) => (touch.matches ? `Press ${button}` : `Hold ${key}`);
 export const armsOf = (status) => Object.entries(status.devices ?? {}).filter(([, device]) => "gate" in device);
 export const sentence = ({ code, what, fix }) => [what, BUTTON_FIXES[code] ?? fix].filter(Boolean).join(what.endsWith(".") ? " " : "; ");
 
 // `cause` is left out while the line above says the same.
 function fate(take, { cause }) {
   if (!take) return "";
-  if (take.discarded) return "The last take was discarded. Hold U to bring it back.";
+  if (take.discarded) return `The last take was discarded. ${byHand("U", "Undo")} to bring it back.`;
   const which = take.brought_back ? "The take that was brought back" : "The last take";
   if (take.status === "complete") {
     if (!take.saved) return `${which} was too short to be saved.`;
-    return [`${which}: ${take.outcome ?? "unlabelled"}, ${count(take.steps, "step")}`, ...take.warnings].join(" · ");
+    return [`${which}: ${take.outcome ?? "unlabelled"}, ${take.excluded ? "excluded, " : ""}${count(take.steps, "step")}`, ...take.warnings].join(" · ");
   }
   const kept = take.saved ? `It keeps its ${count(take.steps, "step")}, and will not be trained on.` : "Nothing of it was saved.";
   return `${closed(`${which} was cut short${cause ? `: ${take.reason}` : ""}`)} ${kept}`;
 }
 
-function trouble(status) {
+export function trouble(status) {
   const arms = armsOf(status), latched = arms.find(([, arm]) => arm.gate === "latched");
   const then = latched ? "Then press Reset, then Enable." : "";
   const stopped = arms.find(([, arm]) => arm.robot_stop);
@@ -56,6 +59,7 @@ export function banner(status) {
   if (problem?.code === "disabled") return ["waiting", "Not ready", "Motion is stopped.", last, "Press Enable."];
   if (problem && problem.code !== "clutch") return ["waiting", "Not ready", whole(problem.what), last, whole(problem.fix)];
   const apart = arms.find(([, arm]) => arm.leader && arm.leader.hold !== "tracking" && arm.control === "teleop");
-  if (apart) return ["waiting", apart[1].leader.hold === "released" ? "Hold T to take hold" : "Meeting the leader", whole(apart[1].leader.text), last];
-  return ["ready", "Ready", "", last, wasCut ? "All is well again. Hold Space to record it anew." : take ? "" : "Hold Space to start a take."];
+  if (apart) return ["waiting", apart[1].leader.hold === "released" ? `${byHand("T", "Clutch")} to take hold` : "Meeting the leader", whole(apart[1].leader.text), last];
+  const start = byHand("Space", "Start");
+  return ["ready", "Ready", "", last, wasCut ? `All is well again. ${start} to record it anew.` : take ? "" : `${start} to start a take.`];
 }

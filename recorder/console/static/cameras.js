@@ -39,7 +39,7 @@ export function pauseCameras() {
   for (const tile of tiles.values()) tile.socket?.close();
 }
 
-// `ghost` is "", "last" or "first". `episode` is the id of that one, if there is any.
+// `episode` is the id of the ghost, if there is one, and `ghost` says in words which that is.
 export function showCameras(devices, ghost, episode) {
   const names = Object.keys(devices).filter((name) => devices[name].kind === "camera");
   for (const [name, tile] of tiles) {
@@ -61,6 +61,6 @@ export function showCameras(devices, ghost, episode) {
     const stale = now - tile.drawnAt > STALE_MS;
     tile.figure.classList.toggle("stale", stale || !devices[name].healthy);
     const note = devices[name].problem ?? `${name}${stale ? " · no picture" : ""}`;
-    tile.caption.textContent = tile.ghost.hidden ? note : `${note} · ghost: ${ghost} episode`;
+    tile.caption.textContent = tile.ghost.hidden ? note : `${note} · ghost: ${ghost}`;
   }
 }

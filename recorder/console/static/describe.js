@@ -1,5 +1,5 @@
 // The task, the operator and the dataset, which say what the takes are and where they go.
-import { $, make } from "./page.js";
+import { $, make, pressable } from "./page.js";
 
 const PAUSE_MS = 300, AGAIN_MS = 1000, SAME_EDIT_MS = 2000;
 
@@ -39,25 +39,36 @@ export function describer(link, report) {
     const { names = [] } = await fetch("/api/datasets").then((response) => response.json(), () => ({}));
     $("dataset-names").replaceChildren(...names.map((name) => make("option", "", name)));
   };
-  $("opener").onsubmit = async (event) => {
-    event.preventDefault();
+  $("opener").onsubmit = (event) => (event.preventDefault(), open($("dataset-name").value));
+
+  async function open(dataset, fields) {
     await flush();
-    const answer = await link.ask("open", { dataset: $("dataset-name").value });
+    const answer = await link.ask("open", { dataset, ...fields });
+    if (answer.question) return askAbout(dataset, answer.question);
     report(answer);
     if (answer.refusal) return;
     $("opener").hidden = true;
     $("opener").reset();
-  };
+  }
+
+  // Only its own button agrees, so that a second Enter cannot make a dataset of a typo.
+  function askAbout(dataset, { text, near }) {
+    const meant = near ? [pressable(`Open "${near}"`, () => open(near))] : [];
+    report({ refusal: `${text} `, stays: true }, ...meant, pressable("Make it", () => open(dataset, { new: true })), pressable("Cancel", () => report({})));
+  }
 
   function show(next) {
     status = next;
     for (const name of ["task", "operator"]) {
-      if (document.activeElement !== $(name) && !unsaved.has(name)) $(name).value = status[name] ?? "";
+      $(name).disabled = Boolean(status.evaluation);
+      if (status.evaluation) unsaved.delete(name);
+      if (status.evaluation) $(name).value = status[name];
+      else if (document.activeElement !== $(name) && !unsaved.has(name)) $(name).value = status[name] ?? "";
     }
-    const name = status.dataset.split("/").at(-1);
+    const name = status.evaluation?.home ? "Evaluation" : status.dataset.split("/").at(-1);
     if ($("dataset").textContent !== name) $("dataset").textContent = name;
-    $("dataset").title = `${status.dataset}\nClick to record into another dataset`;
-    $("no-task").hidden = status.task?.trim() !== "";
+    $("dataset").title = status.dataset;
+    $("no-task").hidden = Boolean(status.evaluation) || status.task?.trim() !== "";
     $("task").classList.toggle("missing", !$("no-task").hidden);
   }
 

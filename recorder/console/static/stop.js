@@ -1,5 +1,5 @@
 // STOP MOTION, on both pages. A stop is sent again until the daemon confirms it, with an alarm meanwhile.
-import { $ } from "./page.js";
+import { $, make, pressable } from "./page.js";
 import { play } from "./sounds.js";
 
 const PATIENCE_MS = 600, AGAIN_MS = 1000, GIVE_UP_MS = 3000;
@@ -7,6 +7,26 @@ const OWED = "stop-owed"; // in the tab's storage, so that it outlasts a reload 
 
 export function stopper(link, onPress = () => {}) {
   let presses = 0, alarmTimer, againTimer;
+  // An arm whose driver is gone may never answer, and only somebody who can see it may then end the alarm.
+  const silent = make("span"), doubt = make("span", "doubt", silent, pressable("I see that it has stopped", () => (presses++, settle())));
+  doubt.hidden = true;
+  $("alarm").append(doubt);
+
+  function settle() {
+    for (const timer of [alarmTimer, againTimer]) clearTimeout(timer);
+    alarmTimer = undefined;
+    sessionStorage.removeItem(OWED);
+    $("alarm").hidden = doubt.hidden = true;
+  }
+
+  function confirmed({ result, problems = [] }, press) {
+    const arms = problems.filter(({ code }) => code === "unconfirmed").map(({ device }) => device);
+    if (arms.length && press === presses) {
+      silent.textContent = `No answer from ${arms.join(" or ")}. `;
+      doubt.hidden = false;
+    }
+    return result ?? Promise.reject();
+  }
 
   function alarm() {
     $("alarm").hidden = false;
@@ -17,12 +37,8 @@ export function stopper(link, onPress = () => {}) {
   async function attempt(press) {
     againTimer = setTimeout(() => (alarm(), attempt(press)), AGAIN_MS);
     const posted = fetch("/api/stop-motion", { method: "POST", signal: AbortSignal.timeout(GIVE_UP_MS) }).then((r) => r.json());
-    const answers = [link.ask("disable"), posted].map(async (answer) => (await answer).result ?? Promise.reject());
-    if (!(await Promise.any(answers).catch(() => null)) || press !== presses) return;
-    for (const timer of [alarmTimer, againTimer]) clearTimeout(timer);
-    alarmTimer = undefined;
-    sessionStorage.removeItem(OWED);
-    $("alarm").hidden = true;
+    const answers = [link.ask("disable"), posted].map(async (answer) => confirmed(await answer, press));
+    if ((await Promise.any(answers).catch(() => null)) && press === presses) settle();
   }
 
   function stop() {

@@ -1,7 +1,7 @@
 """Button presses, as requests to the daemon. No I/O."""
 
 from recorder.bus.messages import Input
-from recorder.daemon.control.requests import REQUESTS, Request, Stop
+from recorder.daemon.control.requests import REQUESTS, Request, Stop, Trial
 from recorder.motion.buttons import ARM_ACTIONS
 
 _STALE_NS = 1_000_000_000
@@ -40,6 +40,8 @@ class Presses:
 
 
 def _request(action: str, recording: bool) -> Request:
+    if action == "pause":
+        return Trial("pause")
     if action == "record":
         action = "success" if recording else "start"
     return Stop(action) if action in ("success", "failure") else REQUESTS[action]()  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ import msgspec
 
 from recorder.schema.episodes import MAX_METADATA_BYTES
 from recorder.schema.episodes.labels import Outcome, Text
+from recorder.schema.prompts import Act, Prompt
 
 Deflection = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 Instant = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -61,6 +62,44 @@ class Annotate(Request):
         Annotated[int, msgspec.Meta(ge=0)],
     ] = {}
     warnings: Annotated[list[Text], msgspec.Meta(max_length=64)] = []
+    withheld: Annotated[list[Text], msgspec.Meta(max_length=64)] = []  # stored, and shown to nobody
+
+
+class Evaluate(Request):
+    """A runner begins an evaluation. The recorder is in `path` until that is over or the runner has ended."""
+
+    run: int  # by which its later requests name it
+    path: Text
+    home: Text
+    task: Text
+    total: int
+    trial: int
+    done: int
+    seconds: float
+    attended: bool  # whether it waits for the operator
+
+
+class Attend(Request):
+    """The runner says where it stands. The reply has the operator's answer, if there is one yet."""
+
+    run: int
+    prompt: Prompt
+    act: Act | None = None  # an answer from the runner's own terminal
+
+
+class Conclude(Request):
+    """The runner has finished or, with no table, given up. The reply waits until the recorder is back."""
+
+    run: int
+    table: Annotated[list[list[Text]], msgspec.Meta(max_length=32)] = []
+    remarks: Annotated[list[Text], msgspec.Meta(max_length=128)] = []
+
+
+class Trial(Request):
+    """The operator's word in an evaluation."""
+
+    act: Act
+    prompt: int | None = None  # refuse unless the evaluation is still at this one
 
 
 class Mark(Request):
@@ -117,7 +156,10 @@ class Jog(Request):
     actions: tuple[Literal["gripper", "slow"], ...] = ()
 
 
-_WITH_KEYS = (Set, Start, Stop, Annotate, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Enable, Jog)
+_WITH_KEYS = (
+    Set, Start, Stop, Annotate, Mark, Discard, Undo, Open, Prune, Reward, Relabel, Enable, Jog,
+    Evaluate, Attend, Conclude, Trial,
+)  # fmt: skip
 REQUESTS: dict[str, Any] = {
     **{str(kind.__struct_config__.tag): kind for kind in _WITH_KEYS},
     **{name: msgspec.defstruct(name, [], bases=(Request,)) for name in _WITH_NO_KEYS.split()},

@@ -18,15 +18,20 @@ from recorder.schema.problems import Problem
 
 _MAX_SILENT_CALLERS = 64
 _SILENT_TIMEOUT_NS = 10_000_000_000
+_MAY_MOVE = ("enable", "home", "hand_back", "clutch", "jog", "zero", "trial")
 
 
 class Reply:
     """The way back to one caller. It may be kept and used later, once."""
 
     def __init__(
-        self, connection: socket.socket | None = None, *, on_refusal: Callable[[str], None] | None = None
+        self,
+        connection: socket.socket | None = None,
+        *,
+        on_refusal: Callable[[str], None] | None = None,
+        on_result: Callable[[Any], None] | None = None,
     ) -> None:
-        self._connection, self._on_refusal = connection, on_refusal
+        self._connection, self._on_refusal, self._on_result = connection, on_refusal, on_result
 
     @property
     def caller_pid(self) -> int:
@@ -37,6 +42,8 @@ class Reply:
 
     def send(self, result: Any = None) -> None:
         self._finish({"result": result})
+        if self._on_result:
+            self._on_result(result)
 
     def refuse(self, why: str, problems: Sequence[Problem] = ()) -> None:
         self._finish({"refusal": why, "problems": problems} if problems else {"refusal": why})
@@ -104,9 +111,7 @@ class ControlServer:
                 reply.refuse(f"Bad request: {error}")
                 continue
             # A caller that gave up must not have its `enable` carried out later.
-            if request.command in ("enable", "home", "hand_back", "clutch", "jog", "zero") and _hung_up(
-                connection
-            ):
+            if request.command in _MAY_MOVE and _hung_up(connection):
                 connection.close()
             else:
                 yield request, reply

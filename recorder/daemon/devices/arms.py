@@ -21,6 +21,7 @@ _TIMEOUTS_S = {"enable": 27.0, "home": 65.0, "zero": 5.0}
 _QUICK_TIMEOUT_S = 5.0
 _SAID = {"take_hold": "take hold", "let_go": "let go"}
 _MAX_REPLIES = 64
+_UNCONFIRMED = "has not confirmed that it stopped"
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Arms:
         self._monitors = devices.monitors
         self._publisher = Publisher(folder, DAEMON, queue_packets=100)
         self._pending: list[_Pending] = []
+        self._unstopped: set[str] = set()  # those that went down while enabled, or with a stop unanswered
 
     @property
     def awaiting_answer(self) -> bool:
@@ -116,8 +118,16 @@ class Arms:
         for arm, process in arms.items():
             if arm not in down and not pending.refusals:
                 pending.waiting[self._send(name, process.pid or 0, text)] = arm
+        for arm in sorted(self._unstopped & down.keys()) if name == "disable" else ():
+            self._doubt(pending, arm)
         self._pending.append(pending)
         self._settle()
+
+    def _doubt(self, pending: _Pending, arm: str) -> None:
+        """That its driver is gone does not show that the arm stands still."""
+        why = self._arms[arm].problem() or f"{arm} did not answer"
+        pending.refusals.append(f"{arm} {_UNCONFIRMED}, so use its emergency stop if it moves. {why}")
+        pending.problems.append(Problem("unconfirmed", f"{arm} {_UNCONFIRMED}", device=arm))
 
     def clutch(self, reply: Reply, only: str | None) -> None:
         """Let go of every leader if any has hold, and otherwise take hold with them all."""
@@ -139,14 +149,22 @@ class Arms:
     def tend(self, now_ns: int) -> None:
         self._send()
         self._stop_all_if_one_hangs(now_ns)
+        for arm, process in self._arms.items():
+            if process.arm.hears_daemon:
+                self._unstopped.discard(arm)
+            elif process.health is None and process.was_enabled:
+                self._unstopped.add(arm)
         for pending in self._pending:
             for number, arm in list(pending.waiting.items()):
                 process = self._arms[arm]
                 if process.health is None or now_ns > pending.deadline_ns:
                     del pending.waiting[number]
-                    pending.refusals.append(
-                        str(process.problem() or f"{arm} did not answer; check `recorder status`")
-                    )
+                    if pending.name == "disable":
+                        self._unstopped.add(arm)
+                        self._doubt(pending, arm)
+                    else:
+                        silent = f"{arm} did not answer; check `recorder status`"
+                        pending.refusals.append(str(process.problem() or silent))
         self._settle()
 
     def _stop_all_if_one_hangs(self, now_ns: int) -> None:

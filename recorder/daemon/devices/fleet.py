@@ -12,12 +12,22 @@ from recorder.bus.sockets import Subscriber, device_address
 from recorder.daemon.devices.monitor import Monitor
 from recorder.daemon.devices.supervisor import DriverProcess, stop_all
 from recorder.rig import arrays
-from recorder.rig.file import Rig
+from recorder.rig.file import Device, Rig
 from recorder.schema.problems import Problem
 
 # Cautious guesses, for a camera that is down, and for h264, whose frames travel raw.
 _BYTES_A_PIXEL = {"jpeg": 0.25, "lossless": 3, "h264": 0.04}
 _LOG_BYTES_A_SAMPLE = 60  # its times and its entry in the index, compressed
+
+
+def _body(device: Device) -> dict[str, Any]:
+    """What a front end needs in order to offer only the controls that this arm or actuator has."""
+    parts = device.description.parts.parts if device.kind == "actuator" else ()
+    return {
+        "has_home": device.has_home,
+        "takes_keyboard": device.takes_keyboard,
+        "parts": [{"name": p.name, "kind": p.__struct_config__.tag, "units": p.units} for p in parts],
+    }
 
 
 class Devices:
@@ -28,6 +38,7 @@ class Devices:
         self.streams = arrays.streams(rig)
         self.monitors = {stream.name: Monitor(stream) for stream in self.streams}
         self.processes = {name: DriverProcess(rig, d, folder, started_ns) for name, d in rig.devices.items()}
+        self._bodies = {device.name: _body(device) for device in rig.movers}
         self.inbox = Subscriber(folder, map(device_address, rig.devices))
 
     def receive(self) -> list[AnyMessage]:
@@ -94,7 +105,7 @@ class Devices:
         health, size = process.health, monitor.stream.image and monitor.stream.image.shape
         return {
             **(health.detail if health else {}),
-            **(msgspec.structs.asdict(process.arm) if process.device.moves else {}),
+            **(msgspec.structs.asdict(process.arm) | self._bodies[name] if process.device.moves else {}),
             **({"width": size[1], "height": size[0], "codec": process.device.settings.codec} if size else {}),
             **self._sync(name),
             "latency_s": process.device.settings.latency_s,

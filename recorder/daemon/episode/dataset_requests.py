@@ -42,6 +42,7 @@ class DatasetRequests:
         self._kept = self._disk.path, self.description
         self.last: Verdict | None = None
         self.in_hand = self._found()
+        self._is_put_down = False  # no episode is in hand, although the dataset has a latest one
         self._prune: Prune | None = None  # the parts so far
 
     def _found(self) -> Verdict | None:
@@ -50,6 +51,12 @@ class DatasetRequests:
 
     def ended(self, verdict: Verdict) -> None:
         self.last = self.in_hand = verdict
+        self._is_put_down = False
+
+    def as_labelled(self, verdict: Verdict | None) -> Verdict | None:
+        """With its label as that is now, since Review and the commands change labels without the daemon."""
+        label = self._disk.tally.labels.get(verdict["id"]) if verdict else None
+        return verdict | label._asdict() if verdict and label else verdict
 
     def describe(self, request: Set, reply: Reply, episode_id: str | None = None) -> None:
         """Set what later episodes are stored with, and `episode_id` too."""
@@ -101,6 +108,8 @@ class DatasetRequests:
             self._notices.post("info", f"Discarded episode {episode.id}" if episode else "Nothing to discard")
             return self._moved(episode, discarded=True) if episode else {"id": None}
 
+        if self._is_put_down and episode_id is None:
+            return reply.send(done(None))
         self.pending.add("discard", self._disk.discard(episode_id), reply, done)
 
     def undo(self, request: Undo, reply: Reply) -> None:
@@ -115,13 +124,14 @@ class DatasetRequests:
     def _moved(self, episode: Episode, *, discarded: bool) -> dict[str, Any]:
         if self.last and self.last["id"] == episode.id:
             self.last["discarded"] = discarded
+        self._is_put_down = False
         self.in_hand = verdict_of(episode) | {"discarded": discarded, "brought_back": not discarded}
         return {"id": episode.id, "steps": episode.steps}
 
     def _is_open(self, path: str) -> bool:
         return os.path.realpath(path) == os.path.realpath(self._disk.path)
 
-    def open(self, request: Open, reply: Reply) -> None:
+    def open(self, request: Open, reply: Reply, *, is_visit: bool = False) -> None:
         """The operator stays the same person. The task is the one given, or that dataset's own."""
         if not os.path.isabs(request.path) or "\0" in request.path:
             raise ControlError(f"Cannot open {request.path!r}: give the folder's whole path, from `/`.")
@@ -136,7 +146,7 @@ class DatasetRequests:
             } | self.description._asdict()
 
         def done(found: Description) -> dict[str, Any]:
-            self.last, self.in_hand = None, self._found()
+            self.last, self.in_hand, self._is_put_down = None, self._found(), False
             self._notices.post("info", f"Recording into {self._disk.path}")
             self._dataset.tell_of_recovery()
             return described(found.task)
@@ -144,9 +154,20 @@ class DatasetRequests:
         if self._is_open(request.path) and not self._disk.trouble:
             reply.send(described(self.description.task))
         else:
-            self.pending.add(
-                "open", self._disk.open(os.path.normpath(request.path), new=request.new), reply, done
-            )
+            opening = self._disk.open(os.path.normpath(request.path), new=request.new, is_visit=is_visit)
+            self.pending.add("open", opening, reply, done)
+
+    def come_back(self, path: str, reply: Reply) -> None:
+        """After an evaluation. A late Discard was meant for a trial, so it must find no demonstration."""
+
+        def put_down(result: Any) -> None:
+            self.last, self.in_hand, self._is_put_down = None, None, True
+            reply.send(result)
+
+        try:
+            self.open(Open(path), Reply(on_result=put_down, on_refusal=reply.refuse))
+        except ControlError as error:
+            reply.refuse(str(error))
 
     def prune(self, request: Prune, reply: Reply) -> None:
         if not self._is_open(request.path):

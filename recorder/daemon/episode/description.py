@@ -31,7 +31,12 @@ class OpenedElsewhere(msgspec.Struct):
 
 
 def keep_description(dataset: str, given: Description, rig: DatasetSettings) -> None:
-    remember(dataset, "description", _Described(given, Description(rig.task, rig.operator)))
+    """The operator is the rig's and no dataset's, so the one that a restart opens is told of them too."""
+    of_rig = Description(rig.task, rig.operator)
+    remember(dataset, "description", _Described(given, of_rig))
+    if dataset != rig.path and (home := description_of(rig.path, rig)).operator != given.operator:
+        with contextlib.suppress(OSError):  # the rig's own dataset may be on a disk that has gone
+            remember(rig.path, "description", _Described(Description(home.task, given.operator), of_rig))
 
 
 def description_of(dataset: str, rig: DatasetSettings) -> Description:

@@ -18,10 +18,15 @@ def _controller_settings(episode: Episode) -> dict[str, Any]:
     return {name: facts["controller"] for name, facts in episode.devices.items() if facts.get("controller")}
 
 
+class _Judged(NamedTuple):
+    outcome: str | None
+    excluded: bool
+
+
 class _Known(NamedTuple):
     written_ns: int  # of its label
     is_good: bool
-    excluded: bool
+    label: _Judged
     settings: dict[str, Any]
 
 
@@ -35,9 +40,15 @@ class GoodEpisodes:
             str, str
         ] = {}  # the ids of the "first" and the "last" episode to compare a scene with
         self.damage: dict[str, str] = {}  # by id: why its record or label cannot be read
+        self.labels: dict[str, _Judged] = {}  # by id, for the episodes that have ended
         self._paths = DatasetPaths(path)
         self._stamp: tuple[int, ...] = ()
         self._known: dict[str, _Known] = {}
+
+    def forget(self, episode_id: str) -> None:
+        """Its label has just changed, perhaps within the tick of the file's clock in which it was read."""
+        self._known.pop(episode_id, None)
+        self.labels, self._stamp = {i: each for i, each in self.labels.items() if i != episode_id}, ()
 
     def update(self, *, changed: bool = False) -> None:
         """`changed` is for the writer's own changes, which can come within one tick of a folder's clock."""
@@ -59,9 +70,10 @@ class GoodEpisodes:
                     episode = completed(buffer(), index, episode)  # this release did not record it
                 is_good = is_usable(episode, black_cameras(episode))
                 settings = _controller_settings(episode)
-                self._known[episode_id] = _Known(written_ns, is_good, episode.excluded, settings)
-        self.damage = damage
-        shown = [episode_id for episode_id, each in self._known.items() if not each.excluded]
+                label = _Judged(episode.outcome, episode.excluded)
+                self._known[episode_id] = _Known(written_ns, is_good, label, settings)
+        self.damage, self.labels = damage, {i: each.label for i, each in self._known.items()}
+        shown = [episode_id for episode_id, each in self._known.items() if not each.label.excluded]
         self.ghosts = {"first": shown[0], "last": shown[-1]} if shown else {}
         good = [each.settings for each in self._known.values() if each.is_good]
         self.good, self.settings, self._stamp = len(good), next(filter(None, good), {}), stamp

@@ -17,6 +17,7 @@ from recorder.daemon.episode.rewards import RewardWait
 from recorder.schema.arrays import ACTION, STAGE, TIME
 from recorder.schema.episodes.idle import has_moved, rests_of_parts
 from recorder.schema.flags import ABSENT, COUNTED_FLAGS, HELD, TROUBLES, warnings_of
+from recorder.schema.prompts import WITHHELD
 from recorder.store.format.layout import Layout
 
 StepRow = tuple[dict[str, Any], dict[str, Any]]  # data, quality
@@ -63,6 +64,7 @@ class Recording:
         self.fell_behind = False  # whether the operator has been told that its writer did
         self.marks_ns: list[int] = []
         self.cautions: dict[tuple[str, str], str] = {}  # each that stood during it, as it was first worded
+        self.withheld: Sequence[str] = ()  # what could tell a blind trial's operator which policy ran
         self.unwritten: list[StepRow] = []
         self.unlogged: list[Message] = []
         self._control_steps, self._takeovers = Counter[str](), Counter[str]()
@@ -99,7 +101,8 @@ class Recording:
         elif isinstance(message, Event) and message.kind == "taken_over" and self.state is State.RECORDING:
             self._takeovers[message.stream] += 1
 
-    def annotate(self, counts: Mapping[Any, int], warnings: Sequence[str]) -> None:
+    def annotate(self, counts: Mapping[Any, int], warnings: Sequence[str], withheld: Sequence[str]) -> None:
+        self.withheld = withheld
         for name, total in counts.items():
             self._counts[name]["policy"] = total
         self.cautions |= {("", str(number)): text for number, text in enumerate(warnings)}
@@ -187,4 +190,5 @@ class Recording:
             "counts": counts,
             "warnings": warnings,
             "absent": absent,
+            "metadata": {WITHHELD: list(self.withheld)} if self.withheld else {},
         }

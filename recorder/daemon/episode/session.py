@@ -187,7 +187,7 @@ class Session:
 
     def annotate(self, request: Annotate) -> bool:
         if self.episode and self.episode.id == request.episode:
-            self.episode.annotate(request.counts, request.warnings)
+            self.episode.annotate(request.counts, request.warnings, request.withheld)
             return self.is_in(State.RECORDING)
         return False
 
@@ -240,6 +240,34 @@ class Session:
                 requests.open(request, reply)
             case Prune():
                 requests.prune(request, reply)
+
+    def require_room(self, verb: str) -> None:
+        self._pending.require_room(verb)
+
+    def visit(self, path: str, reply: Reply) -> None:
+        """Open an evaluation's dataset, to which a restart of the daemon does not return."""
+        self.require_room("evaluate")
+        if self.episode:
+            raise ControlError("Cannot evaluate while recording. Stop the episode first.")
+        self._requests.open(Open(path), reply, is_visit=True)
+
+    def come_back(self, path: str, reply: Reply) -> None:
+        self._requests.come_back(path, reply)
+
+    def lacks_outcome(self) -> bool:
+        """Whether the latest episode has ended well, and has not been judged."""
+        if self.episode:
+            return self.episode.ending.status == "complete" and not self.episode.ending.outcome
+        last = self._requests.last
+        return bool(last and last["status"] == "complete" and not last["outcome"])
+
+    def judge(self, outcome: Outcome, reply: Reply) -> None:
+        self.require_room("stop")
+        self._requests.give_outcome(outcome, reply)
+
+    def exclude(self, episode_id: str, reply: Reply) -> None:
+        self.require_room("void")
+        self._pending.add("void", self.disk.label(episode_id, excluded=True), reply)
 
     def abort(self, ending: Ending, now_ns: int) -> None:
         """Hand the episode to the writer now, without waiting for its last steps."""
@@ -359,8 +387,8 @@ class Session:
             "refusals": list(map(str, problems)),
             "problems": problems,
             "episode": running,
-            "last_episode": self._requests.last,
-            "in_hand": self._requests.in_hand,
+            "last_episode": self._requests.as_labelled(self._requests.last),
+            "in_hand": self._requests.as_labelled(self._requests.in_hand),
             "stages": self._rig.dataset.stages,
             **self._requests.description._asdict(),
         }

@@ -72,6 +72,7 @@ class WriterThread:
 
     def _start(self, path: str) -> None:
         self._open(path)
+        self._stay = str(self.path)  # the dataset to be in after a crash
         self.encoders = Encoders(self._wanted, _ENCODER_HUNG_S)
 
     def _open(self, path: str) -> None:
@@ -91,7 +92,7 @@ class WriterThread:
         self._look_again()
         self._measure_disk()
 
-    def open(self, path: str, *, new: bool = False) -> Future[Description]:
+    def open(self, path: str, *, new: bool = False, is_visit: bool = False) -> Future[Description]:
         """The dataset in use is let go only once the other has been opened."""
 
         def job() -> Description:
@@ -101,7 +102,9 @@ class WriterThread:
             self._open(path)
             with contextlib.suppress(DatasetError):  # its disk may have gone, and its next writer recovers it
                 before.close()
-            note_away(self._settings.path, path)
+            if not is_visit:
+                note_away(self._settings.path, path)
+                self._stay = str(self.path)
             return description_of(path, self._settings)
 
         return self._submit(job)
@@ -265,7 +268,13 @@ class WriterThread:
         return self._change(job)
 
     def label(self, episode_id: str, **changes: Any) -> Future[Any]:
-        return self._submit(lambda: update_label(self.path, episode_id, **changes))
+        def job() -> None:
+            update_label(self.path, episode_id, **changes)
+            self.tally.forget(episode_id)
+            with contextlib.suppress(OSError, DatasetError):
+                self.tally.update()
+
+        return self._submit(job)
 
     def write_latch_log(self, messages: Sequence[Message]) -> Future[str]:
         in_order = partial(sorted, messages, key=lambda message: message.arrival_ns)
@@ -273,8 +282,8 @@ class WriterThread:
 
     def close(self) -> Future[None]:
         self._submit(self.encoders.close)
-        if str(self.path) != self._settings.path:
-            self._submit(lambda: note_away(self._settings.path, str(self.path), shut_down=True))
+        if self._stay != self._settings.path:
+            self._submit(lambda: note_away(self._settings.path, self._stay, shut_down=True))
         return self._submit(self._writer.close)
 
     def _look_again(self) -> None:

@@ -158,7 +158,10 @@ def run_trial(rig: Rig, folder: Path, wait_s: float, say: Callable[[str], None])
         except ControlError as error:
             trace.error = str(error)
         finally:
-            call("disable", folder)
+            try:
+                call("disable", folder)
+            except ControlError as error:  # as when an arm's driver has died on the way
+                trace.error = trace.error or str(error)
         trace.status, trace.facts = call("status", folder), call("facts", folder)
         _time_pucks(rig, trace, wait_s, say)
     return trace

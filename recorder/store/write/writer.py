@@ -146,6 +146,7 @@ class DatasetWriter(Mover):
         takeovers: int | None = None,
         sync_s: Mapping[str, float] | None = None,
         facts: Mapping[str, dict[str, Any]] | None = None,  # by device, beside those that it began with
+        metadata: Mapping[str, Any] | None = None,  # likewise
     ) -> Episode:
         """End the episode, durably. It is `faulted` if a disk error or the caller's `fault` cost steps."""
         current = self._current()
@@ -163,6 +164,7 @@ class DatasetWriter(Mover):
             takeovers=takeovers,
             sync_s=dict(sync_s or {}),
             devices={name: own | (facts or {}).get(name, {}) for name, own in current.record.devices.items()},
+            metadata=current.record.metadata | without_secrets(dict(metadata or {})),
             counts=dict(counts),
             warnings=without_secrets(list(warnings)),
             absent=sorted({*current.record.absent, *absent}),
