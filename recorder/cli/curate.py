@@ -148,12 +148,25 @@ def merge(
 def report(
     path: StoreArgument,
     out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    console: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Where its links lead. Default: the recorder's console, or `view`'s."
+        ),
+    ] = None,
     role: RoleOption = None,
 ) -> None:
     """Write one HTML page about a dataset, with the episodes worth a look."""
+    from recorder.console.launch import DEFAULT_PORT
+    from recorder.curate.pruning import daemon_with
     from recorder.curate.report.writing import write_report
+    from recorder.store.format.paths import DatasetPaths
+    from recorder.store.opening import is_native
 
-    episodes, flagged = write_report(path, out, roles=parse_roles(role))
+    if console is None:
+        status = daemon_with(DatasetPaths(path)) if is_native(path) else None
+        console = (status or {}).get("console_url") or f"http://127.0.0.1:{DEFAULT_PORT}"
+    episodes, flagged = write_report(path, out, roles=parse_roles(role), console=console)
     typer.echo(printable(f"{out}: {count(episodes, 'episode')}, {flagged} worth a look"))
 
 

@@ -1,6 +1,8 @@
 """The Review page and its API. Disk work runs in threads, off the server's loop."""
 
+import contextlib
 import functools
+import math
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,19 +22,22 @@ _PAGE = Path(__file__).parent / "static" / "review.html"
 _MAX_BODY_BYTES = 1 << 20
 
 
-class _LabelChange(msgspec.Struct, forbid_unknown_fields=True):
+class _Fields(msgspec.Struct, forbid_unknown_fields=True):
+    """Of a label. A null takes a correction back."""
+
     outcome: Outcome | UnsetType | None = UNSET
     excluded: bool | UnsetType = UNSET
-    task: Text | UnsetType = UNSET
-    operator: Text | UnsetType = UNSET
-    stages: StageNames | UnsetType = UNSET
-    marks: Marks | UnsetType = UNSET
+    task: Text | UnsetType | None = UNSET
+    operator: Text | UnsetType | None = UNSET
+    stages: StageNames | UnsetType | None = UNSET
+    marks: Marks | UnsetType | None = UNSET
 
 
 class _Labels(msgspec.Struct, forbid_unknown_fields=True):
     dataset: str  # as the table named it, since a merged dataset has the same ids
     ids: Annotated[list[str], msgspec.Meta(min_length=1, max_length=1000)]
-    change: _LabelChange
+    change: _Fields
+    seen: _Fields = msgspec.field(default_factory=_Fields)  # what the page showed when the change was made
 
 
 class _BadRequest(Exception):
@@ -65,6 +70,15 @@ def _steps(request: Request) -> slice:
         raise _BadRequest("`from` and `to` are steps.") from error
 
 
+def _depths(request: Request) -> tuple[float, float] | None:
+    if "near" not in (query := request.query_params):
+        return None
+    with contextlib.suppress(KeyError, ValueError):
+        if 0 < (near := float(query["near"])) < (far := float(query["far"])) < math.inf:
+            return near, far
+    raise _BadRequest("`near` and `far` are depths, in rising order.")
+
+
 def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list[Route]:
     """`dataset` gives the one to show now, which need not exist yet."""
     opened = functools.lru_cache(1)(lambda path: ReviewedDataset(path, **reading))
@@ -94,13 +108,13 @@ def routes(dataset: Callable[[], Awaitable[Path | str]], **reading: Any) -> list
         return reviewed.values(**request.path_params, array=request.query_params.get("array"))
 
     def frame(reviewed: ReviewedDataset, request: Request, _: None) -> Response:
-        picture, media_type = reviewed.frame(**request.path_params)
+        picture, media_type = reviewed.frame(**request.path_params, depths=_depths(request))
         return Response(picture, headers={"Cache-Control": "private, max-age=600"}, media_type=media_type)
 
     def labels(reviewed: ReviewedDataset, _: Request, body: _Labels) -> Any:
         if body.dataset != reviewed.location:
             raise DatasetError(f"The recorder has moved to another dataset. Open {body.dataset} again.")
-        return reviewed.label(body.ids, msgspec.to_builtins(body.change))
+        return reviewed.label(body.ids, msgspec.to_builtins(body.change), msgspec.to_builtins(body.seen))
 
     one = "episodes/{episode_id}"
     return [

@@ -1,9 +1,10 @@
 """Read any ReplayBuffer for review by episode id, while it is created, grows or loses an episode."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,22 +15,27 @@ from numpy.typing import NDArray
 
 from recorder.archive.read.arrays import ArchivedFrames
 from recorder.console import review_plots
+from recorder.console.review_changes import Changes
+from recorder.console.review_pictures import depth_range, shaded
 from recorder.console.review_table import Findings
+from recorder.curate.corrections import Corrector
+from recorder.curate.report.links import link_name
 from recorder.curate.survey import ASSUMED_RATE_HZ
 from recorder.media.codecs import encode_frame
 from recorder.media.images import as_rgb, image_scale, image_size
 from recorder.schema.arrays import PICTURES
 from recorder.schema.episodes import Episode
-from recorder.schema.episodes.labels import Label
 from recorder.schema.episodes.stages import marks_of
+from recorder.schema.policy_contract import stated_length_m
 from recorder.schema.words import without_secrets
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.episodes import brief_episode, episode_or_damage
 from recorder.store.format.paths import DatasetPaths
-from recorder.store.labels.editing import update_labels
+from recorder.store.opening import is_native
 
 _T = TypeVar("_T")
 _ATTEMPTS = 3
+_DEPTH_FRAMES, _DEPTH_STRIDE = 5, 4  # an episode's scale of depth is taken from these frames and pixels
 _SETTLED_S = 2  # a folder that changed longer ago than this has a stamp that any new change will move
 
 
@@ -40,7 +46,8 @@ class NotFound(DatasetError):
 class _Snapshot:
     """The dataset's index at one moment. It never changes, so threads can share it."""
 
-    def __init__(self, location: str, reading: dict[str, Any]) -> None:
+    def __init__(self, location: str, reading: dict[str, Any], stamp: object) -> None:
+        self.stamp = stamp  # of a store that is not one of our datasets, from before it was read
         if "://" not in location and not (
             os.path.isfile(location) or DatasetPaths(location).children(location)
         ):
@@ -87,12 +94,22 @@ class _Snapshot:
         fits = len(steps_s) and (steps_s > 0).all() and 0.1 < np.median(steps_s) / even_s[1] < 10
         return times_s if fits else even_s
 
-    def picture(self, camera: str, step: int) -> tuple[bytes, str]:
+    def depths(self, camera: str, span: range) -> tuple[float, float]:
+        """One range for a whole episode, so that a shade means the same distance in every frame."""
+        frames = []
+        for step in {span[(len(span) - 1) * n // (_DEPTH_FRAMES - 1)] for n in range(_DEPTH_FRAMES)}:
+            with contextlib.suppress(DatasetError):  # the page says so when it comes to that frame
+                frames.append(self.buffer[camera][step][::_DEPTH_STRIDE, ::_DEPTH_STRIDE])
+        return depth_range(frames)
+
+    def picture(
+        self, camera: str, span: range, step: int, depths: tuple[float, float] | None
+    ) -> tuple[bytes, str]:
         array = self.buffer[camera]
         if array.codec == "jpeg" and (self.paths or isinstance(array, ArchivedFrames)):
             return array.encoded(step), "image/jpeg"
         if self.buffer.declarations[camera].role == "depth":
-            pixels = _shaded(array[step].reshape(array.shape[1:3]))
+            pixels = shaded(array[step].reshape(array.shape[1:3]), *depths or self.depths(camera, span))
         else:
             if camera not in self._white:
                 self._white[camera] = image_scale(array)
@@ -102,13 +119,6 @@ class _Snapshot:
         return bytes(png_encode(np.ascontiguousarray(pixels), level=1)), "image/png"
 
 
-def _shaded(depth: NDArray[Any]) -> NDArray[Any]:
-    """Near is bright, and no reading is black."""
-    depth = np.nan_to_num(depth.astype(np.float32), nan=0, posinf=0, neginf=0)
-    far = np.percentile(depth[depth > 0], 99) if (depth > 0).any() else 1
-    return np.asarray((depth > 0) * (255 - 215 * np.clip(depth / far, 0, 1)), np.uint8)
-
-
 class ReviewedDataset:
     """Answers the Review page's questions about one dataset."""
 
@@ -116,7 +126,7 @@ class ReviewedDataset:
         self._given, self._reading = str(path), reading
         self.location: str = without_secrets(self._given)
         self._snapshot: _Snapshot | None = None
-        self._findings = Findings()
+        self._findings, self._changes = Findings(), Changes(self._given)
         self._table: tuple[object, dict[str, Any]] = None, {}
 
     def _read(self, read: Callable[[_Snapshot], _T], *, fresh: bool = True) -> _T:
@@ -125,8 +135,10 @@ class ReviewedDataset:
         while True:
             try:
                 snapshot = self._snapshot
-                if snapshot is None or attempt or (fresh and snapshot.paths):  # only ours change under us
-                    snapshot = self._snapshot = _Snapshot(self._given, self._reading)
+                if snapshot is None or attempt or fresh:
+                    stamp = None if is_native(self._given) else self._changes.stamp()
+                    if snapshot is None or attempt or snapshot.paths or stamp != snapshot.stamp:
+                        snapshot = self._snapshot = _Snapshot(self._given, self._reading, stamp)
                 found = read(snapshot)
                 if fresh and snapshot.paths:
                     _ = snapshot.buffer.episode_ids  # which raises if an episode has moved meanwhile
@@ -139,6 +151,7 @@ class ReviewedDataset:
         name = os.path.basename(self.location.rstrip("/"))
         table: dict[str, Any] = {
             "name": name,
+            "link_name": link_name(self.location),
             "dataset": self.location,
             "rate_hz": None,
             "read_only": False,
@@ -167,31 +180,46 @@ class ReviewedDataset:
         """The plots are of `array`, or else of the action and the sensors, and only of `steps`."""
         return self._read(lambda snapshot: _episode(snapshot, episode_id, array, steps))
 
-    def values(self, episode_id: str, step: int, array: str | None = None) -> list[dict[str, Any]]:
-        """For each plot, its exact values at one step."""
+    def values(self, episode_id: str, step: int, array: str | None = None) -> dict[str, Any]:
+        """For each plot and each heat map, its exact values at one step."""
 
-        def read(snapshot: _Snapshot) -> list[dict[str, Any]]:
+        def read(snapshot: _Snapshot) -> dict[str, Any]:
             at, buffer = snapshot.span(episode_id, step)[step], snapshot.buffer
-            found = review_plots.columns(buffer.declarations, lambda key: buffer[key][at : at + 1], array)
-            return [{name: values[0].item() for name, values in each.traces.items()} for each in found]
+            return review_plots.at_step(
+                buffer.declarations, cache(lambda key: buffer[key][at : at + 1]), array
+            )
 
         return self._read(read, fresh=False)
 
-    def frame(self, episode_id: str, camera: str, step: int) -> tuple[bytes, str]:
-        """A picture that a browser can show, and its media type. `step` counts from the episode's start."""
+    def frame(
+        self, episode_id: str, camera: str, step: int, depths: tuple[float, float] | None = None
+    ) -> tuple[bytes, str]:
+        """A picture that a browser can show, and its media type. `step` counts from the episode's start.
+
+        `depths` are the near and far ends of the scale that the page shows beside a depth picture.
+        """
 
         def read(snapshot: _Snapshot) -> tuple[bytes, str]:
             span = snapshot.span(episode_id, step)
             if camera not in snapshot.cameras:
                 raise NotFound(f"The dataset has no camera {camera}.")
-            return snapshot.picture(camera, span[step])
+            return snapshot.picture(camera, span, span[step], depths)
 
         return self._read(read, fresh=False)
 
-    def label(self, ids: list[str], change: dict[str, Any]) -> dict[str, Label]:
+    def label(self, ids: list[str], change: dict[str, Any], seen: dict[str, Any]) -> dict[str, Any]:
+        """By id: what its row now shows, whether it was no longer as `seen`, and how to undo the change."""
         if self._read(lambda snapshot: snapshot.paths, fresh=False) is None:
             raise DatasetError(f"{self.location} has nowhere to keep labels, so it is read-only.")
-        return {episode_id: new for episode_id, (_, new) in update_labels(self._given, ids, **change).items()}
+        corrector = Corrector(self._given)
+        return {
+            episode_id: {
+                "row": corrector.values(episode_id, done.new, "outcome", "excluded", "task", "operator"),
+                "stale": done.is_stale,
+                "undo": corrector.undoing(episode_id, done),
+            }
+            for episode_id, done in corrector.correct(ids, change, seen).items()
+        }
 
 
 def _stamp(snapshot: _Snapshot) -> object:
@@ -212,22 +240,33 @@ def _episode(snapshot: _Snapshot, episode_id: str, array: str | None, shown: sli
     span, part = slice(steps.start, steps.stop), slice(steps[window[0]], steps[window[-1]] + 1)
     declared, stage = buffer.declarations, buffer.declarations.key_of("stage")
     stages = buffer[stage][span].reshape(len(steps), -1)[:, 0] if stage else np.zeros(len(steps), int)
-    sizes = {
-        key: image_size(buffer[key].shape[1:]) if declared[key].role == "image" else buffer[key].shape[1:3]
-        for key in snapshot.cameras
-    }
+    read = cache(lambda key: buffer[key][part])
     return {
         "id": episode_id,
         "steps": len(steps),
         "operator": record.operator or "",
         "started_unix_s": record.started_unix_s,
         "clock": review_plots.clock(snapshot.times_s(span)),
-        "cameras": [{"key": key, "height": height, "width": width} for key, (height, width) in sizes.items()],
+        "cameras": [_camera(snapshot, key, record, steps) for key in snapshot.cameras],
         "window": [window.start, window.stop],
         "arrays": review_plots.other_arrays(declared),
-        "plots": review_plots.plots(declared, lambda key: buffer[key][part], array, window.start),
+        "plots": review_plots.plots(declared, read, array, window.start),
+        "grids": review_plots.grids(declared, read, array),
         "flags": review_plots.flag_lanes(*snapshot.flags(span)),
         "stages": review_plots.stage_marks(stages),
         "stage_names": record.stages,
         "marks": marks_of(np.nan_to_num(stages).astype(int)) if stage else None,
     }
+
+
+def _camera(snapshot: _Snapshot, key: str, episode: Episode, steps: range) -> dict[str, Any]:
+    array, declared = snapshot.buffer[key], snapshot.buffer.declarations[key]
+    if declared.role == "image":
+        height, width = image_size(array.shape[1:])
+        return {"key": key, "height": height, "width": width}
+    near, far = snapshot.depths(key, steps)
+    stated = (episode.devices.get(declared.device, {}), array.attrs)
+    scale_m = next(filter(None, (stated_length_m(facts, "depth_scale_m") for facts in stated)), None)
+    scale_m = scale_m or {"m": 1.0, "mm": 0.001}.get(str(declared.units))
+    depth = {"near": near, "far": far, "scale_m": scale_m}
+    return {"key": key, "height": array.shape[1], "width": array.shape[2], "depth": depth}

@@ -8,7 +8,9 @@ from typing import Any
 
 from recorder.curate.ranking import Concern, worth_a_look
 from recorder.curate.survey import Facts, Survey, episode_facts
+from recorder.curate.trials import is_trial
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.labels import digest_of_edits
 from recorder.schema.episodes.selection import black_cameras, why_not_driven
 from recorder.store import ReplayBuffer
 from recorder.store.read.provenance import completed
@@ -77,6 +79,7 @@ def _row(facts: Facts, concerns: list[Concern]) -> dict[str, Any]:
         "status": status,
         "task": episode.task or "",
         "operator": episode.operator or "",
+        "staging": digest_of_edits(edit for edit in episode.edits if edit.field in ("marks", "stages")),
         "penalty": sum(concern.points for concern in concerns),
         "why": [concern.text for concern in concerns],
         "kinds": list(dict.fromkeys(concern.kind for concern in concerns)),
@@ -88,5 +91,6 @@ def _unfit(episode: Episode, devices: set[str]) -> dict[str, Any]:
     return {
         "lacks": sorted(devices.intersection([*episode.absent, *black_cameras(episode)])),
         "driven": why_not_driven(episode, "teleop") or "",
+        "trial": is_trial(episode),
         "unmoved": bool(episode.counts.get("unmoved_steps")),
     }

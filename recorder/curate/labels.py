@@ -5,14 +5,12 @@ import os
 import shlex
 from collections.abc import Iterable
 
-import msgspec
-
 from recorder.archive.read.catalog import find_archive
+from recorder.curate.corrections import Corrector
 from recorder.schema.words import tidy
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths
 from recorder.store.format.records import recorded_ids
-from recorder.store.labels.editing import update_labels
 
 _MAX_EXPLAINED = 5
 
@@ -21,9 +19,8 @@ def relabel(path: str | os.PathLike[str], ids: Iterable[str], **changes: object)
     """Set fields of the labels, durably. Returns, by id, whether its label changed."""
     buffer, paths = labelled_dataset(path)
     ids = known_ids(buffer, ids, recorded_ids(paths))
-    return {
-        episode_id: old != new for episode_id, (old, new) in update_labels(path, ids, None, **changes).items()
-    }
+    corrected = Corrector(path).correct(ids, changes, moves_names=True)
+    return {episode_id: each.old != each.new for episode_id, each in corrected.items()}
 
 
 def ids_of_task(path: str | os.PathLike[str], task: str) -> list[str]:
@@ -36,10 +33,11 @@ def ids_of_task(path: str | os.PathLike[str], task: str) -> list[str]:
     return ids
 
 
-def parse_marks(text: str) -> list[int] | msgspec.UnsetType:
+def parse_marks(text: str) -> list[int] | None:
+    """None stands for the recorded ones."""
     words = text.lower().replace(",", " ").split()
     if words in (["none"], ["recorded"]):
-        return [] if words == ["none"] else msgspec.UNSET
+        return [] if words == ["none"] else None
     if not words or not all(word.isdecimal() and len(word) < 12 for word in words):
         raise DatasetError(f"--marks is steps such as 40,95, or none, or recorded; not {text!r}.")
     return sorted(map(int, words))

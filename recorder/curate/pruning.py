@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from recorder.bus.control import NoDaemon, call
 from recorder.curate.labels import known_ids, labelled_dataset
@@ -55,7 +56,7 @@ def carry_out(chosen: PruneChoice) -> None:
     """A daemon that has the dataset open does it, between episodes."""
     paths, (ids, trashed), seen = chosen.paths, chosen.ids(), labels_seen(chosen.episodes)
     with contextlib.closing(Progress()) as progress:
-        if _daemon_has(paths):
+        if daemon_with(paths):
             progress.start("The recorder is deleting them")
             order, total = os.urandom(8).hex(), len(ids) + len(trashed)
             for first in range(0, total, _IDS_A_REQUEST):  # it acts once it has them all
@@ -78,7 +79,10 @@ def carry_out(chosen: PruneChoice) -> None:
             prune_dataset(paths.root, ids, trashed, seen=seen, progress=progress.advance)
 
 
-def _daemon_has(paths: DatasetPaths) -> bool:
+def daemon_with(paths: DatasetPaths) -> dict[str, Any] | None:
+    """The status of the daemon that has this dataset open, if there is one."""
     with contextlib.suppress(NoDaemon, OSError):
-        return is_locked(paths.lock) and os.path.samefile(call("status", timeout_s=5)["dataset"], paths.root)
-    return False
+        if is_locked(paths.lock):
+            status: dict[str, Any] = call("status", timeout_s=5)
+            return status if os.path.samefile(status["dataset"], paths.root) else None
+    return None

@@ -111,7 +111,7 @@ def _faults(facts: Facts, with_arrays: set[str]) -> Iterator[Concern]:
     for trouble, who, count in counted(episode.counts):
         if (who, trouble.flag) not in facts.flags:
             points = trouble.points * (0.1 + min(count / steps, 1))
-            yield Concern(trouble.label, points, f"{who} {trouble.said(count)}")
+            yield Concern(trouble.label, points, f"{who} {trouble.said(count)}", who)
     if facts.backward_steps:
         yield Concern("timing", 100, f"Time does not advance on {facts.backward_steps} of {steps} steps")
     if facts.late_steps:

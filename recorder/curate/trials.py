@@ -141,14 +141,14 @@ def trials_in(buffer: ReplayBuffer) -> Iterator[Episode]:
             episode = msgspec.structs.replace(
                 episode, control_steps=steps_by_controller(control), takeovers=int(helped.any())
             )
-        if _is_trial(episode):
+        if is_trial(episode):
             yield episode
 
 
 def discarded_trials(path: str | os.PathLike[str]) -> list[Episode]:
     """A table that hid them would reward whoever discards a policy's failures."""
-    return list(filter(_is_trial, discarded_episodes(DatasetPaths(path))))
+    return list(filter(is_trial, discarded_episodes(DatasetPaths(path))))
 
 
-def _is_trial(episode: Episode) -> bool:
+def is_trial(episode: Episode) -> bool:
     return bool(episode.policy or episode.control_steps.get("policy"))

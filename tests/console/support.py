@@ -104,6 +104,14 @@ class Fingers:
         self.press(finger, selector)
         self.lift(finger)
 
+    def double_tap(self, selector):
+        """At one place, whatever the first tap has brought there."""
+        self.press(0, selector)
+        place = dict(self._down)
+        for kind in ("touchEnd", "touchStart", "touchEnd"):
+            self._send(kind, place)
+        self._down.clear()
+
 
 def hold_on_layout(page, letter, code):
     """A key that gives another alphabet's letter."""

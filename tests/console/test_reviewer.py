@@ -22,15 +22,28 @@ expect = pytest.importorskip("playwright.sync_api").expect
 LONG = "Pick up the small wooden block from the tray and put it down gently on the "
 
 
-@pytest.fixture
-def dataset(tmp_path):
-    return make_dataset(tmp_path / "set")
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("review")
+    shutil.copytree(make_dataset(folder / "set"), folder / "as recorded")
+    with viewing(folder / "set") as url:
+        yield folder, at(url, "review")
 
 
 @pytest.fixture
-def url(dataset):
-    with viewing(dataset) as url:
-        yield at(url, "review")
+def dataset(served):
+    """The tests share a server, so each puts back the records and the labels."""
+    folder, _ = served
+    for name in ("episodes", "labels", "history"):
+        for file in (folder / "as recorded" / name).glob("*.json"):
+            shutil.copyfile(file, folder / "draft")
+            (folder / "draft").replace(folder / "set" / name / file.name)
+    return folder / "set"
+
+
+@pytest.fixture
+def url(served, dataset):
+    return served[1]
 
 
 def labels(dataset, *names):
@@ -235,7 +248,7 @@ def test_long_tasks_show_where_they_differ_and_a_faulted_success_is_not_counted(
         tail = page.locator("#rows .tail", has_text=re.compile(end))
         expect(tail).to_be_in_viewport(ratio=1)
     expect(page.locator("#why")).to_contain_text("Not trained on: it is faulted")
-    expect(page.locator("#summary")).to_contain_text("3 to train on · 3 success (and 1 cut short)")
+    expect(page.locator("#summary")).to_contain_text("3 to train on · 2 success (and 1 cut short)")
 
 
 def test_the_task_and_the_stages_are_edited(page, dataset, url):

@@ -13,6 +13,7 @@ from recorder.curate.merge import merge_datasets
 from recorder.export.formats.rlds import records
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.verify import verify_dataset
+from recorder.store.labels.editing import update_label
 from tests.curate.samples import files, run
 from tests.export.samples import make_dataset
 from tests.rig import recorder
@@ -55,6 +56,9 @@ def test_a_correction_changes_only_labels_and_can_be_taken_back(dataset):
     ("arguments", "words"),
     [
         (["good-a", "failed", "--marks", "9"], "failed has no step 9"),
+        (["good-a", "--marks", "0,5"], "Stage 0 of good-a would have no steps"),
+        (["good-a", "--marks", "5,5"], "Stage 1 of good-a would have no steps"),
+        (["good-a", "--task", " \u200b "], "cannot be blank"),
         (["good-a", "--marks", "1.5"], "steps such as"),
         (["--of-task", "pik", "--task", "x"], "Did you mean 'pick'"),
         (["good-a", "--task", "x" * 4001], "length <= 4000"),
@@ -140,3 +144,47 @@ def test_prune_says_what_will_go_and_deletes_only_that_once_told_to(dataset):
     left = {path.parent.name for path in files(dataset) if path.stem in ("excluded", "faulted", "good-c")}
     assert left == {"history"}
     assert "Nothing to delete" in recorder("prune", dataset, "--trash").stdout
+
+
+def named_steps(dataset):
+    """What an export calls each stage of the first episode, and the step at which that begins."""
+    buffer = ReplayBuffer(dataset)
+    stages, names = buffer["stage"][:24], dict(enumerate(buffer.episodes[0].stages))
+    return {int(at): names.get(stages[at], "") for at in np.flatnonzero(np.diff(stages, prepend=-1))}
+
+
+@pytest.mark.parametrize(
+    ("names", "commands", "wanted"),
+    [
+        ("abc", ["20"], {0: "a", 20: "c"}),
+        ("abc", ["10"], {0: "a", 10: "b"}),
+        ("abc", ["10,15,20"], {0: "a", 10: "b", 15: "", 20: "c"}),
+        ("abc", ["8,22"], {0: "a", 8: "b", 22: "c"}),
+        ("abc", ["none", "5,9"], {0: "a", 5: "b", 9: "c"}),
+        ("abc", ["10", "4,9"], {0: "a", 4: "b", 9: "c"}),
+        ("abc", ["20", "recorded"], {0: "a", 10: "", 20: "c"}),
+        ("ab", ["20"], {0: "a", 20: ""}),
+        ("abcd", ["20", "20,22"], {0: "a", 20: "c", 22: "d"}),
+    ],
+)
+def test_names_follow_their_marks(dataset, names, commands, wanted):
+    run("label", dataset, "good-a", *(f"--stage={name}" for name in names))
+    for marks in commands:
+        run("label", dataset, "good-a", "--marks", marks)
+    assert named_steps(dataset) == wanted
+
+
+def test_marks_that_leave_the_names_in_doubt_need_names(dataset):
+    run("label", dataset, "good-a", "--stage=reach", "--stage=grasp", "--stage=lift")
+    with pytest.raises(DatasetError, match="--stage"):
+        run("label", dataset, "good-a", "--marks", "15")
+    run("label", dataset, "good-a", "--marks", "15", "--stage=reach", "--stage=lift")
+    assert named_steps(dataset) == {0: "reach", 15: "lift"}
+
+
+def test_a_stored_stage_with_no_steps_keeps_its_meaning_and_its_neighbours_can_move(dataset):
+    update_label(dataset, "good-a", marks=[10, 10, 20], stages=list("abcd"))
+    assert named_steps(dataset) == {0: "a", 10: "c", 20: "d"}
+    run("label", dataset, "good-a", "--marks", "10,10,22")
+    run("label", dataset, "good-a", "--marks", "10,22")
+    assert named_steps(dataset) == {0: "a", 10: "c", 22: "d"}

@@ -166,3 +166,30 @@ def test_the_page_never_replaces_another_kind_of_file(dataset):
         with pytest.raises(DatasetError, match="--out"):
             write_report(dataset, dataset / out)
     assert files(dataset) == before
+
+
+def test_a_cameras_fault_is_shown_with_that_cameras_pictures(tmp_path, page):  # noqa: F811
+    episodes = {
+        "counted": {"counts": {"dropped_frames": {"camera_1": 2}}},
+        "faulted": {"status": "faulted", "reason": "camera_1 is down: unplugged"},
+        "warned": {"warnings": ["camera_1: too hot"]},
+        "both": {"flags": {2: [DARK, 0]}, "counts": {"dropped_frames": {"camera_1": 1}}},
+    }
+    write_report(make(tmp_path / "set", episodes), tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    captions = {
+        card.locator("code").inner_text(): card.locator("figcaption").all_inner_texts()
+        for card in page.locator("article").all()
+    }
+    assert captions.pop("both") == [f"camera_{n} step {step}" for n, step in ((0, 2), (0, 5), (1, 0), (1, 5))]
+    assert list(captions.values()) == [[f"camera_1 step {step}" for step in (0, 1, 3, 5)]] * 3
+
+
+def test_links_never_hold_the_token(dataset, tmp_path):
+    out = tmp_path / "report.html"
+    run("report", dataset, "--out", out)
+    assert 'href="http://127.0.0.1:8765/review?of=%3Cb%3Edata#cut"' in out.read_text()
+    run("report", dataset, "--out", out, "--console", "http://localhost:9/?token=hush")
+    assert 'href="http://localhost:9/review?' in out.read_text() and "hush" not in out.read_text()
+    with pytest.raises(DatasetError, match="--console"):
+        run("report", dataset, "--out", out, "--console", "localhost:9")

@@ -5,7 +5,7 @@ const HOLD_MS = 400; // a typist's finger stays down for about a quarter of this
 const SETTLE_MS = 50; // the last of it, in which a page that has stalled hears of a release
 const QUIET_MS = 1000; // a key that comes sooner after another is part of a text, however long the finger rests
 const HINT_MS = 3000;
-const HARMLESS = "#stop-motion, form *, th *, #transport *, #tools *"; // buttons that a tap of Space or Enter may press
+const HARMLESS = "#stop-motion, form *, th *, #transport *, #tools *, #neighbours *"; // buttons that a tap of Space or Enter may press
 
 // `orderOf(key)` gives nothing, or { act, button }. The `tapped` keys have a harmless use, and an order may follow them at once.
 export function holdKeys(orderOf, tapped = []) {

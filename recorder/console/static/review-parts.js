@@ -21,3 +21,9 @@ export function whyUntrained({ status, excluded, outcome, lacks, driven, unmoved
   if (unmoved) return "the clutch had let go, and nothing moved";
   return lacks.length ? `it lacks ${lacks.join(", ")}, unless the export leaves that out` : "";
 }
+
+export function number(value, isWhole = false) {
+  if (value === null) return "NaN";
+  if (isWhole) return `${Math.round(value)}`;
+  return Math.abs(value) >= 1e5 ? value.toExponential(3) : (+value.toFixed(4) + 0).toFixed(Math.abs(value) >= 100 ? 1 : 4);
+}

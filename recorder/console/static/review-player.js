@@ -10,7 +10,7 @@ let wanted = 0;
 let shown = null;
 let loading = false;
 let originMs = null; // while playing: when step 0 was due
-let view = { window: null, array: "" }; // what the plots should show
+let view = { window: null, array: "" }; // what the plots should show. The window is not rounded, or a slow pinch would never move it
 
 function interpolate(x, xs, ys) {
   const at = xs.findIndex((value) => value > x);
@@ -21,11 +21,13 @@ function interpolate(x, xs, ys) {
 const secondsAt = (step) => interpolate(step, episode.clock.steps, episode.clock.values);
 const timeOf = (step) => (episode.timed ? `${secondsAt(step).toFixed(2)} s` : `step ${Math.round(step)}`);
 export const step = () => wanted;
-export const query = () => new URLSearchParams({ array: view.array, from: view.window?.[0] ?? "", to: view.window?.[1] ?? "" });
+const wholeWindow = () => view.window?.map(Math.round);
+export const query = () => new URLSearchParams({ array: view.array, from: wholeWindow()?.[0] ?? "", to: wholeWindow()?.[1] ?? "" });
 
 // The one place that knows how frames travel.
-async function loadFrame({ id, dataset }, camera, step) {
-  const response = await request(`${episodeUrl(id)}/frames/${encodeURIComponent(camera)}/${step}?${new URLSearchParams({ dataset, visit: VISIT })}`);
+async function loadFrame({ id, dataset }, { key, depth }, step) {
+  const query = new URLSearchParams({ dataset, visit: VISIT, ...(depth && { near: depth.near, far: depth.far }) });
+  const response = await request(`${episodeUrl(id)}/frames/${encodeURIComponent(key)}/${step}?${query}`);
   return createImageBitmap(await response.blob());
 }
 
@@ -47,7 +49,7 @@ async function catchUp() {
   loading = true;
   while (episode && shown !== wanted) {
     const from = episode, step = wanted, url = `${episodeUrl(from.id)}/values/${step}?${new URLSearchParams({ array: from.array })}`;
-    const [values, ...frames] = await Promise.allSettled([getJson(url), ...from.cameras.map(({ key }) => loadFrame(from, key, step))]);
+    const [values, ...frames] = await Promise.allSettled([getJson(url), ...from.cameras.map((camera) => loadFrame(from, camera, step))]);
     if (from === episode) paint(step, values, frames);
     for (const frame of frames) frame.value?.close();
   }
@@ -55,8 +57,10 @@ async function catchUp() {
 }
 
 function goTo(step) {
+  const before = wanted, [from, to] = wholeWindow() ?? [0, Infinity];
   $("scrubber").value = wanted = Math.max(0, Math.min(step, episode.steps - 1));
-  if (view.window && (wanted < view.window[0] || wanted >= view.window[1])) zoom(1);
+  if (wanted !== before && (wanted < from || wanted >= to)) zoom(1);
+  dispatchEvent(new Event("stepchange"));
   catchUp();
 }
 
@@ -72,10 +76,12 @@ export function seek(step) {
 
 export const stepBy = (steps) => seek(wanted + steps);
 
-export function zoom(factor, middle = wanted) {
+// With a `share`, the step that far along the plots stays where it is. Otherwise `middle` goes to their middle.
+export function zoom(factor, { share, middle = wanted } = {}) {
   if (!episode) return;
-  const [from, to] = view.window ?? [0, episode.steps], width = Math.max(Math.round((to - from) * factor), FEWEST_STEPS);
-  const start = Math.max(0, Math.min(middle - (width >> 1), episode.steps - width));
+  const [from, to] = view.window ?? [0, episode.steps], width = Math.max((to - from) * factor, FEWEST_STEPS);
+  const ideal = share === undefined ? middle - (Math.round(width) >> 1) : from + share * (to - from - width);
+  const start = Math.max(0, Math.min(ideal, episode.steps - width));
   view.window = width < episode.steps ? [start, start + width] : null;
   dispatchEvent(new Event("viewchange"));
 }
@@ -100,15 +106,21 @@ export function unload() {
   $("player").classList.add("loading");
 }
 
+function depthScale({ near, far, scale_m }) {
+  const label = (value, unit = "") => make("span", "", `${+(value * (scale_m ?? 1)).toPrecision(3)}${unit}`);
+  return [make("i", "depth"), label(near), label(Math.sqrt(near * far)), label(far, scale_m ? " m" : " (no unit)")];
+}
+
 // An episode that has only grown, or whose plots show another part, keeps its place.
 export function load(next) {
   if (episode?.id !== next.id) {
     wanted = 0;
     $("cameras").replaceChildren(...next.cameras.map(({ key, width, height }) =>
-      make("figure", "", Object.assign(make("canvas"), { width, height }), make("figcaption", "", key))));
+      make("figure", "", Object.assign(make("canvas"), { width, height }), make("figcaption", "", key), make("div", "scale"))));
     $("array").replaceChildren(new Option("action and sensors", ""), ...next.arrays.map((key) => new Option(key)));
     $("array").value = view.array = next.arrays.includes(view.array) ? view.array : "";
   }
+  next.cameras.forEach(({ depth }, at) => $("cameras").children[at].lastChild.replaceChildren(...(depth ? depthScale(depth) : [])));
   episode = next;
   shown = null;
   $("scrubber").max = next.steps - 1;

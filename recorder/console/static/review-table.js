@@ -5,21 +5,23 @@ import { whyUntrained } from "./review-parts.js";
 const ROW_PX = 46, SPARE_ROWS = 10, HEAD_LETTERS = 14;
 const TONES = { complete: "muted", recording: "action", success: "good", failure: "bad" };
 const FILTERS = {
-  search: (row, text) => text.toLowerCase().split(/\s+/).every((word) => row.searched.includes(word)),
+  search: (row, text) => text.toLowerCase().split(/\s+/).every((word) => (/^#\d+$/.test(word) ? row.searched.split(/\s/).includes(word) || `#${row.index}` === word : row.searched.includes(word))),
   task: (row, task) => `=${row.task}` === task,
   operator: (row, operator) => `=${row.operator}` === operator,
   outcome: (row, word) => ({ excluded: row.excluded, trained: !whyUntrained(row), untrained: whyUntrained(row) })[word] ?? (row.outcome ?? "none") === word,
   finding: (row, kind) => (kind === "=any" ? row.why.length : kind === "=none" ? row.checked && !row.why.length : row.kinds.includes(kind.slice(1))),
 };
-const wanted = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, new URLSearchParams(location.search).get(name) ?? ""]));
-const lines = new Map(); // by id: the <tr>, kept so that a poll does not take it from under a finger
+const given = new URLSearchParams(location.search), headings = [...document.querySelectorAll("th[data-sort]")];
+const wanted = Object.fromEntries(Object.keys(FILTERS).map((name) => [name, given.get(name) ?? ""]));
+const lines = new Map(); // by id: the <tr>, which is updated in place so that a poll takes neither a click nor the focus
 const labelOf = (row) => [row.outcome, row.excluded && "excluded"].filter(Boolean).join("\n");
 const matches = (row) => Object.entries(wanted).every(([name, value]) => !value || FILTERS[name](row, value));
-let rows = new Map(), tails = new Map(), order = [], about = {}, sort = { key: "rank", sign: 1 }, current = null, lastTicked, settled = false;
+let rows = new Map(), tails = new Map(), order = [], about = {}, sort, current = null, lastTicked, settled = false;
 
 export const ticked = new Set();
 export const rowOf = (id) => rows.get(id);
 export const neighbour = (id, by) => order[order.includes(id) ? order.indexOf(id) + by : 0];
+export const isListed = (id) => order.includes(id);
 export const settle = () => (settled = true); // once the user is at work, findings that arrive reorder nothing
 
 // For each task, its words from the one at which it parts from the task most like it, if that is far in.
@@ -38,26 +40,31 @@ function taskCell(task) {
   return Object.assign(make("td", "task", make("div", "", ...parts)), { title: task });
 }
 
+function makeLine(id) {
+  const tick = Object.assign(make("input"), { type: "checkbox", ariaLabel: `Select ${id}` });
+  const link = Object.assign(make("a", "", id), { href: `#${encodeURIComponent(id)}`, title: id }), facts = make("div", "muted");
+  const line = make("tr", "", make("td", "tick", tick), make("td", "id", link, facts), make("td"), make("td"), make("td"));
+  return Object.assign(line, { tick, facts, onclick: (event) => clicked(id, event) });
+}
+
 function drawLine(id) {
-  const row = rows.get(id), state = JSON.stringify([{ ...row, rank: 0 }, ticked.has(id), about.read_only, tails.get(row.task)]);
-  if (!lines.has(id)) lines.set(id, Object.assign(make("tr"), { onclick: (event) => clicked(id, event) }));
+  const row = rows.get(id), state = JSON.stringify([{ ...row, rank: 0 }, tails.get(row.task)]);
+  if (!lines.has(id)) lines.set(id, makeLine(id));
   const line = lines.get(id);
   line.ariaCurrent = id === current ? "true" : null;
+  Object.assign(line.tick, { checked: ticked.has(id), disabled: about.read_only });
   if (line.drawn === state) return line;
   const cell = (text, tone) => Object.assign(make("td", tone, make("div", "", text)), { title: text });
-  const tick = Object.assign(make("input"), { type: "checkbox", checked: ticked.has(id), disabled: about.read_only, ariaLabel: `Select ${id}` });
-  const link = Object.assign(make("a", "", id), { href: `#${encodeURIComponent(id)}`, title: id });
   const length = about.rate_hz ? `${(row.steps / about.rate_hz).toFixed(1)} s` : count(row.steps, "step");
   const tone = TONES[row.status] ?? "bad", wasted = row.outcome === "success" && row.status !== "complete";
   line.drawn = state;
   line.classList.toggle("excluded", row.excluded);
-  line.replaceChildren(
-    make("td", "tick", tick),
-    make("td", "id", link, make("div", "muted", [`#${row.index}`, length, row.operator].filter(Boolean).join(" · "))),
+  line.facts.textContent = [`#${row.index}`, length, row.operator].filter(Boolean).join(" · ");
+  [
     taskCell(row.task),
     row.why.length ? cell(row.why.join("; "), tone === "bad" ? "bad" : "warn") : row.checked ? cell("clean", "good") : cell("…", "muted"),
     wasted ? cell("success, not trained on", "warn") : cell(labelOf(row) || (row.status === "complete" ? "–" : row.status), TONES[row.outcome] ?? tone),
-  );
+  ].forEach((next, at) => line.cells[2 + at].replaceWith(next));
   return line;
 }
 
@@ -96,9 +103,19 @@ function arrange() {
   order = [...rows.values()].filter(matches).sort(before).map((row) => row.id);
 }
 
+// A link or the history can open an episode that the filters would hide. The keys act on it, so it is listed.
+const listCurrent = () => rows.has(current) && !order.includes(current) && order.push(current);
+
+export function query() {
+  const sorted = sort.key === "rank" && sort.sign > 0 ? "" : `${sort.sign < 0 ? "-" : ""}${sort.key}`;
+  const text = new URLSearchParams(Object.entries({ ...wanted, sort: sorted }).filter(([, value]) => value)).toString();
+  return text && `?${text}`;
+}
+
 function offer(name, values) {
   const select = $(`filter-${name}`), fixed = [...select.options].filter((option) => option.dataset.fixed !== undefined);
   const all = [...new Set([...values.map((value) => `=${value}`), wanted[name]])].filter((value) => value && !fixed.some((option) => option.value === value)).sort();
+  if (document.activeElement === select && select.drawn) return; // its menu may be open
   if (select.drawn === (select.drawn = JSON.stringify(all))) return;
   select.replaceChildren(...fixed, ...all.map((value) => new Option(value.slice(1) || `no ${name}`, value)));
   select.value = wanted[name];
@@ -120,27 +137,32 @@ export function show(table) {
     const listed = new Set(order), joins = (row) => !listed.has(row.id) && !before.get(row.id)?.checked && matches(row);
     order = [...[...rows.values()].filter(joins).map((row) => row.id), ...order.filter((id) => rows.has(id))];
   } else arrange();
+  listCurrent();
   untickHidden();
   for (const name of ["task", "operator"]) offer(name, table.episodes.map((row) => row[name]));
   offer("finding", table.episodes.flatMap((row) => row.kinds));
   draw();
 }
 
+// As in the report, each episode counts once, and a policy's trials count apart.
 export function summary() {
-  const total = (test) => [...rows.values()].filter(test).length;
-  const wasted = total((row) => row.outcome === "success" && row.status !== "complete");
+  const all = [...rows.values()], own = all.filter((row) => !row.trial), kept = own.filter((row) => !row.excluded);
+  const total = (outcome, isComplete) => kept.filter((row) => row.outcome === outcome && (row.status === "complete") === isComplete).length;
+  const wasted = total("success", false);
   return [
     about.name,
     count(rows.size, "episode"),
-    `${total((row) => !whyUntrained(row))} to train on`,
-    `${total((row) => row.outcome === "success") - wasted} success${wasted ? ` (and ${wasted} cut short)` : ""}`,
-    `${total((row) => row.outcome === "failure")} failure`,
-    `${total((row) => row.excluded)} excluded`,
+    `${all.filter((row) => !whyUntrained(row)).length} to train on`,
+    `${total("success", true)} success${wasted ? ` (and ${wasted} cut short)` : ""}`,
+    `${total("failure", true)} failure`,
+    `${own.length - kept.length} excluded`,
+    ...(own.length < all.length ? [`${all.length - own.length} driven by a policy`] : []),
   ].join(" · ");
 }
 
 export function point(id) {
   current = id;
+  listCurrent();
   const top = order.indexOf(id) * ROW_PX, scroll = $("scroll"), room = scroll.clientHeight - 2 * ROW_PX;
   if (top >= 0) scroll.scrollTop = Math.min(Math.max(scroll.scrollTop, top - room), top);
   draw();
@@ -151,6 +173,12 @@ function rearrange() {
   untickHidden();
   $("scroll").scrollTop = 0;
   draw();
+  dispatchEvent(new Event("listchange"));
+}
+
+function sortBy(key, sign) {
+  sort = headings.some((heading) => heading.dataset.sort === key) ? { key, sign } : { key: "rank", sign: 1 };
+  for (const heading of headings) heading.ariaSort = heading.dataset.sort !== sort.key ? null : sort.sign > 0 ? "ascending" : "descending";
 }
 
 for (const name of Object.keys(FILTERS)) {
@@ -158,21 +186,16 @@ for (const name of Object.keys(FILTERS)) {
   control.value = wanted[name];
   control.oninput = () => {
     wanted[name] = control.value;
-    const query = new URLSearchParams(Object.entries(wanted).filter(([, value]) => value)).toString();
-    history.replaceState(null, "", `${location.pathname}${query && `?${query}`}${location.hash}`);
     if (name !== "search") control.blur(); // so that the keys work at once
     rearrange();
   };
 }
-for (const heading of document.querySelectorAll("th[data-sort]")) {
-  heading.onclick = () => {
-    const key = heading.dataset.sort;
-    sort = { key, sign: key === sort.key ? -sort.sign : 1 };
-    document.querySelector("th[aria-sort]").removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", sort.sign > 0 ? "ascending" : "descending");
-    rearrange();
-  };
+sortBy(given.get("sort")?.replace(/^-/, ""), given.get("sort")?.startsWith("-") ? -1 : 1);
+for (const heading of headings) {
+  const key = heading.dataset.sort;
+  heading.onclick = () => (sortBy(key, key === sort.key ? -sort.sign : 1), rearrange());
 }
+$("rows").addEventListener("focusin", settle); // a row that moves loses the focus
 $("tick-all").onchange = ({ target }) => {
   settle();
   for (const id of about.read_only ? [] : order) ticked[target.checked ? "add" : "delete"](id);

@@ -14,6 +14,7 @@ import numpy as np
 from recorder import __version__
 from recorder.curate.ranking import Concern, constant_columns, duration, is_still
 from recorder.curate.report import charts
+from recorder.curate.report.links import link_name, review_link
 from recorder.curate.survey import OFFSET_BIN_MS, Survey, overview_names
 from recorder.curate.trials import METHOD, compare, discarded_trials, trials_in
 from recorder.schema import flags
@@ -28,13 +29,19 @@ _TIMING_FLAGS = (flags.HELD, flags.REPEATED, flags.CLOCK_FALLBACK, flags.DARK, f
 
 
 def render(
-    survey: Survey, found: Mapping[int, Sequence[Concern]], strips: Pictures, gallery: Pictures
+    survey: Survey,
+    found: Mapping[int, Sequence[Concern]],
+    strips: Pictures,
+    gallery: Pictures,
+    console: str | None,
 ) -> str:
     buffer, episodes = survey.buffer, [facts.episode for facts in survey.facts]
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
+    linked = link_name(buffer.path or "")
     pages.filters |= {
+        "link": lambda episode: review_link(console or "", linked, episode.id),
         "text": lambda value: text if len(text := str(value)) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…",
         "count": "{:,}".format,
         "number": charts.number,
@@ -51,6 +58,7 @@ def render(
     listed = sorted(survey.facts, key=lambda facts: facts.index not in found)[:_MAX_ROWS]
     return pages.get_template("page.html").render(
         survey=survey,
+        console=console,
         found=found,
         strips=strips,
         gallery={index: pictures for index, pictures in gallery.items() if pictures},
@@ -76,6 +84,7 @@ def render(
 
 
 def _state(episode: Episode) -> str:
+    """Each episode counts once. The Review page's heading counts in the same way."""
     if episode.excluded:
         return "excluded"
     return (episode.outcome or "unlabelled") if episode.status == "complete" else episode.status

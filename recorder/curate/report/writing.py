@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from recorder.curate.ranking import Concern, worth_a_look
+from recorder.curate.report.links import console_origin
 from recorder.curate.report.page import render
 from recorder.curate.survey import Facts, Survey, survey_dataset
 from recorder.media.codecs import encode_frame
@@ -19,7 +21,7 @@ from recorder.store.whole.bulk import replacing
 from recorder.work import Progress, parallel_map, workers_needing
 
 # These bound the page's size, however large the dataset.
-_STRIPS, _GALLERY, _THUMBNAIL_PX = 40, 30, 160
+_STRIPS, _FRAMES_A_STRIP, _GALLERY, _THUMBNAIL_PX = 40, 4, 30, 160
 
 
 def write_report(
@@ -27,9 +29,14 @@ def write_report(
     out: str | os.PathLike[str],
     *,
     roles: Mapping[str, str] | None = None,
+    console: str | None = None,
     quiet: bool = False,
 ) -> tuple[int, int]:
-    """Returns how many episodes there are, and how many are worth a look."""
+    """Returns how many episodes there are, and how many are worth a look.
+
+    With the address of a `console`, each episode links to its Review page.
+    """
+    origin = None if console is None else console_origin(console)
     target, buffer = Path(os.path.realpath(os.path.expanduser(out))), ReplayBuffer(path, roles=roles)
     _check_target(target, path)
     with contextlib.closing(Progress(quiet=quiet)) as progress:
@@ -45,7 +52,7 @@ def write_report(
     if buffer.is_native:
         _ = buffer.episode_ids  # raises after a discard, which would have read as damage
     page = render(
-        survey, found, dict(zip(worst, strips, strict=True)), dict(zip(shown, gallery, strict=True))
+        survey, found, dict(zip(worst, strips, strict=True)), dict(zip(shown, gallery, strict=True)), origin
     )
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -67,12 +74,32 @@ def _check_target(target: Path, path: str | os.PathLike[str]) -> None:
 
 
 def _strip(survey: Survey, facts: Facts, findings: Sequence[Concern]) -> list[tuple[str, bytes]]:
-    """Four frames, from the camera at fault and with its first bad frame, if there is one."""
-    steps = np.linspace(0, len(facts.span) - 1, 4).astype(int)
-    blamed = next((f for f in findings if f.stream in survey.cameras and f.step is not None), None)
-    if blamed and blamed.step is not None:
-        steps[np.abs(steps - blamed.step).argmin()] = blamed.step
-    return _thumbnails(survey, facts, steps.tolist(), blamed.stream if blamed else None)
+    """From the cameras at fault, each with its first bad frame. If none is, from the first camera."""
+    blamed = dict(list(_blamed(survey, findings).items())[:_FRAMES_A_STRIP]) or dict.fromkeys(
+        list(survey.cameras)[:1]
+    )
+    pictures = []
+    for camera, bad_step in blamed.items():
+        steps = np.linspace(0, len(facts.span) - 1, _FRAMES_A_STRIP // len(blamed)).astype(int)
+        if bad_step is not None:
+            steps[np.abs(steps - bad_step).argmin()] = bad_step
+        pictures += _thumbnails(survey, facts, steps.tolist(), camera)
+    return pictures
+
+
+def _blamed(survey: Survey, findings: Sequence[Concern]) -> dict[str, int | None]:
+    """By camera, worst first: the step to look at. A reason or a warning names its camera only in words."""
+    declared, blamed = survey.declared, dict[str, int | None]()
+    for finding in findings:
+        words = {finding.stream} if finding.stream else set(re.findall(r"\w+", finding.text))
+        for camera in declared.keys_of("image"):
+            device = declared[camera].device
+            if (
+                words & {camera, device, *declared.keys_of("depth", device=device)}
+                and blamed.get(camera) is None
+            ):
+                blamed[camera] = finding.step
+    return blamed
 
 
 def _ends(survey: Survey, facts: Facts) -> list[tuple[str, bytes]]:
@@ -87,9 +114,8 @@ def _ends(survey: Survey, facts: Facts) -> list[tuple[str, bytes]]:
 def _thumbnails(
     survey: Survey, facts: Facts, steps: Iterable[int], camera: str | None
 ) -> list[tuple[str, bytes]]:
-    camera = camera or next(iter(survey.cameras), None)
     pictures: list[tuple[str, bytes]] = []
-    if camera is None or not facts.span:
+    if camera is None or camera not in survey.cameras or not facts.span:
         return []
     for step in steps:
         try:
@@ -100,7 +126,5 @@ def _thumbnails(
             break
         scale = min(1.0, _THUMBNAIL_PX / max(frame.shape[:2]))
         small = scaled(frame, (max(1, round(frame.shape[0] * scale)), max(1, round(frame.shape[1] * scale))))
-        pictures.append(
-            (f"step {step}" if pictures else f"{camera} step {step}", encode_frame(small, "jpeg", 75))
-        )
+        pictures.append((f"{camera} step {step}", encode_frame(small, "jpeg", 75)))
     return pictures

@@ -112,18 +112,35 @@ def update_labels(
     path: str | os.PathLike[str], ids: Sequence[str], fs: FileSystem | None = None, **changes: Any
 ) -> dict[str, tuple[Label | None, Label]]:
     """Set fields of these episodes' labels, durably. Returns each as it was, unless damaged, and as it is."""
-    paths, values = DatasetPaths(path), changed(Label(), **changes).values()
+    return revise_labels(path, ids, lambda _: changes, fs)
+
+
+def revise_labels(
+    path: str | os.PathLike[str],
+    ids: Sequence[str],
+    changes_of: Callable[[str], Mapping[str, Any]],
+    fs: FileSystem | None = None,
+) -> dict[str, tuple[Label | None, Label]]:
+    """The same, with changes that depend on what each episode has.
+
+    `changes_of(id)` is first asked of every episode, so that a refusal changes none. The answer that counts
+    is the one under the labels' lock, after which nobody else can come in between.
+    """
+    paths = DatasetPaths(path)
     read_header(paths)
-    for episode_id in ids:
-        _check_is_there(paths, episode_id)
-        if isinstance(marks := changes.get("marks"), list):
-            _check_marks(paths, episode_id, marks)
 
-    def edit(episode_id: str, history: History, steps: int) -> Edits:
+    def checked(episode_id: str) -> dict[str, Any]:
         _check_is_there(paths, episode_id)  # a discard and a prune hold the lock too
-        return edited(history, steps, **{name: values[name] for name in changes})
+        values = changed(Label(), **(changes := changes_of(episode_id))).values()
+        if values["marks"] is not None:
+            _check_marks(paths, episode_id, values["marks"])
+        return {name: values[name] for name in changes}
 
-    return _in_turns(fs or FileSystem(), paths, ids, edit)
+    for episode_id in ids:
+        checked(episode_id)
+    return _in_turns(
+        fs or FileSystem(), paths, ids, lambda i, history, steps: edited(history, steps, **checked(i))
+    )
 
 
 def update_label(path: str | os.PathLike[str], episode_id: str, **changes: Any) -> Label:

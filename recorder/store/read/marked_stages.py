@@ -17,18 +17,18 @@ class MarkedStages(LazyArray):
         self, stored: LazyArray, ends: NDArray[Any], marks: Callable[[int], list[int] | None]
     ) -> None:
         super().__init__(stored.name, stored.shape, stored.dtype, stored.chunks, stored.codec, stored.attrs)
-        self._stored, self._ends, self._read_marks = stored, ends, marks
+        self.stored, self._ends, self._read_marks = stored, ends, marks
         self._marks: dict[int, list[int] | None] = {}
 
     def _span(self, start: int, stop: int) -> NDArray[Any]:
         first, last = self._ends.searchsorted((start, stop - 1), "right").tolist()
-        stages = self._stored[start:stop]
+        stages = self.stored[start:stop]
         if start >= stop or all(self._marks_of(episode) is None for episode in range(first, last + 1)):
             return stages
         return self._corrected(np.arange(start, stop), stages)
 
     def _take(self, steps: NDArray[Any]) -> NDArray[Any]:
-        return self._corrected(steps, self._stored[steps])
+        return self._corrected(steps, self.stored[steps])
 
     def _corrected(self, steps: NDArray[Any], stages: NDArray[Any]) -> NDArray[Any]:
         for episode, places in grouped(np.searchsorted(self._ends, steps, side="right")):
