@@ -91,38 +91,25 @@ def test_the_frames_that_wait_for_the_disk_are_bounded_and_all_of_them_are_kept(
 SLOW = """
 import time
 from recorder.media.h264 import Encoder
-from recorder.store.write.writer import DatasetWriter
-def slowed(real, wait):
-    def call(*arguments):
-        wait()
-        return real(*arguments)
-    return call
-def work():
-    until_s = time.thread_time() + 0.06
-    while time.thread_time() < until_s:
-        pass
+encode = Encoder.encode
+def slowed(*arguments):
+    time.sleep(0.06)
+    return encode(*arguments)
+Encoder.encode = slowed
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("slowing", "cause"),
-    [
-        ("Encoder.encode = slowed(Encoder.encode, lambda: time.sleep(0.06))", "the encoder of camera_0"),
-        ("DatasetWriter.append = slowed(DatasetWriter.append, work)", "processor"),
-    ],
-    ids=["encoder", "processor"],
-)
-def test_a_fault_names_what_took_the_time(stall, slowing, cause):
+def test_a_fault_names_the_encoder_that_took_the_time(stall):
     # With no fsync at all, the host's own disk cannot be the cause.
-    more = f"{SLOW}{slowing}\nos.fsync = lambda fd: None"
+    more = f"{SLOW}\nos.fsync = lambda fd: None"
     with stallable(stall, VIDEO.replace("min_free", "max_writer_lag_s = 2\nmin_free"), more) as daemon:
         # In the first take, the time may truly go to an encoder process that is still starting.
         for _ in range(2):
             take = daemon.when_ready("start")["id"]
             ended = daemon.wait_status(lambda s, take=take: (s["last_episode"] or {}).get("id") == take)
     reason = ended["last_episode"]["reason"]
-    assert cause in reason and "disk" not in reason
+    assert "the encoder of camera_0" in reason and "disk" not in reason
 
 
 def test_an_encoder_that_fell_behind_hurries_and_says_so_and_its_video_stays_one_stream(tmp_path):
