@@ -147,6 +147,7 @@ def test_the_printed_server_holds_the_arm_still(tmp_path):
     assert np.ptp(daemon.buffer()["robot_eef_pose"][-20:, :3], axis=0).max() < 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "name", "key", "shape"),
     [

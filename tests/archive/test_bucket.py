@@ -92,6 +92,7 @@ def test_new_keys_are_taken_up_with_no_restart(server, archive, data):
     assert not uploader._error and ReplayBuffer(archive).n_episodes == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "code", "cause"),
     [

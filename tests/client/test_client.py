@@ -87,6 +87,7 @@ time.sleep(200)
 """
 
 
+@pytest.mark.slow
 @needs("rtde_control")
 @needs("pyspacemouse", "libhidapi-hidraw.so.0")
 def test_a_takeover_makes_no_jump_and_a_killed_policy_leaves_the_arm_still(tmp_path):

@@ -31,6 +31,7 @@ def test_gymnasiums_checker_passes(daemon):
             check_env(env)
 
 
+@pytest.mark.slow
 def test_dm_envs_own_tests_pass(daemon):
     mixin = pytest.importorskip("dm_env.test_utils").EnvironmentTestMixin
     from recorder.client.dm_env import RobotEnvironment

@@ -29,6 +29,7 @@ def test_only_a_late_chunk_is_sent_again_and_each_time_further_ahead(kind, needs
     assert (margins_s[0], len(margins_s)) == (0.005, tries)
 
 
+@pytest.mark.slow
 def test_each_kind_of_refused_action(tmp_path):
     rig = SMALL_RIG.replace("client_timeout_s = 2", "client_timeout_s = 9\nhome_speed_m_s = 0.002")
     with Daemon(tmp_path, rig) as daemon, Client(daemon.runtime) as client:

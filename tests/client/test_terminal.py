@@ -48,6 +48,7 @@ def daemon(tmp_path_factory):
         yield daemon
 
 
+@pytest.mark.slow
 def test_text_gives_no_order_in_a_session_and_escape_stops_in_the_midst_of_it(daemon):
     daemon.call("disable")
     with Terminal(daemon, "session") as terminal:

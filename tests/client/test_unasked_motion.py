@@ -70,6 +70,7 @@ def test_a_replay_with_another_tool_is_refused(tmp_path):
             assert robot.flange()[:3] == pytest.approx(flange[:3], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_two_arms_both_take_a_chunk_or_both_keep_to_the_old_one(tmp_path):
     with Daemon(tmp_path, arms("left", "right")) as daemon, Client(daemon.runtime) as client:
         daemon.when_ready("enable")

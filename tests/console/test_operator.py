@@ -78,6 +78,7 @@ def test_the_task_outlasts_a_restart_and_the_page_tells_of_the_take_that_it_cut(
     assert [(e.task, e.operator) for e in daemon.buffer().episodes] == [("stack the cubes", "Zoë")] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["", "review"])
 def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, daemon, proxy, path):
     page.clock.install()
@@ -113,6 +114,7 @@ def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, daemon, proxy, p
     wait_for(lambda: not proxy.held, "the stops that were held")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["x", "f", "m"])
 def test_an_order_held_up_by_the_network_never_reaches_a_newer_take(page, daemon, proxy, key):
     first = daemon.start()
@@ -234,6 +236,7 @@ def test_space_presses_the_focused_stop_and_keys_work_on_any_layout(page, daemon
     expect(page.locator("#next")).to_have_text("Press Enable.")
 
 
+@pytest.mark.slow
 def test_the_page_switches_datasets_and_review_follows(page, daemon):
     daemon.record(steps=2, task="first")
     visit(page, daemon.status()["console_url"])

@@ -160,6 +160,7 @@ def test_a_session_from_the_first_key_to_review(page, daemon):
     wait_for(lambda: daemon.buffer().episodes[0].outcome == "failure", "the new label")
 
 
+@pytest.mark.slow
 def test_the_arm_stops_when_the_page_loses_focus_or_its_connection(page, daemon):
     visit(page, daemon)
     press(page, "e", "Ready")

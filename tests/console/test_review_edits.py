@@ -51,6 +51,7 @@ def named(dataset):
     return dataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["click", "tab", "tap"])
 def test_one_name_after_another_is_typed_through_their_saves(request, dataset, url, way):
     page = request.getfixturevalue("tablet" if way == "tap" else "page")

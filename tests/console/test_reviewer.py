@@ -125,6 +125,7 @@ def test_values_are_read_at_a_step_with_axes_and_zoom_beside_the_cameras(page, u
     expect(plot.locator(".x span").last).to_have_text("0.77 s")
 
 
+@pytest.mark.slow
 def test_search_filters_and_links_find_episodes_and_a_selection_is_labelled(page, dataset, url):
     update_label(dataset, "good-c", operator="Ann")
     opened(page, url, "good-a")
@@ -171,6 +172,7 @@ def test_search_filters_and_links_find_episodes_and_a_selection_is_labelled(page
     assert [i for i, (x,) in labels(dataset, "excluded").items() if x] == ["good-b", "excluded"]
 
 
+@pytest.mark.slow
 def test_a_pass_in_the_order_of_the_labels_gives_each_episode_one(page, tmp_path):
     dataset = make_dataset(tmp_path / "set", {f"e{n}": {"steps": 2} for n in range(8)})
     with viewing(dataset) as url:

@@ -55,6 +55,7 @@ def test_text_gives_no_order_on_either_page(page, tmp_path):
         wait_for(lambda: hold(page, "f") or daemon.buffer().episodes[0].outcome == "failure", "a held key")
 
 
+@pytest.mark.slow
 @needs("rtde_control")
 def test_the_page_asks_before_a_gripper_moves_to_activate(page, tmp_path):
     with Bench() as bench:

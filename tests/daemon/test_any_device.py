@@ -42,6 +42,7 @@ def test_integers_and_switches_are_held_and_exact(tmp_path):
     assert np.array_equal(buffer["robot_switch"][:].ravel(), count % 2 == 1)
 
 
+@pytest.mark.slow
 def test_a_dataset_whose_tracker_was_averaged_takes_episodes_in_which_it_is_not(tmp_path):
     rig = f'{DATASET}[devices.hand]\ndriver = "FlippingTracker"\nrate_hz = 97\n{PATIENT}\n'
     for keys in ('interpolation = "linear"', ""):  # the first is what the first release declared for it

@@ -41,6 +41,7 @@ def not_durable_s(status):
     return status["episode"]["not_durable_s"]
 
 
+@pytest.mark.slow
 def test_by_default_a_take_outlasts_a_stalled_disk_and_says_how_much_is_at_risk(stall):
     with stallable(stall, BY_DEFAULT) as daemon:
         daemon.start()
@@ -76,6 +77,7 @@ def test_a_rigs_own_limit_faults_the_episode_but_not_the_arm_and_blames_the_disk
     assert [episode.status for episode in daemon.buffer().episodes] == ["faulted", "complete"]
 
 
+@pytest.mark.slow
 def test_the_frames_that_wait_for_the_disk_are_bounded_and_all_of_them_are_kept(stall):
     smaller = "import recorder.daemon.episode.backlog as b; b.MAX_WAITING_BYTES = 1e6"
     with stallable(stall, VIDEO, smaller) as daemon:
@@ -112,6 +114,7 @@ def test_a_fault_names_the_encoder_that_took_the_time(stall):
     assert "the encoder of camera_0" in reason and "disk" not in reason
 
 
+@pytest.mark.slow
 def test_an_encoder_that_fell_behind_hurries_and_says_so_and_its_video_stays_one_stream(tmp_path):
     with Daemon(tmp_path, VIDEO) as daemon:
         daemon.when_ready("start")
@@ -142,6 +145,7 @@ def test_an_encoder_that_fell_behind_hurries_and_says_so_and_its_video_stays_one
     assert not verify_dataset(daemon.dataset).problems
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("move", ["discard", "undo"])
 def test_the_next_take_starts_while_the_last_one_is_still_being_moved(stall, move):
     with stallable(stall, SMALL_RIG) as daemon, ThreadPoolExecutor(1) as pool:

@@ -43,6 +43,7 @@ def test_a_take_is_compared_with_the_datasets_start_and_a_bump_shows_everywhere(
     assert "camera moved 1" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_check_that_hangs_costs_no_take(tmp_path):
     """The first episode's frame is a pipe that nobody writes to, as if its disk had stalled."""
     with Daemon(tmp_path, SMALL_RIG.replace(PATIENT_DATASET, "max_writer_lag_s = 8")) as daemon:

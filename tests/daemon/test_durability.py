@@ -20,6 +20,7 @@ def test_random_kills_lose_no_acknowledged_episode(tmp_path):
     assert sum(result["killed_during"].values()) == 4
 
 
+@pytest.mark.slow
 def test_discard_takes_one_take_and_undo_brings_it_back_after_later_ones(tmp_path):
     with Daemon(tmp_path, CAMERA_RIG) as daemon:
         first, second = daemon.record(3)["id"], daemon.record(4)["id"]

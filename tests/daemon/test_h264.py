@@ -105,6 +105,7 @@ async def preview(feed):
             return jpeg
 
 
+@pytest.mark.slow
 def test_frame_n_is_step_n_through_holds_a_dead_encoder_and_a_dead_daemon(session):
     buffer = session.buffer
     assert [episode.status for episode in buffer.episodes] == ["complete", "faulted", "interrupted"]

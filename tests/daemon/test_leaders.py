@@ -251,6 +251,7 @@ def test_no_fault_makes_the_follower_jump_and_recording_goes_on(tmp_path, kind, 
     run_case(tmp_path, kind, case)
 
 
+@pytest.mark.slow
 def test_a_leader_that_restarts_sooner_than_a_long_timeout_is_not_followed_either(tmp_path):
     run_case(tmp_path, "so101", leader_killed, input_timeout_s=2)
 

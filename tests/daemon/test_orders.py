@@ -109,6 +109,7 @@ def test_a_stop_pedal_that_is_found_down_stops_the_arm_and_no_other_pedal_acts(t
     os.close(pedal.descriptor)
 
 
+@pytest.mark.slow
 @needs("rtde_control")
 def test_enable_asks_before_a_gripper_moves_to_activate(tmp_path):
     with Bench() as bench:

@@ -92,6 +92,7 @@ def test_a_released_dataset_takes_a_new_camera_by_the_commands_that_are_printed(
     assert daemon.buffer()["wrist"].codec == "h264" and verify_dataset(daemon.dataset).problems == []
 
 
+@pytest.mark.slow
 def test_a_union_makes_room_for_a_gripper_and_a_second_arm(tmp_path):
     def rig(gripper, more=""):
         arm = SMALL_RIG.replace(SIM_ARM, f"{SIM_ARM}\ngripper = {gripper}")

@@ -22,6 +22,7 @@ def arm(name, more=""):
     return f"[devices.{name}]\n{SIM_ARM}\n{more}\n[devices.{name}.safety]\n{PATIENT_SAFETY}\n"
 
 
+@pytest.mark.slow
 def test_start_is_refused_with_every_reason(tmp_path):
     rig = f"""
         [dataset]
@@ -41,6 +42,7 @@ def test_start_is_refused_with_every_reason(tmp_path):
         assert reason in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_the_verdict_names_holds_drops_black_images_and_absent_devices(tmp_path):
     rig = f"""
         [dataset]

@@ -25,6 +25,7 @@ from tests.rig import (
 )
 
 
+@pytest.mark.slow
 def test_a_session_from_the_command_line(tmp_path):
     task = '<b>stack</b> "$(x)" [red]ü'
     with Daemon(tmp_path) as daemon:
@@ -72,6 +73,7 @@ def test_a_session_from_the_command_line(tmp_path):
     assert set(np.diff([message["sequence"] for topic, message in log if topic == "robot"])) == {1}
 
 
+@pytest.mark.slow
 def test_two_arms_depth_and_mixed_rates_append_across_restarts(tmp_path):
     rig = f"""
         [dataset]
@@ -139,6 +141,7 @@ def test_a_missing_extra_is_named_and_nothing_is_written(tmp_path):
     assert "Traceback" not in result.stderr and not (tmp_path / "data").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_records_verifies_and_reports(tmp_path):
     (tmp_path / "rig.toml").write_text(SMALL_RIG)
     result = recorder("demo", "--config", "rig.toml", "--episodes", 2, "--seconds", 1, cwd=tmp_path)

@@ -130,6 +130,7 @@ def read_export(name, out):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["zarr", "zip", "diffusion-policy", "umi", "lerobot", "rlds"])
 def test_it_arrives_by_value_in_every_export(recorded, tmp_path, name):
     result = recorder("export", recorded.path, "--format", name, "--out", tmp_path / "out")

@@ -63,6 +63,7 @@ def test_a_second_stop_with_another_outcome_is_refused_with_a_command_that_works
     assert ReplayBuffer(daemon.dataset).episodes[0].outcome == "failure"
 
 
+@pytest.mark.slow
 def test_the_episode_of_a_killed_client_ends_even_if_it_held_no_arm(tmp_path):
     script = (
         "import sys; from recorder.client import Client; from tests.rig import wait_for\n"

@@ -146,6 +146,7 @@ def test_the_cases_have_every_kind_of_input_and_of_part(start):
     assert roles == set(KINDS) and {kind for _, kind in CASES} == set(input_kinds())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("body", "kind"), CASES)
 def test_whoever_steers_no_part_breaks_a_limit_and_all_rest_when_nobody_does(start, body, kind):
     rig = start(BODIES[body][0], input=DRIVERS[kind])

@@ -86,6 +86,7 @@ def test_a_frame_that_is_cut_short_is_counted_as_dropped_and_never_stored(tmp_pa
     assert buffer.episodes[0].counts["dropped_frames"]["camera_0"] >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [0, 4000])
 def test_a_webcam_that_never_ends_its_frames_records_all_but_the_cut_ones(tmp_path, padding):
     jpegs = [whole(picture).removesuffix(b"\xff\xd9") for picture in PICTURES]
@@ -102,6 +103,7 @@ def test_a_webcam_whose_frames_cannot_be_kept_as_they_are_still_records(tmp_path
     assert np.abs(frames[0] - PICTURES[frame_number(frames[0])].astype(int)).mean() < 6
 
 
+@pytest.mark.slow
 def test_a_frozen_picture_is_noticed_though_its_notes_change(tmp_path):
     with filming(tmp_path, [as_sent(PICTURES[0], b"frame %d" % n) for n in range(8)], ready=False) as daemon:
         daemon.wait_status(lambda status: "frozen" in str(status["refusals"]))

@@ -146,6 +146,7 @@ def test_a_webcam_keeps_its_rate_in_dim_light_and_a_frame_that_the_kernel_lost_l
     assert facts["colour"] == pytest.approx([255, 0, 0], abs=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "early_ms"),
     [({}, 0), ({"latency_s": 0.0}, 0), ({"latency_s": 0.02, "latency_from": "stamp"}, 20)],

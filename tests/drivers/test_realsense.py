@@ -111,6 +111,7 @@ def test_global_time_is_off_on_the_object_that_streams_and_is_warned_of_if_seen(
     assert "global_time" in driver.live_findings()[0].text
 
 
+@pytest.mark.slow
 def test_a_wedged_camera_is_reset_once_and_a_sound_one_never(bench, monkeypatch):
     camera = bench.realsense()
     driver, _ = opened(bench)

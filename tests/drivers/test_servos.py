@@ -147,6 +147,7 @@ def test_a_servo_that_disowns_its_angle_is_a_failed_read_and_one_that_is_overloa
     assert driver.read(1) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -346,6 +347,7 @@ def test_a_stiff_leader_is_noticed_and_its_calibration_offers_to_release_it(lead
     assert "torque" not in [each.check for each in opened(kind, arm).diagnose()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["lost", "garbled"])
 @pytest.mark.parametrize("joints", [6, 7])
 def test_one_bad_reply_at_the_factorys_baud_rate_is_no_silence(bench, opened, fault, joints):

@@ -123,6 +123,7 @@ def test_the_watchdog_waits_for_the_first_servo_then_stops_a_hung_loop(bench):
     until(lambda: (state := arm.read()) and "protective stop" in (state.stop or ""))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", ["paused", "playing"])
 def test_after_a_protective_stop_the_old_target_is_forgotten(bench, program):
     robot = bench.ur()
@@ -294,6 +295,7 @@ def test_the_tool_moves_at_the_speed_of_its_own_tip():
     assert tool.target(pose) == pytest.approx((0, 0, 1, math.pi / 2, 0, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "version", "error", "named"),
     [

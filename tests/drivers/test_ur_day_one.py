@@ -76,6 +76,7 @@ def test_an_arm_that_stands_on_a_singularity_is_not_enabled(tmp_path):
         assert not rig.robot.events("servoL")
 
 
+@pytest.mark.slow
 def test_enabling_under_load_moves_neither_the_force_limit_nor_the_stored_wrench(tmp_path):
     with running(tmp_path, PAYLOAD, prepare=lambda robot: robot.set_wrench((90, 0, 0, 0, 0, 0))) as rig:
         assert mean_force(rig.daemon) == pytest.approx((90, 0, 0), abs=1)
@@ -123,6 +124,7 @@ def test_zeroing_is_deliberate_is_stored_and_turns_with_the_sensor(tmp_path):
         assert "flange" in episode.devices["robot"]["wrench_at"]
 
 
+@pytest.mark.slow
 def test_the_noise_of_a_cb3_does_not_latch_but_a_real_push_does(tmp_path):
     with running(tmp_path, model="ur10") as rig:
         since_ns = time.monotonic_ns()
@@ -140,6 +142,7 @@ def test_a_closed_script_port_is_named(tmp_path):
         rig.daemon.when_ready("enable")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["disable", "latch"])
 def test_stopping_from_full_speed_leaves_the_watchdog_half_its_period(tmp_path, how):
     """The controller's own stop is timed on its own terms, so that a slow host cannot change the result."""
@@ -161,6 +164,7 @@ def test_stopping_from_full_speed_leaves_the_watchdog_half_its_period(tmp_path, 
         assert speed / stop.values[0] < 0.05 and not robot.events("protective_stop")
 
 
+@pytest.mark.slow
 def test_a_paused_script_that_cannot_be_stopped_is_reported_until_it_is(tmp_path):
     with running(tmp_path) as rig:
         robot, daemon = rig.robot, rig.daemon
@@ -178,6 +182,7 @@ def test_a_paused_script_that_cannot_be_stopped_is_reported_until_it_is(tmp_path
         assert not robot.program_paused() and not robot.program_running()
 
 
+@pytest.mark.slow
 def test_the_controllers_settings_are_stored_and_changes_are_named(tmp_path):
     with running(tmp_path) as rig:
         robot, daemon = rig.robot, rig.daemon

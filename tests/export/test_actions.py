@@ -34,6 +34,7 @@ def worst_error(poses, others):
     return max(np.linalg.norm(errors[:, :3], axis=1).max(), np.linalg.norm(errors[:, 3:], axis=1).max() / 10)
 
 
+@pytest.mark.slow
 @needs("rtde_control")
 @needs("pyspacemouse", "libhidapi-hidraw.so.0")
 def test_a_puck_on_a_real_ur10_becomes_joints_that_its_own_calibration_turns_back_into_the_poses(tmp_path):
@@ -115,6 +116,7 @@ def two_arms(tmp_path_factory):
     return daemon.dataset
 
 
+@pytest.mark.slow
 def test_each_arm_is_converted_by_itself_and_every_format_takes_the_result(two_arms, tmp_path):
     stored = ReplayBuffer(two_arms)["action"][:]
     joints, manifest = exported(two_arms, tmp_path / "joint", action="joint")

@@ -74,6 +74,7 @@ def misses_m(poses, true):
     return np.array([errors(a, b)[0] for a, b in zip(poses, true, strict=True)])
 
 
+@pytest.mark.slow
 def test_a_wrist_cameras_pose_is_that_of_its_own_exposure(dataset):
     buffer = ReplayBuffer(dataset)
     poses = np.vstack([buffer.get_camera_poses(index, "eye") for index in (0, -1)])

@@ -137,6 +137,7 @@ def test_a_second_clock_keeps_its_precision_and_stays_out_of_the_state(tmp_path)
     assert table["observation.state"].type.list_size == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("form", "name"), [("lerobot", "LeRobot"), ("rlds", "RLDS")])
 def test_a_neighbouring_format_is_refused_by_its_name(tmp_path, form, name):
     _, out = export(store(tmp_path, x=RANDOM.random((STEPS, 3))), form=form)

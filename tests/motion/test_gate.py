@@ -278,6 +278,7 @@ REMOVALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", REMOVALS)
 def test_removing_any_one_check_fails_a_test(check, monkeypatch):
     mutant = mutated(monkeypatch, MODULES, *REMOVALS[check])

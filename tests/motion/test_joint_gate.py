@@ -332,6 +332,7 @@ BEHAVIOURS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behaviour", BEHAVIOURS, ids=lambda behaviour: behaviour.__name__)
 def test_joint_gate(behaviour):
     behaviour(REAL)

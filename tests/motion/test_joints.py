@@ -171,6 +171,7 @@ def push_along_the_top_edge(model, rate_hz, knows=True):
     return cell
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_the_two_motions_that_a_blind_gate_turns_into_a_stop(model):
     rate_hz = 500 if model == "ur5e" else 125

@@ -81,6 +81,7 @@ def robot(request, tmp_path, monkeypatch):
     return load_rig(tmp_path / "rig.toml").devices["robot"]
 
 
+@pytest.mark.slow
 def test_quick_handwork_that_rests_under_the_base_is_clamped_on_under_5_percent_of_ticks(robot):
     paths = [handwork(seed) for seed in range(4)]
     tips = np.array([[SO101.forward(joint)[:3] for joint in path] for path in paths])

@@ -237,6 +237,7 @@ def test_a_rig_that_does_not_match_is_refused(rig, tmp_path, old, new, says):
     assert not server.requests and not daemon.buffer().n_episodes
 
 
+@pytest.mark.slow
 def test_a_changed_camera_tool_or_task_is_a_warning_that_the_episode_keeps(rig, tmp_path):
     export(rig[2], "zarr", tmp_path / "export")
     assert PolicyEpisode(rig[1], tmp_path / "export").warnings == []
@@ -256,6 +257,7 @@ def test_a_changed_camera_tool_or_task_is_a_warning_that_the_episode_keeps(rig, 
         assert text in done.stderr and text in " ".join(daemon.buffer().episodes[0].warnings)
 
 
+@pytest.mark.slow
 def test_another_tool_is_refused_until_it_is_said_to_be_meant(rig, tmp_path):
     export(rig[2], "zarr", tmp_path / "export")
     manifest = json.loads((tmp_path / "export/manifest.json").read_text())

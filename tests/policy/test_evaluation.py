@@ -154,6 +154,7 @@ def test_the_command_is_blind_homes_the_gripper_and_resumes_after_a_kill(tmp_pat
         assert steps["robot_eef_pose"][0, :3] == pytest.approx(start[:3], abs=0.002)
 
 
+@pytest.mark.slow
 def test_a_failing_server_or_a_stopped_arm_ends_it_and_nothing_enables_the_arm(tmp_path):
     with enabled(tmp_path) as (daemon, client), Server(hold) as good:
         with pytest.raises(PolicyError, match="has the policy new in it"):
@@ -178,6 +179,7 @@ def test_a_failing_server_or_a_stopped_arm_ends_it_and_nothing_enables_the_arm(t
     assert result.scores[0].results == {"void": 1, "latched": 1}
 
 
+@pytest.mark.slow
 def test_a_policy_that_sends_nan_has_failed_and_a_discarded_trial_stays_in_the_table(tmp_path):
     def diverging(request):
         return hold(request)[:9] * (np.nan if len(server.requests) > 2 else 1)

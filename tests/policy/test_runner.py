@@ -44,6 +44,7 @@ def assert_holding(client):
     assert client.status()["devices"]["robot"]["gate"] == "enabled" and "policy" not in seen.control.values()
 
 
+@pytest.mark.slow
 def test_the_command_asks_and_then_records_a_named_policy(rig):
     daemon, _ = rig
     daemon.call("set", task="the operator's own")
@@ -115,6 +116,7 @@ def test_a_far_target_is_approached_within_the_limits_and_counted(rig):
     assert np.linalg.norm(places[np.argmax(steps["action"][:, 6] > 0)] - goal[:3]) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", [1.9, -1.5])
 def test_a_gripper_target_past_an_end_is_clamped_and_counted(rig, asked):
     """Diffusion Policy leaves a column that never changed unscaled, and so can miss it by a whole unit."""
@@ -180,6 +182,7 @@ def test_a_server_that_babbles_or_dies_leaves_the_arm_holding_and_the_episode_sa
         assert_holding(client)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay_s", [0.8, 600])
 def test_a_slow_or_hung_server_leaves_the_arm_holding_and_the_episode_says_why(rig, monkeypatch, delay_s):
     (daemon, client), calls = rig, itertools.count()
@@ -234,6 +237,7 @@ def test_the_arm_stops_with_the_episode_even_while_the_server_thinks(rig, how):
     assert daemon.status()["last_episode"]["status"] == ("complete" if how == "stop" else "interrupted")
 
 
+@pytest.mark.slow
 def test_a_person_takes_over_and_an_answer_from_before_is_dropped(tmp_path):
     thinking, go_on = threading.Event(), threading.Event()
 

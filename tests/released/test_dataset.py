@@ -58,6 +58,7 @@ def test_it_reads_as_the_release_read_it(copy):
     assert list(make_shape_meta(copy)["obs"]) == ["front", "wrist", "robot_eef_pose", "robot_gripper"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["zarr", "zip", "diffusion-policy", "umi", "lerobot", "rlds"])
 @pytest.mark.parametrize("options", [(), ("--latency", "wrist=0.01")])
 def test_it_exports(copy, tmp_path, name, options):
@@ -69,6 +70,7 @@ def test_it_exports(copy, tmp_path, name, options):
     assert set(manifest["keys"]) == {*CHECKSUMS, "front", "wrist"}
 
 
+@pytest.mark.slow
 def test_its_unchanged_rig_recovers_it_and_records_on(copy, tmp_path):
     with Daemon(tmp_path, (HERE / "rig.toml").read_text()) as daemon:
         assert daemon.call("undo")["id"] == TRASHED

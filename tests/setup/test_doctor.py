@@ -96,6 +96,7 @@ def test_a_sound_rig_passes_untouched_and_nothing_is_left_behind(tmp_path):
     assert os.listdir(tmp_path) == ["rig.toml"]
 
 
+@pytest.mark.slow
 @realsense
 @ur
 @spacemouse

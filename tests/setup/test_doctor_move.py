@@ -86,6 +86,7 @@ def test_it_says_which_assumptions_did_not_hold_and_uses_a_running_daemon(tmp_pa
     assert len(list(tmp_path.glob("recorder-report-*.json"))) == 1
 
 
+@pytest.mark.slow
 def test_nothing_moves_without_consent_or_after_a_failed_check(tmp_path):
     with Bench() as bench:
         robot, _, _ = bench.ur(), bench.spacemouse(), bench.realsense("1", usb="2.1")

@@ -79,6 +79,7 @@ def test_calibrating_a_gello_finds_its_offsets_signs_and_ranges_and_keeps_the_co
     ] == pytest.approx([0, 1, 0.5], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_new_so101_follower_is_calibrated_by_hand_and_only_goes_limp_after_a_warning(tmp_path):
     file = tmp_path / "rig.toml"
     with Bench() as bench:

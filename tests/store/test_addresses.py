@@ -22,6 +22,7 @@ def signed(server, tmp_path):  # noqa: F811
     return lambda name: f"{server.url.replace('//', '//ada:SECRET@')}/{name}?X-Amz-Signature=SECRET"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [

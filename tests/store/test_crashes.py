@@ -10,6 +10,7 @@ from tests.marks import quick_only
 from tests.store.promises import PHASES, Explorer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "phase", quick_only(PHASES, "create", "checkpoint", "discard the only", "undo into empty")
 )

@@ -112,6 +112,7 @@ def test_every_command_gives_right_values_or_a_clear_error_and_repair_keeps_the_
     assert trial.in_a_process(__name__, "cases", folder, way) == 27
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bit", [0, 2, 20, 33, 62, 63])
 @pytest.mark.parametrize("entry", [0, 2])
 def test_a_flipped_bit_in_episode_ends_never_gives_wrong_rows(tmp_path, entry, bit):

@@ -33,6 +33,7 @@ def poses(turns_deg, travel_m):
     ]
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("seed", quick_only(range(2), 0))
 def test_the_pose_is_found_within_a_millimetre(seed, is_mounted):
