@@ -59,6 +59,7 @@ class SimArmOptions(ArmOptions, kw_only=True, frozen=True):
 class SimArm(Arm):
     options_type = SimArmOptions
     simulated = True
+    stands_where_told = True
     options: SimArmOptions
 
     def __init__(self, options: SimArmOptions, context: Context) -> None:

@@ -50,6 +50,7 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     kinematics: str | None = None  # a key of MODELS, or OWN_KINEMATICS
     has_wrench: bool = False
     sag_rad: float = 0.0
+    stands_where_told: bool = False  # a simulated arm whose `base_pose` is also the truth
     gripper_rate_hz: float | None = None  # None with no gripper
     parts: ActionSpace = msgspec.field(default_factory=ActionSpace)  # an actuator's
     ranges_rad: dict[str, tuple[tuple[float, float], ...]] = {}  # of its joints, by part
@@ -106,6 +107,7 @@ def _arm(arm: Arm) -> dict[str, Any]:
         "kinematics": None if kinematics is None else model if is_known else OWN_KINEMATICS,
         "has_wrench": bool(arm.has_wrench),
         "sag_rad": arm.sag_rad,
+        "stands_where_told": bool(arm.simulated and getattr(arm, "stands_where_told", False)),
         "gripper_rate_hz": None if gripper is None else gripper.rate_hz,
     }
 

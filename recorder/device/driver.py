@@ -72,6 +72,7 @@ class Context:
     arm: str | None = None  # what an input device drives, or the arm that carries a camera or a gripper
     arms: tuple[str, ...] = ()  # every arm, in the rig's order
     index: int = 0  # position among the rig's devices of the same kind
+    base_poses: tuple[Sequence[float] | None, ...] = ()  # where each of `arms` stands, if that is known
 
 
 @dataclass(frozen=True)

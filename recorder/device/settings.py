@@ -73,6 +73,11 @@ class ArmSettings(Settings, kw_only=True, frozen=True):
     safety: Limits
     action: Literal["pose", "joint"] = "pose"
     carries: dict[str, Any] | None = None  # another maker's gripper: its `driver`, and that driver's keys
+    base_pose: Pose | None = None  # in the world. Once the rig is loaded, None means that nobody knows it
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, self.base_pose or ())):
+            raise ValueError("base_pose must be finite numbers")
 
     @property
     def timeouts(self) -> Timeouts:
@@ -117,6 +122,7 @@ class Launch(msgspec.Struct, kw_only=True):
     index: int = 0
     arm: str | None = None
     arms: tuple[str, ...] = ()
+    base_poses: tuple[Pose | None, ...] = ()  # of those arms
     inputs: dict[str, InputKeys] = {}  # those that command it, or an input device itself
     takes_keyboard: bool = False
     wrench_offset: tuple[float, ...] = (0.0,) * 6  # from `recorder zero`, kept across a restart
@@ -124,7 +130,8 @@ class Launch(msgspec.Struct, kw_only=True):
     def driver(self) -> Driver:
         """The driver, not yet opened."""
         kind = load_driver(self.settings["driver"])
-        context = Context(self.name, Path(self.runtime_dir), self.started_ns, self.arm, self.arms, self.index)
+        place = self.arm, self.arms, self.index, self.base_poses
+        context = Context(self.name, Path(self.runtime_dir), self.started_ns, *place)
         driver = kind(msgspec.convert(self.options, kind.options_type, str_keys=True), context)
         if isinstance(driver, Arm) and (keys := dict(self.settings.get("carries") or {})):
             carried = load_driver(keys.pop("driver"))

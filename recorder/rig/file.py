@@ -19,6 +19,7 @@ from recorder.motion.sources import input_kinds
 from recorder.rig import text
 from recorder.rig.actuators import actuator_settings
 from recorder.rig.arms import arm_settings
+from recorder.rig.bases import base_poses
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
 from recorder.rig.inputs import driven_by, steered_parts
@@ -165,6 +166,7 @@ class Rig:
             index=self.of_kind(device.kind).index(device),
             arm=device.arm,
             arms=tuple(arm.name for arm in self.of_kind("arm")),
+            base_poses=tuple(arm.settings.base_pose for arm in self.of_kind("arm")),
             inputs={
                 d.name: InputKeys(d.kind, _plain(d.mapping), d.description.simulated)
                 for d in inputs
@@ -206,6 +208,10 @@ def _devices(tables: Any, file: Path) -> dict[str, Device]:
     with Describer() as describer:
         devices = {name: _device(name, table, file, describer) for name, table in tables.items()}
     arms = [device.name for device in devices.values() if device.kind == "arm"]
+    obedient = {arm for arm in arms if devices[arm].description.stands_where_told}
+    for arm, pose in base_poses({arm: devices[arm].settings.base_pose for arm in arms}, obedient).items():
+        settings = msgspec.structs.replace(devices[arm].settings, base_pose=pose)
+        devices[arm] = replace(devices[arm], settings=settings)
     _connect_inputs(devices)
     cameras = [device for device in devices.values() if device.kind == "camera"]
     check_cable({each.name: (each.sync, each.options.fps) for each in cameras if each.sync})

@@ -35,9 +35,10 @@ _BELIEVABLE = (
     *((key, _TURN_ACCEL) for key in ("max_turn_accel_rad_s2", "max_joint_accel_rad_s2")),
     *((key, _ANGLE) for key in ("joint_margin_rad", "max_lead_rad", "max_gap_rad")),
     *((key, _TIMEOUT) for key in ("state_timeout_s", "daemon_timeout_s", "client_timeout_s")),
-    *((key, _POSITION) for key in ("workspace_min_m", "workspace_max_m", "home_pose")),
+    *((key, _POSITION) for key in ("workspace_min_m", "workspace_max_m", "home_pose", "base_pose")),
     *((key, _JOINTS) for key in ("joint_min_rad", "joint_max_rad", "home_joint_rad")),
     ("home_pose", _Believable("radians", LONGEST_ROTATION_RAD, part=slice(3, None))),
+    ("base_pose", _Believable("radians", math.tau, part=slice(3, None))),
     ("max_accel_m_s2", _Believable("metres", 40, 2)),
     ("max_lead_m", _Believable("metres", 0.5, 0.05)),
     ("input_timeout_s", _Believable("seconds", 2)),  # the arm drives on blind for this long
