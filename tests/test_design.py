@@ -41,7 +41,9 @@ def test_only_declarations_and_the_adapter_know_an_array_by_its_name():
 
 
 def test_only_the_action_space_slices_an_action():
-    slices = [(file, ast.unparse(node)) for file, node in nodes(ast.Slice, ("schema/actions.py", "pose/"))]
+    slices = [
+        (file, ast.unparse(node)) for file, node in nodes(ast.Slice, ("schema/actions.py", "model/", "pose/"))
+    ]
     assert [each for each in slices if each[1] in ("3:6", ":6", "6:")] == []
 
 

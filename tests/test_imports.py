@@ -7,12 +7,24 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-BELOW_DEVICES = ["bus", "child", "media", "motion", "pose", "schema"]
+BELOW_DEVICES = ["bus", "child", "media", "model", "motion", "pose", "schema"]
 STORES = ["archive.read", "foreign", "store"]
-READERS = [*STORES, "align", "bus.messages", "media", "pose", "schema", "vision", "work", "__version__"]
+READERS = [
+    *STORES,
+    "align",
+    "bus.messages",
+    "media",
+    "model",
+    "pose",
+    "schema",
+    "vision",
+    "work",
+    "__version__",
+]
 ALLOWED = {
     "recorder/pose": [],
     "recorder/schema": ["pose"],
+    "recorder/model": ["pose"],
     "recorder/media": ["schema"],
     "recorder/bus": ["schema"],
     "recorder/child": ["schema"],
@@ -21,16 +33,26 @@ ALLOWED = {
     "recorder/store": ["media", "pose", "schema", "work"],
     "recorder/foreign": ["media", "schema", "store", "work"],
     "recorder/archive": ["media", "pose", "schema", "store", "work"],
-    "recorder/motion": ["pose", "schema"],
+    "recorder/motion": ["model", "pose", "schema"],
     "recorder/align": ["pose", "schema"],
     "recorder/device": BELOW_DEVICES,
-    "recorder/rig": ["archive.objects", "child", "device", "media", "motion", "schema", "store"],
+    "recorder/rig": [
+        "archive.objects",
+        "child",
+        "device",
+        "media",
+        "model",
+        "motion",
+        "pose",
+        "schema",
+        "store",
+    ],
     "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "vision", "__version__"],
     "recorder/export": READERS,
     "recorder/curate": [*READERS, "export", "bus.control"],
     "recorder/train": ["media", "pose", "schema", "store"],
     "recorder/client": ["align", "bus", "media", "pose", "schema"],
-    "recorder/policy": ["client", "curate.trials", "pose", "store", "vision"],
+    "recorder/policy": ["client", "curate.trials", "model", "pose", "store", "vision"],
     "recorder/console": ["archive.read", "bus", "child", "curate", "media", "schema", "store"],
     "recorder/setup": [
         *BELOW_DEVICES,
@@ -44,7 +66,7 @@ ALLOWED = {
         "__version__",
     ],
     "recorder/cli": [""],
-    "drivers": ["device", "pose", "vision.board"],
+    "drivers": ["device", "model", "pose", "vision.board"],
 }
 PUBLIC_IN_PYTHON = {"_asdict", "_exit", "_fields", "_make", "_replace"}
 NO_IO = {"os", "socket", "subprocess", "threading", "time", "zmq", "pathlib"}

@@ -20,14 +20,15 @@ from recorder.device import (
     Kinematics,
     SetupError,
 )
+from recorder.model.bundled import FR3, PANDA
+from recorder.model.chain import Chain
 from recorder.pose import compose, invert, rotated, to_rotvec
 from recorder.pose.jacobians import at_tool, tool_motion
-from recorder.pose.models import FR3, PANDA, FrankaChain
 
 from .hand import FrankaHand
 from .link import Link, explained, library
 
-_MODELS: dict[str, FrankaChain] = {"fr3": FR3, "panda": PANDA}
+_MODELS: dict[str, Chain] = {"fr3": FR3, "panda": PANDA}
 # How the names of the robots' own descriptions begin. Franka Robotics also calls the Panda "fer".
 _DESCRIBED_AS = _MODELS | {"fer": PANDA}
 # The stiffness of libfranka's own example of joint impedance, in Nm/rad. A joint lags by its damping over
@@ -66,7 +67,7 @@ def _pose(affine: Any) -> tuple[float, ...]:
     return (*affine.translation.tolist(), *to_rotvec(affine.quaternion.tolist()))
 
 
-def _identify(urdf: str | None, stated: str | None) -> FrankaChain:
+def _identify(urdf: str | None, stated: str | None) -> Chain:
     """The robot's model, by its own description if the library can fetch one, and else by the rig's word."""
     name = ElementTree.fromstring(urdf).get("name", "").lower() if urdf else ""
     found = next((model for start, model in _DESCRIBED_AS.items() if name.startswith(start)), None)
@@ -166,7 +167,7 @@ class FrankaArm(Arm):
             state = link.robot.state
         joint = state.q.tolist()
         if not self._reference or math.dist(joint, self._reference) > _GUIDED_RAD:
-            self._model = type(self._model)(posture=joint)
+            self._model = self._model.with_posture(joint)
         self._reference = joint
         self._to_flange = compose(invert(_pose(state.O_T_EE)), self._model.forward(self._reference))
         # With no reference yet, the motion holds the joints that it starts at.

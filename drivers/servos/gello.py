@@ -7,8 +7,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from recorder.device import Found, SetupError
-from recorder.pose.models import FR3
-from recorder.pose.ur import UR5E
+from recorder.model.bundled import FR3
+from recorder.model.ur import UR5E
 
 from .bus import Bus, DynamixelBus
 from .calibration import Posture

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from recorder.device import DeviceError, Found, SetupError
-from recorder.pose.models import SO101
+from recorder.model.bundled import SO101
 
 from .bus import RAD_A_TICK, FeetechBus
 from .calibration import Posture

@@ -24,8 +24,8 @@ from recorder.device import (
     Kinematics,
     SetupError,
 )
+from recorder.model.bundled import SO101
 from recorder.pose.jacobians import tool_motion
-from recorder.pose.models import SO101
 
 from .bus import FAST_BAUD, RAD_A_TICK, FeetechBus
 from .calibration import GOES_LIMP, Ask, Routine

@@ -22,8 +22,8 @@ from recorder.device import (
     SetupError,
     import_library,
 )
+from recorder.model.ur import UR5E, URKinematics
 from recorder.pose import turn_between
-from recorder.pose.ur import UR5E, URKinematics
 from recorder_drivers.ur.control import NO_REALTIME, PROGRAM_STOP_S, Control
 from recorder_drivers.ur.model import UNLISTED, find_model
 from recorder_drivers.ur.options import UROptions

@@ -6,7 +6,7 @@ Its name would not do: not every controller can be asked for it, and it does not
 from collections.abc import Sequence
 
 from recorder.device import DeviceError
-from recorder.pose.ur import URKinematics, measure_lengths_m, model_with, same_lengths
+from recorder.model.ur import URKinematics, measure_lengths_m, model_with, same_lengths
 from recorder_drivers.ur.control import Control
 
 UNLISTED = "unlisted UR"

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import msgspec
 
 from recorder.device import Context
+from recorder.model.ur import UR5E
 from recorder.pose import rotated
-from recorder.pose.ur import UR5E
 
 
 def _flange_rotation(joint: Sequence[float]) -> Sequence[float]:

@@ -31,7 +31,7 @@ from recorder.device.driver import (
     TrackerReport,
     import_library,
 )
-from recorder.pose.kinematics import Kinematics
+from recorder.model.kinematics import Kinematics
 
 __all__ = [
     "Actuator", "ActuatorOptions", "ActuatorState", "Arm", "ArmOptions", "ArmState", "Camera",

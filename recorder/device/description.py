@@ -15,6 +15,7 @@ from recorder.device.driver import (
     Sensor,
     SetupError,
     gripper_of,
+    robot_of,
 )
 from recorder.device.process.values import state_sizes
 from recorder.device.settings import (
@@ -26,8 +27,9 @@ from recorder.device.settings import (
     action_space,
     actuator_space,
 )
+from recorder.model.bundled import MODELS
+from recorder.model.robot import Robot
 from recorder.motion.sources import input_kinds
-from recorder.pose.models import MODELS
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import Declaration, Interpolation, Role
 
@@ -48,6 +50,7 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     joint_limits_rad: tuple[tuple[float, float], ...] = ()
     safety_defaults: dict[str, Any] = {}
     kinematics: str | None = None  # a key of MODELS, or OWN_KINEMATICS
+    robot: Robot | None = None
     has_wrench: bool = False
     sag_rad: float = 0.0
     stands_where_told: bool = False  # a simulated arm whose `base_pose` is also the truth
@@ -105,6 +108,7 @@ def _arm(arm: Arm) -> dict[str, Any]:
         "joint_limits_rad": [(float(low), float(high)) for low, high in arm.joint_limits_rad],
         "safety_defaults": dict(arm.safety_defaults()),
         "kinematics": None if kinematics is None else model if is_known else OWN_KINEMATICS,
+        "robot": robot_of(arm),
         "has_wrench": bool(arm.has_wrench),
         "sag_rad": arm.sag_rad,
         "stands_where_told": bool(arm.simulated and getattr(arm, "stands_where_told", False)),

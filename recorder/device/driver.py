@@ -12,8 +12,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
+from recorder.model.chain import Chain
+from recorder.model.kinematics import Kinematics
+from recorder.model.robot import Robot
 from recorder.pose.columns import rotation_places, usual_interpolation
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.errors import UserError
 
 
@@ -73,6 +75,7 @@ class Context:
     arms: tuple[str, ...] = ()  # every arm, in the rig's order
     index: int = 0  # position among the rig's devices of the same kind
     base_poses: tuple[Sequence[float] | None, ...] = ()  # where each of `arms` stands, if that is known
+    robot: Robot | None = None  # an arm's description, if the rig gives it a `urdf`
 
 
 @dataclass(frozen=True)
@@ -413,6 +416,12 @@ class Arm(MovingDriver):
     def gripper(self) -> Gripper | None:
         """The arm's gripper, unopened. Whether there is one is known from the options alone."""
         return None
+
+
+def robot_of(arm: Arm) -> Robot | None:
+    """The rig's description of it, or else its driver's, which may change at `engage`."""
+    kinematics = arm.kinematic_model()
+    return arm.context.robot or (kinematics.robot if isinstance(kinematics, Chain) else None)
 
 
 def gripper_of(arm: Arm) -> Gripper | None:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.source import Source
-from recorder.pose.conversion import Measurement, best_model, to_joints, to_pose
-from recorder.pose.kinematics import Model
-from recorder.pose.models import MODELS
+from recorder.model.bundled import MODELS
+from recorder.model.chain import Chain
+from recorder.model.conversion import Measurement, best_model, to_joints, to_pose
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import ROTATION, on_branch
 from recorder.schema.arrays import ACTION
@@ -45,7 +45,7 @@ def converted_space(source: Source, action: str) -> ActionSpace:
     return ActionSpace(tuple(converted.get(part, part) for part in declared.action_space.parts))
 
 
-def stated_model(arm: str, episodes: Sequence[Episode]) -> Model | None:
+def stated_model(arm: str, episodes: Sequence[Episode]) -> Chain | None:
     """The model that the arm's driver named in every episode that it was in, if we know it."""
     names = {
         e.devices.get(arm, {}).get("controller", {}).get("model") for e in episodes if arm not in e.absent
@@ -58,7 +58,7 @@ def _measurements(source: Source, arm: str, take: Take, steps: range) -> list[Me
     return list(zip(*(source.read(*take, key, steps).astype(float).tolist() for key in keys), strict=True))
 
 
-def _find_model(source: Source, arm: str, takes: Sequence[Take]) -> tuple[Model, dict[str, Any]]:
+def _find_model(source: Source, arm: str, takes: Sequence[Take]) -> tuple[Chain, dict[str, Any]]:
     """The first release stored no model, so then the joints and poses themselves must tell."""
     takes = [take for take in takes if arm not in take[0].absent]
     stated, samples = stated_model(arm, [episode for episode, _ in takes]), []
@@ -80,7 +80,7 @@ class Conversion:
 
     source: Source
     space: ActionSpace
-    models: dict[str, Model] = field(default_factory=dict)  # of the arms that change
+    models: dict[str, Chain] = field(default_factory=dict)  # of the arms that change
     derivation: dict[str, Any] = field(default_factory=dict)  # by arm, for the manifest
     _done: dict[str, NDArray[Any]] = field(
         default_factory=dict

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from recorder.client import Client
 from recorder.client.observations import MAX_STEPS
+from recorder.model.bundled import MODELS
+from recorder.model.chain import Chain
 from recorder.policy.clouds import LiveClouds
 from recorder.policy.translation import PolicyError, ServerOptions, Translator
-from recorder.pose.kinematics import Model
-from recorder.pose.models import MODELS
 from recorder.schema.actions import is_other_tool, tool_pose
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
 from recorder.schema.guess import space_of_old_arm
@@ -229,7 +229,7 @@ def _stated_model(facts: Mapping[str, Any], arm: str) -> str | None:
 
 def _models(
     client: Client, contract: Contract, facts: Mapping[str, Any]
-) -> Iterator[tuple[str, Model | None]]:
+) -> Iterator[tuple[str, Chain | None]]:
     """Each arm that takes its targets in the other space, with its kinematics if we know them."""
     ours = {arm.device: arm for arm in client.space.arms}
     for theirs in (each for each in contract.parts if each.part.is_arm):
@@ -254,7 +254,7 @@ def _misfit_parts(client: Client, contract: Contract) -> Iterator[str]:
 
 
 def _misfit_arms(
-    client: Client, contract: Contract, facts: Mapping[str, Any], models: Mapping[str, Model | None]
+    client: Client, contract: Contract, facts: Mapping[str, Any], models: Mapping[str, Chain | None]
 ) -> Iterator[str]:
     ours = {arm.device: arm for arm in client.space.arms}
     theirs = {each.part.device: each for each in contract.parts if each.part.is_arm}

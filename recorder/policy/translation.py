@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.media.depth import rescaled
+from recorder.model.chain import Chain
+from recorder.model.conversion import Measurement, to_joints, to_pose
 from recorder.pose import interpolate_pose
-from recorder.pose.conversion import Measurement, to_joints, to_pose
 from recorder.pose.forms import COLUMNS, convert_rotations, rotation_vectors
-from recorder.pose.kinematics import Model
 from recorder.pose.turns import can_wind, turns_into
 from recorder.schema.action_space import ActionSpace, LimitsBySlot
 from recorder.schema.actions import POSITION, ROTATION
@@ -57,7 +57,7 @@ class Translator:
         contract: Contract,
         declared: Declarations,
         space: ActionSpace,
-        models: Mapping[str, Model],
+        models: Mapping[str, Chain],
         limits: LimitsBySlot,
         depth_scales_m: Mapping[str, float] | None = None,
     ) -> None:
@@ -214,7 +214,7 @@ def _with_rotation_vectors(output: PartOutput, rows: NDArray[Any]) -> NDArray[An
 
 
 def _converted(
-    model: Model, ours: AnyPart, targets: NDArray[Any], measured: Measurement
+    model: Chain, ours: AnyPart, targets: NDArray[Any], measured: Measurement
 ) -> tuple[NDArray[Any], int]:
     """The reverse of `export --action`. Each solution starts from the last, so the branch never changes."""
     if ours.role == "pose":

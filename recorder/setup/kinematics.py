@@ -7,9 +7,9 @@ from typing import Any
 from recorder.child.calls import Callee
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.device.settings import Launch
+from recorder.model.bundled import MODELS
+from recorder.model.kinematics import Kinematics
 from recorder.pose.jacobians import Jacobian
-from recorder.pose.kinematics import Kinematics
-from recorder.pose.models import MODELS
 from recorder.rig.file import Device
 
 _adopted: list[Kinematics] = []  # in the child

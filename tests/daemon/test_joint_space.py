@@ -10,7 +10,7 @@ from recorder.client import ActionRefused, Client, ControlError
 from recorder.client.gymnasium import RobotEnv
 from recorder.client.playback import play
 from recorder.console.review_plots import plots
-from recorder.pose.ur import UR5E
+from recorder.model.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder.schema.episodes.idle import active_span, rests_of

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from recorder import child
-from recorder.pose.models import MODELS
+from recorder.model.bundled import MODELS
 from recorder.rig import arrays, describing
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError

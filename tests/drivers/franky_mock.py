@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from recorder.model.bundled import FR3
 from recorder.pose import to_quat
-from recorder.pose.models import FR3
 
 READY = (0.0, -0.785, 0.0, -2.356, 0.0, 1.571, 0.785)
 

@@ -7,9 +7,9 @@ import pytest
 
 from recorder.device import Context, SetupError
 from recorder.device.description import describe
+from recorder.model.bundled import FR3
 from recorder.pose import displacement
 from recorder.pose.jacobians import at_tool
-from recorder.pose.models import FR3
 from recorder.rig.arms import arm_settings
 from recorder_drivers.franka.arm import FrankaArm, FrankaOptions
 from tests.drivers import franky_mock

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from recorder.pose.ur import CB3_LENGTHS_M, LENGTHS_M, UR5E, URKinematics, measure_lengths_m, model_with
+from recorder.model.ur import CB3_LENGTHS_M, LENGTHS_M, UR5E, URKinematics, measure_lengths_m, model_with
 
 theirs = pytest.importorskip("ur_analytic_ik")
 JOINTS = np.random.default_rng(0).uniform(-math.tau, math.tau, (100, 6))

@@ -10,8 +10,8 @@ import pytest
 
 from recorder.export.options import ExportOptions
 from recorder.export.run import FORMATS, export_dataset
+from recorder.model.bundled import MODELS
 from recorder.pose import compose, displacement
-from recorder.pose.models import MODELS
 from recorder.schema.errors import ExportError
 from recorder.store import ReplayBuffer
 from tests.daemon.test_joint_space import arm_table, input_table, rig

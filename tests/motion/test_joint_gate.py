@@ -8,11 +8,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from recorder.model.bundled import FR3, SO101
+from recorder.model.ur import UR5E
 from recorder.motion.gates import arm, gate, walls
 from recorder.motion.gates import joint as joint_gate
 from recorder.pose import compose, displacement
-from recorder.pose.models import FR3, SO101
-from recorder.pose.ur import UR5E
 from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together
 

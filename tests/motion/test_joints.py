@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recorder.model.ur import measure_lengths_m, model_with
 from recorder.motion.gates.gate import Measured
 from recorder.motion.gates.guard import JointGuard
 from recorder.motion.gates.pose import PoseGate
 from recorder.motion.pilot import Pilot
 from recorder.pose import compose, invert, turn_between
-from recorder.pose.ur import measure_lengths_m, model_with
 from recorder.rig.file import load_rig
 from recorder.schema.action_space import arm_space
 from recorder.schema.limits import Limits

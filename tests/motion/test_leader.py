@@ -6,12 +6,12 @@ import random
 import numpy as np
 import pytest
 
+from recorder.model.ur import UR5E
 from recorder.motion import pilot
 from recorder.motion.gates.pose import PoseGate
 from recorder.motion.sources import angles, leader, source, trigger
 from recorder.motion.sources.keyboard import KEYBOARD, Keyboard
 from recorder.pose import compose, invert
-from recorder.pose.ur import UR5E
 from recorder.schema.action_space import arm_space
 from recorder.schema.limits import Limits
 from tests.motion.mutants import mutated, together

@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 import pytest
 
+from recorder.model.bundled import FR3, SO101
+from recorder.model.ur import UR5E
 from recorder.motion.gates.gate import Measured
 from recorder.motion.gates.joint import JointGate
 from recorder.motion.gates.pose import PoseGate
@@ -17,8 +19,6 @@ from recorder.motion.sources.puck import Puck, TeleopMap
 from recorder.policy.joining import Course, joined
 from recorder.policy.translation import Translator
 from recorder.pose import compose, invert
-from recorder.pose.models import FR3, SO101
-from recorder.pose.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder.schema.action_space import arm_space

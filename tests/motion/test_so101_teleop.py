@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recorder.model.bundled import SO101
 from recorder.motion.gates.gate import Measured
 from recorder.motion.gates.joint import JointGate
 from recorder.motion.pilot import Pilot
 from recorder.motion.sources.leader import LeaderLink, LeaderMap
-from recorder.pose.models import SO101
 from recorder.rig.file import load_rig
 from recorder.schema.action_space import arm_space
 from recorder.setup.new_rig import compose

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from recorder.model.bundled import FR3, SO101
+from recorder.model.ur import UR5E
 from recorder.motion import pilot
 from recorder.motion.sources import source, tracker, trigger
-from recorder.pose.models import FR3, SO101
-from recorder.pose.ur import UR5E
 from recorder.schema.action_space import arm_space
 from tests.motion import test_gate, test_joint_gate
 from tests.motion.mutants import mutated, together

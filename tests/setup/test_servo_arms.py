@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recorder.pose.models import FR3, SO101
-from recorder.pose.ur import UR5E
+from recorder.model.bundled import FR3, SO101
+from recorder.model.ur import UR5E
 from recorder.rig.file import load_rig
 from recorder_drivers.servos.calibration import turn_in_words
 from recorder_drivers.servos.gello import Gello

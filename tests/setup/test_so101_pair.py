@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from recorder.pose.models import SO101
+from recorder.model.bundled import SO101
 from tests.drivers.support import needs
 from tests.rig import Daemon, wait_for
 from tests.setup.buses import NEEDS_UNSHARE, init, with_serial

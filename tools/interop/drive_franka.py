@@ -21,8 +21,8 @@ import pinocchio  # noqa: E402
 from numpy.testing import assert_allclose  # noqa: E402
 
 from recorder.client import Client  # noqa: E402
+from recorder.model.bundled import FR3  # noqa: E402
 from recorder.pose import displacement  # noqa: E402
-from recorder.pose.models import FR3  # noqa: E402
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, wait_for  # noqa: E402
 
 WORKDIR, HOST = Path(sys.argv[1]), "127.0.0.1"

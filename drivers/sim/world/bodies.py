@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from recorder.model.bundled import FR3, PANDA, SO101
+from recorder.model.chain import Chain
+from recorder.model.ur import UR5E
 from recorder.pose import Vec3, compose, invert, rotated
 from recorder.pose.jacobians import at_tool, joint_motion
-from recorder.pose.kinematics import Model
-from recorder.pose.models import FR3, PANDA, SO101
-from recorder.pose.ur import UR5E
 
 from ...servos.so101 import SAFETY_DEFAULTS
 from .task import LANE_Y_M, START_M, TOOL_LENGTH_M
@@ -24,7 +24,7 @@ _HELD_OUT = (0.0, -0.14, 0.0, -0.72 * math.pi, 0.0, 0.0)  # from the tip, facing
 class Body:
     """The task has its own coordinates, which are a UR5e's. A small arm gets a small copy in front of it."""
 
-    kinematics: Model
+    kinematics: Chain
     posture: Sequence[float]  # near the joints that it starts with
     tool_m: float = TOOL_LENGTH_M
     down: Vec3 = (math.pi, 0.0, 0.0)  # the tool's rotation at the start

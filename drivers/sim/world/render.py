@@ -10,9 +10,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+from recorder.model.ur import UR5E
 from recorder.pose import compose, rotated, to_rotvec
-from recorder.pose.chain import Chain
-from recorder.pose.ur import UR5E
 
 from . import sheets, task
 from .bodies import BODIES, Body
@@ -156,7 +155,7 @@ class Renderer:
         """Draw what lies flat round one arm, and return what stands up."""
         body, base = BODIES[scene.model], np.array(pose[:3])
         block, goal = base + body.scale * np.array([(*scene.block, 0), (*scene.goal, 0)])
-        arm, shadow = _chain(body, base, scene) if isinstance(body.kinematics, Chain) else _ur5e(base, scene)
+        arm, shadow = _ur5e(base, scene) if body.kinematics is UR5E else _chain(body, base, scene)
         if scene.board == "table":
             self._draw_board(pose, scene)
         if scene.board:  # the table has been cleared for it
@@ -261,9 +260,8 @@ def _ur5e(base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:
 
 def _chain(body: Body, base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:
     """As `_ur5e`, for any chain: a housing on each joint's axis, and a tube from each joint to the next."""
-    assert isinstance(body.kinematics, Chain)
     yaw, size = (0, 0, -body.task_yaw_rad), body.scale
-    frames = body.kinematics.frames(scene.joint)
+    frames = body.kinematics.frames(scene.joint)[1:]
     points = base + np.array([rotated(yaw, position) for position, _ in frames])
     axes = [
         np.reshape(rotated(yaw, rotated(to_rotvec(turn), (1, 0, 0, 0, 0, 1))), (2, 3)) for _, turn in frames
@@ -280,7 +278,8 @@ def _chain(body: Body, base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]
             half = axes[index][1] * radius_m * 1.3
             cylinders.append((end - half, end + half, radius_m * 1.05, _JOINT, _CAP))
     cylinders.append((flange, tip, task.TOOL_RADIUS_M * size, _DARK, _DARK))
-    shadow = np.array([points[0], points[body.kinematics.straight_elbow[0]], points[-3], flange, tip])
+    elbow = body.kinematics.robot.singular_angles[0].joint
+    shadow = np.array([points[0], points[elbow], points[-3], flange, tip])
     return cylinders + _fingers(flange, out, across, scene.gripper, size), shadow
 
 

@@ -4,8 +4,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.gate import Gate, GoalForm, Measured
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
 
 RATING_SHARE = 0.9  # of the speed that an arm's own controller allows a joint

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from operator import sub
 from typing import NamedTuple
 
+from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import RATING_SHARE
 from recorder.pose import compose, invert, turned
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
 
 SINGULARITY_STOP_RAD = 0.2

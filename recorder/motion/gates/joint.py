@@ -8,6 +8,7 @@ passing any limit. Otherwise the target brakes, which the step before has shown 
 import math
 from collections.abc import Sequence
 
+from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import RATING_SHARE, ArmGate, excess_lead
 from recorder.motion.gates.gate import BRAKE_SHARE, GAIN_PER_S, Measured
 from recorder.motion.gates.guard import JOINT_LIMIT_STOP_RAD, SINGULARITY_STOP_RAD, Boundary
@@ -15,7 +16,6 @@ from recorder.motion.gates.walls import Walls
 from recorder.motion.shaping import peak, peaked, stepped, stoppable_speed
 from recorder.pose import compose, displacement, invert
 from recorder.pose.jacobians import joint_motion
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
 
 _LEAD_SHARE, _LAST_LEAD_SHARE = 0.95, 0.99  # aim inside the lead limit, since passing it latches

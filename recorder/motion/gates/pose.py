@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from operator import mul
 
+from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import ArmGate, excess_lead
 from recorder.motion.gates.gate import BRAKE_SHARE, GAIN_PER_S, Measured
 from recorder.motion.gates.guard import JointGuard
 from recorder.motion.shaping import STILL, capped, difference, room_ahead, scaled, stoppable_speed, towards
 from recorder.pose import Vec3, compose, invert, turn_between, turned
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.actions import POSITION, ROTATION, pose_distance
 from recorder.schema.limits import Limits
 

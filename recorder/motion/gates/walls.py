@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from operator import mul
 
+from recorder.model.kinematics import Kinematics
 from recorder.motion.shaping import peak, stepped
 from recorder.pose import Vec3, displacement, rotated
 from recorder.pose.jacobians import at_tool
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.limits import Limits
 
 _MARGIN_M = 0.0005  # the tool slides this far inside a wall, since the joints move it in arcs

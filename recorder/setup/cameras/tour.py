@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from recorder.model.kinematics import Kinematics
 from recorder.pose import compose, displacement, invert, rotated, turned
 from recorder.pose.jacobians import at_tool, joint_motion
-from recorder.pose.kinematics import Kinematics
 from recorder.schema.actions import POSITION, ROTATION, pose_distance
 from recorder.schema.limits import Limits
 

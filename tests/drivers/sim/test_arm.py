@@ -4,8 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from recorder.model.ur import UR5E
 from recorder.pose import turn_between
-from recorder.pose.ur import UR5E
 from recorder_drivers.sim.arm import SimArm
 from recorder_drivers.sim.teleop import SimTeleop
 from recorder_drivers.sim.world.task import CONTACT_M, TOOL_LENGTH_M

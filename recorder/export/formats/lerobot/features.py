@@ -14,8 +14,8 @@ from recorder.export.actions import stated_model
 from recorder.export.plan import DEPTH_SCALE, Clip, Key, Plan
 from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
-from recorder.pose.kinematics import Model
-from recorder.pose.models import SO101
+from recorder.model.bundled import SO101
+from recorder.model.chain import Chain
 from recorder.schema.arrays import PICTURES, SIGNALS
 from recorder.schema.errors import ExportError
 from recorder.schema.parts import KINDS
@@ -190,7 +190,7 @@ def _state_keys(plan: Plan) -> list[str]:
     return declared.state_keys() or rows
 
 
-def _model(plan: Plan, arm: str) -> Model | None:
+def _model(plan: Plan, arm: str) -> Chain | None:
     converted = plan.conversion.models.get(arm) if plan.conversion else None
     return converted or stated_model(arm, [clip.episode for clip in plan.clips])
 
@@ -200,7 +200,7 @@ def usual_names(plan: Plan) -> dict[str, str]:
     space, names = plan.declarations.action_space, dict[str, str]()
     for arm in (arm for arm in space.arms if arm.role == "joints"):
         model = _model(plan, arm.device)
-        joints = model.usual_names if model and len(model.usual_names) == arm.width else arm.columns
+        joints = model.robot.joint_names if model and len(model.joint_names) == arm.width else arm.columns
         prefix = f"{arm.device}_" * (len(space.arms) > 1)
         names |= {
             ours: f"{prefix}{name}.pos"
@@ -213,7 +213,7 @@ def usual_names(plan: Plan) -> dict[str, str]:
 
 def lerobot_units(plan: Plan) -> dict[str, _Unit]:
     """By column, for each arm that LeRobot records itself, so that its data and ours can be mixed."""
-    space, units = plan.declarations.action_space, [*[_DEGREES] * len(SO101.usual_names), _PERCENT_OPEN]
+    space, units = plan.declarations.action_space, [*[_DEGREES] * len(SO101.joint_names), _PERCENT_OPEN]
     return {
         column: unit
         for arm in space.arms

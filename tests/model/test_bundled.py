@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from recorder.device import Kinematics
-from recorder.pose import displacement
+from recorder.model.bundled import FR3, MODELS, SO101
+from recorder.pose import displacement, to_rotvec
 from recorder.pose.jacobians import joint_motion, tool_motion
-from recorder.pose.models import FR3, MODELS, SO101
 
 POSES = json.loads(Path(__file__).with_name("chain_poses.json").read_text())
 CASES = [(MODELS[name], joint, pose) for name in ("FR3", "SO-101") for joint, pose in POSES[name]]
@@ -47,10 +47,10 @@ def test_joint_motion_is_numpys_least_squares():
 @pytest.mark.parametrize(("model", "wrist"), [(FR3, 5), (SO101, 3)])
 def test_full_stretch_is_where_the_wrist_is_furthest_from_the_shoulder(model, wrist):
     def joint(angle):
-        return [angle * (at == model.straight_elbow[0]) for at in range(len(model.joint_names))]
+        return [angle * (at == model.robot.singular_angles[0].joint) for at in range(len(model.joint_names))]
 
     def span_m(angle):
-        frames = model.frames(joint(angle))
+        frames = model.frames(joint(angle))[1:]
         return math.dist(frames[1][0], frames[wrist][0])
 
     assert model.singularities(joint(max(np.linspace(-3, 0, 3001), key=span_m)))["reach"] < 0.001
@@ -74,3 +74,12 @@ def test_an_fr3_at_or_past_a_stop_may_rest_and_back_away():
     for past_rad in (0.0, 0.1):
         ranges = FR3.speed_ranges_rad_s([high + past_rad for _, high in FR3.joint_limits_rad])
         assert all(least < -2 and 0 <= most < 0.01 for least, most in ranges)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_last_link_of_each_description_is_at_its_flange(name):
+    """A UR's flange is worked out in closed form, apart from its links."""
+    model = MODELS[name]
+    for joint in np.random.default_rng(0).uniform(-3, 3, (5, len(model.joint_names))).tolist():
+        position, turn = model.frames(joint)[[link.name for link in model.robot.links].index("flange")]
+        assert math.hypot(*displacement((*position, *to_rotvec(turn)), model.forward(joint))) < 1e-9

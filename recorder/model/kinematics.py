@@ -58,11 +58,3 @@ class Kinematics(ABC):
     def speed_ranges_rad_s(self, joint: Sequence[float]) -> Sequence[tuple[float, float]]:
         """Each joint's least and greatest velocity at these angles, if its controller has such limits."""
         return ()
-
-
-class Model(Kinematics):
-    """The geometry of an arm that we know by name."""
-
-    model: str
-    joint_limits_rad: Sequence[tuple[float, float]]
-    usual_names: Sequence[str]  # of its joints, in other projects' datasets

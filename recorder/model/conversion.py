@@ -7,9 +7,9 @@ calibration, and the measured joints choose the branch.
 import math
 from collections.abc import Iterable, Sequence
 
+from recorder.model.bundled import MODELS
+from recorder.model.chain import Chain
 from recorder.pose import compose, displacement, invert
-from recorder.pose.kinematics import Model
-from recorder.pose.models import MODELS
 
 Measurement = tuple[Sequence[float], Sequence[float]]  # the joints and the tool's pose at one step
 _METRES_A_RADIAN = 0.3
@@ -17,15 +17,15 @@ _MOST_MISFIT_M, _LONGEST_TOOL_M = 0.005, 0.7
 _OTHER_BRANCH_RAD = 1.0  # the gate never lets a target lead a joint by this much
 
 
-def _tool(model: Model, measured: Measurement) -> tuple[float, ...]:
+def _tool(model: Chain, measured: Measurement) -> tuple[float, ...]:
     return compose(invert(model.forward(measured[0])), measured[1])
 
 
-def to_pose(model: Model, joint: Sequence[float], measured: Measurement) -> tuple[float, ...]:
+def to_pose(model: Chain, joint: Sequence[float], measured: Measurement) -> tuple[float, ...]:
     return compose(model.forward(joint), _tool(model, measured))
 
 
-def to_joints(model: Model, pose: Sequence[float], measured: Measurement) -> Sequence[float] | None:
+def to_joints(model: Chain, pose: Sequence[float], measured: Measurement) -> Sequence[float] | None:
     """None if no joints near the measured ones give this pose."""
     joint = model.inverse(compose(pose, invert(_tool(model, measured))), measured[0])
     is_near = joint and all(abs(a - b) <= _OTHER_BRANCH_RAD for a, b in zip(joint, measured[0], strict=True))
@@ -34,7 +34,7 @@ def to_joints(model: Model, pose: Sequence[float], measured: Measurement) -> Seq
 
 def best_model(
     episodes: Sequence[Sequence[Measurement]], names: Iterable[str] = MODELS
-) -> tuple[Model, float] | None:
+) -> tuple[Chain, float] | None:
     """The model under which the tool stays put on the flange, and how many metres it strays.
 
     If the arm hardly moved, several fit, and the one that needs the shortest tool is taken.

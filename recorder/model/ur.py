@@ -6,8 +6,9 @@ These are UR's published Denavit-Hartenberg lengths. A real arm's calibration di
 import math
 from collections.abc import Callable, Sequence
 
+from recorder.model.chain import Chain
+from recorder.model.robot import FLANGE, IDENTITY, Robot, origin_of, serial_links
 from recorder.pose import Vec3, to_quat, to_rotvec
-from recorder.pose.kinematics import Model
 
 CB3_LENGTHS_M = {  # d1, a2, a3, d4, d5, d6
     "UR3": (0.1519, -0.24365, -0.21325, 0.11235, 0.08535, 0.0819),
@@ -37,21 +38,34 @@ _RATINGS_DEG_S = {
 }
 
 
-class URKinematics(Model):
+def _robot(model: str, lengths_m: Sequence[float]) -> Robot:
+    """The links have the names and frames of UR's own descriptions. The first is the controller's base."""
+    (d1, a2, a3, d4, d5, d6), quarter = lengths_m, math.pi / 2
+    names = ("shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3")
+    origins = (
+        origin_of((0, 0, d1)),
+        origin_of((0, 0, 0), (quarter, 0, 0)),
+        origin_of((a2, 0, 0)),
+        origin_of((a3, 0, d4)),
+        origin_of((0, -d5, 0), (quarter, 0, 0)),
+        origin_of((0, d6, 0), (-quarter, 0, 0)),
+        IDENTITY,
+    )
+    joints = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
+    two_turns = (-math.tau, math.tau)
+    limits_rad = (*[two_turns] * 5, None if model in ("UR3", "UR3e") else two_turns)
+    speeds = [math.radians(most) for most in _RATINGS_DEG_S.get(model) or map(min, *_RATINGS_DEG_S.values())]
+    links = ("base_link_inertia", *(f"{name}_link" for name in names))
+    return Robot(model, serial_links(links, origins, joints, limits_rad, speeds), joints, FLANGE)
+
+
+class URKinematics(Chain):
     """One UR model, by its name. One that is not in the table needs its lengths too."""
 
-    usual_names = ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3")
-    joint_names = ("the base", "the shoulder", "the elbow", "wrist 1", "wrist 2", "wrist 3")
-
     def __init__(self, model: str, lengths_m: Sequence[float] | None = None) -> None:
-        self.model, self.lengths_m = model, lengths_m or LENGTHS_M[model]
-        wrist_3 = math.inf if model in ("UR3", "UR3e") else math.tau
-        self.joint_limits_rad = ((-math.tau, math.tau),) * 5 + ((-wrist_3, wrist_3),)
-        ratings = _RATINGS_DEG_S.get(model) or map(min, *_RATINGS_DEG_S.values())
-        self._speed_ranges_rad_s = [(-math.radians(most), math.radians(most)) for most in ratings]
-
-    def speed_ranges_rad_s(self, joint: Sequence[float]) -> Sequence[tuple[float, float]]:
-        return self._speed_ranges_rad_s
+        self.lengths_m = lengths_m or LENGTHS_M[model]
+        super().__init__(_robot(model, self.lengths_m))
+        self.joint_names = ("the base", "the shoulder", "the elbow", "wrist 1", "wrist 2", "wrist 3")
 
     def _chain(self, joint: Sequence[float], tool_m: float) -> tuple[list[Vec3], tuple[Vec3, Vec3, Vec3]]:
         d1, a2, a3, d4, d5, d6 = self.lengths_m

@@ -1,0 +1,1 @@
+"""A robot's description: its joints, its kinematics and its collision shapes."""
