@@ -1,7 +1,8 @@
-"""`recorder calibrate`: measure a rig while the operator moves it. Only `cameras --move` moves it."""
+"""`recorder calibrate`: measure a rig while the operator moves it. Only `--move` moves it."""
 
 import select
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,14 +14,18 @@ from recorder.bus.runtime import runtime_dir
 
 app = typer.Typer(
     no_args_is_help=True,
-    help="Measure cameras' poses and latency, the workspace, or how an arm's servos sit.",
+    help="Measure cameras' poses and latency, the arms' bases, the workspace, or how an arm's servos sit.",
 )
 Seconds = Annotated[float, typer.Option(min=1, max=600, help="How long to watch. Enter ends it sooner.")]
 Arm = Annotated[str | None, typer.Option(help="The arm that is moved. Needed with two arms.")]
 Write = Annotated[bool, typer.Option("--write", help="Put the result into the rig file.")]
 Config = Annotated[Path | None, typer.Option(metavar="RIG", help="The file to write. Default: the daemon's.")]
 RigFile = Annotated[Path, typer.Option("--config", metavar="RIG", help="The rig file.")]
+Square = Annotated[float, typer.Option(min=5, max=500, help="A square of the board, as printed.")]
+Move = Annotated[bool, typer.Option("--move", help="Let the arm make small motions by itself.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Move without asking.")]
 Named = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the rig has two.")]
+_say = partial(print, flush=True)
 
 
 @app.command()
@@ -60,7 +65,7 @@ def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config
 
 @app.command()
 def board(out: Annotated[Path, typer.Option(metavar="FILE", help="A new PDF or PNG.")]) -> None:
-    """Write the board that `calibrate cameras` looks for."""
+    """Write the board that `calibrate cameras` and `calibrate bases` look for."""
     from recorder.setup.cameras.printout import write_board
 
     write_board(out)
@@ -69,11 +74,11 @@ def board(out: Annotated[Path, typer.Option(metavar="FILE", help="A new PDF or P
 
 @app.command()
 def cameras(
-    square_mm: Annotated[float, typer.Option(min=5, max=500, help="A square of the board, as printed.")] = 35,
-    move: Annotated[bool, typer.Option("--move", help="Let the arm make small motions by itself.")] = False,
+    square_mm: Square = 35,
+    move: Move = False,
     write: Write = False,
     check: Annotated[bool, typer.Option("--check", help="Compare with the rig file's poses.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Move without asking.")] = False,
+    yes: Yes = False,
     camera: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this one; repeatable.")
     ] = None,
@@ -85,33 +90,13 @@ def cameras(
     config: Config = None,
 ) -> None:
     """Find where each camera is. Lay the board down for a wrist camera; fix it to the tool for the rest."""
-    from recorder.client import Client
-    from recorder.client.terminal import agree
-    from recorder.setup.cameras.command import TOUR, CameraCalibration
-
     if check and write:
         raise typer.BadParameter("give --check or --write, not both")
     status = call("status")
     arm, file = _choose_arm(status, arm), _file_to_write(status, config) if write else None
-    if status.get("episode"):
-        raise ControlError("An episode is being recorded. Stop it first.")
-    if status["devices"][arm]["gate"] != "enabled":
-        raise ControlError(f"Run `recorder enable` first: until then {arm} may report another tool's pose.")
-    with Client() as client:
-        say = partial(print, flush=True)
-        run = CameraCalibration(
-            client, _running_rig(status, client), arm, camera or (), intrinsics, check, say
-        )
-        if move:
-            say(TOUR.format(arm))
-            if not yes:
-                agree("The space round it must be clear.")
-            run.take_tour()
-        else:
-            say(
-                "Move and turn the tool to many poses, and hold it still for a second at each. Enter ends it."
-            )
-            run.collector.watch(seconds, _entered)
+    run = _view_board(
+        arm, move=move, yes=yes, seconds=seconds, names=camera or (), intrinsics=intrinsics, check=check
+    )
     run.solve(square_mm / 1000)
     for failure in run.failures:
         print(failure, file=sys.stderr)
@@ -119,6 +104,87 @@ def cameras(
         _write(file, run.rig_values(file))
     if run.failures:
         raise typer.Exit(1)
+
+
+def _view_board(
+    arm: str,
+    *,
+    move: bool,
+    yes: bool,
+    seconds: float,
+    names: Sequence[str] = (),
+    intrinsics: bool = False,
+    check: bool = False,
+) -> Any:
+    """A CameraCalibration that has its views. The rig's other arms need not be enabled."""
+    from recorder.client import Client
+    from recorder.client.terminal import agree
+    from recorder.setup.cameras.command import TOUR, CameraCalibration
+
+    if (status := call("status")).get("episode"):
+        raise ControlError("An episode is being recorded. Stop it first.")
+    if status["devices"][arm]["gate"] != "enabled":
+        enable = "recorder enable" + f" --arm {arm}" * (len(_names(status, "arm")) > 1)
+        raise ControlError(f"Run `{enable}` first: until then {arm} may report another tool's pose.")
+    with Client(only=arm) as client:
+        run = CameraCalibration(client, _running_rig(status, client), arm, names, intrinsics, check, _say)
+        if move:
+            _say(TOUR.format(arm))
+            if not yes:
+                agree("The space round it must be clear.")
+            run.take_tour()
+        else:
+            _say(
+                "Move and turn the tool to many poses, and hold it still for a second at each. Enter ends it."
+            )
+            run.collector.watch(seconds, _entered)
+    return run
+
+
+@app.command()
+def bases(
+    points: Annotated[int, typer.Option(min=5, max=50, help="How many points each arm touches.")] = 12,
+    board: Annotated[bool, typer.Option("--board", help="Use the board and the cameras instead.")] = False,
+    square_mm: Square = 35,
+    move: Move = False,
+    write: Write = False,
+    yes: Yes = False,
+    seconds: Seconds = 600,
+    config: Config = None,
+) -> None:
+    """Find where the arms' bases stand. Each arm in turn touches the same points, or shows the board."""
+    from recorder.rig.file import load_rig
+    from recorder.schema.world import ORIGIN
+    from recorder.setup.bases import how_to_enable, landmarks, rig_values, touched, typed
+    from recorder.vision.bases import from_landmarks, from_points
+
+    if move and not board:
+        raise typer.BadParameter("--move goes with --board")
+    if len(arms := _names(status := call("status"), "arm")) < 2:
+        raise ControlError("This relates two arms or more. A lone arm's base is the world's origin.")
+    file = _file_to_write(status, config) if write else None
+    # The obstacles of the file that is written are in the world that its own first arm fixes.
+    first = load_rig(file or Path(status["rig_file"]), Path()).devices.get(arms[0])
+    anchor = getattr(first and first.settings, "base_pose", None) or ORIGIN
+
+    def view(arm: str) -> Any:
+        prompt = f"Run {how_to_enable(arm)}. Drive it to where a camera sees the board, and press Enter."
+        while not yes:
+            typed(prompt, _say)
+            if call("status")["devices"][arm]["gate"] == "enabled":
+                break
+        (run := _view_board(arm, move=move, yes=yes, seconds=seconds)).solve(square_mm / 1000)
+        return landmarks(run)
+
+    if board:
+        _say("Until the end, move no fixed camera, nor a board that lies on the table.")
+        seen = view(arms[0])
+        fits = {arm: from_landmarks(seen, view(arm)) for arm in arms[1:]}
+    else:
+        _say(f"Scatter {points} numbered marks far apart. Tilt the tool differently as its tip touches each.")
+        marks = touched(arms[0], points, _say, may_add=True)
+        fits = {arm: from_points(marks, touched(arm, len(marks), _say)) for arm in arms[1:]}
+    _write(file, rig_values(arms[0], anchor, fits, _say))
 
 
 def _running_rig(status: dict[str, Any], client: Any) -> Any:

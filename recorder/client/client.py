@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,9 +18,10 @@ from recorder.client.link import BusConnection
 from recorder.client.observations import MAX_STEPS, LiveSteps, Observation
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import MAX_ACTIONS
-from recorder.schema.arrays import Declarations
+from recorder.schema.arrays import ACTION, Declarations
 from recorder.schema.episodes.labels import Outcome
 from recorder.schema.problems import Problem
+from recorder.schema.streams import Stream
 
 T = TypeVar("T")
 _ANSWER_TIMEOUT_S = 5.0
@@ -58,9 +60,10 @@ class Client:
     the members that docs/policies.md describes. The others are for the recorder's own packages.
     """
 
-    def __init__(self, runtime_dir: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, runtime_dir: str | os.PathLike[str] | None = None, *, only: str | None = None) -> None:
+        """With `only`, it neither sees nor controls any arm or actuator but that one."""
         self._folder = Path(runtime_dir).absolute() if runtime_dir else runtime.runtime_dir()
-        rig = self.request("describe")
+        rig = _with_only(self.request("describe"), only) if only else self.request("describe")
         self.rate_hz: float = rig["rate_hz"]
         self.arms: dict[str, dict[str, Any]] = rig["arms"]  # width, rate_hz and safety limits
         self.arrays: dict[str, dict[str, Any]] = rig["arrays"]  # shape, dtype and attrs of one step
@@ -269,6 +272,17 @@ class Client:
 
     def label(self, episode_id: str, outcome: Outcome | None) -> None:
         self.request("label", episode=episode_id, outcome=outcome)
+
+
+def _with_only(rig: dict[str, Any], arm: str) -> dict[str, Any]:
+    others, own = rig["arms"].keys() - {arm}, rig["arms"][arm]
+    return rig | {
+        "arms": {arm: own},
+        "streams": [
+            each for each in msgspec.convert(rig["streams"], list[Stream]) if each.device not in others
+        ],
+        "arrays": rig["arrays"] | {ACTION: rig["arrays"][ACTION] | {"shape": [own["width"]], "attrs": {}}},
+    }
 
 
 def _refused(problems: Sequence[Problem]) -> ActionRefused:

@@ -6,10 +6,12 @@ A small residual proves nothing: views about one axis fit perfectly, and can be 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from recorder.pose.forms import as_poses
 from recorder.schema.actions import pose_distance
@@ -17,6 +19,7 @@ from recorder.schema.cameras import Intrinsics
 from recorder.schema.errors import UserError
 from recorder.vision.coverage import BoardView, missing, stood_still
 from recorder.vision.hand_eye_fit import (
+    BOARD,
     CAMERA,
     FOCAL,
     PINHOLE,
@@ -49,6 +52,9 @@ class CameraFit:
     lens: Intrinsics
     views: int
     scale_error: float  # the share by which the arm's travel finds a square larger than stated
+    board: tuple[float, ...]  # in the frame of whichever of the two does not hold the camera
+    board_error_m: float
+    board_error_rad: float
 
 
 def calibrate(
@@ -91,16 +97,24 @@ def calibrate(
         raise NotCalibrated("No pose agrees with both the arm and the pictures.", fix=unrigid) from error
     if not held_out_m <= _WORST_M / 2:
         raise NotCalibrated(f"Views that were held out miss by {held_out_m * 1e3:.1f} mm.", fix=unrigid)
-    pose = tuple(as_poses(best.camera).tolist())
-    moved_m, moved_rad = pose_distance(pose, as_poses(doubting.camera).tolist())
-    noise_m, noise_rad = np.linalg.norm(np.maximum(2 * errors, doubts)[CAMERA].reshape(2, 3), axis=1).tolist()
-    error_m = max(math.hypot(noise_m, moved_m), held_out_m, _LEAST_ERROR_M)
+    noises = np.maximum(2 * errors, doubts)
+    pose, error_m, error_rad = _with_errors(best.camera, doubting.camera, noises[CAMERA], held_out_m)
     if error_m > _WORST_M:
         fix = "Bring the board nearer, and turn and move the tool further."
         raise NotCalibrated(f"Its pose would be uncertain by {error_m * 1e3:.0f} mm.", fix=fix)
-    error_rad = max(math.hypot(noise_rad, moved_rad), _LEAST_ERROR_RAD)
+    board = _with_errors(best.board, doubting.board, noises[BOARD], held_out_m)
     scale_error = doubting.square_m / square_m - 1
-    return CameraFit(pose, error_m, error_rad, held_out_m, best.lens, len(views), scale_error)
+    return CameraFit(pose, error_m, error_rad, held_out_m, best.lens, len(views), scale_error, *board)
+
+
+def _with_errors(
+    best: NDArray[Any], doubting: NDArray[Any], noises: NDArray[Any], held_out_m: float
+) -> tuple[tuple[float, ...], float, float]:
+    pose = tuple(as_poses(best).tolist())
+    moved_m, moved_rad = pose_distance(pose, as_poses(doubting).tolist())
+    noise_m, noise_rad = np.linalg.norm(noises.reshape(2, 3), axis=1).tolist()
+    error_m = max(math.hypot(noise_m, moved_m), held_out_m, _LEAST_ERROR_M)
+    return pose, error_m, max(math.hypot(noise_rad, moved_rad), _LEAST_ERROR_RAD)
 
 
 def _doubted(lens: Intrinsics | None) -> list[int]:

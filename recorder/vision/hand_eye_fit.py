@@ -25,7 +25,7 @@ from recorder.vision.lens import project, rays
 _ARM_NOISE = np.repeat([0.0002, math.radians(0.02)], 3)
 _LEAST_NOISE_PX, _NUDGE = 0.03, 1e-6
 # The columns of a change to a Setting. The first twelve move the camera and the board.
-CAMERA, POSES, SCALE, FOCAL = slice(0, 6), list(range(12)), 12, 13
+CAMERA, BOARD, POSES, SCALE, FOCAL = slice(0, 6), slice(6, 12), list(range(12)), 12, 13
 PINHOLE, RADIAL, WHOLE_LENS = [FOCAL, 14, 15], [17, 18], list(range(FOCAL, 21))
 _COLUMNS = 21
 

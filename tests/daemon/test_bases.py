@@ -1,9 +1,11 @@
-"""Where the rig puts its arms."""
+"""Where the rig puts its arms, and which of them may be enabled together."""
 
 import pytest
 
+from recorder.bus.control import ControlError
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
+from tests.daemon.stepped import SteppedRig
 
 BOX = "safety = { workspace_min_m = [-0.4, -0.8, 0.02], workspace_max_m = [0.4, -0.25, 0.5] }"
 SIM, REAL = 'driver = "sim-arm"', f'driver = "ur"\nhost = "127.0.0.1"\n{BOX}'
@@ -41,3 +43,45 @@ def test_a_base_is_stored_only_where_it_is_known(tmp_path, arms, places):
 def test_a_base_pose_that_nobody_could_mean_is_refused(tmp_path, pose, said):
     with pytest.raises(RigError, match=said):
         stored_bases(tmp_path, f"{SIM}\nbase_pose = {pose}")
+
+
+@pytest.fixture
+def stepped(tmp_path, monkeypatch):
+    rigs = []
+
+    def make(left, right):
+        text = f"[devices.left]\n{left}\nrate_hz = 125\n[devices.right]\n{right}\nrate_hz = 125\n"
+        rigs.append(rig := SteppedRig(tmp_path, text, monkeypatch))
+        rig.until(lambda: rig.status()["state"] != "starting")
+        return rig
+
+    yield make
+    for rig in rigs:
+        rig.close()
+
+
+def gates(rig):
+    return [puppet.gate for puppet in rig.puppets.values()]
+
+
+def test_two_real_arms_that_are_not_placed_are_enabled_only_in_turn(stepped):
+    rig = stepped(REAL + TURNED, REAL)
+    with pytest.raises(ControlError, match=r"no base_pose for right.*calibrate bases"):
+        rig.call("enable")
+    assert gates(rig) == ["disabled", "disabled"]
+    under_way = rig.ask("enable", arm="left")
+    for _ in range(2):  # while the first is being enabled, and once it is
+        with pytest.raises(ControlError, match="together"):
+            rig.call("enable", arm="right")
+        rig.until(under_way.is_answered)
+    assert gates(rig) == ["enabled", "disabled"]
+    rig.call("disable")
+    rig.call("enable", arm="right")
+    assert gates(rig) == ["disabled", "enabled"]
+
+
+@pytest.mark.parametrize("other", [SIM, REAL + "\nbase_pose = [0, 0, 0, 0, 0, 0]"], ids=["simulated", "real"])
+def test_placed_arms_are_enabled_together(stepped, other):
+    rig = stepped(REAL + TURNED, other)
+    rig.call("enable")
+    assert gates(rig) == ["enabled", "enabled"]

@@ -1,6 +1,6 @@
 """Orders to the processes of arms and actuators, and the heartbeat that keeps their gates open."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -104,7 +104,9 @@ class Arms:
                 raise ControlError("Cannot enable: too many callers are waiting for it already.")
             first.replies.append(reply)
             return
-        if name == "zero":  # if none has a sensor, each says so
+        if name == "enable":
+            self._check_placed(arms)
+        elif name == "zero":  # if none has a sensor, each says so
             arms = {
                 arm: process for arm, process in arms.items() if process.device.description.has_wrench
             } or arms
@@ -122,6 +124,22 @@ class Arms:
             self._doubt(pending, arm)
         self._pending.append(pending)
         self._settle()
+
+    def _check_placed(self, wanted: Iterable[str]) -> None:
+        """Nothing can keep two real arms apart unless both bases are known."""
+        asked = {*wanted, *(arm for each in self._pending if each.name == "enable" for arm in each.arms)}
+        live = [
+            process.device
+            for arm, process in self._arms.items()
+            if process.arm.gate == "enabled" or (arm in asked and process.arm.hears_daemon)
+        ]
+        real = [each for each in live if each.kind == "arm" and not each.description.simulated]
+        if len(real) > 1 and (unplaced := [arm.name for arm in real if arm.settings.base_pose is None]):
+            raise ControlError(
+                f"Cannot enable {' and '.join(arm.name for arm in real)} together: with no base_pose for "
+                f"{' and '.join(unplaced)}, they could collide. Run `recorder calibrate bases --write`. "
+                "Until then, use one at a time: `recorder disable`, and `recorder enable --arm NAME`."
+            )
 
     def _doubt(self, pending: _Pending, arm: str) -> None:
         """That its driver is gone does not show that the arm stands still."""

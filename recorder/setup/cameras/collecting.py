@@ -97,7 +97,7 @@ class Collector:
             self._say("The arm did not come to rest, so no view was taken.")
 
     def take_tour(self, mounted: Sequence[str]) -> None:
-        """It ends where it began. Every other part stays as it is."""
+        """It ends where it began, and the gripper stays as it is."""
         client, name, limits = self._client, self._arm.name, self._client.limits[self._arm.name]
         client.take_control(source="replay")
         seen = client.observe(after_s=time.monotonic() + _STILL_S)
