@@ -67,7 +67,9 @@ class SimCamera(Camera):
         size = (options.width, options.height)
         sim, carrier = options.sim, context.arms.index(context.arm) if context.arm else None
         optics = Optics(sim.pose, carrier, sim.distortion, sim.noise_levels)
-        self._renderer = Renderer(size, context.index, len(context.arms), options.depth, sim.seed, optics)
+        self._renderer = Renderer(
+            size, context.index, len(context.arms), options.depth, sim.seed, optics, context.base_poses
+        )
         self._renderer.draw([scene.latest() for scene in self._scenes])  # the first drawing is the slowest
         self._clock = DeviceClock(options.sim, context, options.fps, time.monotonic_ns())
         self._tick = self._number = -1
@@ -153,10 +155,9 @@ class SimCamera(Camera):
         return CameraFrame(self._images[0], self._number, device_ns, depth=self._images[1], extras=extras)
 
     def _draw_scene(self) -> tuple[Any, Any]:
-        from .world.render import base_pose
-
         renderer, scenes = self._renderer, [scene.at(self._exposure_ns) for scene in self._scenes]
         renderer.optics.knock = self._faults.knock
         images = renderer.draw(scenes)
-        self._true_pose = compose(invert(base_pose(scenes, renderer.optics.carrier or 0)), renderer.view.pose)
+        base = renderer.base_pose(scenes, renderer.optics.carrier or 0)
+        self._true_pose = compose(invert(base), renderer.view.pose)
         return images

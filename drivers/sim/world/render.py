@@ -15,9 +15,10 @@ from recorder.pose import compose, rotated, to_rotvec
 
 from . import sheets, task
 from .bodies import BODIES, Body
+from .room import bases_in_room
 from .scene import Snapshot
 from .sheets import TABLE_RGB
-from .view import ARM_SPACING_M, NEAR_M, SUBPIXEL_BITS, View, usual_stand
+from .view import NEAR_M, SUBPIXEL_BITS, View, usual_stand
 
 Colour = tuple[int, ...]
 Cylinder = tuple[Any, Any, float, Colour, Colour]  # two ends, radius, colour, the second end's colour
@@ -34,6 +35,7 @@ _BANDS = [
     (np.array([*range(first, last + 1), 20 + last, 20 + first]), light)
     for first, last, light in ((0, 10, 0.66), (2, 8, 0.86), (4, 6, 1.0))
 ]
+_AXES = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 _ON_THE_WRIST = (0.0, 0.06, -0.11, 0.15, 0.0, 0.0)
 _NOISE_OFFSETS = 65521  # a prime, so that a fixed stride visits every one before it repeats
 
@@ -60,8 +62,11 @@ class Renderer:
         depth: bool,
         seed: int,
         optics: Optics | None = None,
+        base_poses: Sequence[Sequence[float] | None] = (),
     ) -> None:
         self.optics = optics = optics or Optics()
+        self._base_poses = base_poses or (None,) * max(arms, 1)
+        self._bases: dict[tuple[str, ...], list[tuple[float, ...]]] = {}  # by the arms' models
         self.view, self._stand = View(size, optics.distortion), usual_stand(index, arms)
         self._table, self._board = sheets.table(arms), cache(sheets.board)
         self._rgb, self._room = np.empty((2, *size[::-1], 3), np.uint8)
@@ -93,24 +98,33 @@ class Renderer:
         if self._depth is not None:
             self._depth[:] = self._room_depth
         cylinders: list[Cylinder] = []
-        for place, scene in enumerate(scenes):
-            if scene is not None:
-                cylinders += self._draw_place(base_pose(scenes, place), scene)
+        arms = [(self.base_pose(scenes, place), scene) for place, scene in enumerate(scenes) if scene]
+        # There is one board. It lies before the first arm that asks for it, or is held by the last enabled.
+        for base, scene in [arm for arm in arms if arm[1].board == "table"][:1]:
+            self._draw_board(base, scene)
+        for base, scene in arms:
+            cylinders += self._draw_place(base, scene)
         self._draw_cylinders(cylinders)
-        for place, scene in enumerate(scenes):
-            if scene is not None and scene.board == "tool":  # it is held out in front of the arm
-                self._draw_board(base_pose(scenes, place), scene)
+        if holders := [arm for arm in arms if arm[1].board == "tool"]:
+            self._draw_board(*max(holders, key=lambda arm: arm[1].engaged_ns))
         if levels := self.optics.noise_levels:
             cv2.addWeighted(self._rgb, 1, self._next_noise(), 1, -3 * levels, dst=self._rgb)
         return self._rgb, self._depth
 
+    def base_pose(self, scenes: Sequence[Snapshot | None], place: int) -> tuple[float, ...]:
+        """An arm's base in the room."""
+        models = tuple(scene.model if scene else "ur5e" for scene in scenes) or ("ur5e",)
+        if models not in self._bases:
+            self._bases[models] = bases_in_room([BODIES[model] for model in models], self._base_poses)
+        return self._bases[models][place]
+
     def _pose(self, scenes: Sequence[Snapshot | None]) -> Sequence[float]:
         optics = self.optics
         if optics.carrier is None:
-            return self._stand if optics.pose is None else compose(base_pose(scenes, 0), optics.pose)
+            return self._stand if optics.pose is None else compose(self.base_pose(scenes, 0), optics.pose)
         if (scene := scenes[optics.carrier]) is None:
             return self._stand
-        tool = compose(base_pose(scenes, optics.carrier), BODIES[scene.model].tool_pose(scene.joint))
+        tool = compose(self.base_pose(scenes, optics.carrier), BODIES[scene.model].tool_pose(scene.joint))
         return compose(tool, optics.pose or _ON_THE_WRIST)
 
     def _draw_room(self) -> None:
@@ -153,11 +167,14 @@ class Renderer:
 
     def _draw_place(self, pose: Sequence[float], scene: Snapshot) -> list[Cylinder]:
         """Draw what lies flat round one arm, and return what stands up."""
-        body, base = BODIES[scene.model], np.array(pose[:3])
-        block, goal = base + body.scale * np.array([(*scene.block, 0), (*scene.goal, 0)])
+        body, base = BODIES[scene.model], np.zeros(3)
         arm, shadow = _ur5e(base, scene) if body.kinematics is UR5E else _chain(body, base, scene)
-        if scene.board == "table":
-            self._draw_board(pose, scene)
+        # All of it is made with the task's axes, and then put where the arm stands.
+        axes = np.reshape(rotated(compose(pose, (0, 0, 0, 0, 0, body.task_yaw_rad))[3:], _AXES), (3, 3))
+        ends = np.array([cylinder[:2] for cylinder in arm]) @ axes + pose[:3]
+        arm = [(start, end, *cylinder[2:]) for (start, end), cylinder in zip(ends, arm, strict=True)]
+        block, goal = body.scale * np.array([(*scene.block, 0), (*scene.goal, 0)]) @ axes + pose[:3]
+        shadow = shadow @ axes + pose[:3]
         if scene.board:  # the table has been cleared for it
             return arm
         self._draw_marks(shadow, block, goal, scene.at_goal, body.scale)
@@ -219,16 +236,6 @@ class Renderer:
                 # One depth for a whole part: enough to tell things apart, not to measure their shape.
                 millimetres = (round(1000 * (distances[i] - radii[i] / 2)),)
                 cv2.fillConvexPoly(self._depth, cv2.convexHull(pixels[i]), millimetres, shift=SUBPIXEL_BITS)
-
-
-def base_pose(scenes: Sequence[Snapshot | None], place: int) -> tuple[float, ...]:
-    """An arm's base in the world. Every arm's lane is on one line."""
-    scene = scenes[place] if scenes else None
-    body, x_m = (
-        BODIES[scene.model if scene else "ur5e"],
-        (place - max(len(scenes) - 1, 0) / 2) * ARM_SPACING_M,
-    )
-    return (x_m, task.LANE_Y_M * (1 - body.scale), 0.0, 0.0, 0.0, -body.task_yaw_rad)
 
 
 def _ur5e(base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:

@@ -20,7 +20,7 @@ def half_table_m(arms: int) -> float:
 
 
 def usual_stand(index: int, arms: int) -> tuple[float, ...]:
-    """The pose in the world of a camera that is given none. The world's origin is midway between the arms."""
+    """The pose in the room of a camera that is given none."""
     bearing, elevation, distance, height = (
         _STANDS[index] if index < len(_STANDS) else (index * 61.8 % 160 - 60, 35, 1.2, 0.17)
     )
