@@ -7,8 +7,36 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from recorder.device import Extra, Sensor, SensorOptions, SensorSample
+from recorder.device import Arm, ArmOptions, ArmState, Extra, Sensor, SensorOptions, SensorSample
 from recorder_drivers.sim.arm import SimArm, SimArmOptions
+from tests.model.urdfs import START
+
+
+class JointsOptions(ArmOptions, kw_only=True, frozen=True):
+    pose: tuple[float, ...] = ()  # that it claims to be at
+
+
+class JointsArm(Arm):
+    """A real arm's driver that knows only joints, which lag their targets."""
+
+    options_type, has_wrench = JointsOptions, False
+    joint, speeds = START, (0.0,) * 6
+
+    def open(self):
+        return {}
+
+    def read(self):
+        pose = self.options.pose
+        return ArmState(pose, (0.0,) * len(pose), joint=self.joint, joint_vel=self.speeds)
+
+    def servo_joint(self, joint):
+        step = np.subtract(joint, self.joint) / 3
+        self.joint, self.speeds = self.joint + step, step * self.options.rate_hz
+
+    def release(self):
+        self.speeds = (0.0,) * 6
+
+    engage = close = release
 
 
 class SwitchArm(SimArm):
@@ -116,6 +144,6 @@ def installed(folder):
     (info := Path(folder) / "plugins/lab-1.dist-info").mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text("Name: lab\nVersion: 1\n")
     names = ("SwitchArm", "SevenJointArm", "ShortExtraArm", "GainArm", "WrongSensor", "FlippingTracker")
-    points = "".join(f"{name} = tests.plugins:{name}\n" for name in names)
+    points = "".join(f"{name} = tests.plugins:{name}\n" for name in (*names, "JointsArm"))
     (info / "entry_points.txt").write_text(f"[recorder.drivers]\n{points}")
     return {"PYTHONPATH": f"{info.parent}:{Path(__file__).parents[1]}"}

@@ -16,6 +16,7 @@ import tomllib
 from recorder.rig.file import load_rig
 from recorder.store import ReplayBuffer
 from recorder.store.check.repair import repair_dataset
+from tests.model.urdfs import six
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, Daemon, recorder
 from tests.store.samples import as_format_1
 from tools.interop.snippets import ROOT, blocks
@@ -153,7 +154,7 @@ def test_the_printed_server_holds_the_arm_still(tmp_path):
     [
         ("docs/drivers.md", "stripe", "camera_0", (480, 640, 3)),
         ("docs/sensors.md", "fingertip", "tip_pressure", (4, 4)),
-        ("docs/arm-driver.md", "flat", "robot_joint", (2,)),
+        ("docs/arm-driver.md", "six", "robot_eef_pose", (6,)),
         ("docs/actuators.md", "trolley", "action", (4,)),
     ],
 )
@@ -170,6 +171,7 @@ def test_a_driver_passes_the_test_that_is_printed_beside_it_and_records(page, na
     assert " passed" in run(tmp_path, sys.executable, "-m", "pytest", "-q", "test_it.py")
     rig = f"[dataset]\n{PATIENT_DATASET}\n{rig}{PATIENT}"
     rig += "".join(f"\nsafety.{line}" for line in PATIENT_SAFETY.splitlines() if "safety." in rig)
+    six(tmp_path / "run")
     with Daemon(tmp_path / "run", rig, env={"PYTHONPATH": str(tmp_path)}) as daemon:
         assert daemon.record(5)["status"] == "complete"
     assert daemon.buffer()[key][4].shape == shape

@@ -17,6 +17,7 @@ import numpy as np
 from recorder.device.driver import (
     Actuator,
     Arm,
+    ArmState,
     Camera,
     CameraFrame,
     Driver,
@@ -151,7 +152,12 @@ class ArmContract(_DriverContract):
     still_m = 0.001
     still_rad = 0.005
 
-    def _check_still(self, before: Sequence[float], after: Sequence[float]) -> None:
+    def _check_still(self, first: ArmState, state: ArmState) -> None:
+        if not len(first.pose):  # its driver knows only joints
+            turn_rad = np.abs(np.subtract(first.joint, state.joint)).max()
+            assert turn_rad < self.still_rad, f"the arm moved from {first.joint} to {state.joint}"
+            return
+        before, after = first.pose, state.pose
         assert math.dist(before[:3], after[:3]) < self.still_m, f"the arm moved from {before} to {after}"
         turn_rad = math.hypot(*turn_between(before[3:], after[3:]))
         assert turn_rad < self.still_rad, f"the tool turned from {before} to {after}"
@@ -161,14 +167,20 @@ class ArmContract(_DriverContract):
         with _opened(driver):
             for _ in range(10):
                 state = self._wait(driver.read)
-                joints = len(driver.joint_limits_rad)
-                sizes = {"pose": 6, "pose_vel": 6, "joint": joints, "joint_vel": joints}
+                awaits_urdf = not (len(state.pose) or driver.kinematic_model())  # which gives it its limits
+                limits = (
+                    [(-math.inf, math.inf)] * len(state.joint) if awaits_urdf else driver.joint_limits_rad
+                )
+                joints = len(limits)
+                assert joints, "joint must have each joint's position"
+                sizes = {"joint": joints, "joint_vel": joints}
+                sizes |= {"pose": 6, "pose_vel": 6} if len(state.pose) else {}
                 for name, size in (sizes | {"wrench": 6} if driver.has_wrench else sizes).items():
                     values = getattr(state, name)
                     assert len(values) == size and np.isfinite(values).all(), (
                         f"{name} must be {size} finite numbers"
                     )
-                for angle, (low, high) in zip(state.joint, driver.joint_limits_rad, strict=True):
+                for angle, (low, high) in zip(state.joint, limits, strict=True):
                     assert low <= angle <= high, f"a joint at {angle} is outside {low} to {high}"
                 assert driver.singularity_margin(state.joint) >= 0, "singularity_margin must be 0 or more"
                 if model := driver.kinematic_model():
@@ -188,8 +200,9 @@ class ArmContract(_DriverContract):
         with _opened(driver):
             first = self._wait(driver.read)
             pose, joint = tuple(first.pose), tuple(first.holding or first.joint)
+            first = ArmState(pose, joint=tuple(first.joint))  # a driver may use its arrays again
             holds = {"pose": partial(driver.servo, pose), "joint": partial(driver.servo_joint, joint)}
-            assert "joint" not in driver.action_spaces or driver.kinematic_model(), "joints need kinematics"
+            assert pose or "pose" not in driver.action_spaces, "an arm that takes poses must report its own"
             driver.release()
             for hold in [holds[action] for action in driver.action_spaces] * 2:
                 try:
@@ -199,11 +212,11 @@ class ArmContract(_DriverContract):
                     while time.monotonic() < until:
                         hold()
                         if state := driver.read():
-                            self._check_still(pose, state.pose)
+                            self._check_still(first, state)
                         time.sleep(1 / driver.options.rate_hz)
                 finally:
                     driver.release()
-                self._check_still(pose, self._wait(driver.read).pose)
+                self._check_still(first, self._wait(driver.read))
             driver.release()
 
     def test_a_gripper_is_known_in_advance_and_reads_without_activation(self, driver: Arm) -> None:

@@ -15,8 +15,11 @@ from recorder.device.driver import (
     Sensor,
     SetupError,
     gripper_of,
+    joint_limits_of,
+    joint_units,
     robot_of,
 )
+from recorder.device.poses import action_spaces
 from recorder.device.process.values import state_sizes
 from recorder.device.settings import (
     ActuatorSettings,
@@ -47,7 +50,9 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     steers: bool = False  # an input device that moves an arm, unlike a pedal
     state_sizes: dict[str, int] = {}
     action_spaces: dict[str, ActionSpace] = {}  # by the rig's `action`, in the driver's order
+    usual_action: str = "pose"
     joint_limits_rad: tuple[tuple[float, float], ...] = ()
+    joint_units: tuple[str, ...] = ()
     safety_defaults: dict[str, Any] = {}
     kinematics: str | None = None  # a key of MODELS, or OWN_KINEMATICS
     robot: Robot | None = None
@@ -57,6 +62,11 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     gripper_rate_hz: float | None = None  # None with no gripper
     parts: ActionSpace = msgspec.field(default_factory=ActionSpace)  # an actuator's
     ranges_rad: dict[str, tuple[tuple[float, float], ...]] = {}  # of its joints, by part
+
+    @property
+    def own_robot(self) -> Robot | None:
+        """An arm's description, unless its kinematics are bundled ones, which its running driver names."""
+        return self.robot if self.kinematics == OWN_KINEMATICS else None
 
 
 @dataclass(frozen=True)
@@ -98,14 +108,28 @@ def _extras(driver: Driver, role: Role = "numbers", how: Interpolation | None = 
     return {"extras": extras}
 
 
+def _check_against(urdf: Robot, arm: Arm) -> None:
+    if (count := len(arm.joint_limits_rad)) != len(urdf.joint_names):
+        raise SetupError(
+            f"its driver has {count} joints, and its urdf has {len(urdf.joint_names)} on the way to "
+            f"tool_link: {', '.join(urdf.joint_names)}.",
+            fix="Correct tool_link, or set base_link.",
+        )
+
+
 def _arm(arm: Arm) -> dict[str, Any]:
     kinematics, gripper = arm.kinematic_model(), gripper_of(arm)
+    if urdf := arm.context.robot:
+        _check_against(urdf, arm)
     model = str(getattr(kinematics, "model", ""))
-    is_known = type(kinematics) is type(MODELS.get(model))  # a subclass may have other lengths
+    # A subclass may have other lengths, and a urdf any name.
+    is_known = type(kinematics) is type(MODELS.get(model)) and getattr(kinematics, "robot", 0) != urdf
     return _extras(arm) | {
         "state_sizes": state_sizes(arm),
-        "action_spaces": {action: action_space(arm, action) for action in arm.action_spaces},
-        "joint_limits_rad": [(float(low), float(high)) for low, high in arm.joint_limits_rad],
+        "action_spaces": {action: action_space(arm, action) for action in action_spaces(arm)},
+        "usual_action": "pose" if "pose" in arm.action_spaces else "joint",
+        "joint_limits_rad": joint_limits_of(arm),
+        "joint_units": joint_units(arm),
         "safety_defaults": dict(arm.safety_defaults()),
         "kinematics": None if kinematics is None else model if is_known else OWN_KINEMATICS,
         "robot": robot_of(arm),

@@ -7,14 +7,17 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from recorder.model.chain import Chain
+from recorder.model.chain import Chain, chain_of
 from recorder.model.kinematics import Kinematics
-from recorder.model.robot import Robot
+from recorder.model.robot import IDENTITY, Robot
+from recorder.model.tracing import traced
+from recorder.pose import compose
 from recorder.pose.columns import rotation_places, usual_interpolation
 from recorder.schema.errors import UserError
 
@@ -139,10 +142,11 @@ class CameraFrame:
 class ArmState:
     """One controller packet, in SI units and the arm's base frame."""
 
-    pose: Sequence[float]  # tool position and rotation vector
-    pose_vel: Sequence[float]
-    joint: Sequence[float]
-    joint_vel: Sequence[float]
+    # The tool's position and rotation vector. Left out, they and their velocity come from the joints.
+    pose: Sequence[float] = ()
+    pose_vel: Sequence[float] = ()
+    joint: Sequence[float] = ()
+    joint_vel: Sequence[float] = ()
     wrench: Sequence[float] = ()  # the force and torque on the tool; none if `has_wrench` is False
     device_ns: int | None = None
     stop: str | None = None  # why the robot cannot move, and what the operator does about it
@@ -381,14 +385,22 @@ class Arm(MovingDriver):
 
     options_type: ClassVar[type[Options]] = ArmOptions
     joint_limits_rad: Sequence[tuple[float, float]] = ((-2 * math.pi, 2 * math.pi),) * 6  # one for each joint
-    action_spaces: Sequence[str] = (
-        "pose",
-    )  # "pose" needs `servo`; "joint" needs `servo_joint` and kinematics
+    # "pose" needs `servo`, and "joint" needs `servo_joint` and kinematics. A driver that has only the second
+    # method need not say so.
+    action_spaces: Sequence[str] = ("pose",)
     has_wrench: bool = True
     carried_gripper: GripperDriver | None = (
         None  # the one that the rig's `carries` names; the recorder sets it
     )
     sag_rad: float = 0.0  # how far from its target a joint may rest under an ordinary load
+
+    def __init__(self, options: Any, context: Context) -> None:
+        super().__init__(options, context)
+        if context.robot and self.joint_limits_rad is Arm.joint_limits_rad:
+            self.joint_limits_rad = context.robot.joint_limits
+        takes_only_joints = type(self).servo is Arm.servo and type(self).servo_joint is not Arm.servo_joint
+        if takes_only_joints and self.action_spaces is Arm.action_spaces:
+            self.action_spaces = ("joint",)
 
     @abstractmethod
     def read(self) -> ArmState | None:
@@ -407,7 +419,16 @@ class Arm(MovingDriver):
 
         It may change at `engage`. With None, it only slows down, as `singularity_margin` says.
         """
-        return None
+        return chain_of(self.context.robot) if self.context.robot else None
+
+    def controller_settings(self) -> dict[str, Any]:
+        """A urdf's name and tool, so that a policy or a replay notices when the rig has another."""
+        if not (robot := self.context.robot):
+            return {}
+        path = robot.path_to(robot.tool_link)
+        wrist = max(at for at, link in enumerate(path) if link.kind != "fixed")
+        tool = reduce(compose, (link.origin for link in path[wrist + 1 :]), tuple[float, ...](IDENTITY))
+        return {"model": robot.name, "tool": [round(value, 6) for value in tool]}
 
     def singularity_margin(self, joint: Sequence[float]) -> float:
         """0 at a singularity, rising to 1 or more where full speed is fine."""
@@ -420,8 +441,22 @@ class Arm(MovingDriver):
 
 def robot_of(arm: Arm) -> Robot | None:
     """The rig's description of it, or else its driver's, which may change at `engage`."""
-    kinematics = arm.kinematic_model()
-    return arm.context.robot or (kinematics.robot if isinstance(kinematics, Chain) else None)
+    if arm.context.robot or not (kinematics := arm.kinematic_model()):
+        return arm.context.robot
+    return kinematics.robot if isinstance(kinematics, Chain) else traced(kinematics, arm.joint_limits_rad)
+
+
+def joint_limits_of(arm: Arm) -> list[tuple[float, float]]:
+    """What both its driver and any urdf allow."""
+    own, robot = arm.joint_limits_rad, arm.context.robot
+    pairs = zip(own, robot.joint_limits if robot else own, strict=True)
+    return [(float(max(a[0], b[0])), float(min(a[1], b[1]))) for a, b in pairs]
+
+
+def joint_units(arm: Arm) -> tuple[str, ...]:
+    if robot := arm.context.robot:
+        return tuple("m" if link.kind == "prismatic" else "rad" for link in robot.joints)
+    return ("rad",) * len(arm.joint_limits_rad)
 
 
 def gripper_of(arm: Arm) -> Gripper | None:

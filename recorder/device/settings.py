@@ -9,7 +9,18 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from recorder.device.driver import Actuator, Arm, Context, Driver, GripperDriver, Part, SetupError, gripper_of
+from recorder.device.driver import (
+    Actuator,
+    Arm,
+    Context,
+    Driver,
+    GripperDriver,
+    Part,
+    SetupError,
+    gripper_of,
+    joint_units,
+)
+from recorder.model.robot import Robot
 from recorder.motion.gates.gate import Gate
 from recorder.motion.sources import input_kinds
 from recorder.motion.sources.source import InputSource
@@ -73,6 +84,9 @@ class ArmSettings(Settings, kw_only=True, frozen=True):
     safety: Limits
     action: Literal["pose", "joint"] = "pose"
     carries: dict[str, Any] | None = None  # another maker's gripper: its `driver`, and that driver's keys
+    urdf: str | bool | None = None  # as the rig file gives it; False states that the arm has none
+    tool_link: str | None = None
+    base_link: str | None = None
     base_pose: Pose | None = None  # in the world. Once the rig is loaded, None means that nobody knows it
 
     def __post_init__(self) -> None:
@@ -123,6 +137,7 @@ class Launch(msgspec.Struct, kw_only=True):
     arm: str | None = None
     arms: tuple[str, ...] = ()
     base_poses: tuple[Pose | None, ...] = ()  # of those arms
+    robot: Robot | None = None  # from an arm's `urdf`, so that its interpreter needs no reader
     inputs: dict[str, InputKeys] = {}  # those that command it, or an input device itself
     takes_keyboard: bool = False
     wrench_offset: tuple[float, ...] = (0.0,) * 6  # from `recorder zero`, kept across a restart
@@ -130,7 +145,7 @@ class Launch(msgspec.Struct, kw_only=True):
     def driver(self) -> Driver:
         """The driver, not yet opened."""
         kind = load_driver(self.settings["driver"])
-        place = self.arm, self.arms, self.index, self.base_poses
+        place = self.arm, self.arms, self.index, self.base_poses, self.robot
         context = Context(self.name, Path(self.runtime_dir), self.started_ns, *place)
         driver = kind(msgspec.convert(self.options, kind.options_type, str_keys=True), context)
         if isinstance(driver, Arm) and (keys := dict(self.settings.get("carries") or {})):
@@ -143,7 +158,7 @@ class Launch(msgspec.Struct, kw_only=True):
 
 def action_space(arm: Arm, action: str) -> ActionSpace:
     joints = len(arm.joint_limits_rad) if action == "joint" else None
-    return arm_space(arm.context.name, joints, gripper=gripper_of(arm) is not None)
+    return arm_space(arm.context.name, joints, gripper=gripper_of(arm) is not None, units=joint_units(arm))
 
 
 def actuator_space(actuator: Actuator) -> ActionSpace:

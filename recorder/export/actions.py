@@ -11,6 +11,7 @@ from recorder.export.source import Source
 from recorder.model.bundled import MODELS
 from recorder.model.chain import Chain
 from recorder.model.conversion import Measurement, best_model, to_joints, to_pose
+from recorder.model.stored import model_in
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import ROTATION, on_branch
 from recorder.schema.arrays import ACTION
@@ -40,17 +41,24 @@ def converted_space(source: Source, action: str) -> ActionSpace:
                 f"--action {action} needs the measured joints and pose of {arm.device}, which {source.path} "
                 "lacks. Export from the dataset that was recorded."
             )
-        count = declared[joints].size
-        converted[arm] = arm_joints(arm.device, count) if action == "joint" else PosePart(arm.device)
+        units = tuple(unit if unit == "m" else "rad" for unit in declared[joints].column_units)
+        converted[arm] = (
+            arm_joints(arm.device, declared[joints].size, units)
+            if action == "joint"
+            else PosePart(arm.device)
+        )
     return ActionSpace(tuple(converted.get(part, part) for part in declared.action_space.parts))
 
 
+def _stated_models(arm: str, episodes: Sequence[Episode]) -> list[Chain | None]:
+    """Each once. None stands for episodes that state none."""
+    return list(dict.fromkeys(model_in(e.devices.get(arm, {})) for e in episodes if arm not in e.absent))
+
+
 def stated_model(arm: str, episodes: Sequence[Episode]) -> Chain | None:
-    """The model that the arm's driver named in every episode that it was in, if we know it."""
-    names = {
-        e.devices.get(arm, {}).get("controller", {}).get("model") for e in episodes if arm not in e.absent
-    }
-    return MODELS.get(str(names.pop())) if len(names) == 1 else None
+    """The model that every episode with this arm states. A change of its tool leaves it the same arm."""
+    models = _stated_models(arm, episodes)
+    return models[-1] if len({model and (model.model, model.joint_names) for model in models}) == 1 else None
 
 
 def _measurements(source: Source, arm: str, take: Take, steps: range) -> list[Measurement]:
@@ -61,16 +69,17 @@ def _measurements(source: Source, arm: str, take: Take, steps: range) -> list[Me
 def _find_model(source: Source, arm: str, takes: Sequence[Take]) -> tuple[Chain, dict[str, Any]]:
     """The first release stored no model, so then the joints and poses themselves must tell."""
     takes = [take for take in takes if arm not in take[0].absent]
-    stated, samples = stated_model(arm, [episode for episode, _ in takes]), []
+    stated, samples = _stated_models(arm, [episode for episode, _ in takes]), []
+    models = [*filter(None, stated), *(MODELS.values() if None in stated else ())]
     for take in takes[:: max(len(takes) // _SAMPLED_EPISODES, 1)]:
         length = source.length(*take)
         samples.append(_measurements(source, arm, take, range(0, length, max(length // _SAMPLED_STEPS, 1))))
-    if not samples or not (found := best_model(samples, [stated.model] if stated else MODELS)):
+    if not samples or not (found := best_model(samples, models)):
         raise ExportError(
-            f"The joints and poses of {arm} fit no arm whose kinematics we know (UR, Franka or SO-101), "
+            f"The joints and poses of {arm} fit no arm that its episodes describe, nor a bundled one, "
             "so its actions cannot be converted. Leave out --action, or export one arm's episodes at a time."
         )
-    how = "stated by its driver" if stated else "fitted to the measured joints and poses"
+    how = "stated by its driver" if found[0] in stated else "fitted to the measured joints and poses"
     return found[0], {"model": found[0].model, "model_from": how, "misfit_m": round(found[1], 6)}
 
 

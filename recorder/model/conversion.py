@@ -7,7 +7,6 @@ calibration, and the measured joints choose the branch.
 import math
 from collections.abc import Iterable, Sequence
 
-from recorder.model.bundled import MODELS
 from recorder.model.chain import Chain
 from recorder.pose import compose, displacement, invert
 
@@ -33,14 +32,14 @@ def to_joints(model: Chain, pose: Sequence[float], measured: Measurement) -> Seq
 
 
 def best_model(
-    episodes: Sequence[Sequence[Measurement]], names: Iterable[str] = MODELS
+    episodes: Sequence[Sequence[Measurement]], models: Iterable[Chain]
 ) -> tuple[Chain, float] | None:
     """The model under which the tool stays put on the flange, and how many metres it strays.
 
     If the arm hardly moved, several fit, and the one that needs the shortest tool is taken.
     """
     fits = []
-    for model in (MODELS[name] for name in names if len(MODELS[name].joint_names) == len(episodes[0][0][0])):
+    for model in (model for model in models if len(model.joint_names) == len(episodes[0][0][0])):
         tools = [[_tool(model, measured) for measured in episode] for episode in episodes]
         moves = [displacement(episode[0], tool) for episode in tools for tool in episode]
         misfit_m = max(max(math.hypot(*move[:3]), math.hypot(*move[3:]) * _METRES_A_RADIAN) for move in moves)

@@ -16,6 +16,7 @@ from recorder.client import Client
 from recorder.client.observations import MAX_STEPS
 from recorder.model.bundled import MODELS
 from recorder.model.chain import Chain
+from recorder.model.stored import model_in
 from recorder.policy.clouds import LiveClouds
 from recorder.policy.translation import PolicyError, ServerOptions, Translator
 from recorder.schema.actions import is_other_tool, tool_pose
@@ -234,7 +235,7 @@ def _models(
     ours = {arm.device: arm for arm in client.space.arms}
     for theirs in (each for each in contract.parts if each.part.is_arm):
         if (arm := theirs.part.device) in ours and ours[arm].role != theirs.part.role:
-            yield arm, MODELS.get(theirs.model or _stated_model(facts, arm) or "")
+            yield arm, model_in(facts.get(arm, {})) or MODELS.get(theirs.model or "")
 
 
 def _misfit_parts(client: Client, contract: Contract) -> Iterator[str]:

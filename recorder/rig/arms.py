@@ -1,12 +1,18 @@
 """An arm's table in the rig file: its action space and its limits, as far as its driver allows them."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from recorder.device.description import DriverDescription
+from recorder.device.driver import import_library
 from recorder.device.settings import ArmSettings
+from recorder.model.robot import Robot
+from recorder.model.tracing import as_skeleton
 from recorder.rig.text import RigError, convert, keys_of, known_keys
 from recorder.rig.units import check_units
+from recorder.schema.errors import UserError
 from recorder.schema.limits import JOINT_KEYS, JointLimits, Limits
 from recorder.schema.parts import Ranges
 
@@ -29,6 +35,25 @@ _UNREAD = {
 }
 
 
+def urdf_robot(table: dict[str, Any], rig_file: Path, where: str) -> Robot | None:
+    """It is read here, once, and goes to the driver's process as data."""
+    urdf, tool_link, base_link = (table.get(key) for key in ("urdf", "tool_link", "base_link"))
+    if urdf is None or urdf is False:
+        if stray := next((key for key in ("tool_link", "base_link") if key in table), None):
+            raise RigError(f"{where}.{stray}: names a link of a URDF. Give `urdf` too, or remove it.")
+        return None
+    if not isinstance(urdf, str) or "\0" in urdf:
+        raise RigError(f'{where}.urdf: expected a path in quotes, as in urdf = "arm.urdf".')
+    try:
+        import_library("yourdfpy", extra="urdf")
+        from recorder.model.urdf import read_urdf
+
+        robot, _ = read_urdf(rig_file.resolve().parent / os.path.expanduser(urdf), tool_link, base_link)
+        return as_skeleton(robot)
+    except UserError as error:
+        raise RigError(f"{where}.urdf: {error.what}", fix=error.fix) from error
+
+
 def arm_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> ArmSettings:
     safety = known_keys(table.get("safety", {}), f"{where}.safety", keys_of(Limits))
     if not safety and not arm.simulated:
@@ -36,8 +61,14 @@ def arm_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> A
             f"{where}.safety: a real arm needs a workspace box. Add [{where}.safety] with "
             "workspace_min_m = [x, y, z] and workspace_max_m = [x, y, z], in the arm's base frame."
         )
+    if not (arm.robot or arm.simulated or table.get("urdf") is False):
+        raise RigError(
+            f"{where}: its links cannot be kept from collisions, since nothing describes them.",
+            fix="Give it a `urdf` and a `tool_link`. If there is no URDF of it, urdf = false guards its "
+            "tool's point alone.",
+        )
     check_units(safety, f"{where}.safety")
-    table = {"action": "pose" if "pose" in arm.action_spaces else "joint"} | table
+    table = {"action": arm.usual_action} | table
     defaults: dict[str, Any] = {**(_SIMULATED_WORKSPACE if arm.simulated else {}), **arm.safety_defaults}
     settings = convert(table | {"safety": defaults | safety}, ArmSettings, where)
     if settings.action == "joint":
@@ -66,7 +97,7 @@ def _idle_limits(settings: ArmSettings, arm: DriverDescription) -> Iterator[tupl
     if arm.kinematics is None:
         yield (
             "max_joint_speed_rad_s",
-            "its driver has no kinematic_model. Remove it, and lower max_turn_rad_s",
+            "it has no urdf. Remove it, and lower max_turn_rad_s",
         )
     if not arm.has_wrench:
         for key in ("max_force_n", "max_torque_nm"):
@@ -85,7 +116,7 @@ def _check_action(action: str, arm: DriverDescription, where: str) -> None:
         raise RigError(f'{where}: cannot be "{action}", as {why}. Set action = "{usual}".')
     if action == "joint" and arm.kinematics is None:
         raise RigError(
-            f"{where}: joint actions keep to the box by kinematics. Give its driver a kinematic_model."
+            f"{where}: joint actions keep to the box by kinematics. Give it a `urdf` and a `tool_link`."
         )
 
 

@@ -26,12 +26,12 @@ from recorder.store.format.layout import Layout
 MAX_SAMPLE_BYTES, MAX_SENSOR_BYTES_S = 1 << 20, 16_000_000
 _DEPTH_UNITS = "the episode's depth_scale_m; 0 is no reading"
 # By name: the role, the columns, their units, and the frame with {} for the arm's name. With no columns,
-# there is one for each joint.
+# there is one for each joint, with {} for that joint's unit.
 _ARM_STATE: dict[str, tuple[Role, tuple[str, ...], tuple[str, ...], str]] = {
     "eef_pose": ("pose", POSE_COLUMNS, POSE_UNITS, "{} base"),
     "eef_pose_vel": ("numbers", POSE_COLUMNS, ("m/s",) * 3 + ("rad/s",) * 3, "{} base"),
-    "joint": ("joints", (), ("rad",), "joint"),
-    "joint_vel": ("numbers", (), ("rad/s",), "joint"),
+    "joint": ("joints", (), ("{}",), "joint"),
+    "joint_vel": ("numbers", (), ("{}/s",), "joint"),
     "wrench": ("wrench", ("fx", "fy", "fz", "tx", "ty", "tz"), ("N",) * 3 + ("N m",) * 3, "{} base"),
     "gripper": ("gripper", ("gripper",), (GRIPPER_UNITS,), ""),
 }
@@ -68,19 +68,19 @@ def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
     elif device.mapping is not None:
         yield stream(name, "input", 1 / input_loop.PERIOD_S)
     else:
-        state = {key: _arm_array(name, key, size) for key, size in described.state_sizes.items()}
+        state = {key: _arm_array(name, key, described.joint_units) for key in described.state_sizes}
         state |= {part.name: part_array(part) for part in described.parts.parts}
         yield main("state", options.rate_hz, values=state | extras)
         yield stream(f"{name}/command", "command", options.rate_hz, action=device.action_space)
         if rate_hz := described.gripper_rate_hz:
-            values = {"gripper": _arm_array(name, "gripper", 1)}
+            values = {"gripper": _arm_array(name, "gripper", ())}
             yield stream(f"{name}/gripper", "state", rate_hz, values=values)
 
 
-def _arm_array(arm: str, name: str, size: int) -> Declaration:
+def _arm_array(arm: str, name: str, joint_units: tuple[str, ...]) -> Declaration:
     role, columns, units, frame = _ARM_STATE[name]
     if not columns:
-        columns, units = joint_columns(size), units * size
+        columns, units = joint_columns(len(joint_units)), tuple(map(units[0].format, joint_units))
     key, frame, shape = f"{arm}_{name}", frame.format(arm), (len(columns),)
     how: Interpolation = "pose" if role == "pose" else "linear"
     return Declaration(key, shape, "float64", role, arm, columns, units, frame, how)

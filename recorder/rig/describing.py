@@ -15,6 +15,7 @@ from recorder.device.description import DriverDescription, describe, device_kind
 from recorder.device.driver import Arm, Context, Driver, GripperDriver
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.device.settings import driver_names, load_driver
+from recorder.model.robot import Robot
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.schema.errors import UserError
 
@@ -41,11 +42,14 @@ class Describer(contextlib.ExitStack):
         super().__init__()
         self._callees: dict[Path, Callee] = {}
 
-    def describe(self, name: str, table: dict[str, Any], python: Path | None) -> DriverDescription:
+    def describe(
+        self, name: str, table: dict[str, Any], python: Path | None, urdf: Robot | None
+    ) -> DriverDescription:
         if python is None:
             with contextlib.redirect_stdout(sys.stderr):  # ours may be JSON
                 # Through the same form, so that a driver is read alike wherever it runs.
-                return child.unpacked(json.loads(child.packed(_describe(name, table))), DriverDescription)
+                packed = child.packed(_describe(name, table, urdf))
+                return child.unpacked(json.loads(packed), DriverDescription)
         try:
             if python not in self._callees:
                 self._callees[python] = Callee(python)
@@ -54,6 +58,7 @@ class Describer(contextlib.ExitStack):
                 f"{__name__}:describe_there",
                 name,
                 table,
+                urdf,
                 returns=DriverDescription,
                 timeout_s=BLOCKING_CALL_S,
             )
@@ -64,12 +69,13 @@ class Describer(contextlib.ExitStack):
             raise RigError(error.what, fix=error.fix) from error
 
 
-def describe_there(name: str, table: dict[str, Any]) -> DriverDescription:
-    description, module = _describe(name, table), sys.modules[load_driver(table["driver"]).__module__]
+def describe_there(name: str, table: dict[str, Any], urdf: Robot | None) -> DriverDescription:
+    description = _describe(name, table, urdf)
+    module = sys.modules[load_driver(table["driver"]).__module__]
     return msgspec.structs.replace(description, files=(child.__file__, module.__file__ or sys.prefix))
 
 
-def _describe(name: str, table: dict[str, Any]) -> DriverDescription:
+def _describe(name: str, table: dict[str, Any], urdf: Robot | None) -> DriverDescription:
     where = f"devices.{name}"
     driver_type = _driver_type(table, where)
     if (kind := kind_of(driver_type)) is None:
@@ -78,9 +84,8 @@ def _describe(name: str, table: dict[str, Any]) -> DriverDescription:
             f"{', '.join(device_kinds())}. A gripper goes in [devices.ARM.carries]."
         )
     ours = device_kinds()[kind]
-    driver = _driver(
-        driver_type, name, table, where, *map(keys_of, filter(None, (ours.settings, ours.mapping)))
-    )
+    keys = map(keys_of, filter(None, (ours.settings, ours.mapping)))
+    driver = _driver(driver_type, Context(name, Path(), robot=urdf), table, where, *keys)
     if isinstance(driver, Arm) and "carries" in table:
         driver.carried_gripper = _carried(driver, table["carries"], f"{where}.carries")
     try:
@@ -89,12 +94,14 @@ def _describe(name: str, table: dict[str, Any]) -> DriverDescription:
         raise RigError(f"{where}: {error}") from error
 
 
-def _driver(driver_type: type[Driver], name: str, table: dict[str, Any], where: str, *ours: set[str]) -> Any:
+def _driver(
+    driver_type: type[Driver], context: Context, table: dict[str, Any], where: str, *ours: set[str]
+) -> Any:
     keys = keys_of(driver_type.options_type)
     known_keys(table, where, keys.union(*ours))
     options = convert({key: table[key] for key in table if key in keys}, driver_type.options_type, where)
     try:
-        return driver_type(options, Context(name, Path()))
+        return driver_type(options, context)
     except UserError as error:
         raise RigError(f"{where}: {error}") from error
 
@@ -107,7 +114,7 @@ def _carried(arm: Arm, table: Any, where: str) -> GripperDriver:
         )
     if arm.gripper() is not None:
         raise RigError(f"{where}: the arm has a gripper of its own. Remove one of the two.")
-    return _driver(driver_type, arm.context.name, table, where, {"driver"})
+    return _driver(driver_type, arm.context, table, where, {"driver"})
 
 
 def _driver_type(table: dict[str, Any], where: str) -> type[Driver]:

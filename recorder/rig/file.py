@@ -13,12 +13,13 @@ from recorder.archive.objects import archive_location
 from recorder.device.description import DriverDescription, device_kinds
 from recorder.device.framing import Framing
 from recorder.device.settings import InputKeys, Launch
+from recorder.model.robot import Robot
 from recorder.motion.buttons import ARM_ACTIONS
 from recorder.motion.gates.actuator import parts_steered
 from recorder.motion.sources import input_kinds
 from recorder.rig import text
 from recorder.rig.actuators import actuator_settings
-from recorder.rig.arms import arm_settings
+from recorder.rig.arms import arm_settings, urdf_robot
 from recorder.rig.bases import base_poses
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
@@ -74,6 +75,7 @@ class Device:
     mapping: Any = None  # an input device's further keys
     arm: str | None = None  # what an input device drives, or what carries a camera
     takes_keyboard: bool = False
+    urdf: Robot | None = None  # what an arm's `urdf` describes
 
     @property
     def kind(self) -> str:
@@ -129,7 +131,8 @@ class Device:
     def launch(self, **place: Any) -> Launch:
         """With no place in a running rig, it is enough for a driver that works alone."""
         settings = msgspec.to_builtins(self.settings)
-        return Launch(name=self.name, settings=settings, options=self.description.options, **place)
+        options = self.description.options
+        return Launch(name=self.name, settings=settings, options=options, robot=self.urdf, **place)
 
 
 @dataclass(frozen=True)
@@ -249,7 +252,8 @@ def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
         raise RigError(f"{where}: a name is a letter, then up to 39 letters, digits, _ or -. Rename it.")
     python = interpreter(as_table(table, where), file, where)
-    description = describer.describe(name, table, python)
+    urdf = urdf_robot(table, file, where)
+    description = describer.describe(name, table, python, urdf)
     kind = device_kinds()[description.kind]
 
     def keys_for(struct: Any) -> dict[str, Any]:
@@ -263,7 +267,7 @@ def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
     else:
         settings = convert(keys_for(kind.settings), kind.settings, where)
     mapping = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None
-    device = Device(name, settings, description, python, mapping)
+    device = Device(name, settings, description, python, mapping, urdf=urdf)
     if device.kind == "camera":
         try:
             Framing.of(settings, device.options)

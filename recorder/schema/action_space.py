@@ -140,7 +140,9 @@ class ActionSpace(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=
         return cls(parts) if spaces and all(space.parts for space in spaces) else None
 
 
-def arm_space(arm: str, joints: int | None = None, *, gripper: bool = False) -> ActionSpace:
+def arm_space(
+    arm: str, joints: int | None = None, *, gripper: bool = False, units: tuple[str, ...] = ()
+) -> ActionSpace:
     """An arm's target: so many joints, or else a pose, and then any gripper of its own."""
-    place = PosePart(arm) if joints is None else arm_joints(arm, joints)
+    place = PosePart(arm) if joints is None else arm_joints(arm, joints, units)
     return ActionSpace((place, GripperPart(arm)) if gripper else (place,))

@@ -202,10 +202,16 @@ class JointsPart(ActionPart, frozen=True, tag="joints"):
 
     role, frame, speed_keys = "joints", "joint", "max_joint_speed_rad_s"
     is_place, limits_type = True, JointLimits
-    noise: ClassVar[Mapping[str, float]] = {"rad": 0.005}  # three counts of a leader's encoder
+    noise: ClassVar[Mapping[str, float]] = {"rad": 0.005, "m": 0.001}  # three counts of a leader's encoder
     action: ClassVar[str] = "joint"
 
     has_tool: bool = False
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "units", self.units or ("rad",) * self.width)
+        if not self.has_tool and {*self.units} - {"rad"}:  # only an arm's urdf has joints that slide
+            raise ValueError(f"each column of `{self.name}` needs a unit, which is rad")
+        ActionPart.__post_init__(self)
 
     @property
     def is_arm(self) -> bool:
@@ -299,5 +305,5 @@ AnyPart = PosePart | JointsPart | GripperPart | VelocityPart
 KINDS: Mapping[str, type[ActionPart]] = {kind.role: kind for kind in ActionPart.__subclasses__()}
 
 
-def arm_joints(arm: str, count: int) -> JointsPart:
-    return JointsPart(arm, "joint", joint_columns(count), has_tool=True)
+def arm_joints(arm: str, count: int, units: tuple[str, ...] = ()) -> JointsPart:
+    return JointsPart(arm, "joint", joint_columns(count), units, has_tool=True)

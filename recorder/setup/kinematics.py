@@ -8,6 +8,7 @@ from recorder.child.calls import Callee
 from recorder.device.process.lifeline import BLOCKING_CALL_S
 from recorder.device.settings import Launch
 from recorder.model.bundled import MODELS
+from recorder.model.chain import chain_of
 from recorder.model.kinematics import Kinematics
 from recorder.pose.jacobians import Jacobian
 from recorder.rig.file import Device
@@ -17,12 +18,14 @@ _adopted: list[Kinematics] = []  # in the child
 
 def kinematics_of(arm: Device, status: dict[str, Any]) -> Kinematics:
     """Those of the model that the running driver has found, which it cannot know before it has connected."""
+    if robot := arm.description.own_robot:
+        return chain_of(robot)
     known = MODELS.get(status["controller"].get("model")) or MODELS.get(arm.description.kinematics or "")
     return known or _DriversOwn(arm)
 
 
 class _DriversOwn(Kinematics):
-    """They are the driver's code, so a process in its interpreter works them out. It opens no device."""
+    """No links in a row move as they do, so a process in the driver's interpreter works them out."""
 
     def __init__(self, arm: Device) -> None:
         self._callee = Callee(arm.python)

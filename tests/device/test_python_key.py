@@ -1,5 +1,6 @@
 """A driver that exists only in another Python environment, which the device's `python` names."""
 
+import dataclasses
 import json
 import os
 import pwd
@@ -101,13 +102,17 @@ def test_it_records_with_none_of_the_daemons_packages_and_is_not_restarted_on_ot
     assert daemon.buffer()["robot_joint"].shape[1] == 6 and "robot says: opened" in daemon.log
 
 
-def test_a_drivers_own_kinematics_are_worked_out_there(tmp_path):
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_drivers_own_kinematics_are_traced_or_else_worked_out_there(is_traced, tmp_path):
     environment(tmp_path)
     arm = load_rig(written(tmp_path, ARM)).devices["robot"]
+    assert arm.description.robot.is_skeleton
+    if not is_traced:
+        arm = dataclasses.replace(arm, description=msgspec.structs.replace(arm.description, robot=None))
     theirs, joint = kinematics_of(arm, {"controller": {}}), np.array([0.1, -1.2, 1.3, -1.4, -1.5, 0.6])
-    assert theirs.joint_names == list("abcdef")
+    assert list(theirs.joint_names) == list("abcdef")
     assert theirs.forward(joint) == pytest.approx(MODELS["UR5e"].forward(joint))
-    np.testing.assert_allclose(theirs.jacobian(joint), MODELS["UR5e"].jacobian(joint))
+    np.testing.assert_allclose(theirs.jacobian(joint), MODELS["UR5e"].jacobian(joint), atol=1e-9)
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ import msgspec
 from recorder import child
 from recorder.bus.messages import ArmStatus, Health
 from recorder.device.process.lifeline import BLOCKING_CALL_S, FATAL_ERROR, MISCONFIGURED
+from recorder.model.stored import model_facts
 from recorder.rig.file import Device, Rig
 from recorder.schema.problems import Problem
 
@@ -65,7 +66,8 @@ class DriverProcess:
         facts = self.health.info if self.health else {}
         if self.health and (arm := self.health.arm):
             offset = {"wrench_offset": arm.wrench_offset} if self.device.kind == "arm" else {}
-            return facts | {"controller": arm.controller} | offset
+            robot = self.device.description.own_robot
+            return facts | {"controller": arm.controller} | offset | (model_facts(robot) if robot else {})
         return facts
 
     def hear(self, health: Health) -> None:

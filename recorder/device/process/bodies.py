@@ -7,7 +7,16 @@ from typing import Any
 
 import msgspec
 
-from recorder.device.driver import Actuator, ActuatorState, Arm, ArmState, MovingDriver, gripper_of
+from recorder.device.driver import (
+    Actuator,
+    ActuatorState,
+    Arm,
+    ArmState,
+    MovingDriver,
+    gripper_of,
+    joint_limits_of,
+)
+from recorder.device.poses import ToolPoses
 from recorder.device.process.force_sensor import ForceSensor
 from recorder.device.process.gripper_thread import GripperThread
 from recorder.device.process.values import part_values, state_sizes, state_values
@@ -63,14 +72,16 @@ class ArmBody(Body):
         self, arm: Arm, settings: ArmSettings, wrench_offset: Sequence[float], clock_ns: Callable[[], int]
     ) -> None:
         self.driver, self.space = arm, action_space(arm, settings.action)
-        limits, period_s, kinematics = settings.safety, 1 / arm.options.rate_hz, arm.kinematic_model()
+        self._poses = ToolPoses(arm)
+        limits, period_s, kinematics = settings.safety, 1 / arm.options.rate_hz, self._poses.kinematics
         if settings.action == "joint":
             assert kinematics is not None  # the rig was refused otherwise
-            self.gate = JointGate(limits, period_s, kinematics, arm.joint_limits_rad, sag_rad=arm.sag_rad)
+            self.gate = JointGate(limits, period_s, kinematics, joint_limits_of(arm), sag_rad=arm.sag_rad)
             self._servo, self._home_key = arm.servo_joint, "home_joint_rad"
         else:
             self.gate = PoseGate(limits, period_s, sag_rad=arm.sag_rad)
-            self._servo, self._home_key = arm.servo, "home_pose"
+            self._servo = arm.servo if "pose" in arm.action_spaces else self._poses.servo
+            self._home_key = "home_pose"
             self._use_geometry()
         self.gripper = GripperThread(gripper, clock_ns) if (gripper := gripper_of(arm)) else None
         self.force = ForceSensor(arm, wrench_offset) if arm.has_wrench else None
@@ -79,14 +90,20 @@ class ArmBody(Body):
         self._first_place: Sequence[float] = ()  # a simulated arm's home, unless the rig gives one
 
     def _use_geometry(self) -> None:
-        if kinematics := self.driver.kinematic_model():
-            self.gate.use_geometry(kinematics, self.driver.joint_limits_rad)
+        if kinematics := self._poses.kinematics:
+            self.gate.use_geometry(kinematics, joint_limits_of(self.driver))
 
     def engage(self) -> None:
         self.driver.engage()
+        self._poses.begin(solves=self._servo == self._poses.servo)
         self._use_geometry()
 
+    def release(self) -> None:
+        self._poses.end()
+        self.driver.release()
+
     def measure(self, state: ArmState, capture_ns: int) -> dict[str, Any]:
+        state = self._poses.complete(state)
         values = state_values(state, self._sizes, self._extras)
         gate, arm, pose, joint = self.gate, self.driver, values["eef_pose"], values["joint"]
         measured = Measured(capture_ns, pose, values["eef_pose_vel"], (), state.stop, 1.0, joint)
