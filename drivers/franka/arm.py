@@ -22,6 +22,7 @@ from recorder.device import (
 )
 from recorder.model.bundled import FR3, PANDA
 from recorder.model.chain import Chain
+from recorder.model.measured import FRANKA_HAND, measured
 from recorder.pose import compose, invert, rotated, to_rotvec
 from recorder.pose.jacobians import at_tool, tool_motion
 
@@ -39,6 +40,7 @@ _DAMPING = tuple(stiffness * _LAG_S for stiffness in _STIFFNESS)
 # Our latch comes before the robot's reflex. This force at the Hand's fingertips, together with this torque,
 # stays under each joint's default threshold in any posture, and those stay under the wrists' 12 Nm rating.
 _LATCH_FORCE_SHARE, _LATCH_TORQUE_NM = 0.75, 4.0
+_HAND_M = 0.1034  # from the flange to the Franka Hand's tool point
 _GUIDED_RAD = 0.1  # an arm that is this far from its last target has been placed by hand
 _START_S, _STOP_S = 2.0, 1.0
 _STOPS = {
@@ -208,7 +210,9 @@ class FrankaArm(Arm):
             self._join()
 
     def kinematic_model(self) -> Kinematics:
-        return self._model
+        # A hand that Desk has as the tool is there, whether or not the rig drives it.
+        has_hand = self._hand or abs(math.hypot(*self._to_flange[:3]) - _HAND_M) < 0.001
+        return self._model.carrying(measured()[FRANKA_HAND]) if has_hand else self._model
 
     def safety_defaults(self) -> Mapping[str, Any]:
         force_n = min(self.options.collision_force_n * _LATCH_FORCE_SHARE, 100.0)

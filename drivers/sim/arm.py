@@ -21,6 +21,7 @@ from recorder.device import (
     Gripper,
     Kinematics,
     Options,
+    SetupError,
 )
 from recorder.pose import Quat, displacement, multiply, to_quat, to_rotvec
 
@@ -28,8 +29,8 @@ from .clock import DeviceClock
 from .faults import Faults
 from .gripper import SimGripper
 from .options import SimOptions
-from .world.bodies import BODIES
-from .world.scene import SceneReader, SceneWriter, Snapshot
+from .world.bodies import BODIES, Body, Stance
+from .world.scene import MOST_JOINTS, SceneReader, SceneWriter, Snapshot
 from .world.task import Task
 
 _LAG_S = 0.05
@@ -56,6 +57,18 @@ class SimArmOptions(ArmOptions, kw_only=True, frozen=True):
     sim: ArmSimOptions = ArmSimOptions()
 
 
+def _stance(options: SimArmOptions, context: Context) -> Stance | None:
+    if context.robot is None:
+        return None
+    if options.model != "ur5e":
+        raise SetupError("its `urdf` says which arm it is. Remove `model`.")
+    if (joints := len(context.robot.joint_names)) > MOST_JOINTS:
+        raise SetupError(f"it has {joints} joints, and at most {MOST_JOINTS} are simulated. Check tool_link.")
+    from .world.standing import stance_of  # scipy is slow to import
+
+    return stance_of(context.robot)
+
+
 class SimArm(Arm):
     options_type = SimArmOptions
     simulated = True
@@ -64,7 +77,9 @@ class SimArm(Arm):
 
     def __init__(self, options: SimArmOptions, context: Context) -> None:
         super().__init__(options, context)
-        self._body = body = BODIES[options.model]
+        self._stance = _stance(options, context)
+        self._body = body = Body.of(self._stance) if self._stance else BODIES[options.model]
+        self._kinematics = body.with_tool(gripper=options.gripper)
         self.joint_limits_rad, self.has_wrench = body.kinematics.joint_limits_rad, body.has_wrench
         self.action_spaces = ("pose", "joint") if len(self.joint_limits_rad) >= 6 else ("joint",)
         self._gripper = SimGripper(Options(), context) if options.gripper else None
@@ -100,6 +115,7 @@ class SimArm(Arm):
         self._in_flight: deque[tuple[int, ArmState]] = deque(maxlen=4096)
         self._sent: ArmState | None = None
         self._scene = SceneWriter(self.context)
+        self._model = self._scene.introduce(self._stance) if self._stance else self.options.model
         facts = {"model": f"simulated {body.kinematics.model}", "tool_length_m": body.tool_m}
         return facts | {"wrench_at": "the tool's tip"} if self.has_wrench else facts
 
@@ -126,7 +142,7 @@ class SimArm(Arm):
         return self._gripper
 
     def kinematic_model(self) -> Kinematics:
-        return self._body.kinematics
+        return self._kinematics
 
     def safety_defaults(self) -> Mapping[str, Any]:
         return self._body.safety
@@ -189,7 +205,7 @@ class SimArm(Arm):
             self._scene_due_ns = 0 if velocities else time_ns + _RESTING_SCENE_NS
             grip = self._gripper.read() if self._gripper else -1.0
             progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
-            props = (self.options.sim.square_mm / 1000, self.options.model, self.options.sim.board or "")
+            props = (self.options.sim.square_mm / 1000, self._model, self.options.sim.board or "")
             self._scene.write(
                 Snapshot(time_ns, self._joint, tool, task.block, task.goal, grip, *progress, *props)
             )

@@ -22,6 +22,7 @@ from recorder.device import (
     SetupError,
     import_library,
 )
+from recorder.model.measured import ROBOTIQ_85, ROBOTIQ_140, measured
 from recorder.model.ur import UR5E, URKinematics
 from recorder.pose import turn_between
 from recorder_drivers.ur.control import NO_REALTIME, PROGRAM_STOP_S, Control
@@ -42,6 +43,7 @@ from recorder_drivers.ur.tool import Tool
 
 SILENT_LINK_S = 1.0  # well before ur-rtde starts to reconnect by itself, at 2.5 s
 CAUSE_WAIT_S = 0.1
+_LONGEST_85_M = 0.21  # from the flange, a 2F-85's fingertips are 0.17 m out, and a 2F-140's 0.24 m
 SAME_POSE_M, SAME_POSE_RAD = 0.001, 0.005
 FRESH_S, FORCE_SAMPLES = 0.05, 20
 ROBOT_RUNNING, PROGRAM_STOPPED, PROGRAM_PLAYING, REDUCED_MODE = 7, 1, 2, 2
@@ -374,7 +376,12 @@ class URArm(Arm):
         return {**self._modes, "tool": "tcp_offset" if self._tool else "the controller's active TCP"}
 
     def kinematic_model(self) -> Kinematics:
-        return self._kinematics
+        if not self._gripper:
+            return self._kinematics
+        # The gripper does not say its size, but its tool's point does.
+        tool = self.options.tcp_offset or self._active_tool or (0.0,)
+        size = ROBOTIQ_140 if math.hypot(*tool[:3]) > _LONGEST_85_M else ROBOTIQ_85
+        return self._kinematics.carrying(measured()[size])
 
     def controller_settings(self) -> dict[str, Any]:
         rtde = self._receive

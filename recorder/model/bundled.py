@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from recorder.model.chain import Chain
-from recorder.model.robot import FLANGE, Robot, SingularAngle, origin_of, serial_links
+from recorder.model.measured import measured
+from recorder.model.robot import FLANGE, Robot, SingularAngle, origin_of, serial_links, with_links
 from recorder.model.ur import LENGTHS_M, URKinematics
 
 _QUARTER = math.pi / 2
@@ -28,7 +29,7 @@ def _franka(
     joints = tuple(f"joint_{number}" for number in range(1, 8))
     links = serial_links([f"link{number}" for number in range(8)], origins, joints, limits_rad, speeds_rad_s)
     straight = SingularAngle("reach", 3, -math.atan2(0.0825, 0.316) - math.atan2(0.0825, 0.384))
-    return Robot(name, links, joints, FLANGE, singular_angles=(straight,))
+    return with_links(Robot(name, links, joints, FLANGE, singular_angles=(straight,)), measured()[name])
 
 
 class _FrankaChain(Chain):
@@ -80,7 +81,8 @@ def _so101() -> Robot:
     limits_rad = ((-1.92, 1.92), (-1.745, 1.745), (-1.69, 1.69), (-1.658, 1.658), (-2.744, 2.841))
     straight = SingularAngle("reach", 2, math.atan2(0.028, 0.11257) + math.atan2(0.0052, 0.1349) - _QUARTER)
     links = serial_links(names, origins, joints, limits_rad)
-    return Robot("SO-101", links, joints, FLANGE, singular_angles=(straight,))
+    robot = Robot("SO-101", links, joints, FLANGE, singular_angles=(straight,))
+    return with_links(robot, measured()[robot.name])
 
 
 # These are its data sheet's, which are narrower than its description's.

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from recorder.model.kinematics import Kinematics
-from recorder.model.robot import Link, Robot
+from recorder.model.robot import Link, Robot, with_links
 from recorder.pose import Quat, Vec3, displacement, multiply, rotated, to_quat, to_rotvec
 from recorder.pose.jacobians import Jacobian, joint_motion, tool_motion
 
@@ -104,6 +104,14 @@ class Chain(Kinematics):
         held = copy.copy(self)
         held._posture = tuple(joint) if len(joint) > 6 else ()
         return held
+
+    def carrying(self, links: Sequence[Link]) -> "Chain":
+        """The same, with the shapes of a gripper or a tool that is fixed to it."""
+        laden = copy.copy(self)
+        laden.robot = robot = with_links(self.robot, links)
+        laden.drives = [_drive(link, robot.joint_names) for link in robot.links]
+        laden._whole = _Walk(robot.links, robot.joint_names)
+        return laden
 
     def frames(self, joint: Sequence[float]) -> list[Frame]:
         """The frame of each of the robot's links, in the base frame."""

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from recorder.pose import Vec3, multiply, to_quat, to_rotvec
 
@@ -21,12 +23,13 @@ def origin_of(xyz_m: Vec3, rpy_rad: Vec3 = (0.0, 0.0, 0.0)) -> Origin:
     return (float(x), float(y), float(z), *to_rotvec(turn))
 
 
-class Capsule(msgspec.Struct, frozen=True):
+class Capsule(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that lies within a radius of a line in its link's frame. A sphere's ends are the same."""
 
     start_m: Vec3
     end_m: Vec3
     radius_m: float
+    clear_of: tuple[str, ...] = ()  # links that it comes near, though the part within it cannot meet them
 
 
 class Solid(msgspec.Struct, frozen=True):
@@ -59,7 +62,7 @@ class Link(msgspec.Struct, frozen=True, omit_defaults=True):
     max_speed: float | None = None
     mimic: Mimic | None = None
     capsules: tuple[Capsule, ...] = ()  # together they contain all of it
-    is_finger: bool = False  # a joint that is not the arm's moves it
+    is_finger: bool = False  # a joint that is not the arm's moves it, or it holds the tool's point
 
 
 class SingularAngle(msgspec.Struct, frozen=True):
@@ -98,6 +101,26 @@ class Robot(msgspec.Struct, frozen=True, omit_defaults=True):
         while path[0].parent is not None:
             path.insert(0, by_name[path[0].parent])
         return path
+
+
+def joints_between(robot: Robot) -> dict[tuple[str, str], int]:
+    """For each pair of links that have capsules, how many of the arm's joints move one against the other."""
+    moved_by = {
+        link.name: {each.name for each in robot.path_to(link.name) if each.kind != "fixed"}
+        for link in robot.links
+        if link.capsules
+    }
+    return {(a, b): len(moved_by[a] ^ moved_by[b]) for a, b in combinations(moved_by, 2)}
+
+
+def with_links(robot: Robot, shapes: Sequence[Link]) -> Robot:
+    """A link that it already has takes only the capsules. Neighbours always touch, so they go unchecked."""
+    links = {link.name: link for link in robot.links}
+    for link in shapes:
+        links[link.name] = replace(links.get(link.name, link), capsules=link.capsules)
+    robot = replace(robot, links=tuple(links.values()))
+    neighbours = [pair for pair, joints in joints_between(robot).items() if joints <= 1]
+    return replace(robot, unchecked_pairs=tuple(neighbours))
 
 
 def serial_links(

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from recorder.model.chain import Chain
-from recorder.model.robot import FLANGE, IDENTITY, Robot, origin_of, serial_links
+from recorder.model.measured import measured
+from recorder.model.robot import FLANGE, IDENTITY, Capsule, Link, Robot, origin_of, serial_links, with_links
 from recorder.pose import Vec3, to_quat, to_rotvec
 
 CB3_LENGTHS_M = {  # d1, a2, a3, d4, d5, d6
@@ -29,6 +30,7 @@ LENGTHS_M = CB3_LENGTHS_M | {
 
 # Over all six lengths. That is well over any factory calibration, and a third of what parts two models.
 SAME_LENGTHS_M = 0.025
+_ESTIMATE_MARGIN_M = 0.01
 # Each joint's top speed, from UR's own robot descriptions. Any other model gets the lowest of each.
 _RATINGS_DEG_S = {
     **dict.fromkeys(("UR3", "UR3e"), (180, 180, 180, 360, 360, 360)),
@@ -56,7 +58,29 @@ def _robot(model: str, lengths_m: Sequence[float]) -> Robot:
     limits_rad = (*[two_turns] * 5, None if model in ("UR3", "UR3e") else two_turns)
     speeds = [math.radians(most) for most in _RATINGS_DEG_S.get(model) or map(min, *_RATINGS_DEG_S.values())]
     links = ("base_link_inertia", *(f"{name}_link" for name in names))
-    return Robot(model, serial_links(links, origins, joints, limits_rad, speeds), joints, FLANGE)
+    robot = Robot(model, serial_links(links, origins, joints, limits_rad, speeds), joints, FLANGE)
+    return with_links(robot, measured().get(model) or estimated_shapes("UR20", lengths_m))
+
+
+def estimated_shapes(like: str, lengths_m: Sequence[float]) -> list[Link]:
+    """For a model whose meshes were not measured: another's, scaled to its wrist and cut to its lengths."""
+    known_m = LENGTHS_M[like]
+    scale, tubes = lengths_m[3] / known_m[3], {"upper_arm_link": 1, "forearm_link": 2}
+
+    def moved(link: str, point: Vec3) -> Vec3:
+        x, y, z = (value * scale for value in point)
+        if at := tubes.get(link):
+            x += min(max(point[0] / known_m[at], 0.0), 1.0) * (lengths_m[at] - known_m[at] * scale)
+        return x, y, z
+
+    def estimate(link: str, each: Capsule) -> Capsule:
+        radius_m = each.radius_m * scale + _ESTIMATE_MARGIN_M
+        return Capsule(moved(link, each.start_m), moved(link, each.end_m), radius_m, each.clear_of)
+
+    return [
+        Link(link.name, capsules=tuple(estimate(link.name, each) for each in link.capsules))
+        for link in measured()[like]
+    ]
 
 
 class URKinematics(Chain):

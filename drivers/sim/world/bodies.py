@@ -4,20 +4,33 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from recorder.model.bundled import FR3, PANDA, SO101
-from recorder.model.chain import Chain
+from recorder.model.chain import Chain, chain_of
+from recorder.model.robot import FLANGE, Capsule, Link, Robot
 from recorder.model.ur import UR5E
 from recorder.pose import Vec3, compose, invert, rotated
 from recorder.pose.jacobians import at_tool, joint_motion
 
 from ...servos.so101 import SAFETY_DEFAULTS
-from .task import LANE_Y_M, START_M, TOOL_LENGTH_M
+from .task import LANE_Y_M, START_M, TOOL_LENGTH_M, TOOL_RADIUS_M
 
 # With a calibration board the tool starts here, from where it can turn and a wrist camera sees it all.
-_RAISED_M = (0.0, LANE_Y_M, 0.28)
+RAISED_M = (0.0, LANE_Y_M, 0.28)
 _HELD_OUT = (0.0, -0.14, 0.0, -0.72 * math.pi, 0.0, 0.0)  # from the tip, facing up and to the table's front
+_ROD = Capsule((0.0, 0.0, 0.0), (0.0, 0.0, TOOL_LENGTH_M - TOOL_RADIUS_M), TOOL_RADIUS_M)
+_FINGERS = tuple(Capsule((x, 0.0, 0.015), (x, 0.0, 0.085), 0.021) for x in (-0.031, 0.031))  # at any opening
+
+
+class Stance(NamedTuple):
+    """What makes a body of a URDF. The arm's process works it out, and leaves it for those that watch."""
+
+    robot: Robot
+    start: tuple[float, ...]
+    raised: tuple[float, ...]
+    ahead: Vec3
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,27 @@ class Body:
     has_wrench: bool = True
     raised: tuple[float, ...] = ()  # its joints beside a calibration board, if it cannot point down up there
     safety: Mapping[str, Any] = field(default_factory=dict)
+    start: tuple[float, ...] = ()  # its first joints, if they were searched for
+    ahead: Vec3 = (0.0, 0.0, 1.0)  # where its tool points, in the tool's frame
+
+    @classmethod
+    def of(cls, stance: Stance) -> "Body":
+        chain, scale = chain_of(stance.robot), stance.scale
+        x, y, z, rx, ry, rz = chain.forward(stance.start)
+        side_m = round(1.5 * max(scale, math.hypot(x, y, z)), 2)
+        box = {
+            "workspace_min_m": [-side_m, -side_m, round(min(0.02 * scale, z - 0.005), 3)],
+            "workspace_max_m": [side_m] * 3,
+        }
+        places: dict[str, Any] = {"raised": stance.raised, "start": stance.start, "ahead": stance.ahead}
+        return cls(chain, stance.start, 0.0, (rx, ry, rz), scale, math.pi / 2, safety=box, **places)
+
+    def with_tool(self, *, gripper: bool) -> Chain:
+        """With the shapes of the rod and the simulated gripper, unless it has a tool of its own."""
+        if not self.tool_m:
+            return self.kinematics
+        capsules = (_ROD, *_FINGERS) if gripper else (_ROD,)
+        return self.kinematics.carrying([Link("tool", FLANGE, capsules=capsules, is_finger=True)])
 
     def to_base(self, point: Sequence[float]) -> Vec3:
         """A point or a velocity of the task, in the arm's base frame. With no z, it lies on the table."""
@@ -46,8 +80,8 @@ class Body:
         return cos * x + sin * y, cos * y - sin * x, z / self.scale
 
     def _along_tool(self, pose: Sequence[float], length_m: float) -> tuple[float, ...]:
-        x, y, z = rotated(pose[3:], (0.0, 0.0, length_m))
-        return (pose[0] + x, pose[1] + y, pose[2] + z, *pose[3:])
+        x, y, z = rotated(pose[3:], self.ahead)
+        return (pose[0] + x * length_m, pose[1] + y * length_m, pose[2] + z * length_m, *pose[3:])
 
     def tool_pose(self, joint: Sequence[float]) -> tuple[float, ...]:
         return self._along_tool(self.kinematics.forward(joint), self.tool_m)
@@ -57,9 +91,9 @@ class Body:
         return tuple(joint) if joint else None
 
     def first_joints(self, *, raised: bool = False) -> tuple[float, ...]:
-        if raised and self.raised:
-            return self.raised
-        joint = self.joints_for((*self.to_base(_RAISED_M if raised else START_M), *self.down), self.posture)
+        if known := self.raised if raised else self.start:
+            return known
+        joint = self.joints_for((*self.to_base(RAISED_M if raised else START_M), *self.down), self.posture)
         assert joint is not None
         return joint
 
@@ -67,7 +101,7 @@ class Body:
     def laid_board(self) -> tuple[float, ...]:
         """The middle of a calibration board on the table, in the base frame. The raised tool points at it."""
         pose = self.tool_pose(self.first_joints(raised=True))
-        spot = self._along_tool(pose, -pose[2] / rotated(pose[3:], (0, 0, 1))[2])
+        spot = self._along_tool(pose, -pose[2] / min(rotated(pose[3:], self.ahead)[2], -0.1))
         return compose((*spot[:3], 0, 0, self.task_yaw_rad), (0, 0, 0, math.pi, 0, 0))
 
     @cached_property
@@ -82,7 +116,7 @@ class Body:
         return joint_motion(jacobian, twist, metres_a_radian=0.1, damping_m=0.002)
 
 
-BODIES = {
+BODIES = {  # a URDF's joins them under a hash of its stance
     "ur5e": Body(UR5E, (1.2, -1.4, 2.0, -2.2, -math.pi / 2, 2.8)),
     "fr3": Body(
         FR3,

@@ -11,11 +11,15 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from recorder.device import Context
 
+from .bodies import BODIES, Body, Stance
+
+MOST_JOINTS = 12
 _COUNT = struct.Struct("<Q")
-_RECORD = struct.Struct("<QqB15dqqq?d8p8p")
-_MOST_JOINTS = 7
+_RECORD = struct.Struct(f"<QqB{MOST_JOINTS + 8}dqqq?d9p8p")
 _SLOT_BYTES = _RECORD.size + 4
 _SLOTS = 2048
 _FILE_BYTES = _COUNT.size + _SLOTS * _SLOT_BYTES
@@ -43,22 +47,34 @@ def _path(context: Context, arm: str) -> Path:
     return context.runtime_dir / f"scene-{arm}.{context.started_ns}.tmp"
 
 
+def _stance_path(scene: Path, model: str) -> Path:
+    return scene.with_suffix(f".{model}.tmp")
+
+
 def _offset(number: int) -> int:
     return _COUNT.size + number % _SLOTS * _SLOT_BYTES
 
 
 class SceneWriter:
     def __init__(self, context: Context) -> None:
-        path = _path(context, context.name)
-        for stale in set(path.parent.glob(f"scene-{context.name}.*tmp")) - {path}:
-            stale.unlink(missing_ok=True)
+        self._path = path = _path(context, context.name)
+        for each in path.parent.glob(f"scene-{context.name}.*tmp"):
+            if not each.name.startswith(f"{path.stem}."):
+                each.unlink(missing_ok=True)
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o660), "r+b") as file:
             file.truncate(_FILE_BYTES)
             self._map = mmap.mmap(file.fileno(), _FILE_BYTES)
         (self._count,) = _COUNT.unpack_from(self._map)
 
+    def introduce(self, stance: Stance) -> str:
+        """Leave a URDF's body where readers find it. Returns the `model` by which a snapshot names it."""
+        text, draft = msgspec.json.encode(stance), _stance_path(self._path, "draft")
+        draft.write_bytes(text)
+        draft.replace(_stance_path(self._path, model := f"{zlib.crc32(text):08x}"))
+        return model
+
     def write(self, s: Snapshot) -> None:
-        places = *s.joint, *(0.0,) * (_MOST_JOINTS - len(s.joint)), *s.tool, *s.block, *s.goal
+        places = *s.joint, *(0.0,) * (MOST_JOINTS - len(s.joint)), *s.tool, *s.block, *s.goal
         record = _RECORD.pack(
             self._count, s.time_ns, len(s.joint), *places, *s[5:-2], *map(str.encode, s[-2:])
         )
@@ -124,8 +140,12 @@ class SceneReader:
         v = _RECORD.unpack_from(slot)
         if v[0] != number or zlib.crc32(slot[:-4]) != int.from_bytes(slot[-4:], "little"):
             return None
+        if (model := v[-2].decode()) not in BODIES:
+            text = _stance_path(self._path, model).read_bytes()
+            BODIES[model] = Body.of(msgspec.json.decode(text, type=Stance))
+        rest = v[3 + MOST_JOINTS :]
         return Snapshot._make(
-            (v[1], v[3 : 3 + v[2]], v[10:13], v[13:15], v[15:17], *v[17:-2], v[-2].decode(), v[-1].decode())
+            (v[1], v[3 : 3 + v[2]], rest[:3], rest[3:5], rest[5:7], *rest[7:-2], model, v[-1].decode())
         )
 
 
