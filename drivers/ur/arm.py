@@ -86,6 +86,7 @@ class URArm(Arm):
         self._lost_reading = LostReading(context)
         # The model and the controller's tool are learnt at each enable, from the control script.
         self._kinematics = URKinematics(UNLISTED, options.lengths_m) if options.lengths_m else UR5E
+        self.knows_model = bool(options.lengths_m or context.robot)
         self._active_tool: Sequence[float] | None = None
         self._gripper = None
         if options.gripper:
@@ -247,7 +248,7 @@ class URArm(Arm):
             self._wait_for_tool_frame(control)
             self._active_tool = tool = control.call("getTCPOffset")
             self._kinematics = find_model(control, options.lengths_m, cb3=self._version[0] < 5)
-            self.joint_limits_rad = self._kinematics.joint_limits_rad
+            self.joint_limits_rad, self.knows_model = self._kinematics.joint_limits_rad, True
             if options.tcp_offset is not None:
                 self._tool = Tool(tool, options.tcp_offset)
             self._set_payload(control)

@@ -51,6 +51,18 @@ class Command(Message, tag="command", kw_only=True):
     asked: Sequence[float] = ()  # the velocity wanted, before the gate
     source: str = "none"
     clamps: Sequence[str] = ()
+    near: str = ""  # with the clamp `collision`: what came near what
+
+
+class Whereabouts(Message, tag="whereabouts", kw_only=True):
+    """From one arm to the others. `capture_ns` is that of its state, and `arrival_ns` is when it was sent."""
+
+    robot: bytes  # its description, packed, so that only one that has changed need be read
+    joint: Sequence[float]
+    target: Sequence[float]
+    end: Sequence[float]
+    velocity: Sequence[float]
+    accel_m_s2: float
 
 
 class Input(Message, tag="input", kw_only=True):
@@ -129,15 +141,17 @@ class ClientRequest(Message, tag="plan", kw_only=True):
     source: Literal["policy", "replay"] = "policy"
     times_ns: Sequence[int] = ()
     targets: Sequence[Sequence[float]] = ()
+    others: dict[str, Sequence[Sequence[float]]] = {}  # the `joints` of the arms that have rehearsed before
 
 
 class Answer(Message, tag="answer", kw_only=True):
     order: int  # the order's sequence number
     refusal: Problem | None = None
     client: str = ""  # empty for the daemon
+    joints: Sequence[Sequence[float]] = ()  # at each target of a rehearsal
 
 
-AnyMessage = Frame | Sample | Command | Input | Event | Health | Order | ClientRequest | Answer
+AnyMessage = Frame | Sample | Command | Whereabouts | Input | Event | Health | Order | ClientRequest | Answer
 
 _HEADER = bytes([WIRE_VERSION])
 _encoder = msgspec.msgpack.Encoder()

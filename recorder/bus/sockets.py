@@ -24,6 +24,11 @@ def client_address(arm: str) -> str:
     return f"clients-{arm}"
 
 
+def neighbour_address(arm: str) -> str:
+    """Where an arm tells the other arms where it is."""
+    return f"neighbours-{arm}"
+
+
 def _bind(socket: "zmq.Socket[bytes]", folder: Path, address: str) -> None:
     path = socket_path(folder, address)
     socket.bind(f"ipc://{path}")

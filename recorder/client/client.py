@@ -226,9 +226,13 @@ class Client:
         """Raise ActionRefused if a gate would stop short on this path. Nothing moves."""
         # A few poses at a time, as the servo loop checks them between two ticks. The empty part resets it.
         for part in (rows[:0], *np.split(rows, range(_REHEARSED_AT_ONCE, len(rows), _REHEARSED_AT_ONCE))):
-            paths = {arm: {"targets": targets} for arm, targets in self._by_arm(part).items()}
-            if problems := self._link.ask("rehearse", paths, _ANSWER_TIMEOUT_S):
-                raise _refused(problems)
+            # One arm after another, so that each can keep clear of where those before it would be.
+            joints: dict[str, Any] = {}
+            for arm, targets in self._by_arm(part).items():
+                path = {arm: {"targets": targets, "others": joints}}
+                if problems := self._link.ask("rehearse", path, _ANSWER_TIMEOUT_S):
+                    raise _refused(problems)
+                joints[arm] = self._link.answer(arm).joints
 
     def start_episode(
         self,

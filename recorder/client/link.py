@@ -79,6 +79,10 @@ class BusConnection:
         self.wait(lambda: _SILENT not in map(refusal, numbers), timeout_s)
         return [msgspec.structs.replace(found, device=arm) for arm in numbers if (found := refusal(arm))]
 
+    def answer(self, arm: str) -> Answer:
+        """Its latest."""
+        return self._answers[arm]
+
     def close(self) -> None:
         if not self._closing:
             self._closing = True

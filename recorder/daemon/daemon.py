@@ -179,6 +179,8 @@ class Daemon:
             self._last_moments.latch(event.capture_ns)
         elif event.kind in ("input_lost", "client_lost", "limited", "left_behind"):
             self._notices.post("warning", f"{arm} stopped: {event.text}")
+        elif event.kind == "near":
+            self._notices.post("warning", f"{arm} was held back: {event.text}")
         elif event.kind == "force_at_rest":
             self._notices.post("warning", f"{arm}: {event.text}")
         elif event.kind in ("enabled", "disabled"):

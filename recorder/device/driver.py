@@ -393,6 +393,7 @@ class Arm(MovingDriver):
         None  # the one that the rig's `carries` names; the recorder sets it
     )
     sag_rad: float = 0.0  # how far from its target a joint may rest under an ordinary load
+    knows_model: bool = True  # False while `kinematic_model` is only a guess; other arms then stand still
 
     def __init__(self, options: Any, context: Context) -> None:
         super().__init__(options, context)

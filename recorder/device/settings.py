@@ -26,7 +26,7 @@ from recorder.motion.sources import input_kinds
 from recorder.motion.sources.source import InputSource
 from recorder.schema.action_space import ActionSpace, arm_space
 from recorder.schema.cameras import Intrinsics
-from recorder.schema.limits import Limits, Pose, Positive, Timeouts
+from recorder.schema.limits import Limits, Obstacle, Pose, Positive, Timeouts
 from recorder.schema.parts import KINDS, AnyPart, GripperPart
 
 ENTRY_POINT_GROUP = "recorder.drivers"
@@ -138,9 +138,16 @@ class Launch(msgspec.Struct, kw_only=True):
     arms: tuple[str, ...] = ()
     base_poses: tuple[Pose | None, ...] = ()  # of those arms
     robot: Robot | None = None  # from an arm's `urdf`, so that its interpreter needs no reader
+    obstacles: dict[str, Obstacle] = {}
     inputs: dict[str, InputKeys] = {}  # those that command it, or an input device itself
     takes_keyboard: bool = False
     wrench_offset: tuple[float, ...] = (0.0,) * 6  # from `recorder zero`, kept across a restart
+
+    @property
+    def other_bases(self) -> dict[str, Pose]:
+        """For an arm whose own place is known: where the others stand, as far as that is known."""
+        placed = {arm: pose for arm, pose in zip(self.arms, self.base_poses, strict=False) if pose}
+        return placed if placed.pop(self.name, None) else {}
 
     def driver(self) -> Driver:
         """The driver, not yet opened."""

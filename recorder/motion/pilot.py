@@ -37,6 +37,7 @@ class Pilot:
         self._needs_hold = any("hold_to_move" in each.keys.buttons.values() for each in self._inputs.values())
         self._has_guest = False
         self._obstacle: str | None = None
+        self._near: str | None = None
 
     def admit(self, guest: InputSource) -> None:
         """Obey an input that is not in the rig from now on, and scripted ones never again."""
@@ -188,7 +189,9 @@ class Pilot:
             lease.interrupt(now_ns)
         if (obstacle := gate.obstacle) and obstacle != self._obstacle:
             self.events.append(("limited", f"{obstacle}; move back the way you came"))
-        self._obstacle = obstacle
+        if (near := gate.near) and near != self._near:
+            self.events.append(("near", near))
+        self._obstacle, self._near = obstacle, near
         self.source, velocity = "teleop" if self._obeyed else "none", self._by_hand(now_ns, permitted)
         if self._homing.engaged(now_ns):
             self.source, velocity = "home", self._obey(self._homing.goal(now_ns, self.gripper, permitted))

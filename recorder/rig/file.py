@@ -1,7 +1,7 @@
 """The rig file: which devices there are, and where their episodes go. See docs/rig.md."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,15 +24,17 @@ from recorder.rig.bases import base_poses
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
 from recorder.rig.inputs import driven_by, steered_parts
+from recorder.rig.obstacles import read_obstacles
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.rig.units import check_units
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.cameras import SyncRole
 from recorder.schema.episodes.labels import StageNames
-from recorder.schema.limits import Positive
+from recorder.schema.limits import Obstacle, Positive
 from recorder.store import DatasetError
 
 _MAX_DEVICES = 64
+_TABLES = ("dataset", "devices", "obstacles", "console", "sync")
 
 
 class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -144,6 +146,7 @@ class Rig:
     devices: dict[str, Device]
     console: ConsoleSettings
     sync: SyncSettings | None = None
+    obstacles: dict[str, Obstacle] = field(default_factory=dict)
 
     def of_kind(self, kind: str) -> list[Device]:
         return [device for device in self.devices.values() if device.kind == kind]
@@ -170,6 +173,7 @@ class Rig:
             arm=device.arm,
             arms=tuple(arm.name for arm in self.of_kind("arm")),
             base_poses=tuple(arm.settings.base_pose for arm in self.of_kind("arm")),
+            obstacles=self.obstacles,
             inputs={
                 d.name: InputKeys(d.kind, _plain(d.mapping), d.description.simulated)
                 for d in inputs
@@ -184,7 +188,8 @@ class Rig:
             d.name: _plain(d.settings) | _plain(d.description.options) | _plain(d.mapping or {})
             for d in self.devices.values()
         }
-        return {"dataset": _plain(self.dataset), "devices": devices}
+        obstacles = {"obstacles": _plain(self.obstacles)} if self.obstacles else {}
+        return {"dataset": _plain(self.dataset), "devices": devices} | obstacles
 
 
 def _plain(value: Any) -> dict[str, Any]:
@@ -194,11 +199,14 @@ def _plain(value: Any) -> dict[str, Any]:
 def load_rig(file: Path, dataset: Path | None = None) -> Rig:
     """Read and check a rig file. `dataset` replaces its dataset path."""
     try:
-        tables = known_keys(text.parse(text.read_text(file)), "", ("dataset", "devices", "console", "sync"))
+        tables = known_keys(text.parse(text.read_text(file)), "", _TABLES)
         devices = _devices(tables.get("devices"), file)
         console = convert(tables.get("console", {}), ConsoleSettings, "console")
         sync = _sync(tables["sync"], file) if "sync" in tables else None
-        return Rig(file, _dataset(tables.get("dataset", {}), devices, file, dataset), devices, console, sync)
+        arms = {name: (d.settings, d.description) for name, d in devices.items() if d.kind == "arm"}
+        obstacles = read_obstacles(tables.get("obstacles", {}), arms)
+        settings = _dataset(tables.get("dataset", {}), devices, file, dataset)
+        return Rig(file, settings, devices, console, sync, obstacles)
     except RigError as error:
         raise RigError(f"{file}: {error.what}", fix=error.fix) from error
 

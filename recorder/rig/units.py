@@ -40,6 +40,9 @@ _BELIEVABLE = (
     ("home_pose", _Believable("radians", LONGEST_ROTATION_RAD, part=slice(3, None))),
     ("base_pose", _Believable("radians", math.tau, part=slice(3, None))),
     ("max_accel_m_s2", _Believable("metres", 40, 2)),
+    *((key, _POSITION) for key in ("min_m", "max_m")),
+    ("floor_m", _Believable("metres", 1.9, 0.05)),  # a floor at 2 is likelier in centimetres
+    ("clearance_m", _Believable("metres", 0.2, 0.01)),
     ("max_lead_m", _Believable("metres", 0.5, 0.05)),
     ("input_timeout_s", _Believable("seconds", 2)),  # the arm drives on blind for this long
     ("max_age_s", _Believable("seconds", 10)),

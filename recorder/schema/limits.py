@@ -28,6 +28,8 @@ class Limits(Timeouts, kw_only=True, frozen=True):
 
     workspace_min_m: Vec3
     workspace_max_m: Vec3
+    floor_m: float | None = None
+    clearance_m: Positive = 0.01
     max_speed_m_s: Positive = 0.25
     max_turn_rad_s: Positive = 1.0
     max_program_speed_m_s: Positive = 0.25
@@ -58,9 +60,16 @@ class Limits(Timeouts, kw_only=True, frozen=True):
                 raise ValueError(
                     f"workspace_min_m must be below workspace_max_m, but {axis} is {low} to {high}"
                 )
+        if not -math.inf < self.floor < self.workspace_max_m[2]:
+            raise ValueError("floor_m must be a height in metres below the top of the workspace")
         if self.home_pose and self.outside_m(self.home_pose):
             raise ValueError("home_pose lies outside the workspace; move it inside")
         _check_angles(self)
+
+    @property
+    def floor(self) -> float:
+        """The height in the base frame that no link goes below."""
+        return min(self.workspace_min_m[2], 0.0) if self.floor_m is None else self.floor_m
 
     @property
     def box(self) -> list[tuple[float, float]]:
@@ -83,6 +92,18 @@ class Limits(Timeouts, kw_only=True, frozen=True):
         """How far a position is from the workspace box, or 0 inside it."""
         walls = zip(self.workspace_min_m, pose[:3], self.workspace_max_m, strict=True)
         return math.hypot(*(max(low - value, value - high, 0.0) for low, value, high in walls))
+
+
+class Obstacle(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """A box in the world that no link may enter."""
+
+    min_m: Vec3
+    max_m: Vec3
+
+    def __post_init__(self) -> None:
+        for axis, low, high in zip("xyz", self.min_m, self.max_m, strict=True):
+            if not -math.inf < low < high < math.inf:
+                raise ValueError(f"min_m must be finite and below max_m, but {axis} is {low} to {high}")
 
 
 class JointLimits(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):

@@ -18,16 +18,17 @@ _BEAT_NS = 40 * MS  # the daemon's
 
 
 class Stepped:
-    """The device `robot` of a rig whose timeouts are all as shipped. It stands in for the loop's I/O."""
+    """One device of a rig whose timeouts are all as shipped. It stands in for the loop's I/O."""
 
-    def __init__(self, folder, monkeypatch, rig, *, enabled=True):
-        self.now_ns, self.folder = 10**12, folder
+    def __init__(self, folder, monkeypatch, rig, *, enabled=True, name="robot", beside=None):
+        self.folder, self.heard = folder, True
+        self._shared = beside._shared if beside else SimpleNamespace(now_ns=10**12, devices=[])
         clock = SimpleNamespace(monotonic_ns=lambda: self.now_ns, monotonic=lambda: self.now_ns / 1e9)
         for module in (actuators, arm, faults, gripper):
             monkeypatch.setattr(module, "time", clock)
         (folder / "rig.toml").write_text(rig)
-        self.rig = load_rig(folder / "rig.toml", folder / "dataset")
-        launch = self.rig.launch(self.rig.devices["robot"], folder, self.now_ns)
+        self.rig = beside.rig if beside else load_rig(folder / "rig.toml", folder / "dataset")
+        launch = self.rig.launch(self.rig.devices[name], folder, self.now_ns)
         launch = msgspec.json.decode(msgspec.json.encode(launch), type=type(launch))
         self.driver, self.publisher = launch.driver(), self
         self.driver.open()
@@ -37,11 +38,38 @@ class Stepped:
         self._numbers = defaultdict(lambda: itertools.count(1))
         release = self.driver.release
         self.driver.release = lambda: (self.releases_ns.append(self.now_ns), release())
-        self.loop = ServoLoop(self.driver, launch, self, self, clock.monotonic_ns)
+        self.loop = ServoLoop(
+            self.driver, launch, self, self, clock.monotonic_ns, self if launch.other_bases else None
+        )
+        self._shared.devices.append(self)
         self.gate = self.loop.body.gate
         self.run(0.03)
         if enabled:
             assert self.ask("enable") is None
+
+    @property
+    def now_ns(self):
+        return self._shared.now_ns
+
+    @now_ns.setter
+    def now_ns(self, now_ns):
+        self._shared.now_ns = now_ns
+
+    def send(self, message):
+        """To the other arms, unless this one is not `heard`."""
+        for other in self._shared.devices:
+            if other is not self and self.heard:
+                other.inbox.append(message)
+
+    def push(self, velocity):
+        """Ask the gate for this velocity, whatever the sources want. None gives it back to them."""
+        pilot = self.loop._pilot
+
+        def steer(now_ns):
+            asked = type(pilot).steer(pilot, now_ns)
+            return velocity or asked
+
+        pilot.steer = steer
 
     def receive(self):
         messages, self.inbox = self.inbox, []
@@ -72,13 +100,15 @@ class Stepped:
 
     def tick(self, each=None):
         self.now_ns += self.period_ns
-        if self.daemon_lives and self.now_ns >= self._beat_ns:
-            self.post_beat()
+        for device in self._shared.devices:
+            if device.daemon_lives and self.now_ns >= device._beat_ns:
+                device.post_beat()
         if each:
             each()
-        if self.loop.body.gripper:
-            self.loop.body.gripper.turn()
-        self.loop.tick()
+        for device in self._shared.devices:
+            if device.loop.body.gripper:
+                device.loop.body.gripper.turn()
+            device.loop.tick()
 
     def run(self, seconds, each=None):
         """`each` is called before every tick. Returns the last target."""
@@ -146,3 +176,11 @@ class Stepped:
     def fault(self, kind, on=True):
         """For a rig whose fault of this kind is `while_file`, by its name in the test's folder."""
         (self.folder / kind).touch() if on else (self.folder / kind).unlink()
+
+
+def together(folder, monkeypatch, rig, *names):
+    """Arms of one rate on one clock, which hear each other. A tick of any is a tick of all."""
+    arms = []
+    for name in names:
+        arms.append(Stepped(folder, monkeypatch, rig, name=name, beside=arms[0] if arms else None))
+    return arms

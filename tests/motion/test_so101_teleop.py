@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 from recorder.model.bundled import SO101
+from recorder.motion.gates.clearance import Clearance
 from recorder.motion.gates.gate import Measured
 from recorder.motion.gates.joint import JointGate
 from recorder.motion.pilot import Pilot
 from recorder.motion.sources.leader import LeaderLink, LeaderMap
 from recorder.rig.file import load_rig
 from recorder.schema.action_space import arm_space
+from recorder.schema.world import ORIGIN
 from recorder.setup.new_rig import compose
 from recorder_drivers.servos import port
 from recorder_drivers.servos.bus import RAD_A_TICK
@@ -28,14 +30,17 @@ WORK = ((-0.7, -0.6, 0.05, 0.55, -2.2), (0.3, 0.2, 0.8, 1.2, -1.3))
 LAG_S, SERVO_RAD_S = 0.1, 4.6
 
 
-def replay(limits, ranges_rad, leader_joints, rate_hz):
+def replay(limits, description, leader_joints, rate_hz):
     """Counts the ticks by clamp, and gives the furthest that the target's tip was from the leader's."""
     times_s = np.arange(-2, len(leader_joints) / rate_hz, PERIOD_S)  # the gap is closed before 0
     path = np.transpose(
         [np.interp(times_s, np.arange(len(each)) / rate_hz, each) for each in np.transpose(leader_joints)]
     )
     path = np.round(path / RAD_A_TICK) * RAD_A_TICK
+    ranges_rad = description.joint_limits_rad
     gate = JointGate(limits, PERIOD_S, SO101, ranges_rad, sag_rad=SO101Follower.sag_rad)
+    gate.use_robot(description.robot)
+    gate.clearance = Clearance(limits, PERIOD_S, ORIGIN, {}, {})
     pilot = Pilot(gate, arm_space("robot", 5), [LeaderLink("leader", LeaderMap(), gate)])
     stops = np.transpose(ranges_rad) + np.array([[0.05], [-0.05]])
     joint, speeds, counts, trail_m = np.clip(path[0], *stops), np.zeros(5), Counter(), 0.0
@@ -81,6 +86,12 @@ def robot(request, tmp_path, monkeypatch):
     return load_rig(tmp_path / "rig.toml").devices["robot"]
 
 
+def test_it_leaves_the_fold_that_it_rests_in_and_returns_there():
+    robot = load_rig(Path(__file__).parents[2] / "config/so101-pair.toml").devices["robot"]
+    counts, _ = replay(robot.settings.safety, robot.description, handwork(0)[50:-40], RATE_HZ)
+    assert counts["collision"] < 0.02 * counts["ticks"], counts
+
+
 @pytest.mark.slow
 def test_quick_handwork_that_rests_under_the_base_is_clamped_on_under_5_percent_of_ticks(robot):
     paths = [handwork(seed) for seed in range(4)]
@@ -91,5 +102,5 @@ def test_quick_handwork_that_rests_under_the_base_is_clamped_on_under_5_percent_
     assert (speeds_m_s > 0.25).mean() >= 0.12 and speeds_m_s.max() >= 0.9
     counts = Counter()
     for path in paths:
-        counts += replay(robot.settings.safety, robot.description.joint_limits_rad, path, RATE_HZ)[0]
+        counts += replay(robot.settings.safety, robot.description, path, RATE_HZ)[0]
     assert counts["any"] < 0.05 * counts["ticks"], counts

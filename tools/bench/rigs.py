@@ -31,6 +31,7 @@ def plugin_path():
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: workload\nVersion: 0\n")
     (info / "entry_points.txt").write_text(
         "[recorder.drivers]\nworkload = tools.bench.camera:WorkloadCamera\n"
+        "unchecked-ur = tools.bench.unchecked_arm:UncheckedArm\n"
         "timed-arm = tools.bench.timed_arm:TimedArm\n"
     )
     return info.parent

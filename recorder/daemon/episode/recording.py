@@ -96,6 +96,9 @@ class Recording:
         if isinstance(message, Command):
             for clamp in message.clamps:
                 self._counts["clamps"][clamp] += 1
+            if message.near:
+                arm = message.stream.partition("/")[0]
+                self.cautions[arm, message.near] = f"{arm} was held back: {message.near}"
         elif isinstance(message, Event) and message.kind in ("input_lost", "refused"):
             self._counts[message.kind][message.stream.partition("/")[0]] += 1
         elif isinstance(message, Event) and message.kind == "taken_over" and self.state is State.RECORDING:

@@ -26,12 +26,17 @@ class ArmReport:
     def _header(self, part: str, now_ns: int) -> dict[str, Any]:
         return {"stream": f"{self._name}/{part}", "capture_ns": now_ns, "arrival_ns": now_ns}
 
-    def answer(self, request: Order | ClientRequest, refusal: Problem | str | None = None) -> None:
+    def answer(
+        self,
+        request: Order | ClientRequest,
+        refusal: Problem | str | None = None,
+        joints: Sequence[Sequence[float]] = (),
+    ) -> None:
         if isinstance(refusal, str):  # the daemon only passes on why an order failed, so one code serves
             refusal = Problem("refused", refusal) if refusal else None
         client = request.client if isinstance(request, ClientRequest) else ""
         header = self._header("answer", self._clock_ns())
-        self._out.add(Answer(order=request.sequence, refusal=refusal, client=client, **header))
+        self._out.add(Answer(order=request.sequence, refusal=refusal, client=client, joints=joints, **header))
         self.urgent = True
 
     def echo(self, plan: ClientRequest, refusal: Problem | None, now_ns: int) -> None:
@@ -68,6 +73,7 @@ class ArmReport:
                     asked=asked if any(asked) else (),
                     source=source,
                     clamps=tuple(clamps),
+                    near=gate.near or "" if "collision" in clamps else "",
                     **self._header("command", now_ns),
                 )
             )

@@ -15,6 +15,7 @@ from recorder.device.driver import (
     MovingDriver,
     gripper_of,
     joint_limits_of,
+    robot_of,
 )
 from recorder.device.poses import ToolPoses
 from recorder.device.process.force_sensor import ForceSensor
@@ -23,10 +24,12 @@ from recorder.device.process.values import part_values, state_sizes, state_value
 from recorder.device.settings import ActuatorSettings, ArmSettings, Launch, action_space, actuator_space
 from recorder.motion.gates.actuator import ActuatorGate
 from recorder.motion.gates.arm import ArmGate
+from recorder.motion.gates.clearance import Clearance
 from recorder.motion.gates.gate import Gate, Measured
 from recorder.motion.gates.joint import JointGate
 from recorder.motion.gates.pose import PoseGate, headroom
 from recorder.schema.action_space import ActionSpace
+from recorder.schema.world import ORIGIN
 
 
 class Body(ABC):
@@ -68,9 +71,8 @@ class ArmBody(Body):
     gate: ArmGate
     _servo: Callable[[Sequence[float]], None]
 
-    def __init__(
-        self, arm: Arm, settings: ArmSettings, wrench_offset: Sequence[float], clock_ns: Callable[[], int]
-    ) -> None:
+    def __init__(self, arm: Arm, launch: Launch, clock_ns: Callable[[], int]) -> None:
+        settings = msgspec.convert(launch.settings, ArmSettings)
         self.driver, self.space = arm, action_space(arm, settings.action)
         self._poses = ToolPoses(arm)
         limits, period_s, kinematics = settings.safety, 1 / arm.options.rate_hz, self._poses.kinematics
@@ -82,14 +84,18 @@ class ArmBody(Body):
             self.gate = PoseGate(limits, period_s, sag_rad=arm.sag_rad)
             self._servo = arm.servo if "pose" in arm.action_spaces else self._poses.servo
             self._home_key = "home_pose"
-            self._use_geometry()
+        self._use_geometry()
+        if robot_of(arm):
+            world = settings.base_pose or ORIGIN, launch.obstacles, launch.other_bases
+            self.gate.clearance = Clearance(limits, period_s, *world)
         self.gripper = GripperThread(gripper, clock_ns) if (gripper := gripper_of(arm)) else None
-        self.force = ForceSensor(arm, wrench_offset) if arm.has_wrench else None
+        self.force = ForceSensor(arm, launch.wrench_offset) if arm.has_wrench else None
         self._sizes, self._extras = state_sizes(arm), {extra.name: extra for extra in arm.extras()}
         self._gripper_rest = 0.0
         self._first_place: Sequence[float] = ()  # a simulated arm's home, unless the rig gives one
 
     def _use_geometry(self) -> None:
+        self.gate.use_robot(robot_of(self.driver))
         if kinematics := self._poses.kinematics:
             self.gate.use_geometry(kinematics, joint_limits_of(self.driver))
 
@@ -192,6 +198,6 @@ class ActuatorBody(Body):
 
 def body_of(driver: MovingDriver, launch: Launch, clock_ns: Callable[[], int]) -> Body:
     if isinstance(driver, Arm):
-        return ArmBody(driver, msgspec.convert(launch.settings, ArmSettings), launch.wrench_offset, clock_ns)
+        return ArmBody(driver, launch, clock_ns)
     assert isinstance(driver, Actuator)
     return ActuatorBody(driver, msgspec.convert(launch.settings, ActuatorSettings))

@@ -9,13 +9,21 @@ import time
 from collections.abc import Callable, Sequence
 
 from recorder.bus.clock import ClockMap
-from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Sample
-from recorder.bus.sockets import DAEMON, Subscriber, client_address, device_address
+from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Sample, Whereabouts
+from recorder.bus.sockets import (
+    DAEMON,
+    Publisher,
+    Subscriber,
+    client_address,
+    device_address,
+    neighbour_address,
+)
 from recorder.device.driver import MovingDriver
 from recorder.device.process.arm_report import ArmReport
-from recorder.device.process.bodies import body_of
+from recorder.device.process.bodies import ArmBody, body_of
 from recorder.device.process.engagement import Engagement
 from recorder.device.process.lifeline import Lifeline, say_last_words
+from recorder.device.process.neighbours import Neighbours
 from recorder.device.process.priority import run_in_real_time
 from recorder.device.settings import Launch
 from recorder.motion.pilot import Pilot
@@ -28,9 +36,11 @@ _GRIPPER_DOUBT_NS = 30_000_000
 
 
 def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
-    addresses = [DAEMON, *map(device_address, launch.inputs)]
-    inbox = Subscriber(driver.context.runtime_dir, addresses, bind=client_address(launch.name))
-    loop = ServoLoop(driver, launch, lifeline, inbox, time.monotonic_ns)
+    folder, neighbours = driver.context.runtime_dir, launch.other_bases
+    addresses = [DAEMON, *map(device_address, launch.inputs), *map(neighbour_address, neighbours)]
+    inbox = Subscriber(folder, addresses, bind=client_address(launch.name))
+    to_neighbours = Publisher(folder, neighbour_address(launch.name), queue_packets=8) if neighbours else None
+    loop = ServoLoop(driver, launch, lifeline, inbox, time.monotonic_ns, to_neighbours)
     if loop.body.gripper:
         loop.body.gripper.start()
     sys.setswitchinterval(0.0002)
@@ -75,6 +85,7 @@ class ServoLoop:
         lifeline: Lifeline,
         inbox: Subscriber,
         clock_ns: Callable[[], int],
+        to_neighbours: Publisher | None = None,
     ) -> None:
         self._driver, self._inbox, self._clock_ns = driver, inbox, clock_ns
         self._lifeline, self._out, self._name = lifeline, lifeline.publisher, launch.name
@@ -87,6 +98,9 @@ class ServoLoop:
         self._engagement = Engagement(body, self._pilot, self._report, lifeline, clock_ns)
         self._device_clock = ClockMap(round(launch.settings["latency_s"] * 1e9))
         self._homing: Order | None = None
+        self._neighbours: Neighbours | None = None
+        if to_neighbours and isinstance(body, ArmBody):
+            self._neighbours = Neighbours(self._name, body, to_neighbours)
         lifeline.arm_status = self._status
 
     def tick(self) -> None:
@@ -108,6 +122,8 @@ class ServoLoop:
             pilot.gripper = self.body.rest_gripper()  # so that enabling asks for nothing new
             if not self._engagement.order:
                 self._engagement.release()
+        if self._neighbours:
+            self._neighbours.tell(now_ns)
         self._publish(now_ns, target, asked)
 
     def fail(self, why: str) -> None:
@@ -148,6 +164,8 @@ class ServoLoop:
                     self._obey(m, now_ns)
             elif isinstance(m, ClientRequest):
                 self._serve(m, now_ns)
+            elif isinstance(m, Whereabouts) and self._neighbours:
+                self._neighbours.hear(m)
         return now_ns
 
     def _serve(self, plan: ClientRequest, now_ns: int) -> None:
@@ -160,7 +178,7 @@ class ServoLoop:
         elif plan.verb == "release":
             pilot.lease.release(plan.client)
         elif plan.verb == "rehearse":
-            refusal = pilot.lease.rehearse(plan.client, plan.targets)
+            refusal = pilot.lease.rehearse(plan.client, plan.targets, plan.others)
         elif plan.verb == "commit":
             refusal = pilot.lease.commit(plan.client, now_ns)
             self._report.echo(plan, refusal, now_ns)
@@ -170,7 +188,7 @@ class ServoLoop:
                 plan.client, plan.capture_ns, now_ns, *chunk, commit=plan.verb == "actions"
             )
             self._report.echo(plan, refusal, now_ns)
-        self._report.answer(plan, refusal)
+        self._report.answer(plan, refusal, pilot.lease.rehearsed_joints if plan.verb == "rehearse" else ())
 
     def _obey(self, order: Order, now_ns: int) -> None:
         gate = self._gate
@@ -263,7 +281,7 @@ class ServoLoop:
             pose=list(measured.pose) or None if measured else None,
             joint=list(measured.joint) or None if measured else None,
             leader=LeaderStatus(*pilot.clutched.clutch(now_ns)) if pilot.clutched else None,
-            limited_by=gate.obstacle,
+            limited_by=gate.near or gate.obstacle,
             controller=self._driver.controller_settings(),
             wrench_offset=tuple(self._force.offset) if self._force else (0.0,) * 6,
             was_enabled=gate.was_enabled,

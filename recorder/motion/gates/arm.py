@@ -1,12 +1,18 @@
-"""What an arm's two gates share: its force limits, its box, and that any input moves it as a whole."""
+"""What an arm's two gates share: its force limits, its box, its links, and that it moves as a whole."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from recorder.model.kinematics import Kinematics
+from recorder.model.robot import Robot
 from recorder.motion.gates.gate import Gate, GoalForm, Measured
+from recorder.motion.gates.stance import Stance, with_tool
 from recorder.schema.limits import Limits
+
+if TYPE_CHECKING:  # only an arm's own process loads MuJoCo
+    from recorder.motion.gates.clearance import Clearance
 
 RATING_SHARE = 0.9  # of the speed that an arm's own controller allows a joint
 _LAG_S = 0.25  # a lead that the arm would close in this time is ordinary lag
@@ -31,6 +37,63 @@ class ArmGate(Gate):
         self.kinematics: Kinematics | None = None
         # An arm that sags under its load would sink for ever if its target gave way to that.
         self._sag_rad = sag_rad
+        self.clearance: Clearance | None = None  # None for an arm that has no description
+        self._robot: Robot | None = None
+        self._shapes: Robot | None = None
+
+    def use_robot(self, robot: Robot | None) -> None:
+        self._robot, self._shapes = robot, None
+
+    def shapes(self, arm: Measured) -> Robot | None:
+        """The arm's description, with the tool that it was first seen to have."""
+        if self._robot and not self._shapes:
+            self._shapes = with_tool(self._robot, arm.joint, arm.pose)
+        return self._shapes
+
+    def stance(self, now_ns: int, arm: Measured) -> Stance:
+        if self.clearance and self.state == "enabled":
+            return self.clearance.stance(now_ns, arm, self._accel_m_s2)
+        return Stance(arm.joint, arm.joint, arm.joint, arm.joint_vel, 0.0)
+
+    @property
+    def near(self) -> str | None:
+        return self.clearance.near if self.clearance and self.state == "enabled" else None
+
+    def step(self, now_ns: int, velocity: Sequence[float]) -> Sequence[float] | None:
+        target = super().step(now_ns, velocity)
+        if target is not None and self.clearance and self.measured:
+            self.clearance.review(now_ns, self.measured.joint)
+        return target
+
+    def _start(self, arm: Measured) -> str | None:
+        if self.clearance and (shapes := self.shapes(arm)):
+            self.clearance.start(shapes, arm.joint)
+        return None
+
+    def _clear_share(
+        self,
+        arm: Measured,
+        target: Sequence[float],
+        velocity: Sequence[float],
+        stop_s: float,
+        joints_after: Callable[[float], Sequence[float] | None] | None = None,
+    ) -> float:
+        """The share of a velocity of the joints from which every link could still stop short."""
+        if not self.clearance or not any(velocity):
+            return 1.0
+        share = self.clearance.share(self._step_ns, arm.joint, target, velocity, stop_s, joints_after)
+        if share < 1:
+            self._note("collision")
+        return share
+
+    def _rehearse_from(self, joint: Sequence[float]) -> None:
+        self.rehearsed_joint = joint
+        if self.clearance:
+            self.clearance.begin_rehearsal(joint)
+
+    def rehearse_links(self, others: Mapping[str, Sequence[float]]) -> str | None:
+        words = self.clearance.rehearse(self.rehearsed_joint, others) if self.clearance else None
+        return words and f"in rehearsal, {words}"
 
     def _strain(self, arm: Measured) -> str | None:
         limits = self.limits
@@ -55,6 +118,11 @@ class ArmGate(Gate):
         """For a rehearsal. An arm that stands outside the box may come in."""
         leaves = self.limits.outside_m(position) > max(_REHEARSED_OUTSIDE_M, self.limits.outside_m(before))
         return "it is outside the workspace box" if leaves else None
+
+    @property
+    @abstractmethod
+    def _accel_m_s2(self) -> float:
+        """About the most with which any link may gather speed."""
 
     @abstractmethod
     def use_geometry(self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]]) -> None:

@@ -5,7 +5,7 @@ This is what every gate shares: the states, the latches, and the questions that 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -53,6 +53,7 @@ class Gate(ABC):
         self.target: Sequence[float] = ()  # empty until the first enable
         self.clamps: list[str] = []  # the limits that changed the last step
         self.has_gripper = False
+        self.rehearsed_joint: Sequence[float] = ()  # an arm's, at the place that was last rehearsed
         self.by_hand = False  # whether a person steers, who may go faster than a program
         self._max_dt_s = 2 * period_s  # a late tick loses time instead of jumping
         self._step_ns = 0
@@ -144,6 +145,11 @@ class Gate(ABC):
         return None
 
     @property
+    def near(self) -> str | None:
+        """What came so near to what that the device was held back, until it has backed away."""
+        return None
+
+    @property
     def blockage(self) -> str | None:
         """What kept the last step from getting anywhere."""
         return None
@@ -223,3 +229,7 @@ class Gate(ABC):
     @abstractmethod
     def rehearse(self, place: Sequence[float]) -> str | None:
         """Why the gate would stop short of the path's next place."""
+
+    def rehearse_links(self, others: Mapping[str, Sequence[float]]) -> str | None:
+        """What a link would hit on its way to the place just rehearsed, with other arms at these joints."""
+        return None

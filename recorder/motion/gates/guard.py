@@ -72,7 +72,8 @@ class JointGuard:
         self.blocked = False  # whether it stopped the last step
         self._measured: Sequence[float] = ()
         self._to_flange: Sequence[float] = ()
-        self._joint: Sequence[float] | None = None  # predicted for the present target
+        self.joint: Sequence[float] | None = None  # predicted for the present target
+        self.velocity: Sequence[float] = ()  # of the joints, in the step that was last permitted
         self._angles: Sequence[float] = ()  # from there to each boundary
         self._clearance = 0.0  # 1 where the arm stops short of the nearest singularity
 
@@ -102,8 +103,8 @@ class JointGuard:
         this arm's own calibration too, so the prediction is exact where the arm stands.
         """
         self._measured, self._to_flange = joint, compose(invert(pose), self._kinematics.forward(joint))
-        self._joint, self.blocked = self._solve(target, joint), False
-        self._angles = self._angles_at(self._joint or joint)
+        self.joint, self.blocked = self._solve(target, joint), False
+        self._angles = self._angles_at(self.joint or joint)
         # Near a singularity a small motion of the tool swings the joints far, and the prediction is less
         # exact, so they go slower there.
         self._clearance = min(self._angles[len(joint) :], default=math.inf) / SINGULARITY_STOP_RAD
@@ -113,7 +114,7 @@ class JointGuard:
 
     def pace(self, target: Sequence[float], twist: Sequence[float]) -> tuple[float, str]:
         """The share of a wanted velocity to aim for, and the kind of limit that sets it."""
-        joint = self._joint
+        joint = self.joint
         ahead = joint and self._solve(advanced(target, twist, _PROBE_S), joint)
         if not joint or not ahead:
             return 0.0, "reach"
@@ -143,7 +144,7 @@ class JointGuard:
 
     def permit(self, target: Sequence[float], twist: Sequence[float], dt_s: float) -> float:
         """The share of this very step that is safe. It backs up `pace`, whose aim takes time to reach."""
-        joint, share = self._joint, 1.0
+        joint, share, self.velocity = self.joint, 1.0, ()
         most_rad = self._max_rad_s * _MOST_SHARE * min(self._clearance, 1.0) * dt_s
         for _ in range(_MAX_TRIES if joint else 0):
             assert joint is not None
@@ -153,8 +154,14 @@ class JointGuard:
             elif (turn_rad := max(map(abs, map(sub, ahead, joint)))) > most_rad:
                 share *= most_rad / turn_rad * 0.999
             else:
+                self.velocity = [(after - before) / dt_s for after, before in zip(ahead, joint, strict=True)]
                 return share
         return 0.0
+
+    def joints_after(
+        self, target: Sequence[float], twist: Sequence[float], time_s: float
+    ) -> Sequence[float] | None:
+        return self.joint and self._solve(advanced(target, twist, time_s), self.joint)
 
     def _goes_too_near(self, joint: Sequence[float], dt_s: float) -> bool:
         pairs = zip(self._boundaries, self._angles, self._angles_at(joint), strict=True)

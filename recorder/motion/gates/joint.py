@@ -29,6 +29,7 @@ _RESTING_RAD = 0.15  # by which the stops of two arms of one kind may differ
 _BLOCKED_SHARE = 0.05
 _PUCK_GAIN_PER_S, _PUCK_DAMPING_M, _PUCK_METRES_A_RADIAN = 4.0, 0.002, 0.05
 _HOME_GAIN_PER_S = 8.0
+_LEVER_M = 1.0
 
 
 class JointGate(ArmGate):
@@ -52,7 +53,6 @@ class JointGate(ArmGate):
         self._gain_per_s = min(GAIN_PER_S, 1 / self._max_dt_s)  # more would overshoot in one late tick
         self._obstacle: Boundary | None = None
         self._blockage: str | None = None
-        self._rehearsed: Sequence[float] = ()
 
     def use_geometry(self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]]) -> None:
         self.kinematics, self._walls = kinematics, Walls(kinematics, self.limits)
@@ -74,6 +74,10 @@ class JointGate(ArmGate):
     @property
     def blockage(self) -> str | None:
         return self._blockage
+
+    @property
+    def _accel_m_s2(self) -> float:
+        return self.limits.max_joint_accel_rad_s2 * _LEVER_M
 
     def place_of(self, arm: Measured) -> Sequence[float]:
         return arm.holding or arm.joint
@@ -165,24 +169,24 @@ class JointGate(ArmGate):
         return peaked(velocity, min(math.sqrt(brake * left_rad), left_rad / self._max_dt_s))
 
     def begin_rehearsal(self, arm: Measured) -> None:
-        self._rehearsed = self.target
+        self._rehearse_from(self.target)
         self._walls.measure(arm.joint, arm.pose)
 
     def rehearse(self, place: Sequence[float]) -> str | None:
-        before, position = self._rehearsed, self._walls.position
+        before, position = self.rehearsed_joint, self._walls.position
         fault = self._leaves_box(position(before), position(place))
         for at, (low, high) in enumerate(self._stops):
             if not min(low - _OVERRUN_RAD, before[at]) <= place[at] <= max(high + _OVERRUN_RAD, before[at]):
                 fault = str(self._limit_of(at))
         if fault:
             return f"at {[round(angle, 3) for angle in place]}, {fault}"
-        self._rehearsed = place
+        self.rehearsed_joint = place
         return None
 
     def _start(self, arm: Measured) -> str | None:
         self._walls.forget()
         self._walls.measure(arm.joint, arm.pose)
-        return None
+        return super()._start(arm)
 
     def _halt(self) -> None:
         self._velocity, self._blockage = self.still, None
@@ -283,6 +287,13 @@ class JointGate(ArmGate):
         if clamp := self._cannot_brake(velocity, arm, dt_s):
             self._note(clamp)
             velocity = self._nearer_to(self.still, dt_s)
+        stop_s = peak(velocity) / self.limits.max_joint_accel_rad_s2
+        if (share := self._clear_share(arm, self.target, velocity, stop_s)) < 1:
+            slowed = [rate * share for rate in velocity]
+            velocity = (
+                slowed if self._nearer_to(slowed, dt_s) is slowed else self._nearer_to(self.still, dt_s)
+            )
+            self._blockage = self._blockage if any(velocity) else self.near
         self._velocity = velocity
 
     def _nearer_to(self, aim: Sequence[float], dt_s: float) -> Sequence[float]:

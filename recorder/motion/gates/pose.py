@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from operator import mul
+from functools import partial
+from operator import le, mul
 
 from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import ArmGate, excess_lead
@@ -18,6 +19,7 @@ _CRAWL = 0.1  # the share of full speed left at a joint limit or singularity, so
 _OUTSIDE_M = 0.001  # less than this beyond a wall is measurement noise
 _LEAD_SHARE, _LAST_LEAD_SHARE = 0.9, 0.99  # aim inside the lead limit, since passing it latches
 _SLACK_M, _SLACK_RAD = 0.002, 0.02
+_TOOL_M = 0.25  # about how far from the tool's tip its wrist is
 _REACH_M = 1.0  # about how far the tool sags for each radian that the joints do
 
 
@@ -31,7 +33,7 @@ class PoseGate(ArmGate):
         self.joints: JointGuard | None = None  # None for an arm whose kinematics are not known
         self.ranges = limits.box
         self._velocity = self._spin = _ZERO
-        self._rehearsed: tuple[Sequence[float], Sequence[float]] = (STILL, ())  # the last pose and joints
+        self._rehearsed: Sequence[float] = STILL
 
     def use_geometry(self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]]) -> None:
         self.kinematics = kinematics
@@ -47,7 +49,13 @@ class PoseGate(ArmGate):
 
     @property
     def blockage(self) -> str | None:
+        if "collision" in self.clamps and not self.moving:
+            return self.near
         return self.obstacle if self.joints and self.joints.blocked else None
+
+    @property
+    def _accel_m_s2(self) -> float:
+        return self.limits.max_accel_m_s2 + self.limits.max_turn_accel_rad_s2 * _TOOL_M
 
     def place_of(self, arm: Measured) -> Sequence[float]:
         return arm.pose
@@ -96,22 +104,23 @@ class PoseGate(ArmGate):
         )
 
     def begin_rehearsal(self, arm: Measured) -> None:
-        self._rehearsed = arm.pose, arm.joint
+        self._rehearsed = arm.pose
+        self._rehearse_from(arm.joint)
         if self.joints:
             self.joints.locate(arm.joint, arm.pose, self.target)
 
     def rehearse(self, place: Sequence[float]) -> str | None:
-        before, joint = self._rehearsed
+        before, joint = self._rehearsed, self.rehearsed_joint
         fault = self._leaves_box(before, place)
         if self.joints and not fault:
             joint, fault = self.joints.rehearse(place, joint)
         if fault:
             return f"at {[round(value, 3) for value in place[POSITION]]}, {fault}"
-        self._rehearsed = place, joint
+        self._rehearsed, self.rehearsed_joint = place, joint
         return None
 
     def _start(self, arm: Measured) -> str | None:
-        return self.joints.refusal(arm.joint) if self.joints else None
+        return (self.joints and self.joints.refusal(arm.joint)) or super()._start(arm)
 
     def _halt(self) -> None:
         self._velocity = self._spin = _ZERO
@@ -181,7 +190,33 @@ class PoseGate(ArmGate):
             velocity, next_spin = _approach_together((forced, self._spin), (wanted, spin), steps)
             safe = joints.permit(self.target, (*velocity, *next_spin), dt_s)
             velocity, next_spin = self._slow(velocity, next_spin, safe, "joint_speed")
+        if joints and dt_s:
+            velocity, next_spin = self._keep_clear(joints, arm, (velocity, next_spin), forced, steps, dt_s)
         self._velocity, self._spin = velocity, next_spin
+
+    def _keep_clear(
+        self,
+        joints: JointGuard,
+        arm: Measured,
+        step: tuple[Vec3, Vec3],
+        forced: Vec3,
+        max_changes: Sequence[float],
+        dt_s: float,
+    ) -> tuple[Vec3, Vec3]:
+        """Slow a step so that no link hits anything, or else brake straight on, which was found clear."""
+        (velocity, spin), limits, present = step, self.limits, (forced, self._spin)
+        stop_s = max(
+            math.hypot(*velocity) / limits.max_accel_m_s2, math.hypot(*spin) / limits.max_turn_accel_rad_s2
+        )
+        joints_after = partial(joints.joints_after, self.target, (*velocity, *spin))
+        share = self._clear_share(arm, joints.joint or arm.joint, joints.velocity, stop_s, joints_after)
+        if share == 1:
+            return step
+        slowed = scaled(velocity, share), scaled(spin, share)
+        if all(map(le, map(math.dist, slowed, present), max_changes)):
+            return slowed
+        velocity, spin = _approach_together(present, (_ZERO, _ZERO), max_changes)
+        return self._slow(velocity, spin, joints.permit(self.target, (*velocity, *spin), dt_s), "joint_speed")
 
     def _slow(self, velocity: Vec3, spin: Vec3, share: float, name: str) -> tuple[Vec3, Vec3]:
         if share < 1:

@@ -1,6 +1,6 @@
 """A client's hold on a device: who has it, whether a person has taken over, and what it may ask."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from recorder.motion.gates.gate import Gate
 from recorder.motion.sources.source import Goal, GoalSource
@@ -25,6 +25,7 @@ class Lease(GoalSource):
         self.source = "policy"
         self.taken_over = False
         self.trajectory = Trajectory(space.places, gate)
+        self.rehearsed_joints: list[Sequence[float]] = []  # at each target of the last rehearsal
         self._space = space
         self._offer: list[Waypoint] = []  # a chunk that was found good, until the other arms have agreed
         self._rehearsed: Sequence[float] = ()
@@ -140,23 +141,33 @@ class Lease(GoalSource):
         self.trajectory.extend(Waypoint(now_ns, self.gate.target), points)
         return None
 
-    def rehearse(self, client: str, targets: Sequence[Sequence[float]]) -> Problem | None:
+    def rehearse(
+        self,
+        client: str,
+        targets: Sequence[Sequence[float]],
+        others: Mapping[str, Sequence[Sequence[float]]] | None = None,
+    ) -> Problem | None:
         """Say why the gate would stop short on a path, without moving.
 
         Each call goes on from the last, and one with no targets starts again from where the arm is.
+        `others` has the joints that other arms would have at each target.
         """
-        gate, arm = self.gate, self.gate.measured
+        gate, arm, self.rehearsed_joints = self.gate, self.gate.measured, []
         if (refusal := self._cannot_act(client)) or arm is None:
             return refusal
         if not targets or not self._rehearsed:
             self._rehearsed = gate.target
             gate.begin_rehearsal(arm)
-        for target in targets[:MAX_ACTIONS]:
+        for index, target in enumerate(targets[:MAX_ACTIONS]):
             if problem := self._nonsense(target):
                 return problem
             if fault := self.long_way(self._rehearsed, target) or gate.rehearse(target[: len(gate.still)]):
                 return Problem("far", fault)
+            beside = {name: path[index] for name, path in (others or {}).items() if index < len(path)}
+            if fault := gate.rehearse_links(beside):
+                return Problem("far", fault)
             self._rehearsed = target
+            self.rehearsed_joints.append(gate.rehearsed_joint)
         return None
 
     def _nonsense(self, target: Sequence[float]) -> Problem | None:
