@@ -33,12 +33,13 @@ from recorder.motion.sources import input_kinds
 
 
 def _serve(driver: Driver, launch: Launch) -> None:
-    # Only the loop that is needed gets imported: an arm's process stays free of numpy and OpenCV.
+    # Only the loop that is needed gets imported: an arm's process stays free of OpenCV.
     if isinstance(driver, Camera):
         from recorder.device.process.camera_loop import run_camera
 
         loop = partial(run_camera, driver, msgspec.convert(launch.settings, CameraSettings))
     elif isinstance(driver, MovingDriver):
+        os.environ.setdefault("MUJOCO_GL", "disable")  # it only measures, so it need not look for a display
         from recorder.device.process.servo_loop import run_servo
 
         loop = partial(run_servo, driver, launch)

@@ -1,21 +1,17 @@
 """How far each link of an arm is from all that it could hit. MuJoCo measures, and simulates nothing."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, product
 from typing import NamedTuple
 
+import mujoco
 import numpy as np
 
 from recorder.model.chain import Drive, chain_of
 from recorder.model.robot import IDENTITY, Capsule, Link, Robot
 from recorder.pose import compose, multiply, rotated, to_quat, to_rotvec
 from recorder.schema.limits import Limits
-
-os.environ["MUJOCO_GL"] = "disable"  # or the import looks for a display
-
-import mujoco
 
 FAR_M = 0.08  # a wider gap is not measured
 _ABOVE_FLOOR_M, _BETWEEN_FINGERS_M = 0.004, 0.003
