@@ -103,6 +103,10 @@ def export(
     mixed_setups: Annotated[
         bool, typer.Option("--mixed-setups", help="Take episodes with other arms, tools or views together.")
     ] = False,
+    bases: Annotated[
+        Path | None,
+        typer.Option(metavar="RIG", help="Each arm's base_pose, for episodes recorded with none."),
+    ] = None,
     role: RoleOption = None,
     camera_poses: Annotated[
         bool,
@@ -131,6 +135,7 @@ def export(
         parse_size,
     )
     from recorder.export.run import export_dataset
+    from recorder.rig.bases import read_bases
     from recorder.schema.errors import OptionError
 
     try:
@@ -158,6 +163,7 @@ def export(
             roles=parse_roles(role),
             gripper_width_m=gripper_width_m,
             mixed_setups=mixed_setups,
+            bases=read_bases(bases.expanduser()) if bases else {},
             camera_poses=camera_poses,
             points=points,
             points_box_m=None if points_box is None else parse_box(points_box),

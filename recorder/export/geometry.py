@@ -14,9 +14,10 @@ from recorder.pose import nearest_branch
 from recorder.pose.turns import continued_from
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_of
-from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
+from recorder.schema.cameras import Intrinsics, mount_of, moved_in
 from recorder.schema.errors import ExportError, Unreachable
 from recorder.schema.policy_contract import CloudRecipe
+from recorder.schema.world import GIVE_BASES, WORLD, workspace_in
 from recorder.store import DatasetError
 from recorder.store.format.rawlog import has_whole_log
 from recorder.store.read.camera_poses import carried_poses, placement_in
@@ -83,7 +84,8 @@ class _CameraPoses:
             ):
                 raise DatasetError(f"The pose of {camera} needs the whole raw log of episode {episode.id}.")
         if len(frames) > 1:
-            raise DatasetError(f"The poses of {camera} are in several frames: {', '.join(sorted(frames))}.")
+            what = f"The poses of {camera} are in several frames: {', '.join(sorted(frames))}."
+            raise DatasetError(what, fix=GIVE_BASES * (WORLD in frames))
         return frames.pop()
 
     def read(self, camera: str, clip: Clip, steps: range) -> NDArray[Any]:
@@ -151,11 +153,10 @@ def _with_cloud(plan: Plan, poses: _CameraPoses) -> Plan:
             f"{error} Or name only the other cameras in --keys, or other --episodes."
         ) from error
     if len(frames) > 1:
-        fix = "Name only one arm's cameras in --keys."
+        fix = "Name only the cameras of one frame in --keys."
         raise ExportError(f"The depth cameras are in several frames: {', '.join(sorted(frames))}.", fix=fix)
     frame = frames.pop()
-    boxes = {f"{arm} base": box for arm, box in boxes_of(_devices(plan.clips[0])).items()}
-    if not (box_m := plan.options.points_box_m or boxes.get(frame)):
+    if not (box_m := plan.options.points_box_m or workspace_in(frame, _devices(plan.clips[0]))):
         raise ExportError(f"No arm has a workspace in the frame `{frame}`.", fix="Give --points-box.")
     pictures = {c: tuple(declared.key_of(role, c) or "" for role in ("image", "depth")) for c in cameras}
     clouds = _Clouds(plan, poses, pictures, box_m, count)

@@ -7,6 +7,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
+from recorder.export.bases import world_poses
 from recorder.export.plan import Key, Plan
 from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
@@ -45,7 +46,7 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
     parts = tuple(
         msgspec.structs.replace(
             each,
-            ranges=_ranges(plan, each.part),
+            ranges=_ranges(plan, each.part, in_world=contract.in_world),
             start_joints=_start_joints(plan, each.part.slot),
             start=_start(plan, each.part),
         )
@@ -95,22 +96,18 @@ def _parts(plan: Plan) -> Iterator[PartOutput]:
         yield PartOutput(part, _form(plan) if part.role == "pose" else "rotvec", model)
 
 
-def _ranges(plan: Plan, part: AnyPart) -> tuple[tuple[float, float], ...]:
+def _ranges(plan: Plan, part: AnyPart, *, in_world: bool) -> tuple[tuple[float, float], ...]:
     """Of what was measured, which every format has in some form, whatever it makes of the actions."""
     if part.role == "gripper" or not (key := plan.source.declarations.state_of(part)):
         return ()
-    extremes = [
-        extreme(
-            places[:, POSITION]
-            if part.role == "pose"
-            else places + plan.owner(clip).turns_rad(clip, part.slot),
-            axis=0,
-        )
-        for clip in plan.clips
-        if key in (source := plan.owner(clip).source).names
-        for places in [source.read(clip.episode, clip.span, key, clip.steps)]
-        for extreme in (np.min, np.max)
-    ]
+    extremes = []
+    for clip in (clip for clip in plan.clips if key in plan.owner(clip).source.names):
+        places = plan.owner(clip).source.read(clip.episode, clip.span, key, clip.steps)
+        if part.role == "pose":
+            places = (world_poses(clip.episode, part.device, places) if in_world else places)[:, POSITION]
+        else:
+            places = places + plan.owner(clip).turns_rad(clip, part.slot)
+        extremes += [places.min(axis=0), places.max(axis=0)]
     return _spans(extremes)
 
 

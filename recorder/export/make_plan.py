@@ -10,6 +10,7 @@ import numpy as np
 
 from recorder.archive.read.catalog import each_layout
 from recorder.export.actions import Conversion
+from recorder.export.bases import with_bases
 from recorder.export.clips import ClipCutter
 from recorder.export.geometry import with_geometry
 from recorder.export.joining import join
@@ -98,6 +99,8 @@ def _plan_of(
     episodes = {
         at: each for at, each in enumerate(completed_episodes(buffer)) if prefix + each.id not in earlier
     }
+    stored, arms = episodes, source.declarations.arms()
+    episodes = {at: with_bases(each, options.bases, arms) for at, each in stored.items()}
     devices = source.declarations.devices_behind(keys)
     left_out = {each.id: why for each in episodes.values() if (why := why_not(each, options, devices))}
     asked = [at for at, each in episodes.items() if left_out.get(each.id, "damaged") == "damaged"]
@@ -123,6 +126,8 @@ def _plan_of(
     notes = [*named(damage), *(note for name in keys for note in source.array(name).notes)]
     if twice := buffer.n_episodes - len(episodes):
         notes.append(f"{source.path}: {twice} of its episodes are in an earlier source too, and count once.")
+    if options.bases and (own := sum(episodes[at] is stored[at] for at in stored)):
+        notes.append(f"{source.path}: --bases does not apply to {own} of its episodes, which have their own.")
     conversion = None
     if options.action and clips:
         conversion = Conversion.of(source, options.action, [(clip.episode, clip.span) for clip in clips])

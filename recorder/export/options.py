@@ -34,6 +34,7 @@ class ExportOptions(Selection):
     roles: Mapping[str, str] = field(default_factory=dict)  # by key
     gripper_width_m: float | None = None  # datasets hold only the share that is closed
     mixed_setups: bool = False
+    bases: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # by arm, its base_pose
     camera_poses: bool = False
     points: int | None = None
     points_box_m: tuple[float, ...] | None = None  # the low corner, then the high one

@@ -31,6 +31,7 @@ from recorder.export.make_plan import Location, make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.plan import DEPTH_SCALE, Plan
 from recorder.schema.errors import ExportError, OptionError
+from recorder.schema.world import stated_bases
 from recorder.store import DatasetError
 from recorder.store.format.layout import check_not_nested
 from recorder.store.whole.bulk import staged
@@ -174,6 +175,7 @@ def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any
                 "dropped_steps": [[pause.start, pause.stop] for pause in clip.pauses],
                 "driven_by": clip.driven_by,
                 "history_steps": clip.history,
+                "base_poses": stated_bases(clip.episode.rig.get("devices", {})),
                 **clip.texts,
             }
             for clip in plan.clips

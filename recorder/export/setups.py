@@ -12,6 +12,7 @@ from recorder.schema.cameras import mount_of
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError
 from recorder.schema.policy_contract import setup_of
+from recorder.schema.world import WORLD, has_moved, stated_bases
 
 Serials = dict[str, set[str]]  # by camera
 _ANYWAY = "If one policy should learn from both as they are, add --mixed-setups."
@@ -19,7 +20,9 @@ _ANYWAY = "If one policy should learn from both as they are, add --mixed-setups.
 
 def check_setups(plans: Sequence[Plan]) -> None:
     """What an episode does not state is taken to be the same."""
-    for what, fix in itertools.chain(_arm_differences(plans), _camera_differences(plans)):
+    for what, fix in itertools.chain(
+        _arm_differences(plans), _base_differences(plans), _camera_differences(plans)
+    ):
         raise ExportError(what, fix=f"{fix} {_ANYWAY}")
 
 
@@ -50,6 +53,18 @@ def _arm_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
             )
             for ways in _two_ways(stated, differ):
                 yield f"{' and '.join(names)} would have two meanings: the {noun} of {arm} is {ways}.", fix
+
+
+def _base_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
+    """A cloud is in the world, and the actions that a policy learns from it are in each base's frame."""
+    if not (cloud := plans[0].cloud) or cloud.frame != WORLD:
+        return
+    episodes = [clip.episode for plan in plans for clip in plan.clips]
+    bases = [(stated_bases(each.rig.get("devices", {})), each) for each in episodes]
+    for arm in plans[0].source.declarations.arms():
+        for ways in _two_ways([(tuple(own[arm]), each) for own, each in bases if arm in own], has_moved):
+            what = f"One point of the cloud would be two places for {arm}: its base_pose is {ways}."
+            yield what, "Export them apart."
 
 
 def _camera_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from recorder.client import Client, Observation
 from recorder.policy.translation import PolicyError
-from recorder.pose import compose
 from recorder.schema.cameras import Intrinsics, Placement
 from recorder.schema.policy_contract import CloudRecipe
+from recorder.schema.world import WORLD, arm_behind, in_world, stated_bases
 from recorder.vision.clouds import DepthShot, filled, fuse
 
 
@@ -22,6 +22,9 @@ class LiveClouds:
         self.misfits: list[str] = []
         for name, _, depth in recipe.cameras:
             placement = Placement.stated(client.settings, name, facts)
+            arm = placement and arm_behind(placement, client.settings)
+            if placement and recipe.frame == WORLD and (base := stated_bases(client.settings).get(arm or "")):
+                placement = in_world(placement, base)
             size = client.arrays[depth]["shape"][::-1] if depth in client.arrays else None
             lens, scale_m = (
                 size and Intrinsics.stated(facts[name], size),
@@ -48,8 +51,9 @@ class LiveClouds:
     def _shots(self, seen: Observation, at: int) -> Iterator[DepthShot]:
         step = seen.steps[at]
         for name, image, depth in self._recipe.cameras:
-            scale_m, lens, (pose, mount, _) = self._cameras[name]
-            if mount:
+            scale_m, lens, placement = self._cameras[name]
+            pose = placement.pose
+            if mount := placement.mount:
                 with self._client.live() as live:
-                    pose = compose(live.tool_at(mount, step.time_ns + step.offsets_ns[name]), pose)
+                    pose = placement.carried(live.tool_at(mount, step.time_ns + step.offsets_ns[name]))
             yield DepthShot(seen[image][at], seen[depth][at], scale_m, lens, pose)

@@ -34,6 +34,7 @@ from recorder.schema.policy_contract import (
     setup_of,
     stated_length_m,
 )
+from recorder.schema.world import WORLD, has_moved, stated_bases
 
 _MANIFEST = "manifest.json"
 _Wide = TypeVar("_Wide", PolicyInput, PartOutput)
@@ -148,6 +149,12 @@ def match(
         for key, scale_m in scales_m.items()
         if not scale_m
     ]
+    bases = stated_bases(client.settings)
+    misfits += [
+        f"{arm.device} has no base_pose, and the policy works in the world"
+        for arm in client.space.arms
+        if _uses_world(contract) and arm.device not in bases
+    ]
     recipe = contract.cloud if POINT_CLOUD in observed else None
     clouds = LiveClouds(client, recipe, facts) if recipe else None
     misfits += clouds.misfits if clouds else []
@@ -168,13 +175,13 @@ def match(
         raise PolicyError(
             "Nothing was moved, since the policy would aim at the wrong place:"
             + "".join(f"\n  - {each}" for each in grave),
-            fix="Give the arm the tool, and each camera the name, that it had in the demonstrations. If the "
-            "tool or the cameras really were exchanged, and the rig is right, add --changed-rig.",
+            fix="Give each arm the tool and the base_pose, and each camera the name, that it had in the "
+            "demonstrations. If they really were changed, and the rig is right, add --changed-rig.",
         )
     warnings = list(map(str, changes))
     contract = _with_own_widths(client, contract, declared, facts)
     depths_m = {key: scale_m for key, scale_m in scales_m.items() if scale_m}
-    translator = Translator(contract, declared, client.space, known, client.limits, depths_m)
+    translator = Translator(contract, declared, client.space, known, client.limits, depths_m, bases)
     return Match(contract, translator, stride, warnings, clouds)
 
 
@@ -286,8 +293,15 @@ class _Change:
         return f"{self.device} has changed since the demonstrations: {what}"
 
 
+def _uses_world(contract: Contract) -> bool:
+    cloud = contract.cloud if POINT_CLOUD in contract.observed else None
+    return contract.in_world or bool(cloud and cloud.frame == WORLD)
+
+
 def _misleads(change: _Change, contract: Contract) -> bool:
     """With another tool the same targets are another place. A camera under another's name shows that view."""
+    if change.name == "base_pose":
+        return _uses_world(contract) and has_moved(change.then, change.now)
     if change.name == "tool":
         then, now = tool_pose(change.then), tool_pose(change.now)
         return not (then and now) or is_other_tool(then, now)
@@ -301,16 +315,17 @@ def _changes(client: Client, contract: Contract, facts: Mapping[str, Any]) -> It
         now = setup_of(client.settings[device], facts[device], is_camera=device not in client.arms)
         # What the driver does not report, now or then, is unknown. A crop of None is the whole picture.
         differences = (
-            {
-                name: then.get(name)
+            [
+                _Change(device, name, then.get(name), value)
                 for name, value in now.items()
                 if not _same(then.get(name), value)
                 and (name == "crop" or None not in (then.get(name), value))
-            }
+            ]
             for then in contract.setups[device]
         )
-        for name, then in min(differences, key=len).items():
-            yield _Change(device, name, then, now[name])
+        yield from min(
+            differences, key=lambda found: (any(_misleads(c, contract) for c in found), len(found))
+        )
 
 
 def _same(then: Any, now: Any) -> bool:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from recorder.media.depth import rescaled
 from recorder.model.chain import Chain
 from recorder.model.conversion import Measurement, to_joints, to_pose
-from recorder.pose import interpolate_pose
-from recorder.pose.forms import COLUMNS, convert_rotations, rotation_vectors
+from recorder.pose import compose, interpolate_pose, invert
+from recorder.pose.forms import COLUMNS, composed, convert_rotations, rotation_vectors
 from recorder.pose.turns import can_wind, turns_into
 from recorder.schema.action_space import ActionSpace, LimitsBySlot
 from recorder.schema.actions import POSITION, ROTATION
@@ -60,10 +60,12 @@ class Translator:
         models: Mapping[str, Chain],
         limits: LimitsBySlot,
         depth_scales_m: Mapping[str, float] | None = None,
+        base_poses: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         """All but the contract are the rig's. `models` has each arm whose actions must be converted."""
         self._contract, self._declared, self._space, self._models = contract, declared, space, models
         self._limits, self._depth_scales_m = limits, depth_scales_m or {}
+        self._bases = (base_poses or {}) if contract.in_world else {}
         self._arms = {arm.device for arm in space.arms}
         self._turns: dict[str, NDArray[Any]] = {}
         self._branches = {name: each.branch for name, each in contract.observed.items()}
@@ -96,6 +98,8 @@ class Translator:
             values = convert_rotations(values, seen.rotations, "rotvec", self._branches[name])
             branch, self._branches[name] = values[0, ROTATION].tolist(), tuple(values[-1, ROTATION])
             values = convert_rotations(values, seen.rotations, seen.rotation, branch)
+        if seen.role == "pose" and (base := self._bases.get(self._declared[seen.key].device)):
+            values = composed(base, values)
         return values
 
     def _turns_rad(self, arm: str, steps: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
@@ -154,6 +158,8 @@ class Translator:
                 continue
             output, targets = self._on_own_turn(output, _with_rotation_vectors(output, values), steps)
             self._check(output, targets.tolist(), steps)
+            if base := self._bases.get(ours.slot):
+                targets = composed(invert(base), targets)
             if ours.slot in self._models:
                 joint, pose = (self._declared.key_of(role, ours.device) or "" for role in ("joints", "pose"))
                 measured = steps[joint][-1].tolist(), steps[pose][-1].tolist()
@@ -179,8 +185,12 @@ class Translator:
         part = output.part
         here = steps[self._declared.state_of(part) or part.key][-1].tolist()
         ranges = part.ranges(self._limits[part.slot])
+        base = self._bases.get(part.slot)  # the limits are in its frame, and the demonstrations in the world
+        shown_here = compose(base, here) if base else here
         for before, target in pairwise([here, *targets]):
-            fault = part.fault(target) or impossible(part, target, here, ranges)
+            fault = part.fault(target) or impossible(
+                part, compose(invert(base), target) if base else target, here, ranges
+            )
             # Joints that become poses have no turns.
             if (
                 not fault
@@ -188,7 +198,7 @@ class Translator:
                 and (fault := long_way(part, before, target, ranges))
             ):
                 fault += "; put it on the turn that the demonstrations had, with the pendant"
-            if fault := fault or unlike_shown(part, target, here, output.ranges):
+            if fault := fault or unlike_shown(part, target, shown_here, output.ranges):
                 raise ValueError(f"for {part.device}, {fault}")
 
 

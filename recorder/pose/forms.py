@@ -85,3 +85,12 @@ def as_poses(matrices: NDArray[Any]) -> NDArray[Any]:
     from scipy.spatial.transform import Rotation
 
     return np.concatenate([matrices[..., :3, 3], Rotation.from_matrix(matrices[..., :3, :3]).as_rotvec()], -1)
+
+
+def composed(frame: Sequence[float], poses: NDArray[Any]) -> NDArray[Any]:
+    """As `compose`, for (n, 6) poses. Rotation vectors that had no jump between steps still have none."""
+    from scipy.spatial.transform import Rotation
+
+    turn, poses = Rotation.from_rotvec(np.array(frame[3:], float)), np.array(poses, float)
+    quats = (turn * Rotation.from_rotvec(poses[:, 3:])).as_quat()
+    return np.hstack([turn.apply(poses[:, :3]) + frame[:3], rotation_vectors(quats, "quat")])

@@ -1,9 +1,13 @@
-"""Where the arms stand that the rig file does not place."""
+"""Where the arms stand: as a rig file states it, and where it does not."""
 
+import math
 from collections.abc import Mapping, Set
+from pathlib import Path
 from typing import cast
 
 from recorder.pose import compose
+from recorder.rig.text import RigError, as_table, convert, parse, read_text
+from recorder.rig.units import check_units
 from recorder.schema.limits import Pose
 from recorder.schema.world import NEXT_ARM, ORIGIN
 
@@ -20,3 +24,20 @@ def base_poses(stated: Mapping[str, Pose | None], obedient: Set[str]) -> dict[st
         poses[arm] = pose = pose or (vacant if is_free or arm in obedient else None)
         vacant = cast(Pose, compose(pose or vacant, NEXT_ARM))
     return poses
+
+
+def read_bases(file: Path) -> dict[str, Pose]:
+    """Only this key is read, so the drivers need not be installed, and the file need hold nothing else."""
+    bases = {}
+    try:
+        for name, table in as_table(parse(read_text(file)).get("devices", {}), "devices").items():
+            if "base_pose" in as_table(table, where := f"devices.{name}"):
+                check_units({"base_pose": table["base_pose"]}, where)
+                bases[name] = convert(table["base_pose"], Pose, f"{where}.base_pose")
+                if not all(map(math.isfinite, bases[name])):
+                    raise RigError(f"{where}.base_pose: must be finite numbers.")
+        if not bases:
+            raise RigError("has no base_pose. Run `recorder calibrate bases --write`, or give each arm one.")
+    except RigError as error:
+        raise RigError(f"{file}: {error.what}", fix=error.fix) from error
+    return bases

@@ -81,6 +81,11 @@ class Placement(NamedTuple):
     pose: tuple[float, ...]
     mount: str | None
     frame: str  # of its pose at a step, as an arm's arrays name it
+    base: tuple[float, ...] | None = None  # the mount's base in that frame, unless that is the frame
+
+    def carried(self, tool: Sequence[float]) -> tuple[float, ...]:
+        """Its pose in the frame, while its arm reports this pose of the tool."""
+        return compose(compose(self.base, tool) if self.base else tool, self.pose)
 
     @classmethod
     def stated(cls, devices: Mapping[str, Any], camera: str, facts: Mapping[str, Any]) -> "Placement | None":

@@ -131,6 +131,7 @@ class Contract(msgspec.Struct, frozen=True, kw_only=True):
     tasks: tuple[str, ...] = ()
     setups: dict[str, list[dict[str, Any]]] = {}  # by device: each way in which it was set up
     cloud: CloudRecipe | None = None
+    in_world: bool = False  # the arms' poses and targets are in the world, and not each in its base's frame
 
 
 def gripper_width_m(closed: Any, open_width_m: float) -> Any:
@@ -152,4 +153,5 @@ def setup_of(settings: Mapping[str, Any], facts: Mapping[str, Any], *, is_camera
     """What a policy depends on and cannot see in the numbers, from a device's rig keys and its facts."""
     if is_camera:
         return {name: facts.get(name, settings.get(name)) for name in _OF_A_CAMERA}
-    return {"model": (facts.get("controller") or {}).get("model"), "tool": stated_tool(facts)}
+    model = (facts.get("controller") or {}).get("model")
+    return {"model": model, "tool": stated_tool(facts), "base_pose": settings.get("base_pose")}

@@ -227,7 +227,7 @@ class ReplayBuffer(Mapping[str, LazyArray]):
         return {key: self[key][start:stop:step] for key in (self if keys is None else keys)}
 
     def get_camera_poses(self, index: int, camera: str) -> NDArray[np.float64]:
-        """(steps, 6): a camera's pose in the base frame, at its own exposure in each step of an episode."""
+        """(steps, 6): a camera's pose in the world, at its own exposure in each step of an episode."""
         span, declared = self.get_episode_slice(index), self.declarations
         if camera not in (cameras := declared.keys_of("image")):
             raise DatasetError(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numcodecs import Blosc
 
+from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.schema.errors import ExportError
 from recorder.store.format.header import ArraySpec
@@ -96,7 +97,8 @@ def test_the_left_arm_comes_first_for_openpi_and_the_fixed_camera_for_groot(tmp_
 def test_umi_pairs_each_camera_with_its_arm_by_the_same_rules(tmp_path):
     mounts = [{"a": None, "b": None, "stool": None}, {"a": "left", "b": "right", "stool": None}]
     source = make(tmp_path / "in", ["right", "left"], *mounts)
-    notes = " ".join(export_dataset(source, "umi", tmp_path / "out", quiet=True)["notes"])
+    options = ExportOptions(bases=dict.fromkeys(("left", "right"), (0.0,) * 6))
+    notes = " ".join(export_dataset(source, "umi", tmp_path / "out", options, quiet=True)["notes"])
     assert (
         "right is robot0, left is robot1, b is camera0_rgb, a is camera1_rgb, stool is camera2_rgb" in notes
     )

@@ -8,6 +8,7 @@ from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.schema.errors import ExportError
+from recorder.schema.world import ORIGIN
 from recorder.store import ReplayBuffer
 from tests.export.samples import picture
 from tests.export.trainer_samples import make_rig_dataset
@@ -64,7 +65,9 @@ def test_a_given_size_is_kept_and_action_can_be_left_to_umi(source, tmp_path):
 
 def test_arms_keep_the_rigs_order_and_a_missing_gripper_is_declared(tmp_path):
     source = make_rig_dataset(tmp_path / "source", {"right": False, "left": True}, ["right_wrist"])
-    buffer, notes = export(source, tmp_path / "out", gripper_width_m=0.14)
+    buffer, notes = export(
+        source, tmp_path / "out", gripper_width_m=0.14, bases=dict.fromkeys(("left", "right"), ORIGIN)
+    )
     wanted = [*np.arange(6) / 100, 0, *np.arange(6, 12) / 100, 0.88 * 0.14]
     np.testing.assert_allclose(buffer["action"][0], wanted, atol=1e-7)
     assert [buffer[f"robot{n}_eef_pos"][0][0] for n in (0, 1)] == [1, 2]

@@ -41,6 +41,11 @@ def placement(seed, *, is_mounted):
     return np.r_[eye, turn.as_rotvec()].round(6).tolist(), distortion.round(5).tolist()
 
 
+def matrix(pose):
+    turn = Rotation.from_rotvec(np.array(pose[3:], float)).as_matrix()
+    return np.block([[turn, np.reshape(pose[:3], (3, 1))], [0, 0, 0, 1]])
+
+
 def errors(found, true):
     """In metres and degrees, by scipy and not by our own maths."""
     turn = Rotation.from_rotvec(found[3:]) * Rotation.from_rotvec(true[3:]).inv()

@@ -12,17 +12,13 @@ from recorder.setup.cameras import tour
 from recorder.vision.bases import Landmark, from_landmarks, from_points
 from recorder.vision.coverage import BoardView
 from recorder.vision.hand_eye import NotCalibrated, calibrate
-from tests.vision.support import BOX, SIZE, START, UR, errors, placement
+from tests.vision.support import BOX, SIZE, START, UR, errors, matrix, placement
 
 # Standard deviations along each axis: of a touch, of an arm's stated pose, and of a corner in a picture.
 TOUCH_M, ARM_M, ARM_RAD, CORNER_PX = 0.0003, 0.0002, math.radians(0.02), 0.2
 MIDDLE = np.array([0, -0.52, 0])
 LENS = Intrinsics(width=640, height=480, fx=600, fy=600, ppx=319.5, ppy=239.5)
 CORNERS = np.array([(x, y, 0) for x in range(1, 7) for y in range(1, 5)], float)
-
-
-def matrix(pose):
-    return np.block([[Rotation.from_rotvec(pose[3:]).as_matrix(), np.c_[list(pose[:3])]], [0, 0, 0, 1]])
 
 
 def pose_of(transform):

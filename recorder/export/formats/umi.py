@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.bases import world_poses
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.formats.wrists import carrier_of
@@ -32,6 +33,7 @@ from recorder.schema.policy_contract import (
     gripper_width_m,
     open_width_of,
 )
+from recorder.schema.world import WORLD
 from recorder.store.format.header import ArraySpec
 from recorder.work import Progress
 
@@ -62,6 +64,7 @@ def validate(plan: Plan) -> None:
         )
     for arm, clip in product(_arms(plan), plan.clips):
         _open_width_m(plan, arm, clip)
+        _framed(plan, arm, clip, np.zeros((1, 6)))
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
@@ -92,7 +95,7 @@ def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
         shape, is_reduced = _image_shape(plan, name), any(_sized(p, name).reduces(name) for p in plan.parts)
         observed[name] = msgspec.structs.replace(observed[name], shape=shape, reduced_decode=is_reduced)
         inputs[f"camera{n}_rgb"] = PolicyInput((name,), observed[name].shape, "uint8")
-    return {"observed": observed, "inputs": inputs, "parts": tuple(parts)}
+    return {"observed": observed, "inputs": inputs, "parts": tuple(parts), "in_world": _is_in_world(plan)}
 
 
 def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
@@ -102,6 +105,16 @@ def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
         spec = _action(plan, list(_arms(plan))).spec
         changed["action"] = {"shape": spec.shape, "units": spec.attrs["units"]}
     return changed
+
+
+def _is_in_world(plan: Plan) -> bool:
+    """UMI's loader relates each tool's pose to the other's as they stand. A camera's must agree with them."""
+    cameras = (plan.keys[name].declared for name in plan.declarations.keys_of("camera_pose"))
+    return len(_arms(plan)) > 1 or any(each.frame == WORLD for each in cameras)
+
+
+def _framed(plan: Plan, arm: str, clip: Clip, poses: NDArray[Any]) -> NDArray[Any]:
+    return world_poses(clip.episode, arm, poses) if _is_in_world(plan) else poses
 
 
 def _gripper(plan: Plan, arm: str) -> GripperPart | None:
@@ -133,6 +146,8 @@ def _notes(plan: Plan) -> Iterator[str]:
     names = [f"{arm} is robot{n}" for n, arm in enumerate(arms)]
     names += [f"{camera} is camera{n}_rgb" for n, camera in enumerate(cameras)]
     yield f"In UMI's names, {', '.join(names)}."
+    if _is_in_world(plan):
+        yield "Poses and actions are in the world frame."
     if cameras and not plan.options.image_size:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."
     for n, arm in enumerate(arms):
@@ -218,11 +233,15 @@ def _arm(plan: Plan, arm: str, pose_key: str, robot: str) -> list[Output]:
         units = [_UNITS[column] for column in each.names]
         return _rows(name, list(each.names), units, partial(read, name))
 
+    def read_key(clip: Clip, key: str) -> NDArray[Any]:
+        values = plan.read(clip, key)
+        return _framed(plan, arm, clip, values) if key == pose_key else values
+
     def read(name: str, clip: Clip) -> NDArray[Any]:
-        return _arm_inputs(plan, arm, pose_key, robot, clip)[name].value(partial(plan.read, clip), len(clip))
+        return _arm_inputs(plan, arm, pose_key, robot, clip)[name].value(partial(read_key, clip), len(clip))
 
     def last_pose(clip: Clip) -> NDArray[Any]:
-        return plan.read(clip, pose_key)[[-1] * len(clip)]
+        return read_key(clip, pose_key)[[-1] * len(clip)]
 
     outputs = [output(*item) for item in _arm_inputs(plan, arm, pose_key, robot, plan.clips[0]).items()]
     return [*outputs, _rows(f"{robot}_demo_end_pose", _POSE, _POSE_UNITS, last_pose)]
@@ -243,7 +262,7 @@ def _action(plan: Plan, arms: list[str]) -> Output:
         for arm in arms:
             closed = values[space.span_of(grippers[arm])] if arm in grippers else np.ones((1, len(clip)))
             width_m = gripper_width_m(closed, _open_width_m(plan, arm, clip))
-            columns += [*values[space.span_of(PosePart(arm))], *width_m]
+            columns += [*_framed(plan, arm, clip, values[space.span_of(PosePart(arm))].T).T, *width_m]
         return np.transpose(columns)
 
     names = [f"robot{n}_{column}" for n in range(len(arms)) for column in [*_POSE, "gripper_width"]]

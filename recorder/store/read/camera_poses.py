@@ -6,32 +6,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.pose import compose, nearest_branch
+from recorder.pose import nearest_branch
 from recorder.pose.paths import pose_on_path
 from recorder.schema.actions import POSITION, ROTATION
 from recorder.schema.cameras import Placement
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import DatasetError
 from recorder.schema.streams import pose_field
+from recorder.schema.world import arm_behind, base_in, in_world
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.format.rawlog import read_messages, read_streams
 
 
 def placement_in(episode: Episode, camera: str, moved: Container[str]) -> Placement:
-    """`moved` has the ids of the episodes in which the camera had left its place."""
+    """In the world. `moved` has the ids of the episodes in which the camera had left its place."""
     if episode.id in moved:
         raise DatasetError(
             f"{camera} had moved since its calibration in episode {episode.id}, so its pose is not known.",
             fix="Put it back, or run `recorder calibrate cameras --write`, before recording more.",
         )
-    if not (placement := Placement.stated(episode.rig.get("devices", {}), camera, episode.devices)):
+    devices = episode.rig.get("devices", {})
+    if not (placement := Placement.stated(devices, camera, episode.devices)):
         raise DatasetError(
             f"{camera} had no extrinsics in episode {episode.id}, so its pose is not known.",
             fix="Run `recorder calibrate cameras --write` before recording.",
         )
     if absent := {camera, placement.mount} & set(episode.absent):
         raise DatasetError(f"{absent.pop()} was absent from episode {episode.id}, so {camera} has no pose.")
-    return placement
+    arm = arm_behind(placement, devices)
+    return in_world(placement, base_in(devices, arm, episode.id)) if arm else placement
 
 
 def carried_poses(
@@ -52,6 +55,6 @@ def carried_poses(
         raise DatasetError(f"The raw log of episode {episode.id} has no poses of {placement.mount}.")
     poses: list[tuple[float, ...]] = []
     for at_ns in np.rint((exposures_s - episode.started_unix_s) * 1e9).astype(np.int64).tolist():
-        pose = compose(pose_on_path(times_ns, tools, start_ns + at_ns), placement.pose)
+        pose = placement.carried(pose_on_path(times_ns, tools, start_ns + at_ns))
         poses.append((*pose[POSITION], *nearest_branch(pose[ROTATION], (poses or [pose])[-1][ROTATION])))
     return np.array(poses).reshape(-1, 6)

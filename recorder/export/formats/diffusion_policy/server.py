@@ -117,7 +117,7 @@ class Umi(DiffusionPolicy):
             {key: np.array(request[key]) for key in self.server_options["keys"]},
             self.shape_meta,
             self.config.task.pose_repr.obs_pose_repr,
-            np.eye(4),  # training took both arms' poses as they stand in the export
+            np.eye(4),  # the runner gives both arms' poses in the export's frame, as training had them
             [np.array(request[f"{robot}_demo_start_pose"][-1]) for robot in self.robots],
         )
         return {
