@@ -155,7 +155,15 @@ def bases(
     """Find where the arms' bases stand. Each arm in turn touches the same points, or shows the board."""
     from recorder.rig.file import load_rig
     from recorder.schema.world import ORIGIN
-    from recorder.setup.bases import how_to_enable, landmarks, rig_values, touched, typed
+    from recorder.setup.bases import (
+        FIRST_ROUND,
+        SECOND_ROUND,
+        how_to_enable,
+        landmarks,
+        rig_values,
+        touched,
+        typed,
+    )
     from recorder.vision.bases import from_landmarks, from_points
 
     if move and not board:
@@ -167,13 +175,19 @@ def bases(
     first = load_rig(file or Path(status["rig_file"]), Path()).devices.get(arms[0])
     anchor = getattr(first and first.settings, "base_pose", None) or ORIGIN
 
-    def view(arm: str) -> Any:
-        prompt = f"Run {how_to_enable(arm)}. Drive it to where a camera sees the board, and press Enter."
+    def one_round(arm: str, prompt: str) -> Any:
         while not yes:
             typed(prompt, _say)
             if call("status")["devices"][arm]["gate"] == "enabled":
                 break
-        (run := _view_board(arm, move=move, yes=yes, seconds=seconds)).solve(square_mm / 1000)
+        return _view_board(arm, move=move, yes=yes, seconds=seconds)
+
+    def view(arm: str) -> Any:
+        run = one_round(arm, FIRST_ROUND.format(how_to_enable(arm)))
+        if not yes:  # a script has nobody to drive the arm elsewhere
+            for name, views in one_round(arm, SECOND_ROUND.format(arm)).collector.views.items():
+                run.collector.views[name] += views
+        run.solve(square_mm / 1000)
         return landmarks(run)
 
     if board:

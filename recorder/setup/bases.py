@@ -13,13 +13,19 @@ from recorder.bus.control import ControlError, call
 from recorder.pose import compose
 from recorder.schema.actions import POSITION
 from recorder.setup.cameras.command import CameraCalibration
-from recorder.vision.bases import BaseFit, Landmark, check_layout
-from recorder.vision.hand_eye import NotCalibrated
+from recorder.vision.bases import BaseFit, check_layout
+from recorder.vision.hand_eye import Landmark, NotCalibrated
 
 Say = Callable[[str], None]
 _READINGS, _READING_S = 4, 0.1  # the status is renewed this often
 _STILL_M, _NEW_M = 0.002, 0.01  # the encoders of a servo arm flicker by about a millimetre at rest
 _BOARD = "the board"
+FIRST_ROUND = "Run {}. Drive it to where a camera sees the board, and press Enter."
+# One round's motions are small, so they leave too much of a turn open for a base that is far away.
+SECOND_ROUND = (
+    "For a second round, move {} by 20 cm, or turn its wrist camera by 90°. Keep it enabled and the board "
+    "in view, and press Enter."
+)
 
 
 def typed(prompt: str, say: Say) -> str:
@@ -75,13 +81,8 @@ def landmarks(run: CameraCalibration) -> dict[str, Landmark]:
     """A fixed camera is one itself. A camera on the wrist has found the board on the table."""
     if not run.fits:
         raise NotCalibrated("\n".join([f"No camera could be calibrated against {run.arm}.", *run.failures]))
-    found = {}
-    for name, fit in sorted(run.fits.items(), key=lambda item: -item[1].board_error_m):
-        if run.cameras[name].arm:
-            found[_BOARD] = Landmark(fit.board, fit.board_error_m, fit.board_error_rad)
-        else:
-            found[name] = Landmark(fit.pose, fit.error_m, fit.error_rad)
-    return found
+    best_last = sorted(run.fits.items(), key=lambda item: -item[1].error_m)
+    return {_BOARD if run.cameras[name].arm else name: fit.landmark for name, fit in best_last}
 
 
 def rig_values(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,12 @@ from scipy.special import stdtrit
 
 from recorder.pose import compose, invert
 from recorder.schema.actions import POSITION, ROTATION, pose_distance
-from recorder.vision.hand_eye import NotCalibrated
+from recorder.vision.hand_eye import Landmark, NotCalibrated
 
 FEWEST_POINTS = 5  # fewer say too little about their own noise
 _WORST_M, _WORST_RAD = 0.01, math.radians(1)
 _LEAST_NOISE_M = 0.0003  # along each axis, between two touches; a few points can agree better by luck
+_LEAST_ERRORS = 0.0005, math.radians(0.04)  # from a board, since no print is flatter or truer
 _LEAST_SPREAD_M, _SAME_POINT_M = 0.03, 0.01
 _SLIP = 2.5  # a point that makes the noise this many times what the others have was touched wrongly
 
@@ -28,14 +29,6 @@ class BaseFit:
     error_m: float
     error_rad: float
     evidence: str
-
-
-class Landmark(NamedTuple):
-    """Something that stays put, such as the board or a fixed camera, in one arm's base frame."""
-
-    pose: tuple[float, ...]
-    error_m: float
-    error_rad: float
 
 
 def check_layout(points: NDArray[Any]) -> None:
@@ -125,10 +118,11 @@ def from_landmarks(first: Mapping[str, Landmark], own: Mapping[str, Landmark]) -
 
 
 def _from_landmark(name: str, first: Landmark, own: Landmark) -> BaseFit:
-    error_rad = math.hypot(first.error_rad, own.error_rad)
-    # An error in the landmark's rotation swings the base about it.
-    error_m = math.hypot(first.error_m, own.error_m, error_rad * math.hypot(*own.pose[POSITION]))
-    return BaseFit(compose(first.pose, invert(own.pose)), error_m, error_rad, name)
+    pose = compose(first.pose, invert(own.pose))
+    pairs = [*((rival, own.pose) for rival in first.rivals), *((first.pose, rival) for rival in own.rivals)]
+    misses = [_LEAST_ERRORS, *(pose_distance(compose(theirs, invert(ours)), pose) for theirs, ours in pairs)]
+    error_m, error_rad = np.linalg.norm(misses, axis=0).tolist()
+    return BaseFit(pose, error_m, error_rad, name)
 
 
 def _believed(fit: BaseFit, fix: str) -> BaseFit:

@@ -6,12 +6,11 @@ A small residual proves nothing: views about one axis fit perfectly, and can be 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import cv2
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from recorder.pose.forms import as_poses
 from recorder.schema.actions import pose_distance
@@ -19,7 +18,6 @@ from recorder.schema.cameras import Intrinsics
 from recorder.schema.errors import UserError
 from recorder.vision.coverage import BoardView, missing, stood_still
 from recorder.vision.hand_eye_fit import (
-    BOARD,
     CAMERA,
     FOCAL,
     PINHOLE,
@@ -43,6 +41,13 @@ class NotCalibrated(UserError):
     """These views give no pose that can be believed."""
 
 
+class Landmark(NamedTuple):
+    """What stood still through a calibration, in the base's frame: a fixed camera, or else the board."""
+
+    pose: tuple[float, ...]
+    rivals: Sequence[Sequence[float]] = ()  # as it might be; their distances add up in squares to its error
+
+
 @dataclass(frozen=True)
 class CameraFit:
     pose: tuple[float, ...]  # in the base's frame, or in the tool's
@@ -52,9 +57,7 @@ class CameraFit:
     lens: Intrinsics
     views: int
     scale_error: float  # the share by which the arm's travel finds a square larger than stated
-    board: tuple[float, ...]  # in the frame of whichever of the two does not hold the camera
-    board_error_m: float
-    board_error_rad: float
+    landmark: Landmark
 
 
 def calibrate(
@@ -87,9 +90,10 @@ def calibrate(
         start = every.first_guess(square_m, lens or every.rough_lens(square_m, size))
         if start is None:
             raise NotCalibrated("No pose agrees with both the arm and the pictures.", fix=unrigid)
-        best, errors = every.fit(start, free)
+        best, changes = every.fit(start, free)
         # What is taken on trust is also left free, and the pose may be off by as much as that moves it.
-        doubting, doubts = every.fit(best, [*free, SCALE, *_doubted(lens)])
+        doubting, doubted = every.fit(best, [*free, SCALE, *_doubted(lens)])
+        errors, doubts = np.linalg.norm([changes, doubted], axis=1)
         if _miss_m(every, doubting) < _WORST_M / 4:
             _check_what_was_given(best, doubting, doubts.tolist())
         held_out_m = _held_out_m(views, is_mounted, best, free)
@@ -97,24 +101,19 @@ def calibrate(
         raise NotCalibrated("No pose agrees with both the arm and the pictures.", fix=unrigid) from error
     if not held_out_m <= _WORST_M / 2:
         raise NotCalibrated(f"Views that were held out miss by {held_out_m * 1e3:.1f} mm.", fix=unrigid)
-    noises = np.maximum(2 * errors, doubts)
-    pose, error_m, error_rad = _with_errors(best.camera, doubting.camera, noises[CAMERA], held_out_m)
+    pose = tuple(as_poses(best.camera).tolist())
+    moved_m, moved_rad = pose_distance(pose, as_poses(doubting.camera).tolist())
+    noise_m, noise_rad = np.linalg.norm(np.maximum(2 * errors, doubts)[CAMERA].reshape(2, 3), axis=1).tolist()
+    error_m = max(math.hypot(noise_m, moved_m), held_out_m, _LEAST_ERROR_M)
     if error_m > _WORST_M:
         fix = "Bring the board nearer, and turn and move the tool further."
         raise NotCalibrated(f"Its pose would be uncertain by {error_m * 1e3:.0f} mm.", fix=fix)
-    board = _with_errors(best.board, doubting.board, noises[BOARD], held_out_m)
+    error_rad = max(math.hypot(noise_rad, moved_rad), _LEAST_ERROR_RAD)
     scale_error = doubting.square_m / square_m - 1
-    return CameraFit(pose, error_m, error_rad, held_out_m, best.lens, len(views), scale_error, *board)
-
-
-def _with_errors(
-    best: NDArray[Any], doubting: NDArray[Any], noises: NDArray[Any], held_out_m: float
-) -> tuple[tuple[float, ...], float, float]:
-    pose = tuple(as_poses(best).tolist())
-    moved_m, moved_rad = pose_distance(pose, as_poses(doubting).tolist())
-    noise_m, noise_rad = np.linalg.norm(noises.reshape(2, 3), axis=1).tolist()
-    error_m = max(math.hypot(noise_m, moved_m), held_out_m, _LEAST_ERROR_M)
-    return pose, error_m, max(math.hypot(noise_rad, moved_rad), _LEAST_ERROR_RAD)
+    settings = best, doubting, *(best.changed(2 * change) for change in changes)
+    place, *rivals = as_poses(np.array([s.board if is_mounted else s.camera for s in settings])).tolist()
+    landmark = Landmark(tuple(place), rivals)
+    return CameraFit(pose, error_m, error_rad, held_out_m, best.lens, len(views), scale_error, landmark)
 
 
 def _doubted(lens: Intrinsics | None) -> list[int]:

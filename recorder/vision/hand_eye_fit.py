@@ -25,7 +25,7 @@ from recorder.vision.lens import project, rays
 _ARM_NOISE = np.repeat([0.0002, math.radians(0.02)], 3)
 _LEAST_NOISE_PX, _NUDGE = 0.03, 1e-6
 # The columns of a change to a Setting. The first twelve move the camera and the board.
-CAMERA, BOARD, POSES, SCALE, FOCAL = slice(0, 6), slice(6, 12), list(range(12)), 12, 13
+CAMERA, POSES, SCALE, FOCAL = slice(0, 6), list(range(12)), 12, 13
 PINHOLE, RADIAL, WHOLE_LENS = [FOCAL, 14, 15], [17, 18], list(range(FOCAL, 21))
 _COLUMNS = 21
 
@@ -111,7 +111,7 @@ class CornerTable:
         return [np.linalg.inv(np.linalg.cholesky(spread)) for spread in spreads]
 
     def fit(self, start: Setting, free: Sequence[int]) -> tuple[Setting, NDArray[Any]]:
-        """The best Setting with these columns free, and the standard error of every column."""
+        """The best Setting with these columns free, and changes to it whose squares add up to its variance."""
         whiteners, spread_out = self._whiteners(start), np.eye(_COLUMNS)[list(free)]
 
         def misses(values: NDArray[Any]) -> NDArray[Any]:
@@ -122,8 +122,8 @@ class CornerTable:
         # The jackknife, with one Gauss-Newton step for each view that is left out.
         rest = [(np.delete(best.jac, rows, axis=0), np.delete(best.fun, rows)) for rows in self._rows]
         steps = [np.linalg.lstsq(slopes, left, rcond=None)[0] for slopes, left in rest]
-        errors = np.std(steps, axis=0) * math.sqrt(len(steps) - 1)
-        return start.changed(best.x @ spread_out), errors @ spread_out
+        changes = (steps - np.mean(steps, axis=0)) * math.sqrt(1 - 1 / len(steps))
+        return start.changed(best.x @ spread_out), changes @ spread_out
 
     def rough_lens(self, square_m: float, size: Sequence[int]) -> Intrinsics:
         corners = [(view.corners * square_m).astype(np.float32) for view in self._views]

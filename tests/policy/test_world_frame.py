@@ -16,7 +16,8 @@ from tests.vision.support import matrix
 BASES = {"left": [0.3, 0.1, 0.0, 0.0, 0.0, 0.0], "right": [0.3, -1.5, 0.0, 0.0, 0.0, 2.5]}
 EYE, ABOVE = [0.0, 0.06, -0.11, 0.15, 0.0, 0.0], [0.0, -0.8, 1.5, 3.14, 0.0, 0.0]
 RIG = f"[dataset]\n{PATIENT_DATASET}\n" + "".join(
-    f"[devices.{name}]\n{SMALL_CAMERA}\nfps = 10\ndepth = true\nlatency_s = 0\n{keys}\nsim = {{ pose = {pose} }}\n"
+    f"[devices.{name}]\n{SMALL_CAMERA}\nfps = 10\ndepth = true\nlatency_s = 0\n"
+    f"{keys}\nsim = {{ pose = {pose} }}\n"
     for name, pose, keys in (
         ("top", ABOVE, f'extrinsics = {{ pose = {ABOVE}, frame = "left base" }}'),
         ("eye", EYE, f'extrinsics = {{ pose = {EYE} }}\nmount = "right"'),

@@ -9,9 +9,9 @@ from scipy.spatial.transform import Rotation
 
 from recorder.schema.cameras import Intrinsics
 from recorder.setup.cameras import tour
-from recorder.vision.bases import Landmark, from_landmarks, from_points
+from recorder.vision.bases import from_landmarks, from_points
 from recorder.vision.coverage import BoardView
-from recorder.vision.hand_eye import NotCalibrated, calibrate
+from recorder.vision.hand_eye import Landmark, NotCalibrated, calibrate
 from tests.vision.support import BOX, SIZE, START, UR, errors, matrix, placement
 
 # Standard deviations along each axis: of a touch, of an arm's stated pose, and of a corner in a picture.
@@ -48,14 +48,16 @@ def by_points(seed):
 
 
 def by_board(seed, *, is_mounted):
-    """Each arm makes the tour, starting from where it sees the board as the first arm did."""
+    """Each arm makes the tour twice, from two places, as the command asks."""
     rng, found = np.random.default_rng([seed, is_mounted]), []
     true = second_base(rng)
+    ways = [(0,) * 6, (0, 0, 0, 0, 0, math.pi / 2)] if is_mounted else np.outer([-0.1, 0.1], np.eye(6)[0])
+    starts = [pose_of(matrix(START) @ matrix(way)) for way in ways]
     to_corner = matrix((-0.14, -0.105, 0, 0, 0, 0))
     for number, base in enumerate((np.eye(4), matrix(true))):
         camera = matrix(placement(seed + 100 * number * is_mounted, is_mounted=is_mounted)[0])
         views = []
-        for stop in tour.stops(START, BOX, carries_camera=is_mounted):
+        for stop in (s for start in starts for s in tour.stops(start, BOX, carries_camera=is_mounted)):
             tool = matrix(stop)
             if is_mounted:
                 board = np.linalg.inv(tool @ camera) @ matrix(UR.laid_board) @ to_corner
@@ -67,10 +69,11 @@ def by_board(seed, *, is_mounted):
             )
             pixels = cv2.projectPoints(CORNERS * 0.035, turn, board[:3, 3], lens, None)[0][:, 0]
             stated = np.linalg.inv(base) @ tool @ matrix(rng.normal(0, np.repeat([ARM_M, ARM_RAD], 3)))
-            views.append(BoardView(pose_of(stated), CORNERS, pixels + rng.normal(0, CORNER_PX, pixels.shape)))
+            pixels += rng.normal(0, CORNER_PX, pixels.shape)
+            if (seen := ((pixels > 0) & (pixels < SIZE)).all(axis=1)).sum() >= 12:
+                views.append(BoardView(pose_of(stated), CORNERS[seen], pixels[seen]))
         fit = calibrate(views, 0.035, LENS, SIZE, is_mounted=is_mounted)
-        on_table = fit.board, fit.board_error_m, fit.board_error_rad
-        found.append({"it": Landmark(*on_table if is_mounted else (fit.pose, fit.error_m, fit.error_rad))})
+        found.append({"it": fit.landmark})
     return from_landmarks(*found), true
 
 
@@ -137,7 +140,7 @@ def test_a_neat_grid_is_refused_since_it_fits_in_reverse_too():
 
 
 def test_landmarks_that_are_not_shared_or_that_disagree_are_refused():
-    here, bumped = (Landmark((x_m, 0, 1, 0, 0, 0), 0.0005, 0.0005) for x_m in (0.5, 0.51))
+    here, bumped = (Landmark((x_m, 0, 1, 0, 0, 0)) for x_m in (0.5, 0.51))
     with pytest.raises(NotCalibrated, match="nothing relates them"):
         from_landmarks({"front": here}, {"side": here})
     with pytest.raises(NotCalibrated, match=r"disagree by 10\.0 mm"):

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import tomlkit
-from scipy.spatial.transform import Rotation
 
 from recorder.rig.file import load_rig
 from recorder.setup.cameras import results
 from recorder.vision.hand_eye import CameraFit
 from tests.drivers.support import needs
 from tests.rig import PATIENT, Daemon, ur_rig
+from tests.vision.support import matrix
 from tools.emulators.bench import Bench
 
 pytestmark = [needs("pyrealsense2"), needs("rtde_control"), needs("pyspacemouse", "libhidapi-hidraw.so.0")]
@@ -24,13 +24,8 @@ mount = "robot"
 """
 
 
-def matrix(pose):
-    turn = Rotation.from_rotvec(pose[3:]).as_matrix()
-    return np.block([[turn, np.reshape(pose[:3], (3, 1))], [np.eye(4)[3:]]])
-
-
 def fit_at(pose):
-    return CameraFit(tuple(pose), 3e-4, 5e-4, 3e-4, None, 20, 0.0)
+    return CameraFit(tuple(pose), 3e-4, 5e-4, 3e-4, None, 20, 0.0, None)
 
 
 def camera_in(folder, table):
