@@ -1,23 +1,26 @@
-"""The arrays that an export makes from its cameras' calibration: their poses, and point clouds."""
+"""What an export makes from its rig's calibration: poses in the world, cameras' poses, and point clouds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.plan import Clip, Key, Maker, Plan
 from recorder.media.resizing import resize
 from recorder.pose import nearest_branch
+from recorder.pose.forms import composed
 from recorder.pose.turns import continued_from
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_of
-from recorder.schema.cameras import Intrinsics, mount_of, moved_in
+from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
+from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError, Unreachable
 from recorder.schema.policy_contract import CloudRecipe
-from recorder.schema.world import GIVE_BASES, WORLD, workspace_in
+from recorder.schema.world import GIVE_BASES, WORLD, base_in, base_is_world, stated_bases, workspace_in
 from recorder.store import DatasetError
 from recorder.store.format.rawlog import has_whole_log
 from recorder.store.read.camera_poses import carried_poses, placement_in
@@ -26,6 +29,31 @@ from recorder.vision.clouds import DepthShot, filled, fuse
 # 3D Diffusion Policy's loader reads these beside the cloud and the action, though it never uses the picture.
 STATE, THUMBNAIL, _THUMBNAIL_SIZE = "state", "img", (84, 84)
 _EPISODES_KEPT = 16
+
+
+def with_bases(episode: Episode, given: Mapping[str, Sequence[float]], arms: Iterable[str]) -> Episode:
+    """One that has its own keeps them, since the arms may have been moved since. No two worlds are mixed."""
+    devices = episode.rig.get("devices", {})
+    arms = list(boxes_of(devices) or arms)
+    if not given or (stated_bases(devices).keys() >= {*arms} and not base_is_world(devices)):
+        return episode
+    if lacking := [arm for arm in arms if arm not in given]:
+        raise ExportError(
+            f"The file of --bases has no base_pose for {', '.join(lacking)}.",
+            fix=f"Add one under [devices.{lacking[0]}]. An arm at the origin has [0, 0, 0, 0, 0, 0].",
+        )
+    placed = {arm: devices.get(arm, {}) | {"base_pose": list(given[arm])} for arm in arms}
+    return msgspec.structs.replace(episode, rig=episode.rig | {"devices": devices | placed})
+
+
+def world_poses(episode: Episode, arm: str, poses: NDArray[Any]) -> NDArray[Any]:
+    """From the arm's base frame. An absent arm's zeros stay zeros."""
+    if arm in episode.absent:
+        return poses
+    try:
+        return composed(base_in(episode.rig.get("devices", {}), arm, episode.id), poses)
+    except DatasetError as error:
+        raise ExportError(f"The arms' poses must be in one frame. {error.what}", fix=error.fix) from error
 
 
 def with_geometry(plan: Plan) -> Plan:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from recorder.export.bases import world_poses
+from recorder.export.geometry import world_poses
 from recorder.export.plan import Key, Plan
 from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors

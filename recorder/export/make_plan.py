@@ -10,9 +10,8 @@ import numpy as np
 
 from recorder.archive.read.catalog import each_layout
 from recorder.export.actions import Conversion
-from recorder.export.bases import with_bases
 from recorder.export.clips import ClipCutter
-from recorder.export.geometry import with_geometry
+from recorder.export.geometry import with_bases, with_geometry
 from recorder.export.joining import join
 from recorder.export.keys import borrow_meanings, keys_of
 from recorder.export.options import ExportOptions

@@ -28,12 +28,12 @@ def base_poses(stated: Mapping[str, Pose | None], obedient: Set[str]) -> dict[st
 
 def read_bases(file: Path) -> dict[str, Pose]:
     """Only this key is read, so the drivers need not be installed, and the file need hold nothing else."""
-    bases = {}
+    bases: dict[str, Pose] = {}
     try:
         for name, table in as_table(parse(read_text(file)).get("devices", {}), "devices").items():
             if "base_pose" in as_table(table, where := f"devices.{name}"):
                 check_units({"base_pose": table["base_pose"]}, where)
-                bases[name] = convert(table["base_pose"], Pose, f"{where}.base_pose")
+                bases[name] = convert(table["base_pose"], cast(type[Pose], Pose), f"{where}.base_pose")
                 if not all(map(math.isfinite, bases[name])):
                     raise RigError(f"{where}.base_pose: must be finite numbers.")
         if not bases:

@@ -111,7 +111,7 @@ class CornerTable:
         return [np.linalg.inv(np.linalg.cholesky(spread)) for spread in spreads]
 
     def fit(self, start: Setting, free: Sequence[int]) -> tuple[Setting, NDArray[Any]]:
-        """The best Setting with these columns free, and changes to it whose squares add up to its variance."""
+        """The best Setting with these columns free, and changes whose squares add up to its variance."""
         whiteners, spread_out = self._whiteners(start), np.eye(_COLUMNS)[list(free)]
 
         def misses(values: NDArray[Any]) -> NDArray[Any]:

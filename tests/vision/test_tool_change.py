@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tomlkit
+from scipy.spatial.transform import Rotation
 
 from recorder.rig.file import load_rig
 from recorder.setup.cameras import results

@@ -28,7 +28,7 @@ SECTIONS = {
         *(limits.twelve, limits.depth, limits.stops, limits.busy_disk, limits.busy_cores, sensor.sensor),
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
         *(leaders.leaders, curating.review, curating.prune, curating.discard, jobs.jobs, policy.policy),
-        *(cameras.calibration, cameras.bumps, cameras.geometry),
+        *(cameras.calibration, cameras.bases, cameras.bumps, cameras.geometry),
         *(archiving.sync, archiving.idle_sync, archiving.pull, archiving.workers),
     )
 }

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tests.policy.support import move
 from tests.rig import PATIENT, PATIENT_DATASET, Daemon
 from tests.setup.test_cameras import MOVE, camera, rig
 from tests.vision.support import errors, placement
+from tests.vision.test_base_poses import by_board, by_points
 
 PLACEMENTS, AT_ONCE, TAKES = 20, 5, 100
 KNOCKS = np.vstack([np.diag([0.01] * 3 + [math.radians(1)] * 3) * sign for sign in (1, -1)]).tolist()
@@ -52,6 +54,20 @@ def calibration(folder, report):
         report(
             f"{kind}: true over reported, at worst", np.max([metres / said_m, degrees / said_degrees]), most=3
         )
+
+
+def bases(folder, report):
+    for kind, find in (
+        ("points", by_points),
+        ("fixed", partial(by_board, is_mounted=False)),
+        ("wrist", partial(by_board, is_mounted=True)),
+    ):
+        fits = list(map(find, range(PLACEMENTS)))
+        metres, degrees = np.max([errors(fit.pose, true) for fit, true in fits], axis=0)
+        said_m, said_rad = np.median([(fit.error_m, fit.error_rad) for fit, _ in fits], axis=0)
+        print(f"{kind}: the median reported error is {said_m * 1e3:.1f} mm and {math.degrees(said_rad):.2f}°")
+        report(f"{kind}: worst error in mm", metres * 1e3, most=2)
+        report(f"{kind}: worst error in degrees", degrees, most=0.2)
 
 
 def bumps(folder, report):

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.bases import world_poses
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.formats.wrists import carrier_of
+from recorder.export.geometry import world_poses
 from recorder.export.plan import Clip, Plan
 from recorder.schema.actions import (
     GRIPPER_UNITS,
