@@ -109,9 +109,10 @@ def _extras(driver: Driver, role: Role = "numbers", how: Interpolation | None = 
 
 
 def _check_against(urdf: Robot, arm: Arm) -> None:
-    if (count := len(arm.joint_limits_rad)) != len(urdf.joint_names):
+    names = getattr(arm.kinematic_model(), "joint_names", urdf.joint_names)
+    if counts := {len(arm.joint_limits_rad), len(names)} - {len(urdf.joint_names)}:
         raise SetupError(
-            f"its driver has {count} joints, and its urdf has {len(urdf.joint_names)} on the way to "
+            f"its driver has {min(counts)} joints, and its urdf has {len(urdf.joint_names)} on the way to "
             f"tool_link: {', '.join(urdf.joint_names)}.",
             fix="Correct tool_link, or set base_link.",
         )

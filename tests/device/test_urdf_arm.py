@@ -96,6 +96,13 @@ def test_a_wrong_rig_is_refused(folder, keys, message):
         loaded(folder, keys)
 
 
+def test_a_driver_with_kinematics_of_its_own_must_have_the_urdfs_joints(folder):
+    text = rig(URDF.replace("tip", "e")).replace('"JointsArm"', '"ur"\nhost = "127.0.0.1"')
+    (folder / "rig.toml").write_text(text.replace("rate_hz = 100", ""))
+    with pytest.raises(RigError, match="its driver has 6 joints, and its urdf has 5"):
+        load_rig(folder / "rig.toml", folder / "dataset")
+
+
 def test_a_missing_reader_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "yourdfpy", None)
     with pytest.raises(RigError, match=r"pip install '\.\[urdf\]'"):

@@ -73,6 +73,9 @@ ENVIRONMENTS = (
     ),
     Environment("franka", "3.11", (("franky-sim==1.0.4", "-e", "../..[franka]"),), "drive_franka.py"),
     Environment(
+        "urdf", "3.11", (("pin", "example-robot-data", "pytest", "-e", "../..[urdf]"),), "record_urdfs.py"
+    ),
+    Environment(
         "fleet",
         "3.11",
         (("ray==2.61.0", "psutil", "pytest", "-e", "../..[s3,ray,lerobot]"),),
