@@ -7,15 +7,15 @@ from dataclasses import replace
 from recorder.device.driver import Arm, ArmState, SetupError
 from recorder.model.chain import Chain, chain_of
 from recorder.model.kinematics import Kinematics
+from recorder.motion.shaping import peak, peaked, stepped
 from recorder.pose import compose, invert
 from recorder.pose.jacobians import tool_motion
 from recorder.schema.actions import pose_distance
 
 _POSE_JOINTS = 6
-_JUMP_RAD = 0.3  # the gate lets no joint move nearly this far in a period, so it would be another branch
+_JUMP_RAD = 0.3  # the gate lets no target lead a joint this far, so it would be another branch
 # A calibration is far smaller than these. A driver may also read its pose and its joints this long apart.
 _MISFIT_M, _MISFIT_RAD, _APART_S = 0.02, 0.1, 0.05
-_UNREACHABLE = "its joints cannot reach the target: move it away from its singularity"
 
 
 def action_spaces(arm: Arm) -> tuple[str, ...]:
@@ -28,12 +28,12 @@ def action_spaces(arm: Arm) -> tuple[str, ...]:
 class ToolPoses:
     """Adds the pose to a state that has none, and turns a pose target into joints."""
 
-    def __init__(self, arm: Arm) -> None:
+    def __init__(self, arm: Arm, max_joint_speed_rad_s: float) -> None:
         self._arm, self._described = arm, arm.context.robot and chain_of(arm.context.robot)
         self._state = ArmState()
         self._sent: Sequence[float] = ()
         self._to_flange: Sequence[float] = ()
-        self._stop: str | None = None
+        self._most_step_rad = max_joint_speed_rad_s / arm.options.rate_hz
         self.kinematics: Kinematics | None = arm.kinematic_model()
 
     def begin(self, *, solves: bool) -> None:
@@ -42,9 +42,6 @@ class ToolPoses:
         if solves and isinstance(kinematics, Chain):
             kinematics = kinematics.with_posture(self._state.joint)
         self.kinematics = kinematics
-
-    def end(self) -> None:
-        self._stop = None
 
     def complete(self, state: ArmState) -> ArmState:
         if self._described and len(state.joint) != len(names := self._described.joint_names):
@@ -58,7 +55,7 @@ class ToolPoses:
         elif self._described and not state.stop and (misfit := self._misfit(self._described, state)):
             state = replace(state, stop=misfit)
         self._state = state
-        return replace(state, stop=self._stop) if self._stop and not state.stop else state
+        return state
 
     def _with_pose(self, state: ArmState) -> ArmState:
         kinematics, joint = self.kinematics, state.joint
@@ -85,6 +82,10 @@ class ToolPoses:
         )
 
     def servo(self, pose: Sequence[float]) -> None:
+        """Near a singularity the gate's prediction may differ from this, so the speed is limited here too.
+
+        With no solution the arm waits, and the gate takes back the target's lead.
+        """
         kinematics, state = self.kinematics, self._state
         assert kinematics is not None  # the rig was refused otherwise
         if not self._sent:
@@ -92,8 +93,6 @@ class ToolPoses:
             self._sent = tuple(map(float, state.holding or state.joint))
             self._to_flange = compose(invert(state.pose), kinematics.forward(self._sent))
         joint = kinematics.inverse(compose(pose, self._to_flange), self._sent)
-        if joint and max(abs(a - b) for a, b in zip(joint, self._sent, strict=True)) < _JUMP_RAD:
-            self._sent = joint
-        else:
-            self._stop = _UNREACHABLE
+        if joint and peak(way := stepped(joint, self._sent, -1.0)) < _JUMP_RAD:
+            self._sent = tuple(stepped(self._sent, peaked(way, self._most_step_rad), 1.0))
         self._arm.servo_joint(self._sent)

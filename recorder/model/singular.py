@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.optimize import minimize_scalar
 
 from recorder.model.chain import Chain
@@ -16,15 +17,20 @@ _ASIDE_RAD = 0.3
 
 
 def singular_angles(robot: Robot) -> tuple[SingularAngle, ...]:
-    """The first and the last joint only turn the whole, so neither has any."""
+    """The first and the last joint only turn the whole, so neither has any.
+
+    Full stretch counts even where offsets leave a little motion, as on many arms with seven joints.
+    """
     chain, joints = Chain(robot), robot.joints
     postures = np.random.default_rng(0).uniform(0.3, 1.2, (_POSTURES, len(joints))).tolist()
-    return tuple(
-        SingularAngle("reach" if _is_stretched(chain, postures[0], at, angle) else link.joint, at, angle)
-        for at, link in list(enumerate(joints))[1:-1]
-        if link.kind != "prismatic"
-        for angle in _angles(chain, postures, at)
-    )
+    turning = [at for at in range(1, len(joints) - 1) if joints[at].kind != "prismatic"]
+    found = [SingularAngle(joints[at].joint, at, a) for at in turning for a in _angles(chain, postures, at)]
+    if not (reach := _full_stretch(chain, postures[0], [at for at in turning if 1 < at < len(joints) - 2])):
+        return tuple(found)
+    for place, each in enumerate(found):
+        if each.joint == reach.joint and math.cos(each.angle_rad - reach.angle_rad) > math.cos(_ASIDE_RAD):
+            return (*found[:place], replace(each, part=reach.part), *found[place + 1 :])
+    return (*found, reach)
 
 
 def _with(joint: Sequence[float], at: int, angle: float) -> list[float]:
@@ -46,13 +52,19 @@ def _angles(chain: Chain, postures: Sequence[Sequence[float]], at: int) -> Itera
             yield round(math.remainder(least.x, math.tau), 4)
 
 
-def _is_stretched(chain: Chain, joint: Sequence[float], at: int, angle: float) -> bool:
-    """Whether the wrist is further from the shoulder at this angle than on either side of it."""
-    robot = chain.robot
-    shoulder, wrist = (robot.links.index(robot.joints[place]) for place in (1, -2))
-    before, here, after = (
-        math.dist(frames[shoulder][0], frames[wrist][0])
-        for aside in (-_ASIDE_RAD, 0.0, _ASIDE_RAD)
-        for frames in [chain.frames(_with(joint, at, angle + aside))]
-    )
-    return here > max(before, after) + 1e-6
+def _full_stretch(chain: Chain, joint: Sequence[float], elbows: Sequence[int]) -> SingularAngle | None:
+    """The elbow is the joint that does most to part the wrist from the shoulder."""
+    robot, grid = chain.robot, np.linspace(-math.pi, math.pi, _GRID_STEPS + 1).tolist()
+
+    def span_m(at: int, angle: float) -> float:
+        frames = chain.frames(_with(joint, at, angle))
+        return math.dist(*(frames[robot.links.index(robot.joints[place])][0] for place in (1, -2)))
+
+    spans = {at: [span_m(at, angle) for angle in grid] for at in elbows}
+    elbow = max(spans, key=lambda at: max(spans[at]) - min(spans[at]), default=None)
+    if elbow is None or min(spans[elbow]) >= max(spans[elbow]) / 2:
+        return None
+    near = grid[int(np.argmax(spans[elbow]))]
+    bounds = (near - _ASIDE_RAD, near + _ASIDE_RAD)
+    furthest = minimize_scalar(lambda angle: -span_m(elbow, angle), bounds=bounds, method="bounded")
+    return SingularAngle("reach", elbow, round(float(furthest.x), 4))

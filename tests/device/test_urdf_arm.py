@@ -10,6 +10,7 @@ import pytest
 
 from recorder.client import Client
 from recorder.device import SetupError
+from recorder.device.poses import ToolPoses
 from recorder.model.chain import Chain
 from recorder.model.urdf import read_urdf
 from recorder.pose import displacement
@@ -59,6 +60,16 @@ def test_it_follows_poses_and_stops_short_of_full_stretch(folder, monkeypatch):
     assert arm.plan({0.1: goal, 3.5: (0.95, 0.1, 0.3, *start[3:])}) is None
     arm.run(4, arm.alive)
     assert arm.driver.joint[2] == pytest.approx(0.2, abs=0.03)
+
+
+def test_no_pose_turns_a_joint_faster_than_the_limit_and_one_out_of_reach_turns_none(folder):
+    driver = loaded(folder, URDF).devices["robot"].launch().driver()
+    poses, sent = ToolPoses(driver, 1.5), []
+    driver.servo_joint = sent.append
+    x, y, *rest = poses.complete(driver.read()).pose
+    poses.servo((2, y, *rest))
+    poses.servo((x, y + 0.04, *rest))
+    assert sent[0] == START and np.abs(np.subtract(sent[1], START)).max() == pytest.approx(1.5 / 100)
 
 
 def test_a_pose_that_is_not_its_tool_links_keeps_it_from_moving(folder, monkeypatch):

@@ -59,8 +59,9 @@ def test_a_straight_elbow_and_wrist_are_found(tmp_path):
     assert chain.joint_names == SIX_JOINTS and chain.speed_ranges_rad_s([0] * 6) == [(-3, 3)] * 6
     expected = {"reach": 0.4, "elbow": math.pi - 0.4, "pitch": 0.1}
     assert chain.singularities((1, 1, 0.4, 1, -0.1, 1)) == pytest.approx(expected, abs=1e-3)
-    (reach,) = (each for each in singular_angles(SO101.robot) if each.part == "reach")
-    assert reach.angle_rad == pytest.approx(SO101.robot.singular_angles[0].angle_rad, abs=1e-3)
+    for bundled in (SO101.robot, FR3.robot):  # theirs are worked out by hand
+        (reach,) = (each for each in singular_angles(bundled) if each.part == "reach")
+        assert reach.angle_rad == pytest.approx(bundled.singular_angles[0].angle_rad, abs=1e-3)
 
 
 def with_mesh(name, tag="collision"):

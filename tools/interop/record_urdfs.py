@@ -92,9 +92,7 @@ def check_exports(name, judge, dataset):
     error = worst(map(judge.pose, actions["joint"]), actions["pose"])
     measured = worst(map(judge.pose, stored["robot_joint"][:]), stored["robot_eef_pose"][:])
     moved_m = np.linalg.norm(actions["pose"][-1, :3] - actions["pose"][0, :3])
-    print(
-        f"{name}: over {moved_m:.2f} m, the exports differ by {error:.1e}, and states by {measured:.1e}."
-    )
+    print(f"{name}: over {moved_m:.2f} m, the exports differ by {error:.1e}, and states by {measured:.1e}.")
     assert moved_m > 0.02 and max(error, measured) < 1e-3
 
 

@@ -74,7 +74,7 @@ class ArmBody(Body):
     def __init__(self, arm: Arm, launch: Launch, clock_ns: Callable[[], int]) -> None:
         settings = msgspec.convert(launch.settings, ArmSettings)
         self.driver, self.space = arm, action_space(arm, settings.action)
-        self._poses = ToolPoses(arm)
+        self._poses = ToolPoses(arm, settings.safety.max_joint_speed_rad_s)
         limits, period_s, kinematics = settings.safety, 1 / arm.options.rate_hz, self._poses.kinematics
         if settings.action == "joint":
             assert kinematics is not None  # the rig was refused otherwise
@@ -103,10 +103,6 @@ class ArmBody(Body):
         self.driver.engage()
         self._poses.begin(solves=self._servo == self._poses.servo)
         self._use_geometry()
-
-    def release(self) -> None:
-        self._poses.end()
-        self.driver.release()
 
     def measure(self, state: ArmState, capture_ns: int) -> dict[str, Any]:
         state = self._poses.complete(state)
