@@ -21,8 +21,8 @@ from recorder.store import ReplayBuffer
 from tests.device.stepped import Stepped
 from tests.device.test_python_key import environment
 from tests.export.test_actions import exported, worst_error
-from tests.model.urdfs import BOX, SIX_JOINTS, START, odd, six
-from tests.plugins import installed
+from tests.model.urdfs import BOX, SIX, SIX_JOINTS, START, joint, odd, six, written
+from tests.plugins import JointsArm, installed
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, recorder, wait_for
 
 URDF = 'urdf = "six.urdf"\ntool_link = "tip"'
@@ -82,6 +82,19 @@ def test_a_pose_that_is_not_its_tool_links_keeps_it_from_moving(folder, monkeypa
 def test_too_few_joints_are_named(folder, monkeypatch):
     with pytest.raises(SetupError, match=r"sent 6 joints, and its urdf has 7 .*twist, grip"):
         Stepped(folder, monkeypatch, rig(URDF.replace("tip", "jaw")))
+
+
+@pytest.mark.parametrize(("is_blocked", "end_m"), [(False, 0.385), (True, 0.05)])
+def test_a_slide_stops_millimetres_short_of_its_end_and_is_led_by_no_more_than_max_lead_m(
+    folder, monkeypatch, is_blocked, end_m
+):
+    rail = joint("waist", "prismatic", "base", "a", "0 0 0.15", ends=(-0.4, 0.4))
+    written(folder / "six.urdf", [rail if '"waist"' in part else part for part in SIX])
+    if is_blocked:
+        monkeypatch.setattr(JointsArm, "servo_joint", lambda *_: None)
+    arm = Stepped(folder, monkeypatch, rig())
+    arm.push((1, 0, 0, 0, 0, 0))
+    assert arm.run(2)[0] == pytest.approx(end_m, abs=0.003) and arm.gate.state == "enabled"
 
 
 def test_a_joint_that_slides_is_stored_in_metres(folder):

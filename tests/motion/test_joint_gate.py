@@ -342,7 +342,7 @@ def test_joint_gate(behaviour):
 REMOVALS = {
     "finite joints": ("arm.joint, arm.joint_vel, arm.holding", "arm.joint"),
     "the rig's ranges": ("self.limits.joint_ranges(joint_limits_rad)", "joint_limits_rad"),
-    "stopping short": ("(low + JOINT_LIMIT_STOP_RAD, high - JOINT_LIMIT_STOP_RAD)", "(low, high)"),
+    "stopping short": ("(a + end.stop_rad, b - end.stop_rad)", "(a, b)"),
     "easing up to a limit": ("if abs(rate) * ahead_s > room_rad:", "if False:"),
     "braking for a limit": ('return "joint_limit"', "pass"),
     "joint speed": ('wanted, limits.max_joint_speed_rad_s, "joint_speed"', 'wanted, 1e9, "joint_speed"'),
@@ -355,7 +355,7 @@ REMOVALS = {
     "no overshoot": ("max_joint_accel_rad_s2 * BRAKE_SHARE", "max_joint_accel_rad_s2 * 99"),
     "easing up to the lead": ("stoppable_speed(room_rad,", "stoppable_speed(1e9,"),
     "braking for the lead": ('return "lead"', "pass"),
-    "lead latch": ("> self.limits.max_lead_rad else", "> 1e9 else"),
+    "lead latch": ("abs(lead) > most for", "abs(lead) > 1e9 for"),
     "giving way": ("velocity if any(velocity) else self._give_way(arm)", "velocity"),
     "sag": ("_SLACK_RAD + self._sag_rad", "_SLACK_RAD"),
     "the held target": ("arm.holding or arm.joint", "arm.joint"),

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from operator import sub
 from typing import NamedTuple
 
+from recorder.model.chain import Chain
 from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import RATING_SHARE
 from recorder.pose import compose, invert, turned
 from recorder.schema.limits import Limits
 
 SINGULARITY_STOP_RAD = 0.2
-JOINT_LIMIT_STOP_RAD = 0.05
+JOINT_LIMIT_STOP_RAD, _SLIDE_STOP_M = 0.05, 0.015
 # Nearer than this, a controller may find no joints for a pose a few micrometres from the one that it has.
 _TOO_NEAR_RAD = {"singularity": 0.008, "reach": 0.025}
 # Singularities that are near at once magnify each other, and a calibration error then misleads the gate.
@@ -44,6 +45,18 @@ class Boundary(NamedTuple):
         return f"{self.part} is near {'a singularity' if self.kind == 'singularity' else 'its limit'}"
 
 
+def for_each_joint(kinematics: Kinematics, radians: float, metres: float) -> list[float]:
+    """The second figure is for a joint that slides."""
+    if not isinstance(kinematics, Chain):
+        return [radians] * len(kinematics.joint_names)
+    return [metres if link.kind == "prismatic" else radians for link in kinematics.robot.joints]
+
+
+def joint_boundaries(kinematics: Kinematics) -> list[Boundary]:
+    stops = for_each_joint(kinematics, JOINT_LIMIT_STOP_RAD, _SLIDE_STOP_M)
+    return [Boundary("joint_limit", *each) for each in zip(kinematics.joint_names, stops, strict=True)]
+
+
 def advanced(pose: Sequence[float], twist: Sequence[float], time_s: float) -> tuple[float, ...]:
     x, y, z, rx, ry, rz = [value * time_s for value in twist]
     return (pose[0] + x, pose[1] + y, pose[2] + z, *turned(pose[3:], (rx, ry, rz)))
@@ -64,9 +77,7 @@ class JointGuard:
             limits.max_accel_m_s2 / limits.max_speed_m_s / 2,
             limits.max_turn_accel_rad_s2 / limits.max_turn_rad_s / 2,
         )
-        self._boundaries = [
-            Boundary("joint_limit", name, JOINT_LIMIT_STOP_RAD) for name in kinematics.joint_names
-        ]
+        self._boundaries = joint_boundaries(kinematics)
         self._boundaries += map(Boundary.singular, kinematics.singularities([0.0] * len(joint_limits_rad)))
         self.obstacle: Boundary | None = None  # the one that has stopped the arm, until it has backed away
         self.blocked = False  # whether it stopped the last step

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import RATING_SHARE, ArmGate, excess_lead
 from recorder.motion.gates.gate import BRAKE_SHARE, GAIN_PER_S, Measured
-from recorder.motion.gates.guard import JOINT_LIMIT_STOP_RAD, SINGULARITY_STOP_RAD, Boundary
+from recorder.motion.gates.guard import SINGULARITY_STOP_RAD, Boundary, for_each_joint, joint_boundaries
 from recorder.motion.gates.walls import Walls
 from recorder.motion.shaping import peak, peaked, stepped, stoppable_speed
 from recorder.pose import compose, displacement, invert
@@ -57,7 +57,11 @@ class JointGate(ArmGate):
     def use_geometry(self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]]) -> None:
         self.kinematics, self._walls = kinematics, Walls(kinematics, self.limits)
         self.ranges = ranges = self.limits.joint_ranges(joint_limits_rad)
-        self._stops = [(low + JOINT_LIMIT_STOP_RAD, high - JOINT_LIMIT_STOP_RAD) for low, high in ranges]
+        self._ends = joint_boundaries(kinematics)
+        self._stops = [
+            (a + end.stop_rad, b - end.stop_rad) for (a, b), end in zip(ranges, self._ends, strict=True)
+        ]
+        self._most_leads = for_each_joint(kinematics, self.limits.max_lead_rad, self.limits.max_lead_m)
 
     @property
     def holds_back(self) -> bool:
@@ -132,14 +136,11 @@ class JointGate(ArmGate):
 
     def _rooms_rad(self, joint: Sequence[float]) -> dict[Boundary, float]:
         rooms = {
-            self._limit_of(at): min(angle - low, high - angle)
+            self._ends[at]: min(angle - low, high - angle)
             for at, (angle, (low, high)) in enumerate(zip(joint, self._stops, strict=True))
         }
         singular = self.kinematics.singularities(joint).items()
         return rooms | {Boundary.singular(part): angle - SINGULARITY_STOP_RAD for part, angle in singular}
-
-    def _limit_of(self, at: int) -> Boundary:
-        return Boundary("joint_limit", self.kinematics.joint_names[at], JOINT_LIMIT_STOP_RAD)
 
     def _meet(self, boundary: Boundary, room_rad: float) -> None:
         if room_rad < _REPORTED_RAD:
@@ -177,7 +178,7 @@ class JointGate(ArmGate):
         fault = self._leaves_box(position(before), position(place))
         for at, (low, high) in enumerate(self._stops):
             if not min(low - _OVERRUN_RAD, before[at]) <= place[at] <= max(high + _OVERRUN_RAD, before[at]):
-                fault = str(self._limit_of(at))
+                fault = str(self._ends[at])
         if fault:
             return f"at {[round(angle, 3) for angle in place]}, {fault}"
         self.rehearsed_joint = place
@@ -201,7 +202,8 @@ class JointGate(ArmGate):
             target = stepped(target, self._velocity, dt_s)
         if self._obstacle and self._rooms_rad(target)[self._obstacle] > 2 * _REPORTED_RAD:
             self._obstacle = None
-        return None if peak(stepped(target, arm.joint, -1.0)) > self.limits.max_lead_rad else target
+        leads = zip(stepped(target, arm.joint, -1.0), self._most_leads, strict=True)
+        return None if any(abs(lead) > most for lead, most in leads) else target
 
     def _give_way(self, arm: Measured) -> Sequence[float]:
         """With nothing asked, take back a lead that the arm is not closing, or it would catch up later."""
@@ -241,10 +243,10 @@ class JointGate(ArmGate):
         slowed = self._slow(velocity, fastest / max(over, 1.0), "speed")
         # Should the arm stop dead, the target must still be able to brake within its lead.
         room_rad = min(
-            (limits.max_lead_rad * _LEAD_SHARE - (at - measured) * math.copysign(1, rate))
-            * fastest
-            / abs(rate)
-            for rate, at, measured in zip(velocity, self.target, arm.joint, strict=True)
+            (most * _LEAD_SHARE - (at - measured) * math.copysign(1, rate)) * fastest / abs(rate)
+            for rate, at, measured, most in zip(
+                velocity, self.target, arm.joint, self._most_leads, strict=True
+            )
             if rate
         )
         return self._slow(
@@ -266,7 +268,7 @@ class JointGate(ArmGate):
                 if abs(rate) - room_rad / ahead_s > _AT_REST_RAD_S:
                     self._note("joint_limit")
                 if abs(rate) > _PUSHED_RAD_S:
-                    self._meet(self._limit_of(at), room_rad)
+                    self._meet(self._ends[at], room_rad)
                 rate = math.copysign(room_rad / ahead_s, rate)
             allowed.append(rate)
         return allowed
@@ -304,13 +306,11 @@ class JointGate(ArmGate):
     def _cannot_brake(self, velocity: Sequence[float], arm: Measured, dt_s: float) -> str | None:
         """The limit that the target would pass if it took this step and then braked."""
         span_s = dt_s + peak(velocity) / (2 * self.limits.max_joint_accel_rad_s2)
-        ends, most_lead_rad = (
-            stepped(self.target, velocity, span_s),
-            self.limits.max_lead_rad * _LAST_LEAD_SHARE,
-        )
-        for at, end, measured, (low, high) in zip(self.target, ends, arm.joint, self._stops, strict=True):
+        ends = stepped(self.target, velocity, span_s)
+        joints = zip(self.target, ends, arm.joint, self._stops, self._most_leads, strict=True)
+        for at, end, measured, (low, high), most_lead in joints:
             if not min(low - _OVERRUN_RAD, at) <= end <= max(high + _OVERRUN_RAD, at):
                 return "joint_limit"
-            if abs(end - measured) > max(most_lead_rad, abs(at - measured)):
+            if abs(end - measured) > max(most_lead * _LAST_LEAD_SHARE, abs(at - measured)):
                 return "lead"
         return None if self._walls.admits(velocity, span_s) else "workspace"
