@@ -25,7 +25,8 @@ def load(tmp_path, content):
 )
 def test_the_bundled_rigs_give_diffusion_policys_keys(file):
     keys = {array.key for array in arrays.layout(load_rig(file, Path("unused"))).arrays}
-    assert {"timestamp", "action", "stage", "camera_0", "robot_eef_pose", "robot_joint_vel"} <= keys
+    arm = "left" if file.name == "two-arms.toml" else "robot"
+    assert {"timestamp", "action", "stage", "camera_0", f"{arm}_eef_pose", f"{arm}_joint_vel"} <= keys
 
 
 @pytest.mark.parametrize(
