@@ -189,6 +189,33 @@ def test_from_a_start_inside_the_clearance_it_can_only_back_out(tmp_path, monkey
     assert tool(robot)[1] > y + 0.1 and abs(tool(robot)[0] - x) < 0.02
 
 
+def test_enabling_it_again_and_again_lets_it_no_nearer_to_itself(tmp_path, monkeypatch):
+    robot = Stepped(tmp_path, monkeypatch, arm())
+    go(robot, (0, -1.5, 0, 0, 0, 0), 0.7)
+    go(robot, (0, 0, 3, 0, 0, 0), 1.5)
+    assert robot.ask("disable") is None
+    gaps, words, widths_m = robot.gate.clearance._gaps, robot.command.near or told(robot).pop(), []
+    while gaps.at(robot.driver._joint)[words] >= 0:  # by hand, as sag or a graze might leave it
+        robot.driver._joint = np.add(robot.driver._joint, (0, 0, 0.001, 0, 0, 0)).tolist()
+    for _ in range(5):
+        robot.run(0.05)
+        assert robot.ask("enable") is None
+        go(robot, (0, 0, 3, 0, 0, 0), 0.2)
+        assert robot.ask("disable") is None
+        widths_m.append(gaps.at(robot.gate.measured.joint)[words])
+    assert widths_m[0] < 0 and widths_m[-1] == pytest.approx(widths_m[0], abs=0.0005)
+
+
+def test_an_arm_that_is_stopped_at_speed_keeps_the_room_that_it_slides_into(tmp_path, monkeypatch):
+    robot = Stepped(tmp_path, monkeypatch, arm())
+    robot.push((1, 0, 0, 0, 0, 0))
+    robot.run(0.5)
+    before = robot.gate.stance(robot.now_ns, robot.gate.measured)
+    robot.gate.latch("the daemon is silent")
+    after = robot.gate.stance(robot.now_ns, robot.gate.measured)
+    assert after.end[0] >= before.end[0] > before.joint[0] + 0.05
+
+
 @pytest.mark.parametrize("model", ["ur5e", "fr3", "so101"])
 def test_fingers_touch_the_table_and_slide_on_it(tmp_path, monkeypatch, model):
     robot = Stepped(tmp_path, monkeypatch, arm(model=model))

@@ -9,6 +9,7 @@ from recorder.model.kinematics import Kinematics
 from recorder.model.robot import Robot
 from recorder.motion.gates.gate import Gate, GoalForm, Measured
 from recorder.motion.gates.stance import Stance, with_tool
+from recorder.motion.shaping import stepped
 from recorder.schema.limits import Limits
 
 if TYPE_CHECKING:  # only an arm's own process loads MuJoCo
@@ -53,7 +54,8 @@ class ArmGate(Gate):
     def stance(self, now_ns: int, arm: Measured) -> Stance:
         if self.clearance and self.state == "enabled":
             return self.clearance.stance(now_ns, arm, self._accel_m_s2)
-        return Stance(arm.joint, arm.joint, arm.joint, arm.joint_vel, 0.0)
+        # One that was stopped at speed slides on, and one that is guided by hand may go on too.
+        return Stance(arm.joint, arm.joint, stepped(arm.joint, arm.joint_vel, _LAG_S), arm.joint_vel, 0.0)
 
     @property
     def near(self) -> str | None:

@@ -114,13 +114,21 @@ class Clearance:
         self._rehearsed: tuple[Joints, dict[str, Joints], dict[str, float]] = ((), {}, {})
 
     def start(self, robot: Robot, joint: Joints) -> None:
-        """The arm may have been moved by hand, so it is allowed to be wherever it is found."""
+        """The arm may have been moved by hand, so it is allowed to be wherever it is found.
+
+        Where it could have driven to, it gains nothing, or each enable would let it a little nearer.
+        """
         if robot != self._robot:
             self._robot, self._gaps = robot, None
-        gaps = self._built()
+        gaps, driven_m = self._built(), self._graze_m + _ARRIVED_M
         narrow = {words: m for words, m in gaps.at(joint).items() if m < 0 and words not in gaps.other_arm}
-        self._inside_m = {words: m for words, m in narrow.items() if words not in gaps.to_itself}
-        if folded := narrow.keys() & gaps.to_itself:
+        before_m, self._inside_m = self._inside_m, {}
+        for words in narrow.keys() - gaps.to_itself:
+            limit_m = before_m.get(words, narrow[words])
+            self._inside_m[words] = limit_m if 0 < limit_m - narrow[words] < driven_m else narrow[words]
+        allowed_m = self._fold.allowance_m(joint) + driven_m if self._fold else 0.0
+        folded = narrow.keys() & gaps.to_itself
+        if any(narrow[words] < -allowed_m for words in folded):
             depth_m = self._graze_m - min(narrow[words] for words in folded)
             levers_m = [max(each) for each in zip(*(gaps.levers_m[words] for words in folded), strict=True)]
             self._fold = _Fold(joint, depth_m, [lever_m / (max(levers_m) or 1.0) for lever_m in levers_m])
