@@ -9,9 +9,11 @@ BIN := .venv/bin
 	touch $@
 
 # The demo needs only the package. The other targets add the development tools to the same environment.
+# Compiling is a third of pip's time, and pip does it on one core.
 .venv/runnable: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	-$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib
 	touch $@
 
 demo: .venv/runnable
