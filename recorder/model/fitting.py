@@ -25,9 +25,13 @@ def fit_capsules(triangles: Any) -> tuple[Capsule, ...]:
     corners, skin = (corners - low) / cell_m, (scatter(triangles, 2 * _CELLS) - low) / cell_m
     solid, air = _solid_and_air(skin)
     points = np.vstack([_thinned(corners, 5), skin[:300]])
-    fits = [_tighten(_clusters(solid, count), points, air, (1, 30)) for count in range(1, _MOST + 1)]
-    harmless = len(air) * (_HARMLESS_M / cell_m) ** 2
-    rows, _ = min(fits, key=lambda fit: (fit[1] + harmless) / _WORTHWHILE ** len(fit[0]))
+    harmless, least = len(air) * (_HARMLESS_M / cell_m) ** 2, np.inf
+    for count in range(1, _MOST + 1):
+        if harmless / _WORTHWHILE**count > least:
+            break
+        tried, misfit = _tighten(_clusters(solid, count), points, air, (1, 30))
+        if (cost := (misfit + harmless) / _WORTHWHILE ** len(tried)) < least:
+            rows, least = tried, cost
     corners = np.vstack([_thinned(corners, 0.3), skin[:10_000]])
     for weight in (100, 1000, 3000):
         gaps = gaps_to(rows, corners).min(axis=0)

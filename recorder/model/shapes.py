@@ -1,7 +1,8 @@
 """An arm's collision shapes from its surfaces, and which of them need not be kept apart."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -12,12 +13,12 @@ from scipy.spatial.transform import Rotation
 
 from recorder.model.chain import Chain, Frame
 from recorder.model.fitting import fit_capsules, gaps_to, rows_of, scatter
-from recorder.model.robot import Capsule, Link, Robot, joints_between, with_links
-from recorder.model.surfaces import hull_of, placed
+from recorder.model.robot import Capsule, Link, Robot, Solid, joints_between, with_links
+from recorder.model.surfaces import hull_of, link_surfaces, placed
 
 _POSTURES, _MOST_JOINTS_APART = 800, 3  # with more joints between two links, samples would show too little
-_NEAR_M, _TOUCH_M = 0.015, 0.003
-_SELDOM, _OFTEN, _ALWAYS = 0.03, 0.4, 0.9  # shares of the postures
+_NEAR_M, _TOUCH_M = 0.012, 0.003
+_GAIN, _SELDOM, _OFTEN, _ALWAYS = 0.02, 0.03, 0.25, 0.9  # shares of the postures
 _OPENINGS = 33
 _AT_TIP_M = 0.005
 
@@ -27,6 +28,16 @@ class _Piece(NamedTuple):
 
     capsule: Capsule
     points: Any
+
+
+def with_solids(robot: Robot, solids: Mapping[str, Sequence[Solid]]) -> Robot:
+    """Fitting takes a second or two, so two arms of one kind share it."""
+    return _with_solids(robot, tuple((name, tuple(own)) for name, own in solids.items()))
+
+
+@lru_cache(maxsize=8)
+def _with_solids(robot: Robot, solids: tuple[tuple[str, tuple[Solid, ...]], ...]) -> Robot:
+    return shaped(robot, link_surfaces(dict(solids)))
 
 
 def shaped(robot: Robot, surfaces: Mapping[str, Any], *, has_tool: bool = True) -> Robot:
@@ -141,7 +152,7 @@ class _Neighbour(NamedTuple):
         if not self._can_touch(piece):
             return [self._marked(piece)]
         for end, rest in _cuts(piece) if near > _OFTEN else ():
-            if self._near_share(rest) < near - 0.1 and not self._can_touch(end):
+            if self._near_share(rest) < near - _GAIN and not self._can_touch(end):
                 return [self._marked(end), *self.excuse(rest)]
         # To guard a pair that hardly ever stands apart would be to lock its joints.
         return [self._marked(piece) if np.mean(self._gaps(piece) < 0) > _ALWAYS else piece]
@@ -167,10 +178,10 @@ class _Neighbour(NamedTuple):
 
 
 def _cuts(piece: _Piece) -> Iterator[tuple[_Piece, _Piece]]:
-    """Ways to cut a long capsule into an end and the rest, which together fill the same room."""
+    """Ways to cut a capsule into an end and the rest, which together fill the same room."""
     capsule, points = piece
     length_m = math.dist(capsule.start_m, capsule.end_m)
-    for cut_m in np.array([1.0, 0.6, 0.3]) * capsule.radius_m if length_m > 2 * capsule.radius_m else ():
+    for cut_m in np.array([1.0, 0.6, 0.3]) * min(capsule.radius_m, 0.6 * length_m) if length_m > 0.01 else ():
         for first, last in permutations((capsule.start_m, capsule.end_m)):
             axis = np.subtract(last, first) / length_m
             cut, in_end = tuple((first + cut_m * axis).round(6).tolist()), (points - first) @ axis < cut_m

@@ -46,10 +46,11 @@ def urdf_robot(table: dict[str, Any], rig_file: Path, where: str) -> Robot | Non
         raise RigError(f'{where}.urdf: expected a path in quotes, as in urdf = "arm.urdf".')
     try:
         import_library("yourdfpy", extra="urdf")
+        from recorder.model.shapes import with_solids
         from recorder.model.urdf import read_urdf
 
-        robot, _ = read_urdf(rig_file.resolve().parent / os.path.expanduser(urdf), tool_link, base_link)
-        return as_skeleton(robot)
+        robot, solids = read_urdf(rig_file.resolve().parent / os.path.expanduser(urdf), tool_link, base_link)
+        return with_solids(robot, solids) if solids else as_skeleton(robot)
     except UserError as error:
         raise RigError(f"{where}.urdf: {error.what}", fix=error.fix) from error
 
