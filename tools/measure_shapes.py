@@ -33,7 +33,7 @@ ENDS = {  # the makers' names for the flange and the base
 def arm_links(name, robot, surfaces):
     """The makers' links and ours have the same frames, and the same order."""
     ours = MODELS[name].robot
-    names = [robot.links[0].name, *(link.name for link in robot.joints)]
+    names = [robot.joints[0].parent, *(link.name for link in robot.joints)]
     renamed = dict(zip(names, (link.name for link in ours.links), strict=False))
     fingers = [replace(link, parent=renamed[link.parent]) for link in robot.links if link.is_finger]
     bare = [replace(link, capsules=()) for link in ours.links if not link.is_finger]
