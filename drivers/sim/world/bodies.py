@@ -98,6 +98,14 @@ class Body:
         return joint
 
     @cached_property
+    def path(self) -> list[tuple[int, Vec3]]:
+        """Each joint on the way to the tool, and then the tool: its place among the links, and its axis."""
+        robot = self.kinematics.robot
+        links = robot.path_to(robot.tool_link)
+        joints = [(robot.links.index(link), link.axis) for link in links if link.kind != "fixed"]
+        return [*joints, (robot.links.index(links[-1]), self.ahead)]
+
+    @cached_property
     def laid_board(self) -> tuple[float, ...]:
         """The middle of a calibration board on the table, in the base frame. The raised tool points at it."""
         pose = self.tool_pose(self.first_joints(raised=True))

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from recorder.model.ur import UR5E
-from recorder.pose import compose, rotated, to_rotvec
+from recorder.pose import compose, multiply, rotated, to_quat, to_rotvec
 
 from . import sheets, task
 from .bodies import BODIES, Body
@@ -262,31 +262,34 @@ def _ur5e(base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:
         (flange - 0.025 * out, flange + 0.015 * out, 0.032, _METAL, _METAL),
         (flange + 0.015 * out, tip, task.TOOL_RADIUS_M, _DARK, _DARK),
     ]
-    return cylinders + _fingers(flange, out, drop, scene.gripper, 1.0), points[[0, 1, 2, 4, 6]]
+    across = np.array(rotated(UR5E.forward(scene.joint)[3:], (1, 0, 0))) if scene.gripper >= 0 else drop
+    return cylinders + _fingers(flange, out, across, scene.gripper, 1.0), points[[0, 1, 2, 4, 6]]
 
 
 def _chain(body: Body, base: Any, scene: Snapshot) -> tuple[list[Cylinder], Any]:
     """As `_ur5e`, for any chain: a housing on each joint's axis, and a tube from each joint to the next."""
-    yaw, size = (0, 0, -body.task_yaw_rad), body.scale
-    frames = body.kinematics.frames(scene.joint)[1:]
-    points = base + np.array([rotated(yaw, position) for position, _ in frames])
-    axes = [
-        np.reshape(rotated(yaw, rotated(to_rotvec(turn), (1, 0, 0, 0, 0, 1))), (2, 3)) for _, turn in frames
+    yaw, size, chain = to_quat((0, 0, -body.task_yaw_rad)), body.scale, body.kinematics
+    frames = chain.frames(scene.joint)
+    places = [
+        (rotated((0, 0, -body.task_yaw_rad), frames[at][0]), to_rotvec(multiply(yaw, frames[at][1])))
+        for at, _ in body.path
     ]
-    (across, out), foot = axes[-1], points[0] * (1, 1, 0)
+    points = base + np.array([position for position, _ in places])
+    axes = np.array([rotated(turn, axis) for (_, turn), (_, axis) in zip(places, body.path, strict=True)])
+    out, foot = axes[-1], points[0] * (1, 1, 0)
+    across = np.array(rotated(places[-1][1], np.roll(body.ahead, 1).tolist()))
     tip = points[-1] + body.tool_m * out
-    flange = tip - task.TOOL_LENGTH_M * size * out
+    flange = tip - min(task.TOOL_LENGTH_M * size, max((tip - points[-2]) @ out, 0.02 * size)) * out
     cylinders: list[Cylinder] = [(foot, foot + np.array([0, 0, 0.03 * size]), 0.1 * size, _DARK, _JOINT)]
     for index, (start, end) in enumerate(pairwise([foot, *points[:-1], flange])):
-        radius_m = (0.058 - 0.004 * index) * size
-        if np.linalg.norm(end - start) > radius_m:
+        radius_m = max(0.058 - 0.004 * index, 0.03) * size
+        if math.dist(start, end) > radius_m:
             cylinders.append((start, end, radius_m, _METAL, _METAL))
-        if index < len(scene.joint):
-            half = axes[index][1] * radius_m * 1.3
+        if index < len(points) - 1:
+            half = axes[index] * radius_m * 1.3
             cylinders.append((end - half, end + half, radius_m * 1.05, _JOINT, _CAP))
     cylinders.append((flange, tip, task.TOOL_RADIUS_M * size, _DARK, _DARK))
-    elbow = body.kinematics.robot.singular_angles[0].joint
-    shadow = np.array([points[0], points[elbow], points[-3], flange, tip])
+    shadow = np.array([points[0], points[(len(points) - 1) // 2], points[-3:][0], flange, tip])
     return cylinders + _fingers(flange, out, across, scene.gripper, size), shadow
 
 

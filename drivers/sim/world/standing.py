@@ -35,13 +35,13 @@ def stance_of(robot: Robot) -> Stance:
             return [*(pose[:3] - goal) / scale, *0.3 * tilt, *0.002 * (joint - middle) / half]
 
         def rank(joint: np.ndarray) -> float:
-            """Of those that arrive, one with its elbow up and its joints far from their ends."""
+            """Of those that arrive, one with its elbow up and its joints near their middles."""
             heights_m = [position[2] for position, _ in chain.frames(joint.tolist())]
-            strain = float(np.abs((joint - middle) / half).max())
+            strain = 3 * float(np.linalg.norm((joint - middle) / half))
             return 50 * math.hypot(*miss(joint)[:6]) - 5 * float(np.mean(heights_m)) / scale + strain
 
         bounds = (middle - 0.9 * half, middle + 0.9 * half)
-        starts = (postures[:_TRIES] + middle) / 2
+        starts = (middle, *(postures[:_TRIES] + middle) / 2)
         found = (least_squares(miss, start, bounds=bounds, max_nfev=40).x for start in starts)
         return tuple(min(found, key=rank).tolist())
 
