@@ -61,6 +61,10 @@ def doctor(
         Path | None,
         typer.Option(metavar="FILE", help="Where --move writes its report. Default: a new file here."),
     ] = None,
+    drawing: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where the rig is drawn, as a PNG. Default: a temporary file."),
+    ] = None,
 ) -> None:
     """Check this machine and the rig, and give a fix for each failure."""
     import json
@@ -75,7 +79,7 @@ def doctor(
         raise typer.BadParameter("--yes and --report go with --move")
     if move:
         report = _prepare_to_move(config, yes, report)
-    results = examine(config, wait_s=0 if move else wait, say=_say)
+    results = examine(config, wait_s=0 if move else wait, say=_say, drawing=drawing and drawing.expanduser())
     if move and config and report:
         results = _move(config, results, wait, yes, report)
     failures = sum(finding.status == "fail" for _, finding in results)

@@ -24,6 +24,7 @@ class JobResult(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
     figures: dict[str, float] = {}
     exposures_ns: list[int] = []  # a camera's last few
+    state: dict[str, Any] = {}  # an arm's, by the keys of its status
 
 
 def run_jobs(

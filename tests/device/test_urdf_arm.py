@@ -4,7 +4,9 @@ import json
 import math
 import shutil
 import sys
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -24,6 +26,8 @@ from tests.export.test_actions import exported, worst_error
 from tests.model.urdfs import BOX, SIX, SIX_JOINTS, START, joint, odd, six, written
 from tests.plugins import JointsArm, installed
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, recorder, wait_for
+from tests.setup.test_doctor import Checkup
+from tests.setup.test_drawing import LEFT
 
 URDF = 'urdf = "six.urdf"\ntool_link = "tip"'
 
@@ -125,6 +129,16 @@ def test_a_driver_with_kinematics_of_its_own_must_have_the_urdfs_joints(folder):
     (folder / "rig.toml").write_text(text.replace("rate_hz = 100", ""))
     with pytest.raises(RigError, match="its driver has 6 joints, and its urdf has 5"):
         load_rig(folder / "rig.toml", folder / "dataset")
+
+
+@pytest.mark.slow
+def test_doctor_passes_it_and_draws_it(folder):
+    env = {"PYTHONPATH": f"{folder / 'plugins'}:{Path(__file__).parents[2]}"}
+    text = rig().replace("[dataset]", '[dataset]\npath = "data"')
+    checkup = Checkup(folder, text, "--drawing", "rig.png", env=env)
+    checkup.says("robot mode", "ok")
+    assert "robot workspace" not in checkup.checks
+    assert np.count_nonzero((cv2.imread(str(folder / "rig.png")) == LEFT).all(axis=2)) > 1000
 
 
 def test_a_missing_reader_is_named(folder, monkeypatch):

@@ -89,6 +89,8 @@ def test_a_sound_rig_passes_untouched_and_nothing_is_left_behind(tmp_path):
     checkup.says("camera_0 rate", "ok warn", "of 15")
     checkup.says("teleop input", "ok", puck.path)
     checkup.says("rig dataset", "ok")
+    checkup.says("rig drawing", "ok", "recorder-rig-")
+    Path(checkup.checks["rig drawing"]["text"].split()[-1]).unlink()
     checkup.says("machine cpu", "ok warn", "the writer")
     checkup.says("machine disk_space", "ok warn", "minutes")
     assert "stand-ins" not in checkup.checks["machine disk_speed"]["text"]

@@ -18,7 +18,7 @@ from recorder.rig.text import RigError
 from recorder.schema.errors import UserError
 from recorder.schema.problems import Problem
 from recorder.setup.children import JobResult, discover, run_jobs
-from recorder.setup.doctor import disk, machine
+from recorder.setup.doctor import disk, machine, world
 from recorder.setup.doctor.probe import UNKNOWN_DELAY
 from recorder.store import DatasetError
 from recorder.store.format.layout import LayoutMismatch, check_layout
@@ -29,13 +29,15 @@ STATUS_TIMEOUT_S = 5.0
 _REPLUG = "Check its cable and power, replug it, and try again."
 
 
-def examine(config: Path | None, *, wait_s: float, say: Callable[[str], None]) -> list[Result]:
+def examine(
+    config: Path | None, *, wait_s: float, say: Callable[[str], None], drawing: Path | None = None
+) -> list[Result]:
     with tempfile.TemporaryDirectory(prefix="recorder-doctor-") as folder:
-        return list(_examine(config, Path(folder), wait_s, say))
+        return list(_examine(config, Path(folder), wait_s, say, drawing))
 
 
 def _examine(
-    config: Path | None, folder: Path, wait_s: float, say: Callable[[str], None]
+    config: Path | None, folder: Path, wait_s: float, say: Callable[[str], None], drawing: Path | None
 ) -> Iterator[Result]:
     yield "machine", machine.user()
     rig, status, devices_free = None, None, False
@@ -63,13 +65,14 @@ def _examine(
             )
 
     loads: Loads = {}
+    states = status["devices"] if status and rig and _runs(status, rig) else {}
     if status:
         yield from _from_daemon(status, rig)
         pids = [status["pid"], *filter(None, (device["pid"] for device in status["devices"].values()))]
         if (used := machine.cores_used(pids)) is not None:
             loads["the daemon and its drivers"] = {"cores": used}
     elif devices_free:
-        yield from _from_devices(rig, folder, wait_s, say, loads) if rig else _from_drivers(folder)
+        yield from _from_devices(rig, folder, wait_s, say, loads, states) if rig else _from_drivers(folder)
     granted = [
         d["realtime"] for d in (status or {}).get("devices", {}).values() if d.get("realtime") is not None
     ]
@@ -77,6 +80,8 @@ def _examine(
     if rig is None:
         yield "machine", disk.judge_space(str(Path.cwd()), DatasetSettings().min_free_gb, None)
         return
+    if rig.of_kind("arm"):
+        yield "rig", world.drawing(rig, states, drawing)
     busy = bool(status["episode"] if status and "episode" in status else not status and not devices_free)
     yield from _from_dataset(rig, folder, busy, loads)
     parts = (
@@ -111,7 +116,7 @@ def _from_drivers(folder: Path) -> Iterator[Result]:
 
 
 def _from_devices(
-    rig: Rig, folder: Path, wait_s: float, say: Callable[[str], None], loads: Loads
+    rig: Rig, folder: Path, wait_s: float, say: Callable[[str], None], loads: Loads, states: dict[str, Any]
 ) -> Iterator[Result]:
     started_ns, streams = time.monotonic_ns(), {stream.name: stream for stream in arrays.streams(rig)}
     jobs = {
@@ -133,7 +138,7 @@ def _from_devices(
 
     reports = run_jobs(jobs, folder, BLOCKING_CALL_S + 5 + wait_s, ask)
     for name, report in reports.items():
-        optional = rig.devices[name].settings.optional
+        optional, states[name] = rig.devices[name].settings.optional, report.state
         if master := rig.masters.get(name):
             offsets = offsets_ns(report.exposures_ns, reports[master].exposures_ns)
             report.findings.append(_judge_sync(name, master, gap_s(offsets, streams[name].rate_hz)))
@@ -165,13 +170,17 @@ def _device_findings(report: JobResult) -> list[Finding]:
     return [_failure("device", report.error, _REPLUG), *others]
 
 
+def _runs(status: dict[str, Any], rig: Rig) -> bool:
+    running = {name: device["driver"] for name, device in status["devices"].items()}
+    return running == {name: device.settings.driver for name, device in rig.devices.items()}
+
+
 def _from_daemon(status: dict[str, Any], rig: Rig | None) -> Iterator[Result]:
     """Nobody is asked to move the puck here: it might drive the arm."""
     yield "daemon", Finding("status", "ok", f"pid {status['pid']} holds the devices, so its status is used")
     text = "USB speed, the puck's movement, remote control and registers are checked only with no daemon"
     yield "daemon", Finding("probes", "skip", text)
-    running = {name: device["driver"] for name, device in status["devices"].items()}
-    if rig and running != {name: device.settings.driver for name, device in rig.devices.items()}:
+    if rig and not _runs(status, rig):
         text = f"it runs other devices than those of {rig.file}, which were not checked"
         yield "daemon", Finding("rig", "fail", text, "Run `recorder shutdown`, and check again.")
     for name, device in status["devices"].items():

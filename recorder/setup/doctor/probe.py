@@ -1,5 +1,6 @@
 """Open one device, listen to it, and judge what it gives. Runs in a job's process, and commands nothing."""
 
+import math
 import statistics
 import time
 from collections import deque
@@ -23,6 +24,7 @@ from recorder.device.driver import (
     Teleop,
     gripper_of,
 )
+from recorder.device.poses import ToolPoses
 from recorder.device.process.camera_loop import CameraReader
 from recorder.device.process.priority import run_in_real_time
 from recorder.device.process.sensor_loop import SensorReader
@@ -136,7 +138,11 @@ def _camera(camera: Camera, settings: dict[str, Any], stream: Stream, report: Jo
 
 
 def _last_state(
-    driver: MovingDriver, values_of: Callable[[Any], dict[str, Any]], stream: Stream, report: JobResult
+    driver: MovingDriver,
+    values_of: Callable[[Any], dict[str, Any]],
+    stream: Stream,
+    report: JobResult,
+    complete: Callable[[Any], Any] = lambda state: state,
 ) -> Any:
     latest = None
 
@@ -145,8 +151,8 @@ def _last_state(
         time.sleep(0.5 / stream.rate_hz)
         if (state := driver.read()) is None:
             return None
-        latest, now_ns = state, time.monotonic_ns()
-        return Sample(stream=stream.name, capture_ns=now_ns, arrival_ns=now_ns, values=values_of(state))
+        latest, now_ns = complete(state), time.monotonic_ns()
+        return Sample(stream=stream.name, capture_ns=now_ns, arrival_ns=now_ns, values=values_of(latest))
 
     run_in_real_time()  # as under the daemon
     _listen(
@@ -169,8 +175,11 @@ def _judge_mode(stop: str | None) -> Finding:
 
 def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) -> None:
     sizes, extras = state_sizes(arm), {extra.name: extra for extra in arm.extras()}
-    if state := _last_state(arm, lambda state: state_values(state, sizes, extras), stream, report):
+    complete = ToolPoses(arm, math.inf).complete  # nothing is commanded, so no speed applies
+    if state := _last_state(arm, lambda state: state_values(state, sizes, extras), stream, report, complete):
         report.findings += judge_arm(state.stop, state.pose, settings["safety"])
+        report.state = {key: list(map(float, getattr(state, key))) for key in ("joint", "pose")}
+        report.state["controller"] = {"model": arm.controller_settings().get("model")}
     if gripper := gripper_of(arm):
         try:
             gripper.open()
