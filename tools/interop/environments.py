@@ -73,7 +73,12 @@ ENVIRONMENTS = (
     ),
     Environment("franka", "3.11", (("franky-sim==1.0.4", "-e", "../..[franka]"),), "drive_franka.py"),
     Environment(
-        "urdf", "3.11", (("pin", "example-robot-data", "pytest", "-e", "../..[urdf]"),), "record_urdfs.py"
+        "urdf",
+        "3.11",
+        # Only the meshes of airo-models are used.
+        (("pin", "example-robot-data", "pytest", "-e", "../..[urdf]"), ("--no-deps", "airo-models==0.0.12")),
+        "record_urdfs.py",
+        "collisions.py",
     ),
     Environment(
         "fleet",
