@@ -133,7 +133,7 @@ class _Panel:
         for edge in _EDGES:
             self._line(corners[list(edge)], colour)
 
-    def capsules(self, painted: list[tuple[Any, float, Colour]]) -> None:
+    def capsules(self, painted: Sequence[tuple[Any, float, Colour]]) -> None:
         nearer = np.cross(*self._axes)
         for ends, radius_m, colour in sorted(painted, key=lambda each: each[0].mean(axis=0) @ nearer):
             width_px = 2 * radius_m * self._px_per_m
