@@ -2,6 +2,7 @@
 
 import ast
 import re
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,19 @@ def test_every_package_is_in_the_wheel():
     for init in [*ROOT.glob("recorder/**/__init__.py"), *ROOT.glob("drivers/**/__init__.py")]:
         package = ".".join(init.parent.relative_to(ROOT).parts).replace("drivers", "recorder_drivers")
         assert f'    "{package}",' in listed
+
+
+def test_every_library_that_is_imported_is_declared():
+    """One that only happens to be installed here would be missing from a user's environment."""
+    declared = re.findall(r'"([\w-]+)(?:\[\w+\])?>=', (ROOT / "pyproject.toml").read_text())
+    names = {name.split(".")[0] for folder in ("recorder", "drivers") for _, name in imports(folder)}
+    undeclared = {
+        name
+        for name, owners in packages_distributions().items()
+        if name in names - {"recorder", "recorder_drivers", "botocore"}  # s3fs pins the last
+        and not {owner.lower().replace("_", "-") for owner in owners} & {*declared}
+    }
+    assert undeclared == set()
 
 
 def test_no_folder_has_too_many_modules_to_see_whole():

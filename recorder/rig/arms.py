@@ -100,6 +100,9 @@ def _idle_limits(settings: ArmSettings, arm: DriverDescription) -> Iterator[tupl
             "max_joint_speed_rad_s",
             "it has no urdf. Remove it, and lower max_turn_rad_s",
         )
+    if arm.robot is None:
+        for key in ("floor_m", "clearance_m"):
+            yield key, "the arm's links are not known. Give it a `urdf`"
     if not arm.has_wrench:
         for key in ("max_force_n", "max_torque_nm"):
             yield key, "this arm measures no force. Remove it"

@@ -12,13 +12,16 @@ import pytest
 
 from recorder.client import Client
 from recorder.device import SetupError
+from recorder.device.description import DriverDescription
 from recorder.device.poses import ToolPoses
 from recorder.model.chain import Chain
 from recorder.model.urdf import read_urdf
 from recorder.pose import displacement
+from recorder.rig.arms import arm_settings
 from recorder.rig.arrays import layout
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
+from recorder.schema.action_space import arm_space
 from recorder.store import ReplayBuffer
 from tests.device.stepped import Stepped
 from tests.device.test_python_key import environment
@@ -176,3 +179,12 @@ def test_its_episodes_convert_wherever_they_go_with_no_driver_and_no_urdf(tmp_pa
     exported(tmp_path / "archive", tmp_path / "lerobot", "lerobot", **options)
     names = json.loads((tmp_path / "lerobot/meta/info.json").read_text())["features"]["action"]["names"]
     assert names == [f"{name}.pos" for name in SIX_JOINTS]
+
+
+@pytest.mark.parametrize("key", ["floor_m", "clearance_m"])
+def test_a_limit_on_links_is_refused_for_an_arm_whose_links_are_not_known(key):
+    arm = DriverDescription(
+        kind="arm", options={}, simulated=True, action_spaces={"pose": arm_space("robot")}
+    )
+    with pytest.raises(RigError, match=f"{key}.*links are not known"):
+        arm_settings({"driver": "own", "safety": {key: 0.01}}, arm, "devices.robot")
