@@ -43,6 +43,12 @@ def make_plan(
         SourceAmongMany(os.fspath(each), latest, options) if len(paths) > 1 else Source(each, options)
         for each in paths
     ]
+    return plan_of_sources(sources, options, progress)
+
+
+def plan_of_sources(
+    sources: Sequence[Source], options: ExportOptions, progress: Progress | None = None
+) -> Plan:
     _check_names(sources, options)
     disputes = share_labels(sources)
     plans, earlier, borrowed = [], set[str](), borrow_meanings(sources, options)

@@ -42,13 +42,7 @@ class Source:
     """
 
     def __init__(self, path: str | os.PathLike[str], options: ExportOptions) -> None:
-        self.location = os.fspath(path)  # only for opening it, as it may be signed; `path` is what is shown
-        if "://" in self.location:
-            self.path: str = without_secrets(self.location)
-        else:
-            self.path = self.location = os.path.abspath(os.path.expanduser(path))
-        self._archive = open_archive(self.location)  # listed once, so every worker sees the same episodes
-        self.paths = self._archive or DatasetPaths(self.path)
+        self._locate(path)
         self.latency_s, self.roles = dict(options.latency_s), dict(options.roles)
         self.asked_rate_hz = options.source_rate_hz
         self._white: dict[str, int] = {}
@@ -78,6 +72,15 @@ class Source:
             raise ExportError(
                 f"{twice[0]} and another key would have the same name in the export. Rename one."
             )
+
+    def _locate(self, path: str | os.PathLike[str]) -> None:
+        self.location = os.fspath(path)  # only for opening it, as it may be signed; `path` is what is shown
+        if "://" in self.location:
+            self.path: str = without_secrets(self.location)
+        else:
+            self.path = self.location = os.path.abspath(os.path.expanduser(path))
+        self._archive = open_archive(self.location)  # listed once, so every worker sees the same episodes
+        self.paths = self._archive or DatasetPaths(self.path)
 
     def _start(self) -> None:
         self._local, self._lock = threading.local(), threading.Lock()
