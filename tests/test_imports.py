@@ -32,7 +32,7 @@ ALLOWED = {
     "recorder/vision": ["pose", "schema"],
     "recorder/work": ["child", "schema", "__version__"],
     "recorder/store": ["media", "pose", "schema", "work"],
-    "recorder/foreign": ["media", "schema", "store", "work"],
+    "recorder/foreign": ["media", "schema", "store", "work", "__version__"],
     "recorder/archive": ["media", "pose", "schema", "store", "work"],
     "recorder/motion": ["model", "pose", "schema"],
     "recorder/align": ["pose", "schema"],

@@ -45,6 +45,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.command("open", rich_help_panel="Episodes")(control.open_dataset)
+app.command("import", rich_help_panel="Datasets")(dataset.import_data)
 app.add_typer(policy.app, name="policy", rich_help_panel="Policies")
 app.add_typer(calibrate.app, name="calibrate", rich_help_panel="Set-up")
 

@@ -1,4 +1,4 @@
-"""Commands that check a dataset. They print plain text, so nothing a user typed is read as markup."""
+"""Commands that check or import a dataset. They print plain text, so nothing typed is read as markup."""
 
 import contextlib
 import json
@@ -13,6 +13,7 @@ import typer
 from recorder.cli.text import size
 from recorder.schema.words import count, printable
 
+_MOST_LINES = 20
 DatasetArgument = Annotated[Path, typer.Argument(help="The dataset's folder, or its replay_buffer.zarr.")]
 # Text, as a Path would fold the "//" of a URL.
 StoreArgument = Annotated[str, typer.Argument(help="A dataset, an archive or any ReplayBuffer.")]
@@ -271,3 +272,34 @@ def _report(problems: list[str]) -> None:
         typer.echo(f"{count(len(problems), 'problem')}:", err=True)
     for problem in problems:
         typer.echo(f"  {printable(problem)}", err=True)
+
+
+def import_data(
+    source: Annotated[
+        Path,
+        typer.Argument(metavar="SRC", help="A LeRobot folder, or HDF5 files or ROS bags: one, or a folder."),
+    ],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    config: Annotated[
+        Path | None, typer.Option(metavar="RIG", help="For bags: the rig file that maps their topics.")
+    ] = None,
+    task: Annotated[str | None, typer.Option(help="The task of the episodes that state none.")] = None,
+    source_rate_hz: Annotated[
+        float | None,
+        typer.Option(min=1e-3, max=1e5, help="The rate of a source that does not state its own."),
+    ] = None,
+) -> None:
+    """Make a dataset from LeRobot's format, from robomimic's or ALOHA's HDF5, or from ROS bags."""
+    from recorder.foreign.importing.run import REPORT, import_dataset
+
+    report = import_dataset(
+        source, out, config=config and config.expanduser(), task=task, rate_hz=source_rate_hz
+    )
+    for word, lines in (("guessed", report["guesses"]), ("problem", report["problems"])):
+        for line in lines[:_MOST_LINES]:
+            typer.echo(f"{word}: {printable(line)}", err=True)
+        if more := lines[_MOST_LINES:]:
+            typer.echo(printable(f"{word}: {len(more)} more are in {out / REPORT}."), err=True)
+    problems = f", with {count(len(report['problems']), 'problem')}" if report["problems"] else ""
+    what = size(report["n_episodes"], report["n_steps"])
+    typer.echo(printable(f"{out}: {what} from {report['format']}{problems}"))

@@ -17,7 +17,7 @@ from recorder.curate.merge_sources import MergeSource, open_part
 from recorder.export.formats import zarr as snapshot
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Joined
-from recorder.export.run import check_out, write_manifest, writing
+from recorder.export.run import write_manifest, writing
 from recorder.export.source import LatestBuffer, SourceAmongMany, share_labels
 from recorder.schema.episodes.labels import Edits, union
 from recorder.schema.errors import OptionError
@@ -29,6 +29,7 @@ from recorder.store.format.layout import check_not_nested
 from recorder.store.format.paths import DatasetPaths, check_id, side_files
 from recorder.store.format.records import recorded_ids
 from recorder.store.labels.files import label_files
+from recorder.store.whole.bulk import check_out
 from recorder.work import Progress, on_workers
 
 _Copy = tuple[MergeSource, Clip]  # of an episode, in one source

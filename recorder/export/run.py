@@ -34,7 +34,7 @@ from recorder.schema.errors import ExportError, OptionError
 from recorder.schema.world import stated_bases
 from recorder.store import DatasetError
 from recorder.store.format.layout import check_not_nested
-from recorder.store.whole.bulk import staged
+from recorder.store.whole.bulk import check_out, staged
 from recorder.work import Progress, on_workers, shared_folder, workers_needing
 
 FORMATS = {
@@ -183,13 +183,3 @@ def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any
         "left_out": plan.left_out,
         "notes": plan.notes,
     }
-
-
-def check_out(out: Path, *, is_file: bool = False) -> None:
-    if os.path.lexists(out) and (is_file or not out.is_dir() or any(out.iterdir())):
-        raise ExportError(f"{out} already exists, and it is never overwritten. Choose a new --out.")
-    if os.path.ismount(out) or (out.is_dir() and out.samefile(".")):
-        raise ExportError(f"{out} is in use and cannot be replaced. Give a new folder inside it as --out.")
-    nearest = next(parent for parent in out.parents if os.path.lexists(parent))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise ExportError(f"{nearest} is not a folder that you can write to. Choose another --out.")

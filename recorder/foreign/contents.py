@@ -17,7 +17,7 @@ from recorder.foreign.zarr_array import MAX_STEPS, ZarrArray
 from recorder.schema.episodes import with_tidy_names
 from recorder.schema.errors import DatasetError
 from recorder.schema.guess import time_key
-from recorder.store.format.paths import STORE_NAME, neighbouring_format
+from recorder.store.format.paths import STORE_NAME, neighbouring_format, refuse_importable
 from recorder.store.read.files import Files, join
 from recorder.store.read.lazy import LazyArray
 
@@ -205,6 +205,7 @@ def find_store(source: Files) -> str:
         for name in (folder, join(folder, STORE_NAME)):
             if has(name, ".zgroup", "zarr.json", "meta/episode_ends/.zarray", ".zarray"):
                 return name
+        refuse_importable(source.location)
         if refusal := neighbouring_format(source.location, partial(has, folder)):
             raise DatasetError(refusal, fix="Give the dataset that it was made from.")
         children = source.children(folder)

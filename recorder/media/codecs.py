@@ -10,6 +10,8 @@ import numpy as np
 _TO_CHROMA = np.array([[-37.797, -74.203, 112, 128 * 255], [112, -93.786, -18.214, 128 * 255], [0] * 4]) / 255
 _BLOSC_SIZES = struct.Struct("<4xI4xI")  # decoded, encoded
 _JPEG_SEGMENT = struct.Struct(">HHxHHB")  # marker, length; in a frame header: height, width, channels
+_PNG_HEAD = struct.Struct(">8sI4sIIBB")  # it ends with the width, the height, the bits, and 2 for RGB
+PNG_END = b"IEND\xaeB`\x82"
 
 
 def frame_codec(stored_codec: str) -> str:
@@ -18,11 +20,15 @@ def frame_codec(stored_codec: str) -> str:
 
 
 def encode_frame(image: Any, codec: str, jpeg_quality: int = 90) -> bytes:
-    """`codec` is "jpeg", "lossless" or "yuv420p"."""
+    """`codec` is "jpeg", "png", "lossless" or "yuv420p"."""
     if codec == "jpeg":
         from imagecodecs import jpeg8_encode  # OpenCV's wants BGR, and converting costs a fifth as much again
 
         return bytes(jpeg8_encode(np.ascontiguousarray(image), jpeg_quality, subsampling="420"))
+    if codec == "png":
+        from imagecodecs import png_encode
+
+        return bytes(png_encode(np.ascontiguousarray(image)))
     if codec == "yuv420p":
         return _yuv420p(image)
     from numcodecs import blosc
@@ -38,6 +44,10 @@ def decode_frame(frame: bytes, codec: str, out: Any) -> Any:
         from imagecodecs import jpeg8_decode
 
         jpeg8_decode(frame, out=out)
+    elif codec == "png":
+        from imagecodecs import png_decode
+
+        png_decode(frame, out=out)
     elif codec == "yuv420p":
         import cv2
 
@@ -55,6 +65,13 @@ def frame_fault(frame: bytes, codec: str, shape: Sequence[int], dtype: np.dtype[
         sizes = math.prod(shape) * dtype.itemsize, len(frame)
         whole = len(frame) >= 16 and _BLOSC_SIZES.unpack_from(frame) == sizes
         return None if whole else f"is not a whole Blosc chunk of {shape} {dtype}"
+    if codec == "png":
+        head = _PNG_HEAD.pack(
+            b"\x89PNG\r\n\x1a\n", 13, b"IHDR", shape[1], shape[0], 8 * dtype.itemsize, 2 * (len(shape) == 3)
+        )
+        # A transparent colour would be decoded as one more channel.
+        is_plain = frame.startswith(head) and frame.find(b"tRNS", 0, frame.find(b"IDAT")) < 0
+        return None if is_plain and frame.endswith(PNG_END) else f"is not a whole PNG of {shape} {dtype}"
     if frame.startswith(b"\xff\xd8") and frame.endswith(b"\xff\xd9"):
         at = 2
         while at + _JPEG_SEGMENT.size <= len(frame):

@@ -147,5 +147,5 @@ def test_a_neighbouring_format_is_refused_by_its_name(tmp_path, form, name):
         assert result.returncode == 1 and name in result.stderr, result.stderr
     assert sorted(out.rglob("*")) == before
     (tmp_path / "episode_0.hdf5").write_bytes(b"\x89HDF\r\n")
-    with pytest.raises(DatasetError, match="is an HDF5 file"):
+    with pytest.raises(DatasetError, match="holds HDF5"):
         ReplayBuffer(tmp_path / "episode_0.hdf5")

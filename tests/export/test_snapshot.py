@@ -150,7 +150,7 @@ def test_a_killed_export_leaves_no_output_and_the_next_clears_up(source, tmp_pat
 def test_two_exports_to_one_place_do_not_mix(source, tmp_path):
     with staged(tmp_path / "out", list) as folder:
         (folder / "first").touch()
-        with pytest.raises(DatasetError, match="Another export"):
+        with pytest.raises(DatasetError, match="Another command"):
             export_dataset(source, "zarr", tmp_path / "out", quiet=True)
     assert os.listdir(tmp_path / "out") == ["first"]
 

@@ -269,6 +269,19 @@ class FileSystem:
             self.sync_dir(folder)
 
 
+class UnsyncedFileSystem(FileSystem):
+    """For a folder that nobody sees until all of it has been synced at once."""
+
+    def start_sync(self, fd: int) -> None:
+        pass
+
+    def sync(self, fd: int) -> None:
+        pass
+
+    def sync_dir(self, path: str) -> None:
+        pass
+
+
 class SyncBatch:
     """New files that are made durable together."""
 

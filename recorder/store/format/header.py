@@ -14,7 +14,7 @@ import numpy as np
 
 from recorder.schema.errors import REPAIR, DatasetError, NewerFormat
 from recorder.store.format.documents import CHECKSUM, MAX_JSON_BYTES, converted, document_of, parse_json
-from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths, neighbouring_format
+from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths, neighbouring_format, refuse_importable
 
 FORMAT = "robot-recorder"
 FORMAT_VERSION = 2
@@ -23,6 +23,8 @@ MAX_CHUNK_BYTES = 1 << 28
 MAX_PENDING_STEPS = 512
 
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+_CODECS = ("rows", "jpeg", "png", "lossless", "h264")
+_PNG = {"id": "imagecodecs_png"}
 _BLOSC = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 2, "blocksize": 0}
 
 
@@ -42,8 +44,8 @@ class ArraySpec:
         object.__setattr__(self, "shape", tuple(int(n) for n in self.shape))
         if not _KEY.fullmatch(self.key) or not _KEY.fullmatch(self.group):
             raise DatasetError(f"{self.key!r} cannot name an array: use letters, digits, '_', '.' and '-'.")
-        if self.codec not in ("rows", "jpeg", "lossless", "h264"):
-            raise DatasetError(f"{self.key}: unknown codec {self.codec!r}; use rows, jpeg, lossless or h264.")
+        if self.codec not in _CODECS:
+            raise DatasetError(f"{self.key}: unknown codec {self.codec!r}; use {', '.join(_CODECS)}.")
         try:
             dtype = np.dtype(self.dtype)
         except (TypeError, ValueError, SyntaxError):
@@ -56,6 +58,10 @@ class ArraySpec:
             raise DatasetError(
                 f"{self.key}: {self.codec} takes uint8 (height, width, 3); use the lossless codec."
             )
+        if self.codec == "png" and (
+            dtype not in (np.uint8, np.uint16) or len(self.shape) < 2 or self.shape[2:] not in ((), (3,))
+        ):
+            raise DatasetError(f"{self.key}: png takes uint8 or uint16, grey or RGB; use the lossless codec.")
         if self.codec == "h264" and (self.shape[0] % 2 or self.shape[1] % 2 or self.group != "data"):
             raise DatasetError(f"{self.key}: h264 takes images in data/ with even sides; use the jpeg codec.")
 
@@ -122,7 +128,7 @@ class StoredArray(msgspec.Struct, frozen=True, dict=True):
             "shape": [length, *self.spec.shape],
             "chunks": [self.chunk_steps, *self.spec.shape],
             "dtype": self.dtype.str,
-            "compressor": {"rows": None, "jpeg": jpeg, "lossless": _BLOSC}[self.spec.codec],
+            "compressor": {"rows": None, "jpeg": jpeg, "png": _PNG, "lossless": _BLOSC}[self.spec.codec],
             "fill_value": {"S": "", "b": False}.get(self.dtype.kind, 0),
             "filters": None,
             "order": "C",
@@ -205,6 +211,7 @@ def read_length(paths: DatasetPaths, array: StoredArray) -> int:
 
 def read_header(paths: DatasetPaths) -> Header:
     if paths.is_local and not os.path.isdir(paths.store):
+        refuse_importable(paths.given)
         if refusal := neighbouring_format(paths.given, lambda name: os.path.exists(f"{paths.given}/{name}")):
             raise DatasetError(refusal, fix="Give another folder.")
         found = "is not a folder" if os.path.exists(paths.given) else "does not exist"

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from typing import IO
 
@@ -18,6 +19,8 @@ _NEIGHBOURS = {
     "dataset_info.json": "a TensorFlow (RLDS) or Hugging Face dataset",
     "data/main_data.hdf5": "a Minari dataset",
 }
+_IMPORTABLE = {"lerobot": "a LeRobot dataset", "hdf5": "HDF5", "bag": "a ROS bag"}
+_KIND_BY_SUFFIX = {".hdf5": "hdf5", ".h5": "hdf5", ".bag": "bag", ".mcap": "bag", ".db3": "bag"}
 _CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "lost+found", "System Volume Information"}
 _ID = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{MAX_ID_LENGTH - 1}}}")
 
@@ -57,6 +60,28 @@ def side_files(episode_id: str) -> tuple[str, ...]:
     """Each file or folder outside the store that goes where one episode goes, from the dataset's folder."""
     videos = video_folder(episode_id)
     return (f"episodes/{episode_id}.json", f"labels/{episode_id}.json", f"raw/{episode_id}.mcap", videos)
+
+
+def importable_kind(path: str) -> str | None:
+    """Which format of `recorder import` a local file or folder has, going by names alone."""
+    if not os.path.isdir(path):
+        return _KIND_BY_SUFFIX.get(os.path.splitext(path.removesuffix(".zstd"))[1].lower())
+    if os.path.isfile(f"{path}/meta/info.json"):
+        return "lerobot"
+    inside = [f"{path}/{name}" for name in sorted(os.listdir(path)) if not is_clutter(name)]
+    # ROS 2 makes a folder of each bag.
+    bags = (each for each in inside if os.path.isfile(f"{each}/metadata.yaml"))
+    return next(filter(None, map(importable_kind, [*filter(os.path.isfile, inside), *bags])), None)
+
+
+def refuse_importable(path: str) -> None:
+    """For a path that holds no ReplayBuffer."""
+    if os.path.exists(path) and (kind := importable_kind(path)):
+        out = f"{path if os.path.isdir(path) else os.path.splitext(path)[0]}-imported"
+        raise DatasetError(
+            f"{path} holds {_IMPORTABLE[kind]}, which must be imported first.",
+            fix=f"Run: recorder import {shlex.quote(path)} --out {shlex.quote(os.path.basename(out))}",
+        )
 
 
 def neighbouring_format(path: str, exists: Callable[[str], bool]) -> str | None:

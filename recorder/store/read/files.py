@@ -15,10 +15,8 @@ from numpy.typing import NDArray
 from recorder.schema.errors import DatasetError, Unreachable
 from recorder.schema.words import without_secrets
 from recorder.store.format.documents import parse_json
-from recorder.store.format.paths import DatasetPaths, is_clutter, is_url
+from recorder.store.format.paths import DatasetPaths, is_clutter, is_url, refuse_importable
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess
-
-_OTHER_FILES = dict.fromkeys((".h5", ".hdf5"), "an HDF5 file") | {".bag": "a ROS bag", ".mcap": "an MCAP log"}
 
 
 def join(*parts: str) -> str:
@@ -152,9 +150,7 @@ class ZipFiles(Files):
                 raise DatasetError(
                     f"{self.location} is a truncated or damaged zip. Copy it again."
                 ) from error
-            kind = _OTHER_FILES.get(os.path.splitext(self.location)[1].lower())
-            what = f"is {kind}, and only zarr ReplayBuffers are read" if kind else "is not a folder or a zip"
-            raise DatasetError(f"{self.location} {what}. Give a dataset's path.") from error
+            raise DatasetError(f"{self.location} is not a folder or a zip. Give a dataset's path.") from error
 
     def _open(self, name: str) -> IO[bytes]:
         try:
@@ -180,7 +176,10 @@ def open_files(location: str, options: dict[str, Any]) -> Files:
         return ZipFiles(source) if source.location.lower().endswith(".zip") else source
     if not os.path.exists(location):
         raise DatasetError(f"{location} does not exist. Give the path of a dataset's folder or zip.")
-    return Files(location) if os.path.isdir(location) else ZipFiles(Files(location))
+    if os.path.isdir(location):
+        return Files(location)
+    refuse_importable(location)
+    return ZipFiles(Files(location))
 
 
 class PackedPaths(DatasetPaths):

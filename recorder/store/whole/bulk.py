@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.media.codecs import encode_frame
-from recorder.schema.errors import DatasetError
+from recorder.schema.errors import DatasetError, ExportError
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import StoredArray, ascii_json
 from recorder.store.format.owners import make_like
@@ -115,6 +115,16 @@ class ArrayWriter:
         return data
 
 
+def check_out(out: Path, *, is_file: bool = False) -> None:
+    if os.path.lexists(out) and (is_file or not out.is_dir() or any(out.iterdir())):
+        raise ExportError(f"{out} already exists, and it is never overwritten. Choose a new --out.")
+    if os.path.ismount(out) or (out.is_dir() and out.samefile(".")):
+        raise ExportError(f"{out} is in use and cannot be replaced. Give a new folder inside it as --out.")
+    nearest = next(parent for parent in out.parents if os.path.lexists(parent))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise ExportError(f"{nearest} is not a folder that you can write to. Choose another --out.")
+
+
 @contextlib.contextmanager
 def staged(out: Path, check: Callable[[], None], *, only: str | None = None) -> Iterator[Path]:
     """An empty folder beside `out`. On success it becomes `out`, or its entry `only` does.
@@ -129,7 +139,7 @@ def staged(out: Path, check: Callable[[], None], *, only: str | None = None) -> 
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise DatasetError(f"Another export is writing {out}. Wait, or choose another --out.") from None
+            raise DatasetError(f"Another command is writing {out}. Wait, or choose another --out.") from None
         except OSError:
             pass  # some network disks cannot lock a folder
         try:

@@ -1,0 +1,1 @@
+"""Making a dataset of our own from another format's files."""
