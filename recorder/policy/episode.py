@@ -225,7 +225,8 @@ class PolicyEpisode:
 
     def _translate(self, actions: ArrayLike, seen: Observation) -> tuple[NDArray[Any], Counter[str]]:
         try:
-            return self._match.translator.actions(np.array(actions, float, ndmin=2), seen)
+            rows, are_relative = np.array(actions, float, ndmin=2), self._server_options.relative_actions
+            return self._match.translator.actions(rows, seen, are_relative=are_relative)
         except ValueError as error:
             raise BadActions(f"The policy's actions cannot be used: {error}.") from error
 

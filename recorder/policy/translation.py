@@ -15,6 +15,7 @@ from recorder.model.chain import Chain
 from recorder.model.conversion import Measurement, to_joints, to_pose
 from recorder.pose import compose, interpolate_pose, invert
 from recorder.pose.forms import COLUMNS, composed, convert_rotations, rotation_vectors
+from recorder.pose.relative import to_absolute
 from recorder.pose.turns import can_wind, turns_into
 from recorder.schema.action_space import ActionSpace, LimitsBySlot
 from recorder.schema.actions import POSITION, ROTATION
@@ -47,6 +48,7 @@ class ServerOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     history_stride: _Count = 1  # the export's steps from each of those to the next
     action_stride: _Count = 1
     action_offset: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 0  # from the newest step to the first action
+    relative_actions: bool = False  # poses and joints are offsets from those at the newest step
 
 
 class Translator:
@@ -133,7 +135,7 @@ class Translator:
         return msgspec.structs.replace(arm, ranges=ranges), targets - turns
 
     def actions(
-        self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]
+        self, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]], *, are_relative: bool = False
     ) -> tuple[NDArray[Any], Counter[str]]:
         """The rig's actions, and counts of the targets that were changed. Raises ValueError for nonsense."""
         widths = [each.part.width + len(COLUMNS[each.rotation]) - 3 for each in self._contract.parts]
@@ -142,7 +144,10 @@ class Translator:
         if not np.isfinite(rows).all():
             raise ValueError("they hold NaN or infinity")
         pieces = zip(self._contract.parts, np.hsplit(rows, np.cumsum(widths)[:-1]), strict=True)
-        given = {each.part.slot: (each, piece) for each, piece in pieces}
+        given = {
+            each.part.slot: (each, self._absolute(each, piece, steps) if are_relative else piece)
+            for each, piece in pieces
+        }
         columns, changed = [], Counter[str]()
         for ours in self._space.parts:
             output, values = given[ours.slot]
@@ -167,6 +172,21 @@ class Translator:
                 changed["approached"] += short
             columns.append(targets)
         return np.hstack(columns), changed
+
+    def _absolute(
+        self, output: PartOutput, offsets: NDArray[Any], steps: Mapping[str, NDArray[Any]]
+    ) -> NDArray[Any]:
+        """Targets as the export has them, from the newest state as the export would have it."""
+        if not (part := output.part).is_place:
+            return offsets
+        state = steps[self._declared.state_of(part) or part.key][-1:]
+        if part.role == "pose":
+            state = composed(base, state) if (base := self._bases.get(part.slot)) else state
+            state = convert_rotations(state, (ROTATION.start,), output.rotation)
+        elif output.start_joints and output.ranges:
+            state = state + self._turns_rad(part.device, steps)
+        state = output.units.theirs(state) if output.units else state
+        return to_absolute(offsets, state[0], is_pose=part.role == "pose")
 
     def _check_units(self, arm: str, rows: NDArray[Any], steps: Mapping[str, NDArray[Any]]) -> None:
         """Radians that are read as degrees are all within the limits, and would pull every joint to zero."""

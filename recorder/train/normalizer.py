@@ -63,6 +63,27 @@ class LinearNormalizer:
         """The result is float32."""
         return self._apply(data, _BARE, forward=True)
 
+    __call__ = normalize
+
+    def __getitem__(self, key: str) -> "LinearNormalizer":
+        """The normalizer of one key, which takes bare arrays."""
+        if key not in self.params:
+            raise KeyError(f"The normalizer was not fitted on {key!r}, but on: {', '.join(self.params)}.")
+        single = type(self)()
+        single.params[_BARE] = self.params[key]
+        return single
+
+    def __setitem__(self, key: str, single: "LinearNormalizer") -> None:
+        self.params[key] = single[_BARE].params[_BARE]
+
+    def get_input_stats(self) -> dict[str, Any]:
+        """The min, max, mean and std of what was fitted, by key unless that was a bare array."""
+        stats = {
+            key: {name: fields[f"input_stats.{name}"] for name in ("min", "max", "mean", "std")}
+            for key, fields in self.params.items()
+        }
+        return stats.get(_BARE, stats)
+
     def unnormalize(self, data: Any) -> Any:
         return self._apply(data, _BARE, forward=False)
 
@@ -89,7 +110,7 @@ class LinearNormalizer:
         result = (rows * scale + offset if forward else (rows - offset) / scale).reshape(data.shape)
         return result.float() if is_tensor else result.astype(np.float32)
 
-    def state_dict(self) -> dict[str, NDArray[Any]]:
+    def state_dict(self) -> dict[str, Any]:
         return {
             f"{_PREFIX}{key}.{name}": v for key, fields in self.params.items() for name, v in fields.items()
         }
@@ -108,7 +129,7 @@ class LinearNormalizer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """An .npz file, under exactly the name given."""
-        arrays: dict[str, Any] = self.state_dict()
+        arrays: dict[str, Any] = {name: np.asarray(values) for name, values in self.state_dict().items()}
         with open(path, "wb") as file:
             np.savez(file, **arrays)
 

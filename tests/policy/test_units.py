@@ -11,6 +11,7 @@ from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.media.depth import rescaled
 from recorder.policy import PolicyEpisode, PolicyError
+from recorder.policy.translation import ServerOptions
 from tests.policy.support import RIG, enabled
 from tests.store.samples import as_format_1
 
@@ -57,9 +58,9 @@ def with_facts(source, folder, device, **facts):
     return folder
 
 
-def exchange(client, folder, answer=None):
+def exchange(client, folder, answer=None, **told):
     """One request, the rig's own step, and the rig's action for the policy's answer. Nothing moves."""
-    episode = PolicyEpisode(client, folder)
+    episode = PolicyEpisode(client, folder, server_options=ServerOptions(**told))
     seen = client.observe()
     request = episode._request(seen)
     return request, seen, answer and episode._translate(answer(request), seen)[0][0]
@@ -108,6 +109,8 @@ def test_an_arm_on_another_turn_looks_as_it_was_shown_and_does_not_unwind(ur, tm
     request, _, action = exchange(ur[1], folder, lambda _: [*(here + turn + 0.1), 0])
     np.testing.assert_allclose(request["robot_joint"], here + turn, atol=0.01)
     np.testing.assert_allclose(action[:6], here + 0.1)
+    _, seen, action = exchange(ur[1], folder, lambda _: [0.1] * 6 + [0.5], relative_actions=True)
+    np.testing.assert_allclose(action, [*(seen["robot_joint"][-1] + 0.1), 0.5])
 
 
 def test_a_width_means_the_same_gap_on_another_gripper(ur, tmp_path):

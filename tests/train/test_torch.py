@@ -75,10 +75,10 @@ def test_the_sample_recorded_from_diffusion_policy(tmp_path, torch):
 def test_images_a_gripper_and_6d_rotations(buffer, torch):
     from recorder.train.torch import SequenceDataset
 
-    dataset = SequenceDataset(buffer, horizon=4, rotation="6d", val_ratio=0.3)
+    dataset = SequenceDataset(buffer, horizon=4, rotation="6d", val_ratio=0.3, extras=["step_index"])
     validation = dataset.get_validation_dataset()
-    assert (dataset.episode_mask * 1 + validation.episode_mask * 1).tolist() == [1, 1, 0, 1]
-    sample, steps = validation[1], validation.sampler.steps(1)
+    assert (dataset.episode_mask * 1 + validation.episode_mask * 1).tolist() == [1, 1, 1]
+    sample, steps = validation[1], validation[1]["step_index"].numpy()
     stored = buffer["action"][steps]
     rows = Rotation.from_rotvec(stored[:, 3:6]).as_matrix()[:, :2].reshape(-1, 6)
     np.testing.assert_allclose(sample["action"], np.hstack([stored[:, :3], rows, stored[:, 6:]]), atol=1e-5)

@@ -48,6 +48,11 @@ class LazyArray:
         """As `encoded`, but with fewer requests where the frames are far away."""
         return map(self.encoded, steps)
 
+    def read_into(self, steps: NDArray[Any], places: Sequence[NDArray[Any]]) -> None:
+        """Fill each place, which is a contiguous array with a step's shape and dtype."""
+        for place, values in zip(places, self[steps], strict=True):
+            place[...] = values
+
     def reduces_to(self, size: tuple[int, int]) -> bool:
         """Whether `reduced` can give its frames at this height and width."""
         is_jpeg = self.is_ours and self.codec == "jpeg" and self.shape[3:] == (3,)
@@ -172,6 +177,16 @@ class RecordedArray(LazyArray):
         with self._guard.reading():
             return self._frame(self._step(step))
 
+    def read_into(self, steps: NDArray[Any], places: Sequence[NDArray[Any]]) -> None:
+        if not self._array.is_frames:
+            return super().read_into(steps, places)
+        with self._guard.reading():
+            self._decode(self._steps(steps), places)
+
+    def _decode(self, steps: NDArray[Any], places: Iterable[NDArray[Any]]) -> None:
+        for step, place in zip(steps.tolist(), places, strict=True):
+            decode_step(self._array, step, self._frame(step), place)
+
     def _frame(self, step: int) -> bytes:
         try:
             frame = read_chunk(self._paths, self._array, step)
@@ -219,8 +234,7 @@ class RecordedArray(LazyArray):
         check_fits_memory(self.name, len(steps) * array.step_bytes)
         out = self._recycler.get(ArrayPool).empty((len(steps), *array.spec.shape), self.dtype)
         if array.is_frames:
-            for at, step in enumerate(steps.tolist()):
-                decode_step(array, step, self._frame(step), out[at])
+            self._decode(steps, out)
         elif len(steps):
             chunk_of, row_of = np.divmod(steps, array.chunk_steps)
             for index, places in grouped(chunk_of):
