@@ -150,6 +150,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--demonstrations", type=int, default=50)
     parser.add_argument("--trials", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=8000, help="of training")
+    parser.add_argument("--steps", type=int, default=2000, help="of training")
     parser.add_argument("--out", type=Path, default=Path("recorder-demo-loop"))
     main(**vars(parser.parse_args()))
