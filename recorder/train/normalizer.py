@@ -84,6 +84,14 @@ class LinearNormalizer:
         }
         return stats.get(_BARE, stats)
 
+    def get_output_stats(self) -> dict[str, Any]:
+        """The same once it is normalized."""
+        if _BARE not in self.params:
+            return {key: self[key].get_output_stats() for key in self.params}
+        stats = self.get_input_stats()
+        scaled = {name: self.normalize(stats[name]) for name in ("min", "max", "mean")}
+        return scaled | {"std": stats["std"] * np.abs(self.params[_BARE]["scale"])}
+
     def unnormalize(self, data: Any) -> Any:
         return self._apply(data, _BARE, forward=False)
 

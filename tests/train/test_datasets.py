@@ -1,5 +1,7 @@
 """The torch Dataset over several datasets, with export's filters, relative actions and a real DataLoader."""
 
+import shutil
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -10,6 +12,10 @@ from recorder.policy.matching import read_contract
 from recorder.policy.translation import Translator
 from recorder.schema.action_space import ActionSpace
 from recorder.store import ReplayBuffer
+from recorder.store.labels.editing import update_label
+from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
+from tests.export.samples import make_dataset
+from tests.export.test_choosing import along
 from tests.export.test_parts import LIMITS, PARTS, STEPS, make, steady
 from tests.train.support import VECTORS
 
@@ -68,6 +74,26 @@ def test_it_takes_what_an_export_takes(two, tmp_path, options):
     )
     assert np.allclose(ours["action"][:, 0], exported["action"][:])
     assert np.allclose(ours["obs"]["camera_0"][:, 0].permute(0, 2, 3, 1), exported["camera_0"][:] / 255)
+
+
+def test_a_corrections_history_is_masked(tmp_path):
+    control = [CONTROL_POLICY] * 20 + [CONTROL_TELEOP] * 10
+    trial = {"steps": 30, "actions": along(0.01 * np.arange(30)), "control": control}
+    path = make_dataset(tmp_path / "trials", {"trial": trial})
+    with pytest.raises(ValueError, match='driven_by="any"'):
+        SequenceDataset(path)
+    sample = SequenceDataset(
+        path, horizon=5, pad_before=0, corrections=True, history_s=0.1, extras=["step_index", "action_is_pad"]
+    )[0]
+    assert sample["step_index"].tolist() == [17, 18, 19, 20, 21]
+    assert sample["action_is_pad"].tolist() == [True, True, True, False, False]
+
+
+def test_a_copy_counts_once_with_the_labels_of_both(two, tmp_path):
+    copy = shutil.copytree(two[0].path, tmp_path / "copy")
+    update_label(copy, two[0].episode_ids[2], excluded=True)
+    assert len(SequenceDataset([two[0], copy], horizon=2)) == 9
+    assert len(SequenceDataset(two[0], horizon=2)) == 9 + 24
 
 
 def test_weights_are_shares_of_an_epoch_that_misses_no_window(two):
@@ -197,6 +223,7 @@ def test_one_key_of_the_normalizer_as_in_diffusion_policy(two, tmp_path):
     assert images.tolist() == pytest.approx(
         VECTORS["diffusion_policy"]["shape_meta"]["image_normalizer_of_0_half_1"][::2]
     )
+    assert normalizer.get_output_stats()["action"]["max"] == pytest.approx([1, 1], abs=1e-5)
     assert all(map(torch.is_tensor, normalizer.state_dict().values()))  # its modules clone each
     normalizer.save(tmp_path / "saved")
     assert torch.equal(type(normalizer).load(tmp_path / "saved")["action"](actions), scaled)
