@@ -118,7 +118,7 @@ class Aligner:
                 action += [0.0] * stream.action.width if stream.action else []
             elif stream.action:
                 target = step.values.pop(stream.name)
-                for arm in stream.action.arms:
+                for arm in (arm for arm in stream.action.arms if arm.device in self._pose_keys):
                     target = stream.action.on_branch(target, arm.device, self._keep_branch(step, arm.device))
                 action += target
         if action:

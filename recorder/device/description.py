@@ -1,6 +1,6 @@
 """The kinds of device, and what a driver says of itself before it is opened. It is all that others know."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from recorder.device.driver import (
     Arm,
     Camera,
     Driver,
+    Extra,
     InputDriver,
     Sensor,
     SetupError,
@@ -80,32 +81,38 @@ class DeviceKind:
 
 
 def _extras(driver: Driver, role: Role = "numbers", how: Interpolation | None = None) -> dict[str, Any]:
-    import numpy as np
-
-    device, extras = driver.context.name, dict[str, Declaration]()
     try:
-        for extra in driver.extras():
-            shape, columns = tuple(map(int, extra.shape)), tuple(extra.columns)
-            each = Declaration(
-                f"{device}_{extra.name}",
-                shape,
-                np.dtype(extra.dtype).name,
-                "clock" if extra.is_clock else role,
-                device,
-                columns,
-                extra.units,
-                interpolation=how or extra.interpolation or "hold",
-            )
-            if extra.name in extras:
-                raise SetupError(f"two arrays are called `{extra.name}`.")
-            if columns not in ((), each.column_names) or (extra.is_clock and shape not in ((), (1,))):
-                raise SetupError(
-                    f"`{extra.name}` needs a column a number or none, and a clock is one number."
-                )
-            extras[extra.name] = each
+        return {"extras": declared_extras(driver.context.name, driver.extras(), role, how)}
     except (SetupError, TypeError, ValueError) as error:
         raise SetupError(f"its driver's extras cannot be used: {error}") from error
-    return {"extras": extras}
+
+
+def declared_extras(
+    device: str, given: Iterable[Extra], role: Role = "numbers", how: Interpolation | None = None
+) -> dict[str, Declaration]:
+    import numpy as np
+
+    extras = dict[str, Declaration]()
+    for extra in given:
+        shape, columns = tuple(map(int, extra.shape)), tuple(extra.columns)
+        each = Declaration(
+            f"{device}_{extra.name}",
+            shape,
+            np.dtype(extra.dtype).name,
+            "clock" if extra.is_clock else role,
+            device,
+            columns,
+            extra.units,
+            interpolation=how or extra.interpolation or "hold",
+        )
+        if extra.name in extras:
+            raise SetupError(f"two arrays are called `{extra.name}`.")
+        if columns not in ((), each.column_names) or (extra.is_clock and shape not in ((), (1,))):
+            raise SetupError(
+                f"`{extra.name}` needs a column a number or none, and a clock is one number."
+            )
+        extras[extra.name] = each
+    return extras
 
 
 def _check_against(urdf: Robot, arm: Arm) -> None:

@@ -456,7 +456,7 @@ def joint_limits_of(arm: Arm) -> list[tuple[float, float]]:
 
 def joint_units(arm: Arm) -> tuple[str, ...]:
     if robot := arm.context.robot:
-        return tuple("m" if link.kind == "prismatic" else "rad" for link in robot.joints)
+        return robot.joint_units
     return ("rad",) * len(arm.joint_limits_rad)
 
 

@@ -94,6 +94,10 @@ class Robot(msgspec.Struct, frozen=True, omit_defaults=True):
     def joint_limits(self) -> tuple[tuple[float, float], ...]:
         return tuple(link.limits or (-math.inf, math.inf) for link in self.joints)
 
+    @property
+    def joint_units(self) -> tuple[str, ...]:
+        return tuple("m" if link.kind == "prismatic" else "rad" for link in self.joints)
+
     def path_to(self, name: str) -> list[Link]:
         """The links from the first to this one."""
         by_name = {link.name: link for link in self.links}

@@ -1,8 +1,9 @@
 """The rig file: which devices there are, and where their episodes go. See docs/rig.md."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args
@@ -196,11 +197,16 @@ def _plain(value: Any) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-def load_rig(file: Path, dataset: Path | None = None) -> Rig:
-    """Read and check a rig file. `dataset` replaces its dataset path."""
+# From a device's name and table. None leaves the device out.
+DeviceReader = Callable[[str, dict[str, Any]], Device | None]
+
+
+def load_rig(file: Path, dataset: Path | None = None, read_device: DeviceReader | None = None) -> Rig:
+    """Read and check a rig file. `dataset` replaces its dataset path, and `read_device` the drivers."""
     try:
         tables = known_keys(text.parse(text.read_text(file)), "", _TABLES)
-        devices = _devices(tables.get("devices"), file)
+        with Describer() as describer:
+            devices = _devices(tables.get("devices"), read_device or partial(_device, file, describer))
         console = convert(tables.get("console", {}), ConsoleSettings, "console")
         sync = _sync(tables["sync"], file) if "sync" in tables else None
         arms = {name: (d.settings, d.description) for name, d in devices.items() if d.kind == "arm"}
@@ -211,13 +217,18 @@ def load_rig(file: Path, dataset: Path | None = None) -> Rig:
         raise RigError(f"{file}: {error.what}", fix=error.fix) from error
 
 
-def _devices(tables: Any, file: Path) -> dict[str, Device]:
+def _devices(tables: Any, read_device: DeviceReader) -> dict[str, Device]:
     if not tables or not isinstance(tables, dict):
         raise RigError('devices: expected at least one, as in [devices.camera_0] with driver = "realsense".')
     if len(tables) > _MAX_DEVICES:
         raise RigError(f"devices: {len(tables)} are listed, but the limit is {_MAX_DEVICES}.")
-    with Describer() as describer:
-        devices = {name: _device(name, table, file, describer) for name, table in tables.items()}
+    devices = {}
+    for name, table in tables.items():
+        where = f"devices.{name}"
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
+            raise RigError(f"{where}: a name is a letter, then up to 39 letters, digits, _ or -. Rename it.")
+        if device := read_device(name, as_table(table, where)):
+            devices[name] = _framed(device) if device.kind == "camera" else device
     arms = [device.name for device in devices.values() if device.kind == "arm"]
     obedient = {arm for arm in arms if devices[arm].description.stands_where_told}
     for arm, pose in base_poses({arm: devices[arm].settings.base_pose for arm in arms}, obedient).items():
@@ -255,11 +266,9 @@ def _connect_inputs(devices: dict[str, Device]) -> None:
             devices[name] = replace(devices[name], takes_keyboard=True)
 
 
-def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
+def _device(file: Path, describer: Describer, name: str, table: dict[str, Any]) -> Device:
     where = f"devices.{name}"
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
-        raise RigError(f"{where}: a name is a letter, then up to 39 letters, digits, _ or -. Rename it.")
-    python = interpreter(as_table(table, where), file, where)
+    python = interpreter(table, file, where)
     urdf = urdf_robot(table, file, where)
     description = describer.describe(name, table, python, urdf)
     kind = device_kinds()[description.kind]
@@ -275,13 +284,15 @@ def _device(name: str, table: Any, file: Path, describer: Describer) -> Device:
     else:
         settings = convert(keys_for(kind.settings), kind.settings, where)
     mapping = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None
-    device = Device(name, settings, description, python, mapping, urdf=urdf)
-    if device.kind == "camera":
-        try:
-            Framing.of(settings, device.options)
-        except ValueError as error:
-            raise RigError(f"{where}.{error}") from None
-    return device
+    return Device(name, settings, description, python, mapping, urdf=urdf)
+
+
+def _framed(camera: Device) -> Device:
+    try:
+        Framing.of(camera.settings, camera.options)
+    except ValueError as error:
+        raise RigError(f"devices.{camera.name}.{error}") from None
+    return camera
 
 
 def _sync(table: Any, file: Path) -> SyncSettings:

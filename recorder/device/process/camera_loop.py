@@ -29,8 +29,7 @@ class CameraReader:
         self._extras = {extra.name: extra for extra in camera.extras()}
         self._size = (camera.options.height, camera.options.width)
         self._last: Frame | None = None
-        is_usual = settings.codec == "jpeg" and settings.jpeg_quality == USUAL_JPEG_QUALITY
-        self._keeps_jpegs = is_usual and self.framing.size == self.framing.captured
+        self._keeps_jpegs = keeps_jpegs(settings, self.framing)
         encode_frame(self.framing.apply(np.zeros((*self._size, 3), np.uint8)), self._codec)  # loads the codec
 
     @property
@@ -71,10 +70,10 @@ class CameraReader:
         """The bytes to store, and whether they show only darkness."""
         sent = frame.untouched if self._keeps_jpegs and isinstance(frame, JpegFrame) else None
         if sent and sent.shape == (*self._size, 3):
-            return sent.data, _is_dark(sent.top) and _is_dark(sent.pixels())
+            return sent.data, is_dark(sent.top) and is_dark(sent.pixels())
         _require(frame.rgb, (*self._size, 3), "uint8", "image")
         rgb = self.framing.apply(frame.rgb)
-        return encode_frame(rgb, self._codec, self._quality), _is_dark(rgb)
+        return encode_frame(rgb, self._codec, self._quality), is_dark(rgb)
 
 
 def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> None:
@@ -91,7 +90,13 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
         lifeline.publisher.flush()
 
 
-def _is_dark(rgb: Any) -> bool:
+def keeps_jpegs(settings: CameraSettings, framing: Framing) -> bool:
+    """Whether a camera's own JPEGs are stored as they come."""
+    is_usual = settings.codec == "jpeg" and settings.jpeg_quality == USUAL_JPEG_QUALITY
+    return is_usual and framing.size == framing.captured
+
+
+def is_dark(rgb: Any) -> bool:
     grid = rgb[len(rgb) // 16 :: 32, ::32]
     return grid.item(0) < DARK_LEVEL and bool(grid.max() < DARK_LEVEL)  # one pixel usually settles it
 
