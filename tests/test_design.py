@@ -18,7 +18,12 @@ MAY_NAME_ARRAYS = (
     "export/formats/",
 )
 # These make the messages that the declarations describe, and `doctor --move` measures those messages.
-MAY_NAME_FIELDS = ("device/process/bodies.py", "device/process/values.py", "setup/doctor/assumptions.py", "foreign/importing/bags/feeds.py")
+MAY_NAME_FIELDS = (
+    "device/process/bodies.py",
+    "device/process/values.py",
+    "setup/doctor/assumptions.py",
+    "foreign/importing/bags/feeds.py",
+)
 ARRAY_NAME = re.compile(r"_?eef_pose?(_vel)?|_(gripper|depth|wrench|joint|pose)|timestamps?|agent_pos")
 FIXED_KEYS = {"action", "reward", "stage"}
 A_MESSAGE = re.compile(r"(error|refusal|problem|reason|fault|warning|message|note|why|trouble|outcome)s?\)?$")

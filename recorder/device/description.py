@@ -108,9 +108,7 @@ def declared_extras(
         if extra.name in extras:
             raise SetupError(f"two arrays are called `{extra.name}`.")
         if columns not in ((), each.column_names) or (extra.is_clock and shape not in ((), (1,))):
-            raise SetupError(
-                f"`{extra.name}` needs a column a number or none, and a clock is one number."
-            )
+            raise SetupError(f"`{extra.name}` needs a column a number or none, and a clock is one number.")
         extras[extra.name] = each
     return extras
 

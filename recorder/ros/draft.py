@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import statistics
 from collections.abc import Iterator, Sequence
@@ -69,7 +68,7 @@ def _whole_rate(times_ns: Sequence[int], most: int) -> int | None:
 
 def _nearest(name: str, topics: Sequence[Topic]) -> Topic | None:
     """The one that shares the most of its name, unless another shares as much."""
-    shared = [len(os.path.commonprefix([name, topic.name])) for topic in topics]
+    shared = [len({*name.split("/")} & {*topic.name.split("/")}) for topic in topics]
     return topics[shared.index(max(shared))] if shared and shared.count(max(shared)) == 1 else None
 
 
@@ -112,7 +111,9 @@ def _joints(topic: Topic) -> list[str]:
 
 
 def _times_ns(topic: Topic, joint: str) -> list[int]:
-    return [at for at, message in zip(topic.times_ns, topic.messages, strict=True) if joint in names_in(message)]
+    return [
+        at for at, message in zip(topic.times_ns, topic.messages, strict=True) if joint in names_in(message)
+    ]
 
 
 def _arms(topics: Sequence[Topic]) -> Iterator[list[str]]:

@@ -41,7 +41,7 @@ def unnamed_numbers(message: Any) -> list[float] | None:
     """Those of a Float64MultiArray, a Float64, a GripperCommand, or a JointState that has no names."""
     values = None if names_in(message) else getattr(message, "data", getattr(message, "position", None))
     try:
-        return finite(values if hasattr(values, "__len__") else [values], "target")  # type: ignore[arg-type]
+        return finite(values if hasattr(values, "__len__") else [values], "target")
     except TypeError:
         return None
 

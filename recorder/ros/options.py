@@ -28,8 +28,8 @@ class RosCameraOptions(CameraOptions, kw_only=True, frozen=True):
 class RosSensorOptions(SensorOptions, kw_only=True, frozen=True):
     topic: str
     fields: dict[str, list[str]]  # by array, the paths of its numbers in a message
-    units: dict[str, str] = {}
-    hold: list[str] = []  # the arrays that must not be interpolated
+    units: dict[str, str] = msgspec.field(default_factory=dict)
+    hold: tuple[str, ...] = ()  # the arrays that must not be interpolated
 
     def __post_init__(self) -> None:
         if not self.fields or not all(name.isidentifier() and paths for name, paths in self.fields.items()):

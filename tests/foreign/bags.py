@@ -65,7 +65,9 @@ def session(seconds=2.0, ros=2):
     for at_ns in range(T0, T0 + round(seconds * 1e9), 10 * MS):
         by_name = dict(zip(JOINTS, angles(at_ns), strict=True)) | {"finger": 0.03}
         position = [by_name[name] for name in PUBLISHED]
-        state = make("sensor_msgs/JointState", at_ns, ros, name=PUBLISHED, position=position, velocity=[0.1] * 7)
+        state = make(
+            "sensor_msgs/JointState", at_ns, ros, name=PUBLISHED, position=position, velocity=[0.1] * 7
+        )
         wrench = make("geometry_msgs/WrenchStamped", at_ns, ros, wrench={"force": {"z": (at_ns - T0) / 1e9}})
         messages += [(STATES, at_ns + MS, state), ("/ft", at_ns + 2 * MS, wrench)]
         if at_ns >= T0 + 500 * MS and at_ns % (20 * MS) == 0:

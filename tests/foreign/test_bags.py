@@ -16,7 +16,20 @@ from recorder.schema.errors import UserError
 from recorder.schema.flags import ABSENT, CLOCK_FALLBACK, HELD
 from recorder.store import ReplayBuffer
 from tests.foreign.bags import (
-    CAMERA, COMMANDS, JOINTS, MS, STATES, T0, angles, frame_ns, jpeg, make, pixels, restamped, session, write_bag,
+    CAMERA,
+    COMMANDS,
+    JOINTS,
+    MS,
+    STATES,
+    T0,
+    angles,
+    frame_ns,
+    jpeg,
+    make,
+    pixels,
+    restamped,
+    session,
+    write_bag,
 )
 from tests.model import urdfs
 
@@ -92,7 +105,9 @@ def test_the_rig_file_that_is_written_asks_what_the_bag_does_not_say_and_then_im
         import_dataset(bag, out, quiet=True)
     with pytest.raises(UserError, match="give gripper_open and gripper_closed"):
         import_dataset(bag, out, config=rig, quiet=True)
-    rig.write_text(text := re.sub(r"# gripper_open.*\n.*", "gripper_open = 0.04\ngripper_closed = 0", rig.read_text()))
+    rig.write_text(
+        text := re.sub(r"# gripper_open.*\n.*", "gripper_open = 0.04\ngripper_closed = 0", rig.read_text())
+    )
     with pytest.raises(UserError, match="left as it is"):
         import_dataset(bag, out, quiet=True)
     assert rig.read_text() == text
@@ -103,7 +118,7 @@ def test_the_rig_file_that_is_written_asks_what_the_bag_does_not_say_and_then_im
     import_dataset(bag, out, config=rig, task="push", quiet=True)
     check_motion(buffer := ReplayBuffer(out))
     assert buffer.declarations["ft_force"].units == "N" and buffer.episodes[0].task == "push"
-    export_dataset(out, tmp_path / "lerobot", format="lerobot", quiet=True)
+    export_dataset(out, "lerobot", tmp_path / "lerobot", quiet=True, workers=1)
 
 
 @pytest.mark.parametrize("topics", [(CAMERA,), (CAMERA, STATES, "/ft")])
@@ -118,7 +133,13 @@ def test_a_clock_that_is_an_hour_off_changes_nothing(tmp_path, topics):
 
 def test_a_short_gap_and_a_nan_are_flagged_and_counted(tmp_path):
     messages = without(session(), STATES, 1.0, 1.1)
-    messages.append(("/ft", T0 + 905 * MS, make("geometry_msgs/WrenchStamped", T0 + 903 * MS, wrench={"force": {"x": np.nan}})))
+    messages.append(
+        (
+            "/ft",
+            T0 + 905 * MS,
+            make("geometry_msgs/WrenchStamped", T0 + 903 * MS, wrench={"force": {"x": np.nan}}),
+        )
+    )
     messages.append(("/ft", T0 + 906 * MS, b"\0\1\0\0cut"))
     messages.append((STATES, T0 + 905 * MS, make("sensor_msgs/JointState", T0, name=["wheel"], position=[1])))
     buffer, report = imported(tmp_path, messages)
@@ -132,7 +153,12 @@ def test_a_short_gap_and_a_nan_are_flagged_and_counted(tmp_path):
     [
         (lambda all_: without(all_, CAMERA, 1, 9), "camera_0 went silent"),
         (lambda all_: without(all_, STATES, 1, 1.5), "robot.* max_age_s"),
-        (lambda all_: [(t, at, restamped(m, -(10**9)) if t == "/ft" and at > T0 + 10**9 else m) for t, at, m in all_], "go back"),
+        (
+            lambda all_: [
+                (t, at, restamped(m, -(10**9)) if t == "/ft" and at > T0 + 10**9 else m) for t, at, m in all_
+            ],
+            "go back",
+        ),
     ],
 )
 def test_a_bag_that_breaks_off_is_faulted_and_keeps_its_good_steps(tmp_path, change, reason):
@@ -150,8 +176,11 @@ def test_ragged_ends_are_no_fault_and_an_optional_device_may_be_missing(tmp_path
 def test_messages_are_counted_against_the_bags_own_count(tmp_path):
     metadata = write_bag(tmp_path / "bag", session()) / "metadata.yaml"
     # rosbags would skip each topic whose quality of service is not written as its file has it.
-    qos = "[{history: 1, depth: 7, reliability: 1, durability: 2, liveliness: 1, avoid_ros_namespace_conventions: false, "
-    qos += ", ".join(f"{key}: {{sec: 0, nsec: 0}}" for key in ("deadline", "lifespan", "liveliness_lease_duration"))
+    qos = "[{history: 1, depth: 7, reliability: 1, durability: 2, liveliness: 1, "
+    qos += "avoid_ros_namespace_conventions: false, "
+    qos += ", ".join(
+        f"{key}: {{sec: 0, nsec: 0}}" for key in ("deadline", "lifespan", "liveliness_lease_duration")
+    )
     text, changes = re.subn(r"(offered_qos_profiles:).*", rf"\1 '{qos}}}]'", metadata.read_text())
     metadata.write_text(text.replace("message_count: 40", "message_count: 45"))
     episode = imported(tmp_path, metadata.parent)[0].episodes[0]
@@ -162,8 +191,14 @@ def test_a_folder_has_an_episode_for_each_bag_and_a_bad_one_harms_no_other(tmp_p
     (folder := tmp_path / "bags").mkdir()
     messages = session(ros=1)
     for number, (start_s, stop_s) in enumerate([(0, 1), (1, 9)]):
-        write_bag(folder / f"split_{number}.bag", [m for m in messages if start_s <= (m[1] - T0) / 1e9 < stop_s])
-    for name, kept in (("take_10", session(1)), ("take_9", session(1.5)), ("take_8", without(session(), "/ft", 0, 9))):
+        write_bag(
+            folder / f"split_{number}.bag", [m for m in messages if start_s <= (m[1] - T0) / 1e9 < stop_s]
+        )
+    for name, kept in (
+        ("take_10", session(1)),
+        ("take_9", session(1.5)),
+        ("take_8", without(session(), "/ft", 0, 9)),
+    ):
         write_bag(folder / name, kept)
     file = next(shutil.copytree(folder / "take_9", folder / "cut").glob("*.mcap"))
     file.write_bytes(file.read_bytes()[:-99])
@@ -181,8 +216,13 @@ def test_depth_a_lens_and_raw_pictures_keep_their_values(tmp_path):
     for n, at_ns in enumerate(map(frame_ns, range(6))):
         padded = np.pad(pixels(n)[..., ::-1].reshape(24, -1), ((0, 0), (0, 4)))
         raw = make("sensor_msgs/Image", at_ns, width=32, height=24, step=100, encoding="bgr8", data=padded)
-        depth = make("sensor_msgs/CompressedImage", at_ns, format="16UC1; compressedDepth", data=bytes(12) + pngs[n])
-        messages += [("/cam/image", at_ns, raw), *[("/cam/depth/compressedDepth", at_ns + MS, depth)] * (n != 3)]
+        depth = make(
+            "sensor_msgs/CompressedImage", at_ns, format="16UC1; compressedDepth", data=bytes(12) + pngs[n]
+        )
+        messages += [
+            ("/cam/image", at_ns, raw),
+            *[("/cam/depth/compressedDepth", at_ns + MS, depth)] * (n != 3),
+        ]
     with pytest.raises(UserError, match="has been written"):
         import_dataset(bag := write_bag(tmp_path / "bag", messages), tmp_path / "out", quiet=True)
     buffer, _ = imported(tmp_path, bag, (tmp_path / "out.toml").read_text())
@@ -198,7 +238,10 @@ def test_a_trajectory_is_followed_by_name_and_a_urdf_gives_poses(tmp_path):
     points = [{"positions": angles(T0)[::-1] + s, "time_from_start": {"sec": s}} for s in (0, 1)]
     trajectory = make("trajectory_msgs/JointTrajectory", joint_names=JOINTS[::-1], points=points)
     messages = [*without(session(), COMMANDS, 0, 9), (COMMANDS, T0 + 500 * MS, trajectory)]
-    rig = RIG.replace("fps = 20", 'fps = 20\ncodec = "h264"') + f'urdf = "{urdfs.six(tmp_path)}"\ntool_link = "tip"'
+    rig = (
+        RIG.replace("fps = 20", 'fps = 20\ncodec = "h264"')
+        + f'urdf = "{urdfs.six(tmp_path)}"\ntool_link = "tip"'
+    )
     buffer, _ = imported(tmp_path, messages, rig)
     np.testing.assert_allclose(buffer["action"][[20, 35]], [angles(T0) + 0.5, angles(T0) + 1])
     pose = model_in(buffer.episodes[0].devices["robot"]).forward(tuple(angles(frame_ns(20))))
@@ -211,7 +254,9 @@ def test_poses_are_actions_too(tmp_path):
     pose = make("geometry_msgs/PoseStamped", T0, pose={"position": {"x": 0.4}, "orientation": turn})
     messages = [*without(session(0.3), COMMANDS, 0, 9), (COMMANDS, T0, pose)]
     rig = RIG + f'urdf = "{urdfs.six(tmp_path)}"\ntool_link = "tip"\naction = "pose"'
-    np.testing.assert_allclose(imported(tmp_path, messages, rig)[0]["action"][3], [0.4, 0, 0, 0, 0, 0.5], atol=1e-9)
+    np.testing.assert_allclose(
+        imported(tmp_path, messages, rig)[0]["action"][3], [0.4, 0, 0, 0, 0, 0.5], atol=1e-9
+    )
 
 
 @pytest.mark.parametrize(

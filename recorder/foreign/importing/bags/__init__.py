@@ -65,7 +65,9 @@ def _episodes(bags: Sequence[BagFiles], rig: Rig, source: ImportSource, task: st
     for found in bags:
         with contextlib.ExitStack() as stack:
             try:
-                episode = BagEpisode(found.name, stack.enter_context(Bag(found)), rig, source, rotations).episode
+                episode = BagEpisode(
+                    found.name, stack.enter_context(Bag(found)), rig, source, rotations
+                ).episode
             except DatasetError as error:
                 source.problems.append(f"{found.name} is left out: {error}")
                 continue
@@ -81,9 +83,13 @@ def _unmapped(path: Path, bag: Bag, out: Path) -> DatasetError:
     for topic in topics:
         rate = f" at {hz:.4g} Hz" if (hz := rate_hz(topic.times_ns)) else ""
         unknown = ", of a type that the bag does not describe" * (topic.name in bag.undescribed)
-        lines.append(f"  {topic.name:{width}}  {topic.type}, {bag.counts[topic.name]} messages{rate}{unknown}")
+        lines.append(
+            f"  {topic.name:{width}}  {topic.type}, {bag.counts[topic.name]} messages{rate}{unknown}"
+        )
     if not (text := draft_rig(topics)):
-        return DatasetError("\n".join([*lines, "None of them holds pictures or numbers that can be imported."]))
+        return DatasetError(
+            "\n".join([*lines, "None of them holds pictures or numbers that can be imported."])
+        )
     file = out.with_name(f"{out.name}.toml")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +98,9 @@ def _unmapped(path: Path, bag: Bag, out: Path) -> DatasetError:
         lines.append(f"A rig file must say which to import, so {file} has been written to start from.")
     except OSError as error:
         if not file.is_file():
-            raise DatasetError(f"{file} cannot be written ({error.strerror}).", fix="Choose another --out.") from error
+            raise DatasetError(
+                f"{file} cannot be written ({error.strerror}).", fix="Choose another --out."
+            ) from error
         lines.append(f"A rig file must say which to import. {file} exists, and has been left as it is.")
     command = shlex.join(map(str, ["recorder", "import", path, "--out", out, "--config", file]))
     return DatasetError("\n".join(lines), fix=f"Check it, and run: {command}")

@@ -39,7 +39,9 @@ class BagEpisode:
         self._bag, self._rig, self._source, self._rotations = bag, rig, source, rotations
         every = (each for stream in arrays.streams(rig) for each in with_depth_apart(stream))
         self._streams = {s.name: s for s in every if s.kind != "command" or (s.action and s.action.parts)}
-        self._counts = {name: Counter[str]() for name in (*COUNTED_FLAGS, "malformed_messages", "lost_samples")}
+        self._counts = {
+            name: Counter[str]() for name in (*COUNTED_FLAGS, "malformed_messages", "lost_samples")
+        }
         self._notes: list[str] = []
         self.episode = SourceEpisode(name, self._steps(), rig=rig.resolved(), operator=rig.dataset.operator)
         self._feeds = self._usable_feeds()
@@ -49,7 +51,9 @@ class BagEpisode:
             own = {feed.topic: bag.counts[feed.topic] for feed in self._feeds if feed.device is device}
             self.episode.devices[name] = survey.facts_of(bag, device, self._notes) | {"messages": own}
             if device.kind == "arm" and own:
-                survey.check_order(bag, device, RosArmOptions(**vars(device.options)).joint_names(device.urdf))
+                survey.check_order(
+                    bag, device, RosArmOptions(**vars(device.options)).joint_names(device.urdf)
+                )
         source.guesses += self._guesses(list(topics))
 
     def _usable_feeds(self) -> list[Feed]:
@@ -61,7 +65,9 @@ class BagEpisode:
             try:
                 firsts_ns[feed] = survey.first_usable_ns(self._bag, feed)
             except DatasetError as error:
-                if not feed.device.settings.optional or len(absent | {feed.device.name}) == len(self._rig.devices):
+                if not feed.device.settings.optional or len(absent | {feed.device.name}) == len(
+                    self._rig.devices
+                ):
                     raise
                 absent.add(feed.device.name)
                 self._notes.append(error.what)
@@ -75,7 +81,7 @@ class BagEpisode:
     def _guesses(self, topics: Sequence[str]) -> Iterator[str]:
         for topic in topics:
             if topic in self._clock.foreign:
-                yield f"{topic} is stamped by another clock than the bag's, which was learned from its arrivals."
+                yield f"{topic} is stamped by another clock, which was learned from its arrivals."
             elif not self._clock.trusts(topic):
                 yield f"{topic} has no stamps of when it was sent, so it is timed by its arrival."
         if any(feed.is_order for feed in self._feeds):
@@ -84,7 +90,9 @@ class BagEpisode:
     def _steps(self) -> Iterator[SourceStep]:
         layout, episode, blanks = self._source.layout, self.episode, self._blanks()
         columns = {spec.key: spec.attrs["columns"] for spec in layout.arrays if spec.group == "quality"}
-        videos = {spec.key: Encoder(spec.shape, layout.rate_hz) for spec in layout.arrays if spec.codec == "h264"}
+        videos = {
+            spec.key: Encoder(spec.shape, layout.rate_hz) for spec in layout.arrays if spec.codec == "h264"
+        }
         depths = [stream for stream in self._streams.values() if stream.depth]
         control, times_ns, count = Counter[str](), [0, 0], 0
         try:
@@ -98,7 +106,11 @@ class BagEpisode:
                 data = blanks | step.values | {TIME: step.time_ns / 1e9, STAGE: 0}
                 data |= {key: encoder.encode(data[key]) for key, encoder in videos.items()}
                 yield SourceStep(data, step.quality(columns))
-            if count > 10 and abs((rate_hz := (count - 1) * 1e9 / (times_ns[1] - times_ns[0])) / layout.rate_hz - 1) > 0.03:
+            if (
+                count > 10
+                and abs((rate_hz := (count - 1) * 1e9 / (times_ns[1] - times_ns[0])) / layout.rate_hz - 1)
+                > 0.03
+            ):
                 self._notes.append(f"steps came at {rate_hz:.1f} Hz, not {layout.rate_hz:g}")
         finally:
             episode.counts = {name: dict(counter) for name, counter in self._counts.items()}
@@ -148,7 +160,9 @@ class BagEpisode:
         if aligner is None or not has_steps:
             raise DatasetError("Its topics never all have messages at the same time.")
         if aligner.fault:
-            self._notes.append(f"its last {(now_ns - last_ns) / 1e9:.1f} s are left out, as {aligner.fault.what}")
+            self._notes.append(
+                f"its last {(now_ns - last_ns) / 1e9:.1f} s are left out, as {aligner.fault.what}"
+            )
 
     def _instants(self, streams: Sequence[Stream]) -> Iterator[tuple[int, list[Any]]]:
         """Each time with its messages, and with the command then in force for each arm among them."""

@@ -54,7 +54,14 @@ def feeds_of(device: Device, streams: Mapping[str, Stream], specs: Mapping[str, 
     else:
         for stream in (each for each in streams.values() if each.device == name):
             pictures = _Pictures(device, stream, specs[stream.arrays[0].key])
-            yield Feed(device, *((options.topic, pictures.colour) if stream.image else (options.depth_topic, pictures.depth)))
+            yield Feed(
+                device,
+                *(
+                    (options.topic, pictures.colour)
+                    if stream.image
+                    else (options.depth_topic, pictures.depth)
+                ),
+            )
 
 
 def _sensed(name: str, paths: Mapping[str, list[str]], message: Any) -> Sample:
@@ -127,7 +134,9 @@ class _Arm:
         values: dict[str, Any] = {"joint": (joint := joints.measured(message, self._joints))}
         for name, key in (("joint_vel", "velocity"), (EFFORT, "effort")):
             try:
-                values |= {name: joints.measured(message, self._joints, key)} if getattr(self._options, key) else {}
+                values |= (
+                    {name: joints.measured(message, self._joints, key)} if getattr(self._options, key) else {}
+                )
             except ValueError as error:
                 raise ValueError(f"{error}. Set {key} = false") from error
         if self._chain:
@@ -166,6 +175,8 @@ class _Arm:
             else:
                 raise ValueError(f"none of its {len(numbers)} numbers is known to be the gripper's")
         except ValueError as error:
-            fix = "Set gripper_action_topic to the topic of the gripper's targets, or else to that of its state"
+            fix = (
+                "Set gripper_action_topic to the topic of the gripper's targets, or else to that of its state"
+            )
             raise type(error)(f"{error}. {fix}") from error
         return PartOrder.of(self._name, 1, [(at, [options.closedness(*own)]) for at, own in points], message)

@@ -93,7 +93,7 @@ def _listed(folder: Path) -> BagFiles:
 
 
 def _loose(files: list[Path]) -> list[BagFiles]:
-    """Each is a bag, unless it is named as rosbag2 names a folder's files, or goes on where the last ended."""
+    """Each is a bag, unless it is named after its folder as by rosbag2, or goes on where the last ended."""
     bags: list[BagFiles] = []
     for file in files:
         span_ns = (0, 0)
@@ -101,7 +101,9 @@ def _loose(files: list[Path]) -> list[BagFiles]:
             reader = _opened(file, stack)
             span_ns = (reader.start_time, reader.end_time) if reader.message_count else span_ns
         last = bags[-1] if bags else None
-        this, before = (_NUMBERED.fullmatch(_unpacked(f).stem) for f in (file, last.files[-1] if last else file))
+        this, before = (
+            _NUMBERED.fullmatch(_unpacked(f).stem) for f in (file, last.files[-1] if last else file)
+        )
         if last and this and before and this[1] == before[1]:
             goes_on = span_ns[1] and abs(span_ns[0] - last.span_ns[1]) < _SPLIT_NS
             if goes_on or (this[1] == file.parent.name and file.suffix != ".bag"):
@@ -165,7 +167,7 @@ class Bag(contextlib.ExitStack):
         self.counts |= Counter(found.counts)
 
     def messages(self, topics: Collection[str]) -> Iterator[Logged]:
-        """In the order of their arrival. It ends with a DatasetError if any that the bag counts is missing."""
+        """In the order of their arrival. It ends with a DatasetError if the bag counts more."""
         read = Counter[str]()
         for file, reader in self._readers:
             wanted = [each for each in reader.connections if each.topic in topics]

@@ -20,7 +20,7 @@ from recorder.schema.actions import joint_columns
 
 
 class _HeardArm(ArmSettings, kw_only=True, frozen=True):
-    safety: dict[str, Any] = {}  # type: ignore[assignment]  # only kept for the record
+    safety: Any = None  # only kept for the record
     action: Any = "joint"
 
 
@@ -46,9 +46,10 @@ def load_mapping(file: Path, out: Path, guesses: list[str], problems: list[str])
         kind, *structs = _DRIVERS[driver]
         check_units(known_keys(table, where, set().union(*map(keys_of, structs))), where)
         settings, options = (
-            convert({key: table[key] for key in table if key in keys_of(each)}, each, where) for each in structs
+            convert({key: table[key] for key in table if key in keys_of(each)}, each, where)
+            for each in structs
         )
-        robot, fields = urdf_robot(table, file, where), {}
+        robot, fields = urdf_robot(table, file, where), dict[str, Any]()
         if kind == "sensor":
             fields = {"extras": declared_extras(name, options.extras(), "sensor")}
         elif kind == "arm":
@@ -63,7 +64,9 @@ def load_mapping(file: Path, out: Path, guesses: list[str], problems: list[str])
 
     rig = load_rig(file, out, read_device)
     if not rig.devices:
-        raise RigError(f"{file}: no device has a topic.", fix="Leave out --config to get a file to start from.")
+        raise RigError(
+            f"{file}: no device has a topic.", fix="Leave out --config to get a file to start from."
+        )
     return rig
 
 
@@ -83,5 +86,7 @@ def _arm(name: str, action: Any, options: RosArmOptions, robot: Robot | None) ->
         "action_spaces": {action: space if options.targets_topic else ActionSpace()},
         "gripper_rate_hz": (options.gripper_rate_hz or options.rate_hz) if has_gripper else None,
         # Drivers give a current as often as a torque here, so no unit is stated.
-        "extras": declared_extras(name, [Extra(EFFORT, (count,), columns=joint_columns(count))] * options.effort),
+        "extras": declared_extras(
+            name, [Extra(EFFORT, (count,), columns=joint_columns(count))] * options.effort
+        ),
     }

@@ -25,7 +25,9 @@ class PartOrder(Message, tag="part_order", kw_only=True):
     @classmethod
     def of(cls, arm: str, part: int, points: Waypoints, message: Any) -> "PartOrder":
         start_ns = nanoseconds(message.header.stamp) if hasattr(message, "points") else 0
-        return cls(stream=f"{arm}/order", capture_ns=0, arrival_ns=0, part=part, points=points, start_ns=start_ns)
+        return cls(
+            stream=f"{arm}/order", capture_ns=0, arrival_ns=0, part=part, points=points, start_ns=start_ns
+        )
 
 
 class TargetsInForce:
