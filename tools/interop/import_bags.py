@@ -42,18 +42,26 @@ def stamped(message, at_ns):
 
 def messages(pixels):
     """By topic, each message with its stamp. Every step falls on a sample of every topic."""
-    sent = {name: [] for name in ("/a/image/compressed", "/b/image", "/ft", "/joint_command", "/joint_states")}
+    sent = {
+        name: [] for name in ("/a/image/compressed", "/b/image", "/ft", "/joint_command", "/joint_states")
+    }
     for number, rgb in enumerate(pixels):
         Picture.fromarray(rgb).save(jpeg := io.BytesIO(), "JPEG")
         raw = Image(width=160, height=120, step=480, encoding="bgr8", data=rgb[..., ::-1].tobytes())
         sent["/b/image"].append(stamped(raw, at_ns := number * 40_000_000))
-        sent["/a/image/compressed"].append(stamped(CompressedImage(format="jpeg", data=jpeg.getvalue()), at_ns))
+        sent["/a/image/compressed"].append(
+            stamped(CompressedImage(format="jpeg", data=jpeg.getvalue()), at_ns)
+        )
     for number in range(STEPS * 20):
         at_ns, angles, wrench = number * 2_000_000, np.sin(number / 99 + np.arange(3)), WrenchStamped()
         wrench.wrench.force.z = float(number)
         sent["/ft"].append(stamped(wrench, at_ns))
-        sent["/joint_states"].append(stamped(JointState(name=JOINTS[::-1], position=angles[::-1].tolist()), at_ns))
-        sent["/joint_command"].append(stamped(JointState(name=JOINTS, position=(angles + 0.1).tolist()), at_ns))
+        sent["/joint_states"].append(
+            stamped(JointState(name=JOINTS[::-1], position=angles[::-1].tolist()), at_ns)
+        )
+        sent["/joint_command"].append(
+            stamped(JointState(name=JOINTS, position=(angles + 0.1).tolist()), at_ns)
+        )
     return sent
 
 
@@ -67,11 +75,15 @@ def check(folder, sent, pixels, storage):
         for topic, own in sent.items():
             connection = writer.add_connection(topic, kind(own[0][1]), typestore=store)
             for at_ns, message in own:
-                writer.write(connection, at_ns + (45 if "image" in topic else 1) * 10**6, serialize_message(message))
+                writer.write(
+                    connection, at_ns + (45 if "image" in topic else 1) * 10**6, serialize_message(message)
+                )
     with contextlib.suppress(DatasetError):
         import_dataset(bag, out, quiet=True)
     # rclpy's own objects must give the same rig file as the bag's.
-    topics = [Topic(name, kind(own[0][1]), [m for _, m in own], [at for at, _ in own]) for name, own in sent.items()]
+    topics = [
+        Topic(name, kind(own[0][1]), [m for _, m in own], [at for at, _ in own]) for name, own in sent.items()
+    ]
     assert (folder / "out.toml").read_text() == draft_rig(topics)
     assert import_dataset(bag, out, config=folder / "out.toml", quiet=True)["problems"] == []
     buffer, equal = ReplayBuffer(out), np.testing.assert_array_equal

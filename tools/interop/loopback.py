@@ -7,12 +7,21 @@ import sys
 OUTER = "INTEROP_OUTER_NETWORK"
 
 
-def enter():
+def enter(*more):
     """Run this script again in a new network namespace. Returns only inside it, with loopback up."""
     if OUTER not in os.environ:
-        os.execvpe("unshare", ["unshare", "-rn", sys.executable, *sys.argv], {**os.environ, OUTER: network()})
+        os.execvpe(
+            "unshare", ["unshare", "-rn", *more, sys.executable, *sys.argv], {**os.environ, OUTER: network()}
+        )
     require()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True, timeout=10)
+
+
+def enter_for_ros():
+    """DDS multicasts by default, and finds its neighbours through shared memory too."""
+    enter("--mount", "--ipc")
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True, timeout=10)
+    os.environ.update(ROS_HOME="/dev/shm/ros", ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
 
 
 def require():
