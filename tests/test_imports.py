@@ -48,6 +48,8 @@ ALLOWED = {
         "schema",
         "store",
     ],
+    "recorder/ros": ["device", "model", "pose"],
+    "recorder/foreign/importing/bags": ["align", "bus", "device", "foreign", "model", "pose", "ros", "store"],
     "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "vision", "__version__"],
     "recorder/export": READERS,
     "recorder/curate": [*READERS, "export", "bus.control"],
@@ -100,11 +102,13 @@ def test_a_folder_imports_only_what_it_may(folder):
     )
     ours = ("recorder", "recorder_drivers", "drivers", "tools", "tests")
     found = [(f, n) for f, n in imports(folder) if n.split(".")[0] in ours and not n.startswith(allowed)]
+    inner = [ROOT / each for each in ALLOWED if each.startswith(f"{folder}/")]  # with a rule of its own
+    found = [(file, name) for file, name in found if file.parent not in inner]
     assert [(file, name) for file, name in found if file != ROOT / "recorder/store/opening.py"] == []
 
 
 @pytest.mark.parametrize(
-    "folder", ["recorder/pose", "recorder/motion", "recorder/align", "recorder/schema", "recorder/vision"]
+    "folder", [f"recorder/{name}" for name in ("pose", "motion", "align", "ros", "schema", "vision")]
 )
 def test_pure_logic_has_no_way_to_do_io(folder):
     assert [(file, name) for file, name in imports(folder) if name.split(".")[0] in NO_IO] == []
@@ -159,7 +163,7 @@ def test_every_package_is_in_the_wheel():
 
 def test_every_library_that_is_imported_is_declared():
     """One that only happens to be installed here would be missing from a user's environment."""
-    declared = re.findall(r'"([\w-]+)(?:\[\w+\])?>=', (ROOT / "pyproject.toml").read_text())
+    declared = re.findall(r'"([\w.-]+)(?:\[\w+\])?>=', (ROOT / "pyproject.toml").read_text())
     names = {name.split(".")[0] for folder in ("recorder", "drivers") for _, name in imports(folder)}
     undeclared = {
         name

@@ -12,6 +12,7 @@ from recorder.export.run import export_dataset
 from recorder.foreign.importing.run import import_dataset
 from recorder.model.stored import model_in
 from recorder.ros.pictures import colour_frame, depth_image
+from recorder.schema.actions import pose_distance
 from recorder.schema.errors import UserError
 from recorder.schema.flags import ABSENT, CLOCK_FALLBACK, HELD
 from recorder.store import ReplayBuffer
@@ -245,7 +246,7 @@ def test_a_trajectory_is_followed_by_name_and_a_urdf_gives_poses(tmp_path):
     buffer, _ = imported(tmp_path, messages, rig)
     np.testing.assert_allclose(buffer["action"][[20, 35]], [angles(T0) + 0.5, angles(T0) + 1])
     pose = model_in(buffer.episodes[0].devices["robot"]).forward(tuple(angles(frame_ns(20))))
-    np.testing.assert_allclose(buffer["robot_eef_pose"][20], pose, atol=1e-5)
+    assert max(pose_distance(buffer["robot_eef_pose"][20], pose)) < 1e-5
     assert buffer["camera_0"][:].shape == (40, 24, 32, 3)
 
 

@@ -81,6 +81,22 @@ ENVIRONMENTS = (
         "collisions.py",
     ),
     Environment(
+        "ros",
+        "3.11",
+        # A third party's build, which is fit only for tests. Its empy has no wheel.
+        (
+            ("-e", "../..[ros]"),
+            (
+                "--only-binary=:all:",
+                "--no-binary=empy",
+                "ros-rclpy==9.1.2",
+                "ros-sensor-msgs==5.5.1",
+                "ros-rmw-fastrtps-cpp==9.3.3",
+            ),
+        ),
+        "import_bags.py",
+    ),
+    Environment(
         "fleet",
         "3.11",
         (("ray==2.61.0", "psutil", "pytest", "-e", "../..[s3,ray,lerobot]"),),

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numcodecs import Blosc
 
 from recorder.bus.messages import Frame, Sample
 from recorder.device.framing import Framing
@@ -100,6 +101,9 @@ class _Pictures:
         png = own_png(message) if spec.codec == "png" else b""
         if png and not frame_fault(png, "png", spec.shape, np.dtype(spec.dtype)):
             return png
+        if spec.codec == "lossless":  # a recording cannot wait for zstd, but the bag may have had it
+            shuffle = Blosc.SHUFFLE if pixels.itemsize > 1 else Blosc.NOSHUFFLE
+            return bytes(Blosc("zstd", 3, shuffle).encode(np.ascontiguousarray(pixels)))
         return encode_frame(pixels, frame_codec(spec.codec), spec.jpeg_quality)
 
 
