@@ -81,7 +81,7 @@ def restamped(message, by_ns):
     return dataclasses.replace(message, header=make("geometry_msgs/PointStamped", at_ns).header)
 
 
-def write_bag(path, messages, storage="MCAP", compression="NONE"):
+def write_bag(path, messages, storage="MCAP", compression="NONE", spare_bytes=0):
     """A ROS 1 bag if the path ends in .bag."""
     store, connections = types(1 if path.suffix == ".bag" else 2), {}
     if path.suffix == ".bag":
@@ -95,5 +95,5 @@ def write_bag(path, messages, storage="MCAP", compression="NONE"):
             if topic not in connections:
                 connections[topic] = writer.add_connection(topic, message.__msgtype__, typestore=store)
             data = message if isinstance(message, bytes) else serialise(message, message.__msgtype__)
-            writer.write(connections[topic], logged_ns, data)
+            writer.write(connections[topic], logged_ns, bytes(data) + bytes(spare_bytes))
     return path

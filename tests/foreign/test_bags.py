@@ -132,6 +132,10 @@ def test_a_clock_that_is_an_hour_off_changes_nothing(tmp_path, topics):
     assert any("another clock" in guess for guess in report["guesses"]) == (len(topics) == 1)
 
 
+def test_the_spare_bytes_that_rclpy_leaves_do_no_harm(tmp_path):
+    check_motion(imported(tmp_path, write_bag(tmp_path / "bag", session(), spare_bytes=8))[0])
+
+
 def test_a_short_gap_and_a_nan_are_flagged_and_counted(tmp_path):
     messages = without(session(), STATES, 1.0, 1.1)
     messages.append(

@@ -23,6 +23,7 @@ from recorder.store.format.paths import importable_kind, is_clutter
 
 _METADATA = "metadata.yaml"
 _ZSTD = b"\x28\xb5\x2f\xfd"  # which no serialised ROS 2 message begins with
+_MOST_SPARE_BYTES = 64
 _NUMBERED = re.compile(r"(.*)_(\d+)")
 _SPLIT_NS = 250_000_000  # nobody ends one recording and begins the next this quickly
 _REPAIRS = {".bag": "rosbag reindex", ".mcap": "mcap recover", ".db3": "sqlite3 FILE .recover"}
@@ -194,8 +195,11 @@ class Bag(contextlib.ExitStack):
 
 
 def _decoded(decoder: Callable[[bytes], Any] | None, data: bytes) -> Any:
-    with contextlib.suppress(Exception):  # the generated decoders raise whatever a wrong length leads to
-        if data[:4] == _ZSTD:
+    """rclpy sizes a message by an estimate, which leaves more spare bytes at its end than rosbags takes."""
+    if data[:4] == _ZSTD:
+        with contextlib.suppress(zstandard.ZstdError):
             data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-        return decoder and decoder(data)
+    for spare in range(0, _MOST_SPARE_BYTES, 4) if decoder else ():
+        with contextlib.suppress(Exception):  # the generated decoders raise whatever a wrong length leads to
+            return decoder and decoder(data[: len(data) - spare])
     return None
