@@ -15,10 +15,10 @@ from recorder.ros.joints import measured, names_in, unnamed_numbers
 from recorder.ros.options import ARM, CAMERA, SENSOR
 from recorder.ros.pictures import colour_frame, depth_image, is_compressed, is_depth
 
-PICTURE_TYPES = ("Image", "CompressedImage")
+_PICTURE_TYPES = ("Image", "CompressedImage")
 _TARGET_TYPES = ("JointTrajectory", "JointTrajectoryControllerState")
 _SENSOR_TYPES = ("Wrench", "WrenchStamped", "Imu")
-_NO_SENSORS = (*PICTURE_TYPES, "CameraInfo", "Clock", "Log", "PointCloud2")
+_NO_SENSORS = (*_PICTURE_TYPES, "CameraInfo", "Clock", "Log", "PointCloud2")
 _TARGETS = re.compile("command|cmd|target|action|desired|goal|leader|master", re.I)
 _RATES = re.compile("velocity|effort|torque", re.I)
 _GRIPPERS = re.compile("grip|finger|knuckle|jaw", re.I)
@@ -73,7 +73,10 @@ def _nearest(name: str, topics: Sequence[Topic]) -> Topic | None:
 
 
 def _cameras(topics: Sequence[Topic]) -> Iterator[list[str]]:
-    pictures, names = [t for t in topics if t.kind in PICTURE_TYPES], {topic.name for topic in topics}
+    pictures, names = (
+        [t for t in topics if t.kind in _PICTURE_TYPES and t.type.startswith("sensor_msgs/")],
+        {topic.name for topic in topics},
+    )
     # Where a bag has both, the raw pictures and the compressed ones are the same camera's.
     pictures = [t for t in pictures if not names & {f"{t.name}/compressed", f"{t.name}/compressedDepth"}]
     depths = [topic for topic in pictures if is_depth(topic.messages[0])]

@@ -48,9 +48,12 @@ def unnamed_numbers(message: Any) -> list[float] | None:
 
 def joint_targets(message: Any, joints: Sequence[str]) -> Waypoints:
     """From a JointTrajectory, a trajectory controller's state or a JointState. With none, it is a stop."""
-    if hasattr(message, "points"):
+    if hasattr(message, "points") and hasattr(message, "joint_names"):
         return [
-            (nanoseconds(point.time_from_start), _chosen(message, point.positions, joints, "position"))
+            (
+                nanoseconds(point.time_from_start),
+                _chosen(message, getattr(point, "positions", ()), joints, "position"),
+            )
             for point in message.points
         ]
     for name in ("reference", "desired"):  # Humble has both, and may fill only the older one

@@ -10,7 +10,7 @@ import numpy as np
 from recorder.align.aligner import Aligner
 from recorder.align.steps import AlignedStep
 from recorder.foreign.importing.bags import survey
-from recorder.foreign.importing.bags.feeds import Feed, feeds_of, with_depth_apart
+from recorder.foreign.importing.bags.feeds import TopicFeed, feeds_of, with_depth_apart
 from recorder.foreign.importing.bags.files import Bag
 from recorder.foreign.importing.bags.targets import TargetsInForce
 from recorder.foreign.importing.bags.timeline import BagClock, Reordering
@@ -56,11 +56,11 @@ class BagEpisode:
                 )
         source.guesses += self._guesses(list(topics))
 
-    def _usable_feeds(self) -> list[Feed]:
+    def _usable_feeds(self) -> list[TopicFeed]:
         """An optional device is absent if it has nothing usable, or comes long after the others."""
         specs = {spec.key: spec for spec in self._source.layout.arrays if spec.group == "data"}
         feeds = [f for device in self._rig.devices.values() for f in feeds_of(device, self._streams, specs)]
-        firsts_ns, absent = dict[Feed, int](), set[str]()
+        firsts_ns, absent = dict[TopicFeed, int](), set[str]()
         for feed in feeds:
             try:
                 firsts_ns[feed] = survey.first_usable_ns(self._bag, feed)
@@ -176,8 +176,8 @@ class BagEpisode:
             yield now_ns, [*messages, *filter(None, (arm.command(now_ns) for arm in touched.values()))]
 
     def _in_order(self) -> Iterator[Any]:
-        reordering, lasts_ns = Reordering(), dict[Feed, int]()
-        by_topic: dict[str, list[Feed]] = {}
+        reordering, lasts_ns = Reordering(), dict[TopicFeed, int]()
+        by_topic: dict[str, list[TopicFeed]] = {}
         for feed in self._feeds:
             by_topic.setdefault(feed.topic, []).append(feed)
         try:
@@ -195,7 +195,7 @@ class BagEpisode:
             raise
         yield from reordering.release()
 
-    def _timed(self, feed: Feed, sent: Any, logged_ns: int, last_ns: int | None) -> Any:
+    def _timed(self, feed: TopicFeed, sent: Any, logged_ns: int, last_ns: int | None) -> Any:
         try:
             message = feed.convert(sent)
         except OtherJoints:

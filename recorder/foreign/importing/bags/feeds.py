@@ -30,7 +30,7 @@ _UNTIMED: dict[str, Any] = {"capture_ns": 0, "arrival_ns": 0}
 
 
 @dataclass(frozen=True, eq=False)
-class Feed:
+class TopicFeed:
     """`convert` raises ValueError for a message that cannot be used, and leaves the time to its caller."""
 
     device: Device
@@ -45,17 +45,19 @@ def with_depth_apart(stream: Stream) -> list[Stream]:
     return [apart(depth=None), apart(name=f"{stream.name}/depth", image=None)] if stream.depth else [stream]
 
 
-def feeds_of(device: Device, streams: Mapping[str, Stream], specs: Mapping[str, ArraySpec]) -> Iterator[Feed]:
+def feeds_of(
+    device: Device, streams: Mapping[str, Stream], specs: Mapping[str, ArraySpec]
+) -> Iterator[TopicFeed]:
     name, options = device.name, device.options
     if device.kind == "arm":
         yield from _Arm(device).feeds()
     elif device.kind == "sensor":
         paths = {array: single_paths(own) for array, own in options.fields.items()}
-        yield Feed(device, options.topic, partial(_sensed, name, paths))
+        yield TopicFeed(device, options.topic, partial(_sensed, name, paths))
     else:
         for stream in (each for each in streams.values() if each.device == name):
             pictures = _Pictures(device, stream, specs[stream.arrays[0].key])
-            yield Feed(
+            yield TopicFeed(
                 device,
                 *(
                     (options.topic, pictures.colour)
@@ -124,8 +126,8 @@ class _Arm:
         self._joints = options.joint_names(device.urdf)
         self._gripper = [options.gripper_joint or ""]
 
-    def feeds(self) -> Iterator[Feed]:
-        options, feed = self._options, partial(Feed, self._device)
+    def feeds(self) -> Iterator[TopicFeed]:
+        options, feed = self._options, partial(TopicFeed, self._device)
         yield feed(options.topic, self._state)
         if options.gripper_joint:
             yield feed(options.gripper_topic or options.topic, self._gripper_state)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from recorder.device.framing import Framing
-from recorder.foreign.importing.bags.feeds import Feed
+from recorder.foreign.importing.bags.feeds import TopicFeed
 from recorder.foreign.importing.bags.files import Bag, Logged
 from recorder.foreign.importing.bags.targets import misorder
 from recorder.model.stored import model_facts
@@ -46,7 +46,7 @@ def lag_ns(bag: Bag, topic: str) -> int | None:
     return min(lags_ns.values()) if len(lags_ns) >= min(2, len(stamps) or 1) else None
 
 
-def first_usable_ns(bag: Bag, feed: Feed) -> int:
+def first_usable_ns(bag: Bag, feed: TopicFeed) -> int:
     """When the first message arrived that the feed can use. Raises DatasetError if there is none."""
     topic, why = feed.topic, "none of its messages can be decoded"
     if not bag.counts[topic]:
