@@ -1,4 +1,4 @@
-"""H.264 packets as a fragmented MP4 that is valid after every frame.
+"""Video packets as a fragmented MP4 that is valid after every frame.
 
 The file is one piece a step, end to end: a fragment, and before the first the file's header.
 FFmpeg's muxer is not used, as it holds each frame back until the next one arrives.
@@ -10,12 +10,21 @@ from functools import partial
 from os import SEEK_END
 from typing import IO, NamedTuple
 
-from recorder.schema.errors import DatasetError
-
 _IDR, _SPS, _PPS = 5, 7, 8
 _KEY, _NOT_KEY = 0x02000000, 0x01010000  # sample flags
 _MATRIX = struct.pack(">9I", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
-_FRAGMENT = struct.Struct(">4x4s12xI68xII8x")  # "moof", its number from 1, the frame's size and flags
+_FRAGMENT = struct.Struct(">4x4s12xI52xI8xIIi8x")  # "moof", its number from 1, and its run's form and fields
+# The forms of a run. One gives a duration, a size and flags, and the other a size, flags and a time offset.
+_IN_ORDER, _REORDERED = 0x701, 0x01000E01
+_ENTRY_BYTES = 86  # of a sample entry, up to the box that sets a decoder up
+_ESDS_BYTES = 35  # of that box for MPEG-4, up to what the decoder takes
+# By codec, the names of its sample entry and of that box, and FFmpeg's decoder.
+CODECS = {
+    "h264": (b"avc1", b"avcC", "h264"),
+    "hevc": (b"hev1", b"hvcC", "hevc"),
+    "av1": (b"av01", b"av1C", "libdav1d"),
+    "mpeg4": (b"mp4v", b"esds", "mpeg4"),
+}
 FRAGMENT_HEAD_BYTES = _FRAGMENT.size
 
 
@@ -40,26 +49,55 @@ def piece(packet: bytes, step: int, shape: tuple[int, ...], rate_hz: float) -> b
         raise ValueError("is not an H.264 picture in Annex B form")
     if step == 0 and not by_type.keys() >= {_IDR, _SPS, _PPS}:
         raise ValueError("starts an episode, and is not a key frame with its parameter sets")
+    data, head = b"".join(_words(len(unit)) + unit for unit in units), b""
+    if step == 0:
+        sps, pps = by_type[_SPS], by_type[_PPS]
+        sets = b"\xe1" + struct.pack(">H", len(sps)) + sps + b"\1" + struct.pack(">H", len(pps)) + pps
+        head = header("h264", b"\1" + sps[1:4] + b"\xff" + sets, shape, rate_hz)
+    return head + fragment(data, step, rate_hz, is_key=_IDR in by_type)
+
+
+def _ticks(rate_hz: float) -> tuple[int, int]:
+    """Those of a second, and those of a frame."""
     rate = video_rate(rate_hz)
-    ticks_s, frame_ticks = rate.numerator * 512, rate.denominator * 512
-    data = b"".join(_words(len(unit)) + unit for unit in units)
-    flags = _KEY if _IDR in by_type else _NOT_KEY
+    return rate.numerator * 512, rate.denominator * 512
+
+
+def fragment(data: bytes, step: int, rate_hz: float, *, is_key: bool, shown_later: int = 0) -> bytes:
+    """The packet that is decoded as number `step`, and whose frame is that of `step + shown_later`."""
+    frame_ticks, flags = _ticks(rate_hz)[1], _KEY if is_key else _NOT_KEY
+    run = _words(_IN_ORDER, 1, FRAGMENT_HEAD_BYTES, frame_ticks, len(data), flags)
+    if shown_later:
+        run = struct.pack(
+            ">5Ii", _REORDERED, 1, FRAGMENT_HEAD_BYTES, len(data), flags, shown_later * frame_ticks
+        )
     track = (
         _box(b"tfhd", _words(0x020000, 1)),  # offsets count from the fragment
         _box(b"tfdt", struct.pack(">IQ", 1 << 24, step * frame_ticks)),
-        _box(b"trun", _words(0x701, 1, FRAGMENT_HEAD_BYTES, frame_ticks, len(data), flags)),
+        _box(b"trun", run),
     )
-    fragment = _box(b"moof", _box(b"mfhd", _words(0, step + 1)), _box(b"traf", *track)) + _box(b"mdat", data)
-    return fragment if step else _header(shape, ticks_s, frame_ticks, by_type[_SPS], by_type[_PPS]) + fragment
+    return _box(b"moof", _box(b"mfhd", _words(0, step + 1)), _box(b"traf", *track)) + _box(b"mdat", data)
 
 
-def _header(shape: tuple[int, ...], ticks_s: int, frame_ticks: int, sps: bytes, pps: bytes) -> bytes:
-    height, width = shape[:2]
-    sets = b"\xe1" + struct.pack(">H", len(sps)) + sps + b"\1" + struct.pack(">H", len(pps)) + pps
+def _descriptor(tag: int, body: bytes) -> bytes:
+    size = len(body)
+    return bytes([tag, *(0x80 | size >> shift & 0x7F for shift in (21, 14, 7)), size & 0x7F]) + body
+
+
+def header(codec: str, setup: bytes, shape: tuple[int, ...], rate_hz: float) -> bytes:
+    """A file's bytes before its first fragment. `setup` is what FFmpeg calls the extradata."""
+    (height, width), (ticks_s, frame_ticks), (entry_name, setup_name, _) = (
+        shape[:2],
+        _ticks(rate_hz),
+        CODECS[codec],
+    )
+    if codec == "mpeg4":
+        config = _descriptor(4, b"\x20\x11" + bytes(11) + _descriptor(5, setup))
+        setup = bytes(4) + _descriptor(3, b"\0\1\0" + config + b"\6\1\2")
     entry = struct.pack(">6xH16xHHII4xH32xHh", 1, width, height, 72 << 16, 72 << 16, 1, 24, -1)
     table = _box(
         b"stbl",
-        _box(b"stsd", _words(0, 1), _box(b"avc1", entry, _box(b"avcC", b"\1", sps[1:4], b"\xff", sets))),
+        _box(b"stsd", _words(0, 1), _box(entry_name, entry, _box(setup_name, setup))),
         *(_box(kind, bytes(8)) for kind in (b"stts", b"stsc", b"stco")),
         _box(b"stsz", bytes(12)),
     )
@@ -93,6 +131,12 @@ def read_at(file: IO[bytes], at: int, size: int) -> bytes:
     return file.read(size)
 
 
+def _fields(head: bytes) -> tuple[bytes, int, int, int, int]:
+    """A fragment's kind and number, and its packet's size, flags, and ticks from decoding to showing."""
+    kind, number, form, first, second, third = _FRAGMENT.unpack_from(head)
+    return (kind, number, first, second, third) if form == _REORDERED else (kind, number, second, third, 0)
+
+
 def scan(file: IO[bytes], steps: int) -> Index:
     """Find the first `steps` frames of a file, or as many as are whole and in order."""
     read, size = partial(read_at, file), file.seek(0, SEEK_END)
@@ -102,7 +146,7 @@ def scan(file: IO[bytes], steps: int) -> Index:
     for step in range(steps):
         if at > size or len(head := read(at, FRAGMENT_HEAD_BYTES)) < FRAGMENT_HEAD_BYTES:
             break
-        kind, number, length, flags = _FRAGMENT.unpack(head)
+        kind, number, length, flags, _ = _fields(head)
         at += FRAGMENT_HEAD_BYTES + length
         if kind != b"moof" or number != step + 1 or at > size:
             break
@@ -112,8 +156,19 @@ def scan(file: IO[bytes], steps: int) -> Index:
     return index
 
 
-def decoder_setup(header: bytes, name: str) -> bytes:
-    """The body of the `avcC` box, which a decoder needs before any frame."""
-    if (at := header.find(b"avcC")) < 4:
-        raise DatasetError(f"{name} has a damaged header. Restore it from a backup.")
-    return header[at + 4 : at - 4 + int.from_bytes(header[at - 4 : at], "big")]
+class VideoTrack:
+    """What a decoder needs from the header of one of these files. Raises ValueError for damage."""
+
+    def __init__(self, head: bytes) -> None:
+        at = head.find(b"stsd") + 12 + _ENTRY_BYTES
+        name, setup = head[at + 4 : at + 8], head[at + 8 : at + int.from_bytes(head[at : at + 4], "big")]
+        codecs = {setup_name: codec for codec, (_, setup_name, _) in CODECS.items()}
+        self._frame_ticks = int.from_bytes(head[-12:-8], "big")
+        if name not in codecs or not self._frame_ticks:
+            raise ValueError("its header is damaged")
+        self.codec, self.setup = codecs[name], setup[_ESDS_BYTES:-3] if name == b"esds" else setup
+
+    def packet(self, fragment: bytes) -> tuple[bytes, int]:
+        """A fragment's packet, and the step whose frame it holds."""
+        _, number, _, _, later_ticks = _fields(fragment)
+        return fragment[FRAGMENT_HEAD_BYTES:], number - 1 + later_ticks // self._frame_ticks

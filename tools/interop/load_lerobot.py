@@ -10,6 +10,7 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HOME=str(WORKD
 import lerobot  # noqa: E402
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
+from import_lerobot import check_imports  # noqa: E402
 from lerobot.datasets.dataset_tools import delete_episodes  # noqa: E402
 from lerobot.datasets.language_render import active_at  # noqa: E402
 from lerobot.datasets.lerobot_dataset import LeRobotDataset  # noqa: E402
@@ -151,6 +152,7 @@ def main():
     check_last_episode(LeRobotDataset("local/edited", root=edited.root, video_backend="pyav"))
     assert len(run_python("docs/export-lerobot.md", WORKDIR / "home")["dataset"]) == ENDS[-1]
     print(f"lerobot {lerobot.__version__} read {len(ENDS)} episodes and {ENDS[-1]} steps as we do.")
+    check_imports(WORKDIR)
 
 
 if __name__ == "__main__":

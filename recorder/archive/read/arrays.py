@@ -1,7 +1,6 @@
 """The arrays of an archive, read by range."""
 
 import threading
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.archive.read.paths import ArchivePaths
-from recorder.media import mp4
 from recorder.store.format.chunks import decode_step
 from recorder.store.format.header import StoredArray
 from recorder.store.format.paths import video_file
 from recorder.store.read.lazy import LazyArray, grouped
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess, check_fits_memory
-from recorder.store.read.video_decoder import VideoDecoder
+from recorder.store.read.video_decoder import VideoDecoder, group_of
 
 _MOST_SKIPPED = 3  # reading past a few frames costs less than another request
 
@@ -103,7 +101,7 @@ class ArchivedFrames(ArchivedArray):
 
 
 class ArchivedVideo(ArchivedFrames):
-    """An `h264` camera. A request fetches the frames from one key frame to the next."""
+    """A camera with videos. A request fetches the frames from one key frame to the next."""
 
     def __init__(self, paths: ArchivePaths, array: StoredArray, ends: NDArray[Any]) -> None:
         super().__init__(paths, array, ends)
@@ -121,17 +119,17 @@ class ArchivedVideo(ArchivedFrames):
         episode = int(self._episodes_of(np.array(step)))
         manifest, n = self._manifests[episode], step - int(self._bounds[episode])
         index = manifest.frames[self.name]
-        at = bisect_right(index.key_steps, n)
-        first, stop = index.key_steps[at - 1], [*index.key_steps, manifest.record.steps][at]
+        group = group_of(n, index.key_steps, manifest.record.steps)
+        first, stop = group.start, group.stop
         if decoding.fetched != (episode, first):
             decoding.pieces = list(self._homes[episode].frames(manifest, self._array, first, stop))
             decoding.fetched = episode, first
 
-        def packet(at: int) -> bytes:
-            return decoding.pieces[at - first][mp4.FRAGMENT_HEAD_BYTES + (0 if at else len(index.head)) :]
+        def fragment(at: int) -> bytes:
+            return decoding.pieces[at - first][0 if at else len(index.head) :]
 
         name = video_file(manifest.record.id, self._array.spec.key)
-        return decoding.decoder.frame(self, name, first, n, lambda: index.head, packet)
+        return decoding.decoder.frame(self, name, group, n, lambda: index.head, fragment)
 
 
 class _Decoding:

@@ -51,6 +51,15 @@ def same_frames(plan: Plan, clip: Clip, array: StoredArray) -> StoredArray | Non
     return None
 
 
+def unchanged_video(plan: Plan, clip: Clip, name: str, codec: str) -> str | None:
+    """The source's own video, if its array has this codec and the export changes nothing in it."""
+    source = plan.owner(clip).source
+    same_steps, array = clip.is_whole and plan.rate_hz == source.buffer.rate_hz, source.array(name)
+    if same_steps and (plan.keys[name].shape, codec) == (array.shape[1:], array.codec):
+        return source.whole_video(clip.episode, clip.span, name)
+    return None
+
+
 def link_or_copy(source: str, target: str | Path) -> bool:
     """False if it had to be copied."""
     try:

@@ -16,7 +16,16 @@ from recorder.store import ReplayBuffer
 from recorder.store.check.verify import verify_dataset
 from recorder.store.format.documents import document_of
 from recorder.store.format.fs import FileSystem
-from recorder.store.format.header import ENDS, GROUPS, IDS, ArraySpec, Header, StoredArray
+from recorder.store.format.header import (
+    ENDS,
+    GROUPS,
+    IDS,
+    LOSSY_CODECS,
+    VIDEO_CODECS,
+    ArraySpec,
+    Header,
+    StoredArray,
+)
 from recorder.store.format.layout import Layout
 from recorder.store.format.paths import DatasetPaths, check_id
 from recorder.store.whole.bulk import ArrayWriter, folder_put, put_groups
@@ -85,9 +94,7 @@ def compare(plan: Plan, path: Path, *, every_frame: bool = True) -> None:
             # A cloud is slow to make, and its stored chunks have been verified by their checksums.
             sample = linked or (array.is_frames and (name in plan.made or not every_frame))
             for at, wanted in _ends(plan, clip, name) if sample else _blocks(plan, clip, name):
-                check_steps(
-                    found, clip, at, wanted, lossy=array.spec.codec in ("jpeg", "h264") and not linked
-                )
+                check_steps(found, clip, at, wanted, lossy=array.spec.codec in LOSSY_CODECS and not linked)
 
     check_each(plan, compare_clip, plan.clips)
 
@@ -111,7 +118,7 @@ def header_for(plan: Plan) -> Header:
             if old := key.stored:
                 codec, level = old.spec.codec, old.spec.jpeg_quality
                 chunk_steps |= {key.name: old.chunk_steps} if group == "data" else {}
-            if codec == "h264" and not plan.options.keep_h264:  # trainers read only arrays
+            if codec in VIDEO_CODECS and not plan.options.keep_h264:  # trainers read only arrays
                 codec = "jpeg"
             specs.append(ArraySpec(key.name, key.shape, key.dtype.name, codec, key.attrs, group, level))
     # Without a rate the header only describes the arrays, and is not written.

@@ -23,7 +23,9 @@ MAX_CHUNK_BYTES = 1 << 28
 MAX_PENDING_STEPS = 512
 
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
-_CODECS = ("rows", "jpeg", "png", "lossless", "h264")
+VIDEO_CODECS = ("h264", "video")  # The second is imported, and each of its files names its own codec.
+LOSSY_CODECS = ("jpeg", *VIDEO_CODECS)
+_CODECS = ("rows", "png", "lossless", *LOSSY_CODECS)
 _PNG = {"id": "imagecodecs_png"}
 _BLOSC = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 2, "blocksize": 0}
 
@@ -54,7 +56,7 @@ class ArraySpec:
             raise DatasetError(f"{self.key}: dtype {self.dtype} is not a plain number.")
         if any(n < 1 for n in self.shape):
             raise DatasetError(f"{self.key}: shape {self.shape} holds nothing; leave the array out.")
-        if self.codec in ("jpeg", "h264") and (dtype != np.uint8 or self.shape[2:] != (3,)):
+        if self.codec in LOSSY_CODECS and (dtype != np.uint8 or self.shape[2:] != (3,)):
             raise DatasetError(
                 f"{self.key}: {self.codec} takes uint8 (height, width, 3); use the lossless codec."
             )
@@ -62,8 +64,10 @@ class ArraySpec:
             dtype not in (np.uint8, np.uint16) or len(self.shape) < 2 or self.shape[2:] not in ((), (3,))
         ):
             raise DatasetError(f"{self.key}: png takes uint8 or uint16, grey or RGB; use the lossless codec.")
-        if self.codec == "h264" and (self.shape[0] % 2 or self.shape[1] % 2 or self.group != "data"):
-            raise DatasetError(f"{self.key}: h264 takes images in data/ with even sides; use the jpeg codec.")
+        if self.codec in VIDEO_CODECS and (self.shape[0] % 2 or self.shape[1] % 2 or self.group != "data"):
+            raise DatasetError(
+                f"{self.key}: {self.codec} takes images in data/ with even sides; use the jpeg codec."
+            )
 
     @property
     def is_by_stream(self) -> bool:
@@ -101,7 +105,7 @@ class StoredArray(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def is_video(self) -> bool:
         """Kept in `videos/`, with no zarr array."""
-        return self.spec.codec == "h264"
+        return self.spec.codec in VIDEO_CODECS
 
     @cached_property
     def step_bytes(self) -> int:

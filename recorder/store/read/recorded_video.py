@@ -1,4 +1,4 @@
-"""An `h264` camera of one of our datasets. It reads only committed frames, so the file may be growing."""
+"""A video of one of our datasets. It reads only committed frames, so the file may be growing."""
 
 import bisect
 import contextlib
@@ -21,7 +21,7 @@ from recorder.store.format.paths import DatasetPaths, video_file
 from recorder.store.read.checks import StepChecks
 from recorder.store.read.lazy import LazyArray
 from recorder.store.read.local import CACHE_BYTES, ArrayCache, PerProcess, check_fits_memory
-from recorder.store.read.video_decoder import VideoDecoder
+from recorder.store.read.video_decoder import VideoDecoder, group_of
 
 _INDEXED_STEPS = 500_000  # about 20 MB
 
@@ -38,7 +38,7 @@ class _State:
 
 
 class RecordedVideo(LazyArray):
-    """An `h264` camera as an array, with a video for each episode. `ids` is called at the first read."""
+    """A camera as an array, with a video for each episode. `ids` is called at the first read."""
 
     def __init__(
         self,
@@ -135,9 +135,8 @@ class RecordedVideo(LazyArray):
             def head() -> bytes:
                 return self._piece(file, index, episode, 0)[: index.bounds[0]]
 
-            def packet(at: int) -> bytes:
-                size = index.bounds[at + 1] - index.bounds[at] - mp4.FRAGMENT_HEAD_BYTES
-                return self._piece(file, index, episode, at)[-size:]
+            def fragment(at: int) -> bytes:
+                return self._piece(file, index, episode, at)[index.bounds[at] - index.bounds[at + 1] :]
 
-            key = index.keys[bisect.bisect_right(index.keys, n) - 1]
-            return state.decoder.frame(self, self._file(state, episode), key, n, head, packet)
+            group = group_of(n, index.keys, len(index.bounds) - 1)
+            return state.decoder.frame(self, self._file(state, episode), group, n, head, fragment)

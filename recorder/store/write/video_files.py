@@ -13,7 +13,7 @@ from recorder.store.format.paths import DatasetPaths, video_file, video_folder
 
 
 class VideoAppender:
-    """Appends the frames of one episode's `h264` cameras to their files."""
+    """Appends the frames of one episode's videos to their files."""
 
     def __init__(self, fs: FileSystem, paths: DatasetPaths, header: Header, episode_id: str) -> None:
         self._fs, self._root, self._id, self._rate_hz = fs, paths.root, episode_id, header.rate_hz
@@ -23,6 +23,10 @@ class VideoAppender:
     def encode(self, array: StoredArray, packet: Any, step: int) -> bytes:
         if not isinstance(packet, bytes | bytearray | memoryview):
             raise DatasetError(f"{array.name} takes an H.264 packet as bytes, not {type(packet).__name__}.")
+        if array.spec.codec == "video":
+            if packet[4:8] != (b"moof" if step else b"ftyp"):
+                raise DatasetError(f"{array.name} holds imported videos, and takes only their fragments.")
+            return bytes(packet)
         try:
             return mp4.piece(bytes(packet), step, array.spec.shape, self._rate_hz)
         except ValueError as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from recorder.export.formats.clip_copy import take_file
+from recorder.export.formats.clip_copy import take_file, unchanged_video
 from recorder.export.formats.diffusion_policy.config import observed_rows, stock_loader_fits, task_config
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.zarr import COPIED
@@ -45,7 +45,7 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
         linked = True
         for name, number in cameras.items():
             target = _video(folder, clip, number)
-            if recorded := _recorded_video(plan, clip, name):
+            if recorded := unchanged_video(plan, clip, name, "h264"):
                 target.parent.mkdir(exist_ok=True)
                 linked &= take_file(plan.owner(clip).source.paths, recorded, target)
             else:
@@ -123,15 +123,6 @@ def camera_numbers(plan: Plan) -> dict[str, int]:
 
 def _video(folder: Path, clip: Clip, number: int) -> Path:
     return folder / "videos" / str(clip.index) / f"{number}.mp4"
-
-
-def _recorded_video(plan: Plan, clip: Clip, name: str) -> str | None:
-    """The source's own video, if the export changes nothing in it."""
-    source = plan.owner(clip).source
-    same_steps = clip.is_whole and plan.rate_hz == source.buffer.rate_hz
-    if same_steps and plan.keys[name].shape == source.array(name).shape[1:]:
-        return source.whole_video(clip.episode, clip.span, name)
-    return None
 
 
 def _outputs(plan: Plan) -> list[Output]:

@@ -21,6 +21,7 @@ from recorder.export.formats.lerobot.features import features_of, fps, frame_rat
 from recorder.export.formats.lerobot.features import for_policies as for_policies
 from recorder.export.formats.lerobot.rows import (
     check_data,
+    is_own_av1,
     new_stats,
     notes_on,
     notes_on_statistics,
@@ -123,7 +124,7 @@ def _write_episodes(
 ) -> Generator[tuple[dict[str, Any], dict[str, Summary]], None, None]:
     """Writes each episode, and yields its row of the episodes' table and its statistics."""
     features, tasks = features_of(plan), tasks_of(plan)
-    cameras = videos_of(features)
+    cameras, kept = videos_of(features), _kept_videos(plan)
 
     def make(job: tuple[Clip, str | None]) -> tuple[Any, Any]:
         """A camera's video or, for no camera, the clip's rows. Either comes with its statistics."""
@@ -132,7 +133,7 @@ def _write_episodes(
             stats = new_stats(features, clip.index)
             return carried(clip, tables(plan, features, tasks, clip, stats)), stats
         part = folder / f"{clip.index}-{name}.part"
-        return part, write_video(plan, clip, features[name], part)
+        return part, write_video(plan, clip, features[name], part, keep=name in kept)
 
     with ExitStack() as stack:
         data = stack.enter_context(closing(files.Tables(folder, files.DATA_PATH)))
@@ -178,7 +179,15 @@ def _episode(clip: Clip) -> dict[str, Any]:
     }
 
 
+def _kept_videos(plan: Plan) -> list[str]:
+    features = features_of(plan)
+    return [name for name in videos_of(features) if is_own_av1(plan, features[name])]
+
+
 def _info(plan: Plan) -> dict[str, Any]:
+    features = features_of(plan)
+    for name in _kept_videos(plan):
+        features[name].info["video.codec"] = "av1"
     return {
         "codebase_version": "v3.0",
         "robot_type": None,
@@ -192,7 +201,7 @@ def _info(plan: Plan) -> dict[str, Any]:
         "splits": {"train": f"0:{len(plan.clips)}"},
         "data_path": files.DATA_PATH,
         "video_path": files.VIDEO_PATH if plan.images else None,
-        "features": {name: feature.describe() for name, feature in features_of(plan).items()},
+        "features": {name: feature.describe() for name, feature in features.items()},
     }
 
 

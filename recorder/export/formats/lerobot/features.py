@@ -83,7 +83,7 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
         elif name not in state:
             dtype = {"action": "float32", "sensor": np.promote_types(key.dtype, "float32").name}.get(key.role)
             feature = _vector(plan, [name], dtype if key.dtype.kind == "f" or key.role == "action" else None)
-            _add(features, key.role if key.role in _UNCHANGED else feature_name("observation", name), feature)
+            _add(features, _name_of(key), feature)
     if usual := usual_names(plan):
         for name in features.keys() & {STATE, "action"}:
             features[name] = _renamed(plan, features[name], usual)
@@ -98,6 +98,12 @@ def features_of(plan: Plan) -> dict[str, LeRobotFeature]:
         | {"timestamp": LeRobotFeature("float32", (1,))}
         | dict.fromkeys(INDEXES, LeRobotFeature("int64", (1,)))
     )
+
+
+def _name_of(key: Key) -> str:
+    """What was imported from outside `observation` goes back there, unless it has been renamed."""
+    imported = key.role == "bookkeeping" and key.name == key.declared.key and key.attrs.get("lerobot_feature")
+    return key.role if key.role in _UNCHANGED else imported or feature_name("observation", key.name)
 
 
 def feature_name(group: str, key: str) -> str:

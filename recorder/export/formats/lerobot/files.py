@@ -84,12 +84,13 @@ class Videos(_Series):
             template = source.streams.video[0]
             if self._container is None:
                 self._container = av.open(self._new_path(), "w", format="mp4")
-                self._container.add_stream_from_template(template)
+                self._container.add_stream_from_template(template, opaque=True)  # It needs no encoder.
                 self._container.streams[0].time_base = template.time_base
             ticks = round(1 / (self._rate * (template.time_base or 1)))
             for packet in source.demux(template):
                 if packet.size:
                     packet.pts = packet.dts = self._frames * ticks
+                    packet.duration = ticks  # With none, the last frame falls outside the file's time.
                     packet.stream = self._container.streams[0]
                     self._container.mux(packet)
                     self._frames += 1

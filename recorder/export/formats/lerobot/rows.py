@@ -1,6 +1,7 @@
 """What both versions of LeRobot's format share: an episode's rows and videos, and their statistics."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from recorder.export.formats.clip_copy import take_file, unchanged_video
 from recorder.export.formats.lerobot import files
 from recorder.export.formats.lerobot.features import (
     NEXT_REWARD,
@@ -30,6 +32,7 @@ from recorder.export.formats.lerobot.widening import Widened
 from recorder.export.formats.rewards import next_rewards
 from recorder.export.plan import BLOCK_BYTES, Clip, Plan
 from recorder.export.video import require_even, write_mp4
+from recorder.media import mp4
 from recorder.schema.errors import ExportError
 
 Features = dict[str, LeRobotFeature]
@@ -86,7 +89,8 @@ def tables(
         yield pa.table(columns)
 
 
-def write_video(plan: Plan, clip: Clip, feature: LeRobotFeature, path: Path) -> Stats:
+def write_video(plan: Plan, clip: Clip, feature: LeRobotFeature, path: Path, *, keep: bool = False) -> Stats:
+    """With `keep`, it is the imported file itself."""
     stats = Stats(3, pictures=True, random=np.random.default_rng(clip.index))
 
     def frames() -> Iterator[NDArray[Any]]:
@@ -94,8 +98,23 @@ def write_video(plan: Plan, clip: Clip, feature: LeRobotFeature, path: Path) -> 
             stats.add(block, 1 / 255)
             yield from block
 
-    write_mp4(path, frames(), plan.rate_hz, keyframe_every=_KEYFRAME_EVERY)
+    if keep and (own := unchanged_video(plan, clip, feature.keys[0], "video")):
+        take_file(plan.owner(clip).source.paths, own, path)
+        deque(frames(), 0)
+    else:
+        write_mp4(path, frames(), plan.rate_hz, keyframe_every=_KEYFRAME_EVERY)
     return stats
+
+
+def is_own_av1(plan: Plan, feature: LeRobotFeature) -> bool:
+    """Whether every episode is an imported video in LeRobot's usual codec, which can be joined as it is."""
+    heads = set()
+    for clip in plan.clips:
+        if not (path := unchanged_video(plan, clip, feature.keys[0], "video")):
+            return False
+        with plan.owner(clip).source.paths.open(path) as file:
+            heads.add(mp4.read_at(file, 0, mp4.scan(file, 0).bounds[0]))
+    return len(heads) == 1 and mp4.VideoTrack(heads.pop()).codec == "av1"
 
 
 def new_stats(features: Features, seed: int = 0) -> dict[str, Stats]:
