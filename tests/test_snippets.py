@@ -22,6 +22,7 @@ from tests.store.samples import as_format_1
 from tools.interop.snippets import ROOT, blocks
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES.remove("docs/old-data.md")  # tests/foreign/test_old_data.py has the sources that it needs
 RUN_BY_INTEROP = ["docs/acme.md", "docs/export-lerobot.md", "docs/tianshou.md"]
 RUN_BELOW = [
     f"docs/{name}.md" for name in ("policies", "deploying", "drivers", "sensors", "arm-driver", "actuators")
@@ -34,6 +35,7 @@ NOT_RUN = {
     r"python \S*serve_policy|uv run|lerobot-": "it needs a trainer; `make interop` runs LeRobot's",
     r"recorder .* --ray ": "it needs a cluster; `make interop` starts one",
     r"\.venv/bin/pytest": "it would run the tests within a test",
+    r"recorder import": "it needs another program's files, which tests/foreign makes",
     r"recorder inspect PATH": "it is a synopsis",
 }
 RIG = f"""

@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from recorder.cli.dataset import RayOption, RoleOption, StoreArgument, WorkersOption, parse_roles
+from recorder.cli.dataset import (
+    RayOption,
+    RoleOption,
+    StoreArgument,
+    UnitsOption,
+    WorkersOption,
+    parse_roles,
+    parse_units,
+)
 from recorder.cli.text import announce
 from recorder.schema.words import count, printable
 
@@ -124,6 +132,7 @@ def merge(
         bool, typer.Option("--union", help="Every array. One that a source lacks is zeros, flagged absent.")
     ] = False,
     role: RoleOption = None,
+    units: UnitsOption = None,
     workers: WorkersOption = None,
     ray: RayOption = None,
 ) -> None:
@@ -136,6 +145,7 @@ def merge(
         out,
         source_rate_hz=source_rate_hz,
         roles=parse_roles(role),
+        units=parse_units(units),
         ignore_serials=ignore_serials,
         keys=parse_list(keys),
         union=union,

@@ -21,12 +21,23 @@ RoleOption = Annotated[
     list[str] | None,
     typer.Option("--role", metavar="KEY=ROLE", help="What an array is, where a guess is wrong."),
 ]
+UnitsOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=UNITS", help="Those of an array that states none; repeat it for more."),
+]
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="How many processes work. Default: one a core.")
 ]
 RayOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on Ray: ray://HOST:PORT, or auto on a node.")
 ]
+
+
+def parse_units(texts: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts or ()]
+    if not all(key.strip() and units.strip() for key, _, units in pairs):
+        raise typer.BadParameter("--units is KEY=UNITS, such as 'action=5*deg,0 closed to 100 open'.")
+    return {key.strip(): units for key, _, units in pairs}
 
 
 def parse_roles(texts: list[str] | None) -> dict[str, str]:
@@ -288,12 +299,22 @@ def import_data(
         float | None,
         typer.Option(min=1e-3, max=1e5, help="The rate of a source that does not state its own."),
     ] = None,
+    units: UnitsOption = None,
+    swap_colours: Annotated[
+        bool, typer.Option("--swap-colours", help="For HDF5: exchange red and blue in the pictures.")
+    ] = False,
 ) -> None:
     """Make a dataset from LeRobot's format, from robomimic's or ALOHA's HDF5, or from ROS bags."""
     from recorder.foreign.importing.run import REPORT, import_dataset
 
     report = import_dataset(
-        source, out, config=config and config.expanduser(), task=task, rate_hz=source_rate_hz
+        source,
+        out,
+        config=config and config.expanduser(),
+        task=task,
+        rate_hz=source_rate_hz,
+        units=parse_units(units),
+        swap_colours=swap_colours,
     )
     for word, lines in (("guessed", report["guesses"]), ("problem", report["problems"])):
         for line in lines[:_MOST_LINES]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from recorder.cli.dataset import RayOption, RoleOption, WorkersOption, parse_roles
+from recorder.cli.dataset import RayOption, RoleOption, UnitsOption, WorkersOption, parse_roles, parse_units
 from recorder.cli.text import announce
 
 _CHOOSE, _CHANGE = "Which episodes", "What to change"
@@ -97,6 +97,11 @@ def export(
     source_rate_hz: Annotated[
         float | None, typer.Option(help="The rate of a store that does not state its own.")
     ] = None,
+    source_pairing: Annotated[
+        str | None,
+        typer.Option(help="next or previous: which action a row holds, in a store that does not say."),
+    ] = None,
+    units: UnitsOption = None,
     gripper_width_m: Annotated[
         float | None, typer.Option(help="For umi: the open gripper's width, if its driver does not state it.")
     ] = None,
@@ -160,6 +165,8 @@ def export(
             action_shift=action_shift,
             latency_s=parse_latencies(latency or ()),
             source_rate_hz=source_rate_hz,
+            source_pairing=source_pairing and source_pairing.lower(),
+            units=parse_units(units),
             roles=parse_roles(role),
             gripper_width_m=gripper_width_m,
             mixed_setups=mixed_setups,

@@ -15,6 +15,7 @@ from recorder.archive.read.catalog import each_layout
 from recorder.curate.merge_checks import fitted
 from recorder.curate.merge_sources import MergeSource, open_part
 from recorder.export.formats import zarr as snapshot
+from recorder.export.matching.readings import match_sources
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Joined
 from recorder.export.run import write_manifest, writing
@@ -41,6 +42,7 @@ def merge_datasets(
     *,
     source_rate_hz: float | None = None,
     roles: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | None = None,
     ignore_serials: bool = False,
     keys: Sequence[str] | None = None,
     union: bool = False,
@@ -52,7 +54,9 @@ def merge_datasets(
     if union and keys is not None:
         raise OptionError("Give --keys or --union, not both.")
     chosen = None if keys is None else tuple(keys)
-    options = ExportOptions(source_rate_hz=source_rate_hz, roles=roles or {}, keys=chosen, keep_h264=True)
+    options = ExportOptions(
+        source_rate_hz=source_rate_hz, roles=roles or {}, units=units or {}, keys=chosen, keep_h264=True
+    )
     target = Path(os.path.realpath(os.path.expanduser(out)))
     check_out(target)
     check_not_nested(target)
@@ -93,6 +97,7 @@ def _open(
         if opened.setdefault(source.location if "://" in source.path else store, source) is not source:
             notes.append(f"{source.path} was given twice, and is taken once.")
     notes += share_labels(list(opened.values()))
+    notes += match_sources(list(opened.values()), options)
     parts = [open_part(source, options, progress) for source in opened.values()]
     for part in parts:
         notes += (

@@ -1,4 +1,4 @@
-"""The sources of a merge, each as a plan that changes no value but the branch of a rotation."""
+"""The sources of a merge, each as a plan that changes no more than a value's unit or branch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -57,7 +57,9 @@ def _stated_models(arm: str, episodes: Sequence[Episode]) -> list[Chain | None]:
 
 def stated_model(arm: str, episodes: Sequence[Episode]) -> Chain | None:
     """The model that every episode with this arm states. A change of its tool leaves it the same arm."""
-    models = _stated_models(arm, episodes)
+    # An import describes no arm, and is taken to be of the one beside which it is exported.
+    described = [e for e in episodes if "imported" not in e.metadata or model_in(e.devices.get(arm, {}))]
+    models = _stated_models(arm, described)
     return models[-1] if len({model and (model.model, model.joint_names) for model in models}) == 1 else None
 
 

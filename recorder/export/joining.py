@@ -8,9 +8,10 @@ from typing import TypeVar
 from recorder.export.geometry import with_poses_as_in
 from recorder.export.plan import Joined, Key, Plan
 from recorder.export.setups import camera_serials, renamed_cameras
+from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.errors import ExportError
 from recorder.store.format.header import ArraySpec
-from recorder.store.format.layout import Layout, differences
+from recorder.store.format.layout import Layout, differences, is_alike
 
 _P = TypeVar("_P", bound=Plan)
 
@@ -25,8 +26,8 @@ def join(plans: Sequence[Plan]) -> Plan:
         raise ExportError("The sources' clouds would come from other cameras, frames or boxes.", fix=fix)
     # The clock and a wrist camera's pose come unasked, so a source that lacks one must not stop the export.
     unasked = {name for plan in taken for name in (*plan.made, plan.declarations.time_key) if name}
-    if uneven := {name for name in unasked if any(name not in plan.keys for plan in taken)}:
-        notes.append(f"{', '.join(sorted(uneven))} is left out, as not every source has it.")
+    if uneven := {name for name in unasked if not _is_in_each(name, taken)}:
+        notes.append(f"{', '.join(sorted(uneven))} is left out, as not every source has it in one form.")
         taken = [
             replace(plan, keys={n: key for n, key in plan.keys.items() if n not in uneven}) for plan in taken
         ]
@@ -45,6 +46,19 @@ def join(plans: Sequence[Plan]) -> Plan:
     return Joined.of([(plan, clip) for plan in taken for clip in plan.clips], left_out, notes)
 
 
+def _is_in_each(name: str, plans: Sequence[Plan]) -> bool:
+    if any(name not in plan.keys for plan in plans):
+        return False
+    first, *others = (_spec(plan.keys[name]) for plan in plans)
+    return plans[0].keys[name].role != "clock" or all(is_alike(first, other) for other in others)
+
+
+def _spec(key: Key) -> ArraySpec:
+    """Every exported image is RGB, whatever its source says of it."""
+    attrs = {} if key.role == "image" else key.attrs
+    return ArraySpec(key.name, key.shape, key.dtype.name, "lossless", attrs)
+
+
 def on_one_footing(plans: Sequence[_P]) -> list[_P]:
     """With the same branches of rotation, and with a quality column for every stream and arm."""
     references: dict[str, list[float]] = {}
@@ -57,14 +71,23 @@ def on_one_footing(plans: Sequence[_P]) -> list[_P]:
         columns = list(dict.fromkeys([*arms, *(c for key in keys for c in key.attrs.get("columns", ()))]))
         widened = replace(keys[0], shape=(len(columns),), attrs=keys[0].attrs | {"columns": columns})
         quality[name] = widened if "columns" in keys[0].attrs else keys[0]
+    unpaired = {name for plan in plans for name, key in plan.keys.items() if key.attrs.get(SHIFT, 0) is None}
     return [
-        replace(plan, references=references, quality=quality, keys=_on_first_branch(plan, plans[0]))
+        replace(plan, references=references, quality=quality, keys=_keys_in_common(plan, plans[0], unpaired))
         for plan in plans
     ]
 
 
-def _on_first_branch(plan: Plan, first: Plan) -> dict[str, Key]:
-    return {name: replace(key, branch=first.keys.get(name, key).branch) for name, key in plan.keys.items()}
+def _keys_in_common(plan: Plan, first: Plan, unpaired: set[str]) -> dict[str, Key]:
+    """If one source's pairing is unknown, so is that of the whole."""
+    return {
+        name: replace(
+            key,
+            branch=first.keys.get(name, key).branch,
+            attrs=key.attrs | {SHIFT: None} if name in unpaired else key.attrs,
+        )
+        for name, key in plan.keys.items()
+    }
 
 
 def serials_of(plan: Plan) -> dict[str, set[str]]:
@@ -79,8 +102,7 @@ def swapped_cameras(first: Plan, second: Plan) -> Iterator[str]:
 
 def _check_fit(first: Plan, second: Plan) -> None:
     def layout(plan: Plan) -> Layout:
-        specs = (ArraySpec(k.name, k.shape, k.dtype.name, "lossless", k.attrs) for k in plan.keys.values())
-        return Layout(plan.stated_rate_hz or 1, tuple(specs))
+        return Layout(plan.stated_rate_hz or 1, tuple(map(_spec, plan.keys.values())))
 
     if (first.stated_rate_hz is None) != (second.stated_rate_hz is None):
         raise (second if first.stated_rate_hz else first).source.no_rate()

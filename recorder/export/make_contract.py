@@ -12,7 +12,7 @@ from recorder.export.plan import Key, Plan
 from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
 from recorder.schema.actions import POSITION
-from recorder.schema.arrays import ACTION, PICTURES, POINT_CLOUD, SIGNALS
+from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS
 from recorder.schema.parts import AnyPart
 from recorder.schema.policy_contract import (
     Contract,
@@ -36,7 +36,7 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
         observed=observed,
         inputs={name: as_it_is(plan, name) for name in observed} | _made_state(plan),
         parts=tuple(_parts(plan)),
-        shift_steps=plan.keys[ACTION].attrs.get("shift_steps", 0) if ACTION in plan.keys else 0,
+        shift_steps=plan.shift_steps,
         tasks=tuple(dict.fromkeys(clip.episode.task for clip in plan.clips if clip.episode.task)),
         setups=_setups(plan),
         cloud=plan.cloud,

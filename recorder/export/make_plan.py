@@ -13,13 +13,15 @@ from recorder.export.actions import Conversion
 from recorder.export.clips import ClipCutter
 from recorder.export.geometry import with_bases, with_geometry
 from recorder.export.joining import join
-from recorder.export.keys import borrow_meanings, keys_of
+from recorder.export.keys import keys_of
+from recorder.export.matching.readings import match_sources
 from recorder.export.options import ExportOptions
 from recorder.export.plan import Clip, Key, Plan
 from recorder.export.setups import check_setups
 from recorder.export.source import LatestBuffer, Source, SourceAmongMany, share_labels
 from recorder.export.units import in_one_unit
 from recorder.schema.arrays import ACTION, PICTURES, Declarations
+from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.episodes.selection import ABSENT_DEVICE, BLACK_CAMERA, black_cameras, why_not
 from recorder.schema.errors import ExportError
 from recorder.schema.flags import HELD
@@ -51,7 +53,7 @@ def plan_of_sources(
 ) -> Plan:
     _check_names(sources, options)
     disputes = share_labels(sources)
-    plans, earlier, borrowed = [], set[str](), borrow_meanings(sources, options)
+    plans, earlier, matched = [], set[str](), match_sources(sources, options)
     for source in (source for source in sources if source.buffer.n_episodes):
         prefix = source.id_prefix if len(sources) > 1 else ""
         plans.append(with_geometry(_plan_of(source, options, prefix, earlier, progress)))
@@ -73,7 +75,7 @@ def plan_of_sources(
     if not options.mixed_setups:
         check_setups(plan.parts)
     plan.notes[:0] = [f"Left out: {_tally(plan.left_out)}.", *_ways_to_more(plans)] if plan.left_out else []
-    plan.notes.extend([*borrowed, *disputes, *_notes(plan)])
+    plan.notes.extend([*matched, *disputes, *_notes(plan)])
     return plan
 
 
@@ -255,7 +257,7 @@ def _check_needs(source: Source, options: ExportOptions, rate_hz: float | None) 
         if given and "control" not in buffer.quality:
             raise ExportError(f"{option} needs quality/control, which {source.path} does not have.")
     attrs = source.array(ACTION).attrs if source.declarations.key_of("action") else {}
-    if options.latency_s and (attrs.get("derived") or attrs.get("shift_steps")):
+    if options.latency_s and (attrs.get("derived") or attrs.get(SHIFT)):
         raise ExportError(
             "The actions are no longer those of the raw log. Use --latency on the original dataset."
         )

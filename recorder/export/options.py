@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from recorder.schema.episodes.pairing import PAIRINGS
 from recorder.schema.episodes.selection import Selection
 from recorder.schema.errors import OptionError
 
@@ -31,6 +32,8 @@ class ExportOptions(Selection):
     action_shift: int = 0
     latency_s: Mapping[str, float] = field(default_factory=dict)  # by camera
     source_rate_hz: float | None = None
+    source_pairing: str | None = None  # "next" or "previous"
+    units: Mapping[str, str] = field(default_factory=dict)  # by key, for the arrays that state none
     roles: Mapping[str, str] = field(default_factory=dict)  # by key
     gripper_width_m: float | None = None  # datasets hold only the share that is closed
     mixed_setups: bool = False
@@ -57,6 +60,8 @@ class ExportOptions(Selection):
             raise OptionError(f"--rotation is rotvec, quat or 6d, not {self.rotation!r}.")
         if self.action not in (None, "pose", "joint"):
             raise OptionError(f"--action is pose or joint, not {self.action!r}.")
+        if self.source_pairing not in (None, *PAIRINGS):
+            raise OptionError(f"--source-pairing is next or previous, not {self.source_pairing!r}.")
         if not 0 <= self.action_shift <= MAX_ACTION_SHIFT:
             raise OptionError(
                 f"--action-shift is from 0 to {MAX_ACTION_SHIFT} steps, not {self.action_shift}."

@@ -18,8 +18,9 @@ from recorder.pose.forms import COLUMNS, convert_rotations
 from recorder.pose.turns import continued_from, is_on_branch
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import ROTATION
-from recorder.schema.arrays import PICTURES, Declaration, Declarations, Role
+from recorder.schema.arrays import ACTION, PICTURES, Declaration, Declarations, Role
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
 from recorder.schema.policy_contract import CloudRecipe, stated_length_m
@@ -196,6 +197,12 @@ class Plan:
         return space.with_rotation(COLUMNS[self.options.rotation or "rotvec"]).rate_columns
 
     @property
+    def shift_steps(self) -> int:
+        """Of the output's action. One whose pairing is unknown has only what the options add."""
+        shift = self.keys[ACTION].attrs.get(SHIFT, 0) if ACTION in self.keys else 0
+        return self.options.action_shift if shift is None else shift
+
+    @property
     def images(self) -> list[str]:
         return self.declarations.keys_of("image")
 
@@ -369,10 +376,14 @@ class Plan:
             yield from block
 
     def _rewards(self, clip: Clip, name: str) -> NDArray[Any]:
-        """A kept step also gets the rewards of those skipped before it, and the last those after it."""
+        """A kept step also gets the rewards of those skipped before it, and the last those after it.
+
+        Where rewards follow their rows, each gets those skipped after it.
+        """
         steps = clip.steps
         rewards = self.source.read(clip.episode, clip.span, name, range(steps.start, steps.stop))
-        return np.add.reduceat(rewards, [0, *(clip.kept[:-1] - steps.start + 1)])
+        starts = clip.kept[1:] if self.keys[name].attrs.get(SHIFT) else clip.kept[:-1] + 1
+        return np.add.reduceat(rewards, [0, *(starts - steps.start)])
 
 
 @dataclass(frozen=True)

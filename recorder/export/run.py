@@ -162,7 +162,7 @@ def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any
         },
         "action": {
             "arms": plan.conversion.derivation if plan.conversion else _as_recorded(plan),
-            "shift_steps": plan.options.action_shift,
+            "shift_steps": plan.shift_steps,
         },
         "policy": msgspec.json.decode(msgspec.json.encode(contract_of(plan, module))),
         "episodes": [

@@ -24,13 +24,14 @@ from recorder.schema.errors import ExportError
 from recorder.schema.guess import becomes_rgb_whole
 from recorder.schema.words import without_secrets
 from recorder.store import DatasetError, ReplayBuffer
-from recorder.store.buffer import buffer_of, view_of
+from recorder.store.buffer import buffer_of, converted, view_of
 from recorder.store.check.damage import damage_in, damage_of
 from recorder.store.format.header import Header, StoredArray, read_header
 from recorder.store.format.paths import DatasetPaths, video_file
 from recorder.store.format.rawlog import has_whole_log
 from recorder.store.format.records import is_unique
 from recorder.store.opening import open_view
+from recorder.store.read.converted import Reading
 from recorder.store.read.local import CACHE_BYTES
 from recorder.store.write.video_files import spare_bytes
 
@@ -46,21 +47,22 @@ class Source:
         self.latency_s, self.roles = dict(options.latency_s), dict(options.roles)
         self.asked_rate_hz = options.source_rate_hz
         self._white: dict[str, int] = {}
-        self.borrowed: dict[str, dict[str, Any]] = {}  # by name: attributes that only another source states
+        self._rename, self._readings = dict(options.rename), list[Reading]()
         self.header = self._header()  # first, so that any later discard shows
         self.given_rate_hz = (
             None if self.header else options.source_rate_hz
         )  # it places other programs' videos
         self._start()
         self._ends = np.array(self.buffer.episode_ends)
+        self._name_keys()
+
+    def _name_keys(self) -> None:
         # By output name. Trainers refuse groups inside data/, so obs/state becomes obs_state.
         declared = self.buffer.declarations
         flat = {
             key: ACTION if each.role == "action" else key.replace("/", "_") for key, each in declared.items()
         }
-        renamed = {
-            key: new for key in flat if (new := options.rename.get(key) or options.rename.get(flat[key]))
-        }
+        renamed = {key: new for key in flat if (new := self._rename.get(key) or self._rename.get(flat[key]))}
         for key in renamed:
             if declared[key].role in ("action", "reward", "stage") or key == declared.time_key:
                 raise ExportError(f"{key} cannot be renamed, since each format has its own name for it.")
@@ -102,7 +104,7 @@ class Source:
     @property
     def buffer(self) -> ReplayBuffer:
         if not hasattr(self._local, "buffer"):
-            self._local.buffer = self._open()
+            self._local.buffer = converted(self._open(), self._readings)
         return self._local.buffer
 
     def _open(self) -> ReplayBuffer:
@@ -116,6 +118,18 @@ class Source:
     def take_edits(self, edits: Mapping[str, Edits]) -> None:
         """Other sources' edits of its episodes, by id, which count from now on. The source is not changed."""
         self.paths.other_edits = edits
+        self._reopen()
+
+    def read_as(self, readings: Sequence[Reading]) -> None:
+        """From now on, these take the place of the stored arrays."""
+        if self.latency_s and any(each.columns or each.is_delayed for each in readings):
+            raise ExportError(f"{self.path} must be converted, so export it with --latency by itself first.")
+        if readings:
+            self._readings = list(readings)
+            self._reopen()
+            self._name_keys()
+
+    def _reopen(self) -> None:
         self._start()
 
     @property
@@ -258,14 +272,15 @@ class SourceAmongMany(Source):
         is_stated = options.source_rate_hz and open_view(path, {}, roles=options.roles).rate_is_stated
         super().__init__(path, replace(options, source_rate_hz=None) if is_stated else options)
 
-    def take_edits(self, edits: Mapping[str, Edits]) -> None:
-        super().take_edits(edits)
+    def _reopen(self) -> None:
+        super()._reopen()
         self._latest.location = ""
 
     @property
     def buffer(self) -> ReplayBuffer:
         if getattr(self._latest, "location", None) != self.location:
-            self._latest.buffer, self._latest.location = self._open(), self.location
+            self._latest.buffer = converted(self._open(), self._readings)
+            self._latest.location = self.location
         return self._latest.buffer
 
 

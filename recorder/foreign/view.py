@@ -21,6 +21,8 @@ from recorder.store.read.views import View
 class StoreView(View):
     """Another program's store."""
 
+    is_foreign = True
+
     def __init__(self, contents: Contents, roles: Mapping[str, str]) -> None:
         self.contents, self.roles = contents, roles
         self.rate_hz, self.rate_is_stated = contents.rate_hz, contents.rate_is_stated

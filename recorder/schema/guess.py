@@ -29,6 +29,7 @@ _CLOCK_NAME = re.compile(r"(^|[_/.])(time|timestamp|stamp|clock|ts)s?(_[mnu]?s)?
 _PICTURE_NAME = re.compile(r"img|image|rgb|cam|colou?r|pixel", re.I)
 _UNIX_TIMES = [(1e9 * unit, 4e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]  # 2001 to 2096, in s, ms, µs and ns
 _MIN_SIDE = 8  # smaller arrays are matrices or key points
+_HDF5_STATE = re.compile(r"qpos|states?|robot\d+_(eef_pos|eef_quat|gripper_qpos)|(ee|gripper)_states")
 _DIFFUSION_POLICY_ARM = "robot"
 _ARM_COLUMN = re.compile(r"(.*?)_(joint_\d+|[^_]+)")  # an arm's name, and the column's own
 _JOINT_COLUMN = re.compile(r"(^|_)joint_\d+$")
@@ -199,6 +200,25 @@ def _name_diffusion_policy_action(found: Declarations) -> None:
         )
 
 
+def known_shift(declared: Declarations) -> int | None:
+    """The pairing of the stores that Diffusion Policy's own scripts write. That of any other is unknown.
+
+    Push-T stores an action before it steps. The real robot stores each at the time when it is to be reached.
+    """
+    if declared.keys() >= {"state", "keypoint", "n_contacts"}:
+        return 1
+    return 0 if declared.keys() >= {TIME, STAGE, "robot_eef_pose", "robot_eef_pose_vel"} else None
+
+
+def hdf5_role(key: str, *, is_observed: bool) -> Role:
+    """For an array of numbers in robomimic's or ALOHA's files."""
+    if key in (ACTION, REWARD):
+        return _BY_KEY[key]
+    if not is_observed or key == "dones":
+        return "bookkeeping"
+    return "state" if _HDF5_STATE.fullmatch(key) else "numbers"
+
+
 def sample_of(array: Any, steps: Any = None) -> Any:
     """Some steps, by default from all through it. If they cannot be read, whoever reads them is told why."""
     with contextlib.suppress(DatasetError):
@@ -247,6 +267,10 @@ def may_be_image(arrays: Any, key: str) -> bool:
 
 def camera_of(key: str) -> str:
     return key.removesuffix("_depth")
+
+
+def depth_of(camera: str) -> str:
+    return f"{camera}_depth"
 
 
 def seems_on_the_wrist(camera: str) -> bool:

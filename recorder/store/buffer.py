@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from recorder.store.episodes import episode_or_damage
 from recorder.store.format.paths import DatasetPaths, is_url
 from recorder.store.opening import open_view
 from recorder.store.read.camera_poses import carried_poses, placement_in
+from recorder.store.read.converted import Reading, converted_view
 from recorder.store.read.lazy import LazyArray
 from recorder.store.read.views import MemoryView, RecordedView, View
 
@@ -36,6 +37,10 @@ def _opened(path: Location, options: dict[str, Any], rate_hz: float | None, role
 def buffer_of(view: View) -> "ReplayBuffer":
     """For our own code, which has a view already. It is never refreshed."""
     return ReplayBuffer._of(view)
+
+
+def converted(buffer: "ReplayBuffer", readings: Sequence[Reading]) -> "ReplayBuffer":
+    return buffer_of(converted_view(buffer._view, readings)) if readings else buffer
 
 
 def view_of(buffer: "ReplayBuffer") -> View:

@@ -49,7 +49,7 @@ def test_everything_is_kept_and_the_result_can_be_recorded_into(first, tmp_path)
             "data/wrist is in the second but not in the first",
         ),
         ({"arrays": changed_arrays("camera_0", shape=(16, 16, 3))}, r"camera_0: shape \(24, 32, 3\)"),
-        ({"arrays": changed_arrays("robot_eef_pose", attrs={"columns": POSE, "units": "mm"})}, "units .* mm"),
+        ({"arrays": changed_arrays("robot_eef_pose", attrs={"columns": POSE, "units": "mm"})}, "rx is in mm"),
         ({"serials": {"camera_0": "2", "camera_1": "1"}}, "serial 1 is camera_0 in the first, camera_1"),
     ],
 )

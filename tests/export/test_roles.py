@@ -103,7 +103,7 @@ def test_a_role_that_the_user_gives_is_obeyed_and_stays_with_the_export(tmp_path
         "obs": {"skin": {"shape": [10, 14, 3], "type": "low_dim"}},
         "action": {"shape": [2]},
     }
-    assert np.allclose(RLEpisodes(buffer)[0].read().action[:-1], buffer["act"][1:])
+    assert np.allclose(RLEpisodes(buffer, pairing="previous")[0].read().action[:-1], buffer["act"][1:])
 
 
 def test_a_shape_meta_that_asks_for_a_picture_overrules_the_guess(tmp_path):

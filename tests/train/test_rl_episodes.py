@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -50,12 +51,13 @@ def test_a_foreign_store_keeps_its_rewards_and_takes_the_users_functions(tmp_pat
     buffer = ReplayBuffer.create()
     buffer.add_episode({**arrays(3), "reward": [9.0, 2, 3]})
     path = buffer.save_to_path(tmp_path / "other.zarr")
-    assert [(e.rewards.tolist(), e.terminated) for e in rl.RLEpisodes(path)] == [([2, 3], False)]
-    (mine,) = rl.RLEpisodes(path, reward=lambda a, record: -a["x"][1:], terminated=lambda record: True)
+    episodes = partial(rl.RLEpisodes, path, pairing="previous")
+    assert [(e.rewards.tolist(), e.terminated) for e in episodes()] == [([2, 3], False)]
+    (mine,) = episodes(reward=lambda a, record: -a["x"][1:], terminated=lambda record: True)
     assert (mine.rewards.tolist(), mine.discounts.tolist()) == ([-1, -2], [1, 0])
     for reward, message in ((lambda a, r: a["x"], "needs 2 rewards"), (lambda a, r: [0, np.nan], "NaN")):
         with pytest.raises(ValueError, match=message):
-            list(rl.RLEpisodes(path, reward=reward)[0])
+            list(episodes(reward=reward)[0])
 
 
 def test_steps_fit_the_spec_and_stream_in_bounded_memory():

@@ -6,16 +6,20 @@ A format is a module, named in SOURCES, that offers `open_source(path, options) 
 import contextlib
 import importlib
 import json
+import math
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from recorder import __version__
 from recorder.foreign.importing.source import ImportOptions, ImportSource, SourceEpisode, needs_extra
+from recorder.foreign.units import column_units
 from recorder.schema.errors import DatasetError
 from recorder.store.format.fs import UnsyncedFileSystem
-from recorder.store.format.layout import check_not_nested
+from recorder.store.format.layout import Layout, check_not_nested
 from recorder.store.format.paths import importable_kind
 from recorder.store.format.records import new_episode_id
 from recorder.store.whole.bulk import check_out, staged
@@ -25,7 +29,7 @@ from recorder.work import Progress
 # By kind: its module, and the extra that has its libraries.
 SOURCES = {
     "lerobot": ("recorder.foreign.importing.lerobot", "lerobot"),
-    "hdf5": ("recorder.foreign.importing.hdf5", "hdf5"),
+    "hdf5": ("recorder.foreign.importing.hdf5.episodes", "hdf5"),
     "bag": ("recorder.foreign.importing.bags", "ros"),
 }
 REPORT = "import.json"
@@ -45,12 +49,15 @@ def import_dataset(
         )
     check_out(target)
     check_not_nested(target)
+    if options.get("swap_colours") and kind != "hdf5":
+        raise DatasetError("--swap-colours is for HDF5 files.", fix="Leave it out.")
     module, extra = SOURCES[kind]
     with needs_extra(extra):
         open_source = importlib.import_module(module).open_source
     with contextlib.closing(Progress(quiet=quiet)) as progress:
         progress.start("Opening", announce=False)
         source: ImportSource = open_source(origin, wanted := ImportOptions(target, **options))
+        source.layout = _with_units(source.layout, wanted.units)
         with staged(target, partial(check_out, target)) as folder:
             progress.start("Importing", source.n_steps)
             with DatasetWriter(folder, source.layout, fs=UnsyncedFileSystem()) as writer:
@@ -71,6 +78,20 @@ def import_dataset(
             (folder / REPORT).write_text(json.dumps(report, indent=1) + "\n")
             progress.start("Syncing")
     return report
+
+
+def _with_units(layout: Layout, units: Mapping[str, str]) -> Layout:
+    specs = {(spec.group, spec.key): spec for spec in layout.arrays}
+    unstated = [
+        s.key for s in layout.arrays if (s.group, s.codec) == ("data", "rows") and not s.attrs.get("units")
+    ]
+    for key, text in units.items():
+        if key not in unstated:
+            raise DatasetError(f"--units names {key}. The arrays that state none are: {', '.join(unstated)}.")
+        spec = specs["data", key]
+        given = column_units(key, text, math.prod(spec.shape))
+        specs["data", key] = replace(spec, attrs=spec.attrs | {"units": given})
+    return replace(layout, arrays=tuple(specs.values()))
 
 
 def _add(

@@ -26,6 +26,8 @@ class ImportOptions:
     config: Path | None = None
     rate_hz: float | None = None
     task: str | None = None
+    units: Mapping[str, str] = field(default_factory=dict)  # by key
+    swap_colours: bool = False
 
 
 class SourceStep(NamedTuple):

@@ -46,6 +46,7 @@ class View:
     quality: Mapping[str, LazyArray]
     paths: DatasetPaths  # only in views of what we wrote
     has_logs = False
+    is_foreign = False  # another program wrote it, so our conventions may not hold
     rate_is_stated = True  # False if `rate_hz` is only that of a video, or None
     version: object = None  # differs where the steps do
     roles: Mapping[str, str]  # the user's, by key
@@ -213,6 +214,7 @@ class MemoryView(View):
     def copy_of(cls, view: View, arrays: Mapping[str, LazyArray]) -> "MemoryView":
         check_fits_memory("The copy", sum(math.prod(a.shape) * a.dtype.itemsize for a in arrays.values()))
         copy = cls(view.rate_hz)
+        copy.is_foreign = view.is_foreign
         copy._rows = {key: array[:] for key, array in arrays.items()}
         copy._attrs = {key: dict(array.attrs) for key, array in arrays.items()}
         copy.roles = {key: role for key, role in view.roles.items() if key in arrays}

@@ -26,7 +26,8 @@ def describe(
 ) -> dict[str, Any]:
     buffer = ReplayBuffer(path, roles=roles)
     try:
-        episodes = RLEpisodes(buffer, obs_keys, image_size=image_size)
+        # The structure is the same with either pairing.
+        episodes = RLEpisodes(buffer, obs_keys, image_size=image_size, pairing="previous")
         spec, sources = episodes.spec, Counter(episode.reward_source for episode in episodes)
     except ValueError as error:
         raise DatasetError(str(error)) from error

@@ -1,4 +1,4 @@
-"""A dataset as episodes of `(obs[t], action[t+1], reward[t+1], obs[t+1])`."""
+"""A dataset as episodes of transitions: in a recording, `(obs[t], action[t+1], reward[t+1], obs[t+1])`."""
 
 import math
 import threading
@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.pairing import PAIRINGS, pairing_question, transition_rewards
 from recorder.schema.episodes.selection import is_terminated, is_usable, outcome_rewards, reward_source
 from recorder.store.check.damage import warn_of
+from recorder.store.pairing import shifts_of
 from recorder.train.arguments import height_and_width
 from recorder.train.rl.fields import Fields
 from recorder.train.rl.rows import Rows, StoredRows
@@ -48,7 +50,9 @@ class RLEpisode:
                 raise ValueError("The array `reward` is not one number a step. Pass reward=a_function.")
             return None
         values = self._rows.read(self.id, key, range(self.n_steps))
-        return values[1:] if reward_source(self.record, values) == "stored" else None
+        if reward_source(self.record, values) != "stored":
+            return None
+        return transition_rewards(values, self._owner._shifts[key], self.record)
 
     @property
     def reward_source(self) -> str:
@@ -100,11 +104,12 @@ class RLEpisode:
         return {k: self._rows.read(self.id, k, rows, partial(fields.observed, k)) for k in fields.obs_keys}
 
     def read(self, start: int = 0, stop: int | None = None) -> Step:
-        """Steps `start` to `stop`, stacked. Step t has the action, reward and extras of stored row t+1."""
+        """Steps `start` to `stop`, stacked. Step t has the action that followed row t, and its reward."""
         rows = range(self.n_steps)[start:stop]
         if not rows:
             raise IndexError(f"Episode {self.id} has {self.n_steps} steps, and none from {start} to {stop}.")
-        after = range(rows.start + 1, min(rows.stop + 1, self.n_steps))
+        later = 1 - self._owner._shifts[self._owner._fields.action]
+        after = range(rows.start + later, min(rows.stop, self.n_transitions) + later)
 
         def padded(values: NDArray[Any]) -> NDArray[Any]:
             return np.concatenate(
@@ -134,6 +139,7 @@ class RLEpisodes:
 
     `reward(arrays, record)` gives T-1 rewards from an episode's T stored rows. `terminated(record)` and
     `keep(record)` replace the default ending and selection. `extras` defaults to `control`, if it is stored.
+    `pairing` is for a store that does not say if a row holds the "next" action or the "previous".
     """
 
     def __init__(
@@ -146,11 +152,14 @@ class RLEpisodes:
         reward: RewardFunction | None = None,
         terminated: Callable[[Episode], bool] | None = None,
         keep: Callable[[Episode], bool] | None = None,
+        pairing: str | None = None,
     ) -> None:
+        if pairing not in (None, *PAIRINGS):
+            raise ValueError(f'pairing must be "next" or "previous", not {pairing!r}.')
         for name, function in (("reward", reward), ("terminated", terminated), ("keep", keep)):
             if function is not None and not callable(function):
                 raise ValueError(f"{name} must be a function or None, not {function!r}.")
-        self._reward, self._terminated, self._keep = reward, terminated, keep
+        self._reward, self._terminated, self._keep, self._pairing = reward, terminated, keep, pairing
         self._choice = (
             _listed(obs_keys),
             _listed(extras),
@@ -160,11 +169,22 @@ class RLEpisodes:
         self._damaged: set[str] = set()  # each is named once
         self._episodes = self._kept(self._rows.finished())
         if self._rows.buffer.n_steps:
-            _ = self._fields  # refuse a wrong key now; an empty dataset can still be followed
+            _ = self._fields, self._shifts  # refuse them now; an empty dataset can still be followed
 
     @cached_property
     def _fields(self) -> Fields:
         return Fields(self._rows.buffer, *self._choice)
+
+    @cached_property
+    def _shifts(self) -> dict[str, int]:
+        buffer, known = self._rows.buffer, {}
+        for key, shift in shifts_of(buffer, self._pairing).items():
+            if shift is None:
+                raise ValueError(pairing_question(buffer.path or "The buffer", 'pairing="{}"'))
+            if shift not in PAIRINGS.values():
+                raise ValueError(f"{key} was shifted by {shift} steps. Use the dataset that it came from.")
+            known[key] = shift
+        return known
 
     def _kept(self, finished: list[tuple[Episode, int]]) -> list[RLEpisode]:
         episodes, damage = [], {}

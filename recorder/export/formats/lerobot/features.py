@@ -188,12 +188,13 @@ def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
 
 
 def _state_keys(plan: Plan) -> list[str]:
-    """What measures each part, as the action has them. With no parts, it is every signal but the sensors."""
+    """What measures each part, as the action has them. Failing that, any stated state, or every signal."""
     declared = plan.declarations
     rows = [name for name in declared.keys_of(*SIGNALS) if declared[name].role != "sensor"]
     if "state" in rows:
         return ["state"]
-    return declared.state_keys() or rows
+    stated = [name for name in declared.keys_of("state") if not declared[name].guessed]
+    return declared.state_keys() or stated or rows
 
 
 def _model(plan: Plan, arm: str) -> Chain | None:

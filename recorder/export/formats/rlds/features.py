@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.formats.rewards import next_rewards, reward_source
+from recorder.export.formats.rewards import next_rewards, reward_source, source_shift
 from recorder.export.plan import Clip, Key, Plan
 from recorder.schema.episodes import selection
 from recorder.schema.errors import ExportError
@@ -93,8 +93,10 @@ def blocks_of(plan: Plan, clip: Clip, path: str, feature: RldsFeature) -> Iterat
 
 
 def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
-    """RLDS puts an action and its reward beside the observation that they follow: our next row's."""
+    """RLDS puts an action and its reward beside the observation that they follow."""
     step, last, terminated = np.arange(len(clip)), len(clip) - 1, selection.is_terminated(clip.episode)
+    if name == "action" and source_shift(plan, name):
+        return plan.read(clip, name)
     if name == "action":
         # The last has no meaning in RLDS, but trainers use it, and zeros would be a move to the origin.
         actions = plan.read(clip, "action")[np.minimum(step + 1, last)]
@@ -102,7 +104,7 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
             actions[last, plan.rate_columns] = 0
         return actions
     if name == "reward":
-        return next_rewards(plan, clip)
+        return next_rewards(plan, clip, has_last=False)
     if name == "language_instruction":
         return np.array([clip.episode.task or ""] * len(clip), object)
     if name == "stage_name":

@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.formats.rewards import reward_source
+from recorder.export.formats.rewards import reward_source, source_shift
 from recorder.export.formats.rlds import records
 from recorder.export.formats.rlds.features import RldsFeature, blocks_of, describe, features_of
 from recorder.export.plan import Clip, Plan
@@ -27,6 +27,7 @@ _JPEG_QUALITY = 95
 
 def validate(plan: Plan) -> None:
     features_of(plan)
+    source_shift(plan, "action")
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
@@ -78,10 +79,10 @@ def check(plan: Plan, folder: Path) -> None:
 
 
 def for_policies(plan: Plan, contract: Contract) -> dict[str, Any]:
-    """Beside each observation, RLDS has the action of our next step."""
+    """Beside each observation, RLDS has the action that follows it, which is a recording's next."""
     features = {name: features_of(plan)[f"steps/observation/{name}"] for name in contract.observed}
     inputs = {name: PolicyInput((name,), each.shape, each.dtype) for name, each in features.items()}
-    return {"inputs": inputs, "shift_steps": contract.shift_steps + 1}
+    return {"inputs": inputs, "shift_steps": contract.shift_steps + (not source_shift(plan, "action"))}
 
 
 def _shards(plan: Plan) -> dict[str, list[Clip]]:

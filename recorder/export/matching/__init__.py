@@ -1,0 +1,1 @@
+"""Reading several sources in the same keys, columns, units and pairing."""

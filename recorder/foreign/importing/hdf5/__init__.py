@@ -1,0 +1,1 @@
+"""robomimic's and ALOHA's HDF5 files, as a source of an import."""
