@@ -247,7 +247,12 @@ def test_outcomes_rewards_stages_times_and_pictures_are_kept_and_exported_again(
     assert buffer["wrist_image"].encoded(5) == files[5].getvalue()
     export_dataset(buffer.path, "lerobot", tmp_path / "again", ExportOptions(all=True), quiet=True)
     table = pq.read_table(tmp_path / "again/data/chunk-000/file-000.parquet")
-    assert table["next.success"].to_pylist() == columns["next.success"].tolist()
+    for name in ("next.success", "next.reward"):
+        assert table[name].to_pylist() == columns[name].tolist()
+    back, problems = imported(tmp_path / "again")
+    assert not problems and back.episodes[0].stages == ["a", "b"]
+    for key in ("action", "reward", "state"):
+        assert np.allclose(back[key][:], buffer[key][:]) and back[key].attrs == buffer[key].attrs
 
 
 def test_a_column_of_successes_that_is_never_true_makes_no_failures(tmp_path):

@@ -11,6 +11,7 @@ from recorder.export.formats.rewards import next_rewards, reward_source, source_
 from recorder.export.plan import Clip, Key, Plan
 from recorder.schema.episodes import selection
 from recorder.schema.errors import ExportError
+from recorder.store.format.header import LOSSY_CODECS
 
 _CLASSES = "tensorflow_datasets.core.features"
 _BESIDE_OBSERVATION = ("action", "reward", "clock", "stage")
@@ -56,7 +57,7 @@ def features_of(plan: Plan) -> dict[str, RldsFeature]:
 def _stored(plan: Plan, name: str) -> RldsFeature:
     key = plan.key(name)
     if key.role == "image":
-        lossy = plan.source.array(name).codec in ("jpeg", "h264")
+        lossy = plan.source.array(name).codec in LOSSY_CODECS
         return RldsFeature("uint8", key.shape, "jpeg" if lossy else "png", name)
     if key.role == "depth":
         encoding = "png" if key.dtype == np.uint16 else "bytes"
