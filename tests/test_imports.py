@@ -48,7 +48,7 @@ ALLOWED = {
         "schema",
         "store",
     ],
-    "recorder/ros": ["device", "model", "pose"],
+    "recorder/ros": ["bus.clock", "device", "model", "pose"],
     "recorder/foreign/importing/bags": ["align", "bus", "device", "foreign", "model", "pose", "ros", "store"],
     "recorder/daemon": [*BELOW_DEVICES, "align", "device", "rig", "store", "vision", "__version__"],
     "recorder/export": READERS,
@@ -69,7 +69,7 @@ ALLOWED = {
         "__version__",
     ],
     "recorder/cli": [""],
-    "drivers": ["device", "model", "pose", "vision.board"],
+    "drivers": ["device", "model", "pose", "ros", "vision.board"],
 }
 PUBLIC_IN_PYTHON = {"_asdict", "_exit", "_fields", "_make", "_replace"}
 NO_IO = {"os", "socket", "subprocess", "threading", "time", "zmq", "pathlib"}

@@ -173,6 +173,8 @@ class SensorSample:
     values: Mapping[str, Any]  # for each name in `extras()`: an array of its shape, or a flat sequence
     device_ns: int | None = None  # when it was measured, on the device's own clock if it has one
     number: int | None = None  # the device's sample counter if it has one; gaps count as losses
+    # When it was measured, on the clock of `time.monotonic_ns`. A `latency_s` in the rig overrules it.
+    host_ns: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

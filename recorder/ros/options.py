@@ -1,4 +1,4 @@
-"""The rig keys that map topics to devices. See docs/importing.md."""
+"""The rig keys that map topics to devices. See docs/ros2.md."""
 
 from typing import Annotated
 
@@ -18,6 +18,7 @@ class RosCameraOptions(CameraOptions, kw_only=True, frozen=True):
     topic: str
     depth_topic: str | None = None
     info_topic: str | None = None
+    has_noise: bool = True  # a simulator's pictures have none, so two that are alike are not frozen
 
     def __post_init__(self) -> None:
         if self.depth and not self.depth_topic:
