@@ -19,6 +19,7 @@ from recorder.export.formats.lerobot import files
 from recorder.export.formats.lerobot.features import as_written as as_written
 from recorder.export.formats.lerobot.features import features_of, fps, frame_rate
 from recorder.export.formats.lerobot.features import for_policies as for_policies
+from recorder.export.formats.lerobot.robots import robot_type
 from recorder.export.formats.lerobot.rows import (
     check_data,
     is_own_av1,
@@ -26,13 +27,14 @@ from recorder.export.formats.lerobot.rows import (
     notes_on,
     notes_on_statistics,
     require,
+    require_fine_times,
     tables,
     tasks_of,
     videos_of,
     widened,
     write_video,
 )
-from recorder.export.formats.lerobot.rows import validate as validate
+from recorder.export.formats.lerobot.rows import validate as validate_rows
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.widening import Summary, Widened, spool
 from recorder.export.plan import Clip, Plan
@@ -42,6 +44,13 @@ from recorder.schema.errors import ExportError
 from recorder.work import Progress
 
 _EPISODES_A_GROUP = 100
+
+
+def validate(plan: Plan) -> None:
+    validate_rows(plan)
+    if plan.images:  # it finds a frame by its row's time, and raises in the middle of training if it cannot
+        other = "leave the cameras out with --keys"
+        require_fine_times(plan, lambda times_s: times_s - np.arange(len(times_s)) / fps(plan), other)
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
@@ -190,7 +199,7 @@ def _info(plan: Plan) -> dict[str, Any]:
         features[name].info["video.codec"] = "av1"
     return {
         "codebase_version": "v3.0",
-        "robot_type": None,
+        "robot_type": robot_type(plan),
         "total_episodes": len(plan.clips),
         "total_frames": plan.n_steps,
         "total_tasks": len(tasks_of(plan)),

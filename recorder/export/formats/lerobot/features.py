@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import stated_model
+from recorder.export.formats.lerobot.robots import Column, own_robots
 from recorder.export.plan import DEPTH_SCALE, Clip, Key, Plan
 from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
@@ -27,15 +28,7 @@ TASK_ANNOTATION = "annotation.human.action.task_description"
 INDEXES = ("frame_index", "episode_index", "index", "task_index")
 _MOST_S = 9e9  # a later time does not fit int64 nanoseconds, so it is in another unit
 _UNCHANGED = ("action", "reward", "stage")
-
-
-class _Unit(NamedTuple):
-    name: str
-    scale: float
-    offset: float = 0.0
-
-
-_DEGREES, _PERCENT_OPEN = _Unit("deg", 180 / math.pi), _Unit("0 closed to 100 open", -100.0, 100.0)
+_SO101 = (*[Column("deg", 180 / math.pi)] * len(SO101.joint_names), Column("0 closed to 100 open", -100, 100))
 
 
 @dataclass(frozen=True)
@@ -183,7 +176,7 @@ def as_written(plan: Plan) -> dict[str, dict[str, Any]]:
             units = own if isinstance(own, list) else key.declared.column_units
             found = [theirs.get(c) or theirs.get(f"{key.declared.device}_{c}") for c in _columns(key)]
             pairs = zip(found, units, strict=False)
-            changed[key.name] = {"units": [unit.name if unit else ours for unit, ours in pairs]}
+            changed[key.name] = {"units": [each.unit if each else ours for each, ours in pairs]}
     return changed
 
 
@@ -204,33 +197,37 @@ def _model(plan: Plan, arm: str) -> Chain | None:
 
 def usual_names(plan: Plan) -> dict[str, str]:
     """By column, LeRobot's name for each joint and gripper of an arm in joint space, such as `elbow.pos`."""
-    space, names = plan.declarations.action_space, dict[str, str]()
+    space, names, robots = plan.declarations.action_space, dict[str, str](), own_robots(plan)
     for arm in (arm for arm in space.arms if arm.role == "joints"):
         model = _model(plan, arm.device)
         joints = model.robot.joint_names if model and len(model.joint_names) == arm.width else arm.columns
         prefix = f"{arm.device}_" * (len(space.arms) > 1)
-        names |= {
-            ours: f"{prefix}{name}.pos"
-            for ours, name in zip(
-                space.columns[space.devices[arm.device]], (*joints, "gripper"), strict=False
-            )
-        }
+        theirs = [f"{name}.pos" for name in (*joints, "gripper")]
+        if robot := robots.get(arm.device):
+            theirs[: len(robot.columns)] = [column.name for column in robot.columns]
+        ours = space.columns[space.devices[arm.device]]
+        names |= {column: prefix + name for column, name in zip(ours, theirs, strict=False)}
     return names
 
 
-def lerobot_units(plan: Plan) -> dict[str, _Unit]:
+def lerobot_units(plan: Plan) -> dict[str, Column]:
     """By column, for each arm that LeRobot records itself, so that its data and ours can be mixed."""
-    space, units = plan.declarations.action_space, [*[_DEGREES] * len(SO101.joint_names), _PERCENT_OPEN]
-    return {
-        column: unit
+    space = plan.declarations.action_space
+    theirs: dict[str, Sequence[Column]] = {
+        arm.device: _SO101
         for arm in space.arms
-        if (arm.role, arm.width) == ("joints", len(units) - 1)
+        if (arm.role, arm.width) == ("joints", len(SO101.joint_names))
         and getattr(_model(plan, arm.device), "model", None) == SO101.model
-        for column, unit in zip(space.columns[space.devices[arm.device]], units, strict=False)
+    }
+    theirs |= {arm: robot.columns for arm, robot in own_robots(plan).items()}
+    return {
+        ours: column
+        for arm, columns in theirs.items()
+        for ours, column in zip(space.columns[space.devices[arm]], columns, strict=False)
     }
 
 
-def _units(columns: Sequence[_Unit | None]) -> Units | None:
+def _units(columns: Sequence[Column | None]) -> Units | None:
     if not any(columns):
         return None
     return Units(

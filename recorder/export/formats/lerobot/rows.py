@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ from recorder.schema.errors import ExportError
 
 Features = dict[str, LeRobotFeature]
 _KEYFRAME_EVERY = 2  # training reads frames at random
-_FLOAT32_EXACT_S = 2048
+_TOLERANCE_S = 1e-4  # LeRobot's default, for a time that is not where it should be
 
 
 def validate(plan: Plan) -> None:
@@ -45,6 +45,18 @@ def validate(plan: Plan) -> None:
     frame_rate(plan)
     for name in plan.images:
         require_even(name, plan.keys[name].shape)
+
+
+def require_fine_times(plan: Plan, error_s: Callable[[NDArray[Any]], NDArray[Any]], other: str) -> None:
+    """`timestamp` is float32. `error_s` says how wrong a version of LeRobot finds each of an episode's."""
+    longest = max(plan.clips, key=len)
+    times_s = (np.arange(len(longest)) / fps(plan)).astype(np.float32)
+    if len(wrong := np.flatnonzero(np.abs(error_s(times_s)) > _TOLERANCE_S)):
+        raise ExportError(
+            f"Episode {longest.episode.id} lasts {times_s[-1]:,.0f} s, and LeRobot's times are too coarse "
+            f"after {times_s[wrong[0]]:,.0f} s for it to load them.",
+            fix=f"Leave it out with --episodes, shorten it with --max-pause-s, or {other}.",
+        )
 
 
 def blocks(
@@ -157,8 +169,8 @@ def videos_of(features: Features) -> list[str]:
 def notes_on(plan: Plan, features: Features) -> Iterator[str]:
     if STATE in features:
         yield f"{STATE} holds {', '.join(features[STATE].keys)}."
-    if lerobot_units(plan):
-        yield "An SO-101 has LeRobot's units: degrees, and a gripper from 0 (closed) to 100 (open)."
+    if units := dict.fromkeys(column.unit for column in lerobot_units(plan).values()):
+        yield f"Joints and grippers have LeRobot's own units for their robot: {'; '.join(units)}."
     if sensors := [feature_name("observation", name) for name in plan.declarations.keys_of("sensor")]:
         yield f"The sensors are in {', '.join(sensors)}. LeRobot's own policies read only {STATE} and images."
     for name in plan.declarations.keys_of("depth"):
@@ -168,8 +180,6 @@ def notes_on(plan: Plan, features: Features) -> Iterator[str]:
             yield f"{name} has no recorded scale, so it is in the source's own units."
     if untitled := sum(not clip.episode.task for clip in plan.clips):
         yield f"The task is empty in {untitled} of {len(plan.clips)} episodes. Language policies need one."
-    if plan.images and max(map(len, plan.clips)) > _FLOAT32_EXACT_S * plan.rate_hz:
-        yield f"An episode is over {_FLOAT32_EXACT_S} s long: give LeRobotDataset tolerance_s=0.002."
 
 
 def notes_on_statistics(features: Features, stats: Widened) -> Iterator[str]:

@@ -18,6 +18,7 @@ from recorder.export.formats.lerobot.features import (
 from recorder.export.formats.lerobot.features import as_written as as_written
 from recorder.export.formats.lerobot.features import for_policies as for_policies
 from recorder.export.formats.lerobot.files import parquet_writer
+from recorder.export.formats.lerobot.robots import robot_type
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.trainers import OPENPI_CONFIG, modality, notes_for, openpi_config
 from recorder.export.formats.lerobot.widening import Summary, spool
@@ -31,7 +32,6 @@ from recorder.work import Progress
 EPISODES_A_CHUNK = 1000
 DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
-_TOLERANCE_S = 1e-4  # LeRobot's, which openpi gives no way to change
 
 
 def validate(plan: Plan) -> None:
@@ -40,19 +40,8 @@ def validate(plan: Plan) -> None:
         raise ExportError(f"LeRobot 2.1 has no form for depth. Leave {depths[0]} out of --keys.")
     for camera in plan.images:
         carrier_of(plan, camera)
-    _require_even_times(plan)
-
-
-def _require_even_times(plan: Plan) -> None:
-    """LeRobot 2.1 rejects a whole dataset for one step of `timestamp` that float32 has rounded too far."""
-    longest = max(plan.clips, key=len)
-    times_s = (np.arange(len(longest)) / fps(plan)).astype(np.float32)
-    if len(uneven := np.flatnonzero(np.abs(np.diff(times_s) - 1 / fps(plan)) > _TOLERANCE_S)):
-        raise ExportError(
-            f"Episode {longest.episode.id} lasts {times_s[-1]:,.0f} s, and LeRobot 2.1's times are "
-            f"too coarse after {times_s[uneven[0]]:,.0f} s for it to load them.",
-            fix="Leave it out with --episodes, shorten it with --max-pause-s, or use --format lerobot.",
-        )
+    # It rejects a whole dataset for one step that has been rounded too far.
+    rows.require_fine_times(plan, lambda times_s: np.diff(times_s) - 1 / fps(plan), "use --format lerobot")
 
 
 def write(plan: Plan, folder: Path, progress: Progress) -> None:
@@ -135,7 +124,7 @@ def _descriptions(plan: Plan) -> dict[str, str]:
     features, tasks, count = _features(plan), rows.tasks_of(plan), len(plan.clips)
     info = {
         "codebase_version": "v2.1",
-        "robot_type": None,
+        "robot_type": robot_type(plan),
         "total_episodes": count,
         "total_frames": plan.n_steps,
         "total_tasks": len(tasks),
