@@ -104,7 +104,9 @@ def test_every_rig_key_is_documented():
     structs += [driver.load().options_type for driver in DRIVERS]
     keys = {field.encode_name for struct in structs for field in msgspec.structs.fields(struct)}
     names = ("rig", "safety", "hardware", "ur", "franka", "so101", "camera-drivers", "leaders", "simulation")
-    pages = "\n".join(PAGES[ROOT / f"docs/{name}.md"] for name in (*names, "trackers", "ros2", "lerobot-devices"))
+    pages = "\n".join(
+        PAGES[ROOT / f"docs/{name}.md"] for name in (*names, "trackers", "ros2", "lerobot-devices")
+    )
     assert {*keys, *get_args(ButtonAction)} - set(re.findall(r"[`.](\w+)\]?(?=`)", pages)) == set()
 
 

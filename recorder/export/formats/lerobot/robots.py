@@ -24,7 +24,7 @@ class OwnRobot(msgspec.Struct, frozen=True):
 
 
 def own_robots(plan: Plan) -> dict[str, OwnRobot]:
-    """By arm in joint space. A new calibration can change a unit's size, and a policy will meet the newest."""
+    """By arm. A calibration can change the size of a unit, and a policy meets the newest."""
     robots, space = {}, plan.declarations.action_space
     episodes = sorted((clip.episode for clip in plan.clips), key=lambda each: -each.started_unix_s)
     for arm in (arm for arm in space.arms if arm.role == "joints"):
