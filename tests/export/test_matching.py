@@ -55,13 +55,14 @@ def in_their_units(rows):
     return np.hstack([np.degrees(rows[:, :2]), 100 - 100 * rows[:, 2:]]).astype(np.float32)
 
 
-def imported(path, units=None, change=in_their_units, ending="terminated", **stated):
+def imported(path, units=None, change=in_their_units, ending="terminated", robot=None, **stated):
     said = {"columns": ["pan.pos", "lift.pos", "gripper.pos"]}
     said |= {"units": column_units("", units, 3)} if units else {}
     arrays = {"state": change(STATE), "action": change(TARGETS), "reward": REWARDS[:, 0].astype(np.float32)}
     attrs = {"state": said | {"role": "state"}, "reward": {"role": "reward", "shift_steps": 1}}
     attrs["action"] = said | {"role": "action", "shift_steps": 1} | stated
-    return write(path, arrays, attrs, metadata={"imported": {}}, has_rewards=True, ending=ending)
+    metadata = {"imported": {"format": "LeRobot v3.0", "source": str(path)}, "robot_type": robot}
+    return write(path, arrays, attrs, metadata=metadata, has_rewards=True, ending=ending)
 
 
 def export(sources, out, form="zarr", **options):
@@ -127,9 +128,52 @@ def test_two_imports_merge_in_one_unit_and_by_their_columns_names(tmp_path):
     wanted = in_their_units(TARGETS)
     np.testing.assert_allclose(actions[12:20], [*wanted, *wanted[:, [1, 0, 2]]], atol=1e-4)
     assert actions.attrs["shift_steps"] == 1
-    unstated = [imported(tmp_path / "d"), imported(tmp_path / "e", change=np.float32)]
+    unstated = [imported(tmp_path / "d", robot="a"), imported(tmp_path / "e", change=np.float32, robot="a")]
     with pytest.raises(ExportError, match="state them with --units"):
         merge_datasets(unstated, tmp_path / "other", quiet=True, workers=1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {}),
+        ({"robot": "unknown"}, {"robot": "unknown"}),
+        ({"robot": "so101"}, {"robot": "koch"}),
+        ({"robot": "so101"}, {"robot": "so101", "absolute": False}),
+    ],
+)
+def test_two_imports_with_no_units_are_asked_about(tmp_path, first, second):
+    sources = [imported(tmp_path / "a", **first), imported(tmp_path / "b", **second)]
+    with pytest.raises(ExportError, match=r"Neither .* states the units of .*--units action=UNITS"):
+        export(sources, tmp_path / "out")
+    if "absolute" not in second:
+        units = dict.fromkeys(("state", "action"), THEIRS)
+        assert export(sources, tmp_path / "out", units=units)["n_episodes"] == 4
+
+
+def test_two_imports_of_one_program_and_robot_need_no_units(tmp_path):
+    sources = [imported(tmp_path / name, robot="so101") for name in "ab"]
+    assert export(sources, tmp_path / "out")["n_episodes"] == 4
+
+
+def test_the_torch_dataset_converts_stated_units_and_asks_for_others(recorded, tmp_path):
+    pytest.importorskip("torch", reason="needs the torch extra")
+    from recorder.train.torch import SequenceDataset
+
+    def last(sources, **options):
+        return SequenceDataset(sources, horizon=4, n_obs_steps=4, pad_before=0, **options)[-1]
+
+    stated, unstated = imported(tmp_path / "a", THEIRS), imported(tmp_path / "b")
+    for sources in ([recorded, unstated], [unstated, stated], [unstated, imported(tmp_path / "c")]):
+        with pytest.raises(ValueError, match=r"in Python, units=\{"):
+            last(sources)
+    units = dict.fromkeys(("state", "action"), THEIRS)
+    for sample in (last([recorded, stated]), last([ReplayBuffer(recorded), unstated], units=units)):
+        np.testing.assert_allclose(sample["action"], TARGETS[[0, 0, 1, 2]], atol=1e-6)
+        np.testing.assert_allclose(sample["obs"]["robot_joint"], STATE[:, :2], atol=1e-6)
+        np.testing.assert_allclose(sample["obs"]["robot_gripper"], STATE[:, 2:], atol=1e-6)
+    sample = last([imported(tmp_path / "d", "2*rad,0 open to 1 closed", np.float32), stated])
+    np.testing.assert_allclose([sample["obs"]["state"], sample["action"]], [STATE, TARGETS], atol=1e-6)
 
 
 @pytest.mark.parametrize("read", [transitions, rlds])

@@ -60,6 +60,7 @@ class _Match:
                 self._take(name, lender)
         self._split_state()
         self._ask()
+        self._ask_where_none_states()
         self._delay()
         changed = [each for name, each in self.readings.items() if each != side.stored.get(name)]
         self._check(changed)
@@ -142,6 +143,26 @@ class _Match:
             fix=f"If they are the same, give {options} (in Python, units={answers}). If not, write its own "
             "in their place, such as deg, mm or 0 closed to 100 open, and they are converted.",
         )
+
+    def _ask_where_none_states(self) -> None:
+        """The size of the values cannot tell degrees from LeRobot's -100 to 100, nor which end is closed."""
+        side, doubted = self.side, dict[str, Side]()
+        for name, own in side.stated.items() if side.is_imported else ():
+            having = [each for each in self.lenders if name in each.stated]
+            is_stated = any("units" in each.meaning(name) for each in having)
+            if own.declared.role in _MEASURED and self._is_chosen(name, side) and not is_stated:
+                fitting = (each for each in having if each is not side and self._fits(name, each))
+                if other := next((each for each in fitting if not side.is_plainly_like(each, name)), None):
+                    doubted[name] = other
+        if doubted:
+            options = " ".join(f"--units {shlex.quote(f'{name}=UNITS')}" for name in doubted)
+            raise ExportError(
+                f"Neither {side.path} nor {next(iter(doubted.values())).path} states the units of "
+                f"{' and '.join(doubted)}, and they are not known to be of one program and one robot.",
+                fix=f"If they have the same, give {options} (in Python, units="
+                f"{dict.fromkeys(doubted, 'UNITS')}), with such UNITS as rad, or 5*deg,0 closed to 100 open. "
+                "If not, import each again with its own --units, and they are converted.",
+            )
 
     def _delay(self) -> None:
         """Beside a recording, each action and reward must be in the row that it led to."""

@@ -12,6 +12,7 @@ from recorder.export.options import ExportOptions
 from recorder.export.source import Source
 from recorder.foreign.units import column_units
 from recorder.schema.arrays import PICTURES, Declarations
+from recorder.schema.episodes import Episode
 from recorder.schema.episodes.pairing import SHIFT
 from recorder.store.buffer import view_of
 from recorder.store.pairing import shifts_of
@@ -26,6 +27,7 @@ class Side:
     def __init__(self, source: Source, options: ExportOptions) -> None:
         self.source, self.path, buffer, units = source, source.path, source.buffer, options.units
         self.is_imported = "imported" in buffer.episodes[0].metadata
+        self._origin = _origin(buffer.episodes[0])
         self.is_recorded = bool(buffer.quality)
         self.stored, self.stated = dict[str, Reading](), dict[str, Reading]()
         self._samples: dict[str, NDArray[np.float64]] = {}
@@ -53,6 +55,11 @@ class Side:
         attrs = self.stated[name].attrs if name in self.stated else {}
         return {what: attrs[what] for what in MEANING if attrs.get(what)}
 
+    def is_plainly_like(self, other: "Side", name: str) -> bool:
+        """Whether one program wrote both arrays for one kind of robot, so that they need no units."""
+        own, others = ([side.stated[name].attrs.get(what) for what in MEANING] for side in (self, other))
+        return bool(self._origin) and self._origin == other._origin and own == others
+
     @cached_property
     def state_names(self) -> list[str]:
         """Of the arrays that measure the action's parts."""
@@ -63,3 +70,12 @@ class Side:
         if name not in self._samples:
             self._samples[name] = sample(self.source.buffer, self.stated[name].key)
         return self._samples[name]
+
+
+def _origin(episode: Episode) -> tuple[Any, ...]:
+    """An import's format, with its robot, or else a bag's devices, or else the place that it came from."""
+    if not isinstance(imported := episode.metadata.get("imported"), dict):
+        return ()
+    robot = episode.metadata.get("robot_type")
+    known = (robot != "unknown" and robot) or episode.rig.get("devices") or imported.get("source")
+    return (imported.get("format"), known) if known else ()
