@@ -37,7 +37,7 @@ def _upright(pixels: NDArray[Any], matrix: tuple[int, int, int, int]) -> NDArray
     """Quarter turns and mirrors, as a phone notes them in its files."""
     a, b, c, d = matrix
     if not a and not d:
-        return pixels.transpose(1, 0, 2)[:: -1 if b < 0 else 1, :: -1 if c < 0 else 1]
+        return pixels.swapaxes(0, 1)[:: -1 if b < 0 else 1, :: -1 if c < 0 else 1]
     return pixels if b or c else pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
@@ -55,13 +55,15 @@ def _not_honoured(stream: Any, frame: Any, matrix: tuple[int, int, int, int]) ->
 class VideoReader:
     """Frame n is the n-th shown. Reading forwards decodes each frame once; a jump starts at its key frame.
 
-    For one thread of one process. It closes `file`.
+    For one thread of one process. It closes `file`. `to_pixels` takes the place of the conversion to RGB.
     """
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
+    def __init__(
+        self, file: IO[bytes], name: str, to_pixels: Callable[[Any], NDArray[Any]] | None = None
+    ) -> None:
         import av
 
-        self._to_rgb = rgb_converter()
+        self._to_pixels = to_pixels or rgb_converter()
         self._file, self._name = file, name
         self._errors = (av.FFmpegError, OSError, ValueError, IndexError)
         try:
@@ -105,7 +107,7 @@ class VideoReader:
             if frame is None or frame.pts != wanted or frame.is_corrupt:
                 raise ValueError("it is missing or damaged")
             self._at = wanted
-            if (pixels := _upright(self._to_rgb(frame), self._matrix)).shape != self.frame_shape:
+            if (pixels := _upright(self._to_pixels(frame), self._matrix)).shape[:2] != self.frame_shape[:2]:
                 raise ValueError(f"it is {pixels.shape}, and the first is {self.frame_shape}")
             return np.ascontiguousarray(pixels)
         except self._errors as error:

@@ -15,6 +15,7 @@ from PIL import Image
 from recorder.archive.syncing import sync_dataset
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
+from recorder.foreign.importing.lerobot_depth import millimetres_from
 from recorder.foreign.importing.run import import_dataset
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.store.check.verify import verify_dataset
@@ -253,6 +254,56 @@ def test_outcomes_rewards_stages_times_and_pictures_are_kept_and_exported_again(
     assert not problems and back.episodes[0].stages == ["a", "b"]
     for key in ("action", "reward", "state"):
         assert np.allclose(back[key][:], buffer[key][:]) and back[key].attrs == buffer[key].attrs
+
+
+@pytest.mark.parametrize(
+    ("use_log", "wanted_mm"), [(True, [0, 1000, 3000, 7000]), (False, [0, 2333, 4667, 7000])]
+)
+def test_a_video_of_depths_becomes_millimetres(tmp_path, use_log, wanted_mm):
+    name, codes = "observation.images.far", np.tile(np.uint16([0, 1365, 2730, 4095]), (64, 17))
+    info = {"video.depth_min": 0.0, "video.depth_max": 7, "video.shift": 1, "video.use_log": use_log}
+    features = {name: {"dtype": "video", "info": info | {"is_depth_map": True}}}
+    root = make(tmp_path / "set", "v2.1", features=features)
+    (root / f"videos/{name}").mkdir()
+    for n, length in enumerate(LENGTHS):
+        with av.open(str(root / f"videos/{name}/episode_{n:06d}.mp4"), "w") as container:
+            options = {"x265-params": "lossless=1:log-level=none:pools=none"}
+            stream = container.add_stream("libx265", FPS, options, width=68, height=64, pix_fmt="gray12le")
+            for step in range(length):
+                frame = av.VideoFrame(68, 64, "gray12le")
+                np.frombuffer(frame.planes[0], "<u2").reshape(64, -1)[:, :68] = np.roll(codes, step, 1)
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    buffer, problems = imported(root)
+    assert not problems and buffer.episodes[0].devices["far"] == {"depth_scale_m": 0.001}
+    wanted = [np.roll(np.tile(wanted_mm, (64, 17)), step, 1) for n in LENGTHS for step in range(n)]
+    assert buffer.roles["far"] == "depth" and np.array_equal(buffer["far"][:], wanted)
+
+
+def test_no_reading_is_not_the_nearest_depth_and_a_range_is_never_guessed():
+    info = {"video.depth_min": 0.2, "video.depth_max": 7, "video.shift": 1, "video.use_log": True}
+    frame = av.VideoFrame(2, 1, "gray12le")
+    np.frombuffer(frame.planes[0], "<u2")[:2] = 0, 1
+    assert millimetres_from(info)(frame).tolist() == [[0, 201]]
+    with pytest.raises(DatasetError, match="does not say which depths"):
+        millimetres_from({"is_depth_map": True})
+
+
+def test_each_change_of_a_text_is_kept_up_to_a_limit(tmp_path):
+    columns = {
+        "hint": [f"part {step // 6}" for step in range(ENDS[-1])],
+        "language_events": [[{"content": "now"}] * (step == 2) for step in range(ENDS[-1])],
+        "essay": [str(step) * 20_000 for step in range(ENDS[-1])],
+    }
+    features = {name: {"dtype": "language" if "language" in name else "string"} for name in columns}
+    buffer, problems = imported(make(tmp_path / "set", columns=columns, features=features))
+    assert buffer.episodes[0].metadata["texts"] == {
+        "hint": [[0, "part 0"], [6, "part 1"]],
+        "language_events": [[0, []], [2, [{"content": "now"}]], [3, []]],
+        "essay": [[0, "0" * 20_000], [1, None]],
+    }
+    assert buffer.episodes[1].metadata["texts"]["hint"] == [[0, "part 1"], [3, "part 2"], [9, "part 3"]]
+    assert "episode 0: essay is too long, and is left out from step 1" in problems and "hint" not in problems
 
 
 def test_a_column_of_successes_that_is_never_true_makes_no_failures(tmp_path):

@@ -19,6 +19,7 @@ from recorder.foreign.importing.run import import_dataset
 from recorder.store import ReplayBuffer
 
 KEYS = {"observation.state": "state", "action": "action", "next.reward": "reward"}
+DEPTH = {"is_depth_map": True}
 MAX_MEAN_ERROR = 6  # of 255, where a picture has become H.264
 
 
@@ -31,6 +32,8 @@ def written_by_lerobot(root):
         "observation.images.top": {"dtype": "video", **picture},
         "observation.images.side": {"dtype": "image", **picture},
         "next.reward": {"dtype": "float32", "shape": (1,), "names": None},
+        "observation.images.far": picture | {"dtype": "video", "shape": (96, 128, 1), "info": DEPTH},
+        "hint": {"dtype": "string", "shape": (1,), "names": None},
     }
     dataset, random = LeRobotDataset.create("local/own", 10, features, root=root), np.random.default_rng(0)
     for task, steps in (("push", 15), ("pull", 12)):
@@ -39,7 +42,8 @@ def written_by_lerobot(root):
             image[:, 8 * step : 8 * step + 8] = 255
             numbers = {name: random.random(features[name]["shape"], np.float32) for name in KEYS}
             pictures = {"observation.images.top": image, "observation.images.side": image[:, ::-1].copy()}
-            dataset.add_frame(numbers | pictures | {"task": task})
+            pictures["observation.images.far"] = random.integers(100, 9000, (96, 128, 1), np.uint16)
+            dataset.add_frame(numbers | pictures | {"task": task, "hint": f"part {step // 5}"})
         dataset.save_episode()
     dataset.finalize()
     return root
@@ -72,6 +76,7 @@ def check(root, scratch):
         for name, key in KEYS.items()
         if name in theirs.features and (key != "reward" or key not in theirs.features)
     }
+    cameras = [name for name in theirs.meta.camera_keys if name not in theirs.meta.depth_keys]
     for step in range(len(theirs)):
         first, last = theirs[step], again[step]
         assert first["task"] == last["task"] == ours.episodes[first["episode_index"]].task
@@ -79,13 +84,17 @@ def check(root, scratch):
             assert_array_equal(last[name], first[name], name)
         for name, key in keys.items():
             assert_array_equal(ours[key][step].ravel(), first[name].ravel(), name)
-        for name in theirs.meta.camera_keys:
+        for name in theirs.meta.depth_keys:  # LeRobot works in float32, so it may round the other way.
+            assert np.abs(ours[name.rpartition(".")[2]][step] - first[name][0].numpy()).max() <= 1, name
+        for name, changes in ours.episodes[first["episode_index"]].metadata.get("texts", {}).items():
+            assert [text for at, text in changes if at <= first["frame_index"]][-1] == first[name]
+        for name in cameras:
             assert_array_equal(ours[name.rpartition(".")[2]][step], pixels(first[name]), name)
             is_kept = again.features[name]["info"]["video.codec"] == "av1"
             assert np.abs(pixels(last[name]) - pixels(first[name])).mean() <= (
                 0 if is_kept else MAX_MEAN_ERROR
             )
-    codecs = {again.features[name]["info"]["video.codec"] for name in theirs.meta.camera_keys}
+    codecs = {again.features[name]["info"]["video.codec"] for name in cameras}
     print(f"lerobot reads {len(theirs)} steps of {root} as our import does, and from its export in {codecs}.")
 
 

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,10 +39,10 @@ from recorder.schema.words import count
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.layout import Layout
 
+_MOST_TEXT_BYTES = 1 << 15  # of one feature in one episode, as every reader holds all the records
+
 
 def open_source(path: Path, options: ImportOptions) -> ImportSource:
-    if options.config:
-        raise DatasetError("--config maps the topics of a bag, and this is LeRobot's.", fix="Leave it out.")
     return _Reader(path, options.rate_hz).source
 
 
@@ -98,7 +99,8 @@ class _Reader:
     def _episodes(self) -> Iterator[SourceEpisode]:
         try:
             for path, only in self._meta.data_files():
-                with contextlib.closing(rows_of(path, self._arrays.specs, self._problems)) as values:
+                values = rows_of(path, self._arrays.specs, self._problems, self._arrays.text_features)
+                with contextlib.closing(values):
                     for rows in episodes_in(path, only, []):
                         yield self._episode(rows, own := islice(values, rows.length))
                         deque(own, 0)  # The next episode starts at its own row, however this one ended.
@@ -165,7 +167,10 @@ class _Reader:
             for name in self._meta.cameras
             if name in specs
         }
+        room = dict.fromkeys(self._arrays.text_features, _MOST_TEXT_BYTES)
         for step, row in enumerate(values):
+            for name in room:
+                room[name] -= self._keep_text(episode, name, step, row.get(name), room[name])
             groups: dict[str, dict[str, Any]] = {
                 "data": {key: added[key][step] for key in self._added},
                 "quality": {},
@@ -180,6 +185,17 @@ class _Reader:
                 groups[spec.group][spec.key] = value
             yield SourceStep(**groups)
         self._check_whole(rows)
+
+    def _keep_text(self, episode: SourceEpisode, name: str, step: int, value: Any, room: int) -> int:
+        """The record gets each new value with its first step. Returns the bytes that this one needed."""
+        changes = episode.metadata.setdefault("texts", {}).setdefault(name, [])
+        text = msgspec.json.encode(value)
+        if room < 0 or (changes and msgspec.json.encode(changes[-1][1]) == text):
+            return 0
+        if len(text) > room:
+            self._problems.append(f"{episode.name}: {name} is too long, and is left out from step {step}.")
+        changes.append([step, msgspec.json.decode(text) if len(text) <= room else None])
+        return len(text)
 
     def _check_whole(self, rows: EpisodeRows) -> None:
         """This comes last, so that an episode in doubt keeps its steps, though exports leave it out."""
@@ -227,7 +243,7 @@ class _Reader:
                 return pieces
             if missing := int((frames == NO_FRAME).sum()):
                 lacks(f"{span.path} has no frame for {count(missing, 'step')}.")
-            if missing < len(frames):
+            if missing < len(frames) and camera not in self._arrays.depth_readers:
                 self._problems.append(
                     f"{episode.name}: {camera} was encoded again, as its frames cannot be cut out whole."
                 )
@@ -239,15 +255,11 @@ class _Reader:
             if old := self._videos.pop(camera, None):
                 old.reader.close()
             try:
-                self._videos[camera] = SourceVideo(path)
+                self._videos[camera] = SourceVideo(path, self._arrays.depth_readers.get(camera))
             except (OSError, DatasetError) as error:
                 return unreadable(path, error)
-        video, shape = self._videos[camera], self._arrays.specs[camera].shape
-        return (
-            video
-            if video.reader.frame_shape == shape
-            else f"{path} is {video.reader.frame_shape}, not {shape}."
-        )
+        size, wanted = self._videos[camera].reader.frame_shape[:2], self._arrays.specs[camera].shape[:2]
+        return self._videos[camera] if size == wanted else f"{path} is {size}, not {wanted}."
 
 
 def _frames_at(shown_s: NDArray[Any], span: VideoSpan, times_s: NDArray[Any], slack_s: float) -> NDArray[Any]:

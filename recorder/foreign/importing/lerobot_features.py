@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from recorder.foreign.importing.lerobot_depth import millimetres_from
 from recorder.foreign.importing.lerobot_meta import LeRobotMeta, unreadable
 from recorder.foreign.importing.lerobot_rows import INDEXES, NEXT_REWARD, first_row
 from recorder.foreign.importing.source import picture_spec
@@ -28,6 +29,7 @@ _WITH_ROLES = {
     STAGE: (STAGE,),
 }
 _MADE_BY_EXPORT = (NEXT_REWARD, "language_persistent")  # from the rewards, the outcome and the stages
+_TEXTS = ("string", "language")
 _DEPTH_SCALES_M = {"mm": 0.001, "m": 1.0}
 
 
@@ -44,8 +46,10 @@ class LeRobotArrays:
         self._roles = dict(self._features_with_roles())
         self.specs: dict[str, ArraySpec] = {}
         self.devices: dict[str, Any] = {}
+        self.depth_readers: dict[str, Any] = {}  # by feature
+        self.text_features = [name for name, each in features.items() if each.get("dtype") in _TEXTS]
         samples = self._samples()
-        for name in features:
+        for name in (name for name in features if name not in self.text_features):
             try:
                 self.specs[name] = self._spec(name, samples.get(name))
             except DatasetError as error:
@@ -78,9 +82,7 @@ class LeRobotArrays:
         self._guesses.append(f"A row's action is taken to be the one that {order} its observation.")
 
     def _samples(self) -> dict[str, Any]:
-        wanted = {
-            n for n, f in self._features.items() if f.get("dtype") not in ("video", "string", "language")
-        }
+        wanted = {n for n, f in self._features.items() if f.get("dtype") not in ("video", *_TEXTS)}
         samples = dict[str, Any]()
         for path, _ in self._meta.data_files():
             if lacking := wanted - samples.keys():
@@ -102,9 +104,12 @@ class LeRobotArrays:
         is_depth = bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
         picture = {"role": "depth" if is_depth else "image", "device": key, "interpolation": "frame"}
         if feature.get("dtype") == "video":
-            if is_depth:
-                raise DatasetError("it is a video of depths, and only those of colours are read.")
             shape = self._video_shape(name)
+            if is_depth:
+                self.depth_readers[name] = millimetres_from(info)
+                self.devices[key] = {"depth_scale_m": _DEPTH_SCALES_M["mm"]}
+                self._guesses.append(f"The nearest depth of {name} was taken for no reading, which is 0.")
+                return ArraySpec(key, shape[:2], "uint16", "png", picture)
             return ArraySpec(key, shape, "uint8", "png" if shape[0] % 2 or shape[1] % 2 else "video", picture)
         if isinstance(sample, dict):
             spec = picture_spec(key, picture_file(self._meta.root, sample), picture)

@@ -86,15 +86,17 @@ def episodes_in(path: Path, only: int | None, problems: list[str]) -> list[Episo
     ]
 
 
-def rows_of(path: Path, names: Collection[str], problems: list[str]) -> Generator[dict[str, Any], None, None]:
-    """Every row: by name, flat numbers or a picture's file. A value that cannot be read is left out."""
+def rows_of(
+    path: Path, names: Collection[str], problems: list[str], texts: Collection[str] = ()
+) -> Generator[dict[str, Any], None, None]:
+    """Every row: by name, flat numbers, a picture's file or a text. What cannot be read is left out."""
     with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-        present = [name for name in file.schema_arrow.names if name in names]
+        present = [name for name in file.schema_arrow.names if name in names or name in texts]
         for group in range(file.num_row_groups):
             left = file.metadata.row_group(group).num_rows
             try:
                 for batch in file.iter_batches(_BATCH_ROWS, [group], present, use_threads=False):
-                    columns = {name: _values(batch[name]) for name in present}
+                    columns = {n: batch[n].to_pylist() if n in texts else _values(batch[n]) for n in present}
                     left -= len(batch)
                     for at in range(len(batch)):
                         yield {name: each[at] for name, each in columns.items() if each[at] is not None}

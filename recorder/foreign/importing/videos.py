@@ -24,8 +24,8 @@ NO_FRAME = -1
 class SourceVideo:
     """One file. Its frames are numbered in the order in which they are shown."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.reader = path, VideoReader(path.open("rb"), path.name)
+    def __init__(self, path: Path, to_pixels: Callable[[Any], NDArray[Any]] | None = None) -> None:
+        self.path, self.reader = path, VideoReader(path.open("rb"), path.name, to_pixels)
         with av.open(str(path)) as container:  # The reader has been through all of it without an error.
             stream: Any = container.streams.video[0]
             self._codec, self._setup = stream.codec.canonical_name, stream.codec_context.extradata
@@ -77,7 +77,7 @@ def encoded_again(
     """A frame that is NO_FRAME is black. So is one that cannot be read, and `lacks` is told why."""
     encoder = Encoder(spec.shape, rate_hz) if spec.codec == "video" else None
     for step, n in enumerate(frames.tolist()):
-        pixels = np.zeros(spec.shape, np.uint8)
+        pixels = np.zeros(spec.shape, spec.dtype)
         try:
             if video and n != NO_FRAME:
                 pixels = video.reader.read(n)
