@@ -301,8 +301,9 @@ def import_data(
     ] = None,
     units: UnitsOption = None,
     swap_colours: Annotated[
-        bool, typer.Option("--swap-colours", help="For HDF5: exchange red and blue in the pictures.")
-    ] = False,
+        bool | None,
+        typer.Option("--swap-colours/--keep-colours", help="For HDF5: whether to exchange red and blue."),
+    ] = None,
 ) -> None:
     """Make a dataset from LeRobot's format, from robomimic's or ALOHA's HDF5, or from ROS bags."""
     from recorder.foreign.importing.run import REPORT, import_dataset

@@ -9,7 +9,7 @@ from recorder.curate.merge_sources import MergeSource, with_camera_numbers, with
 from recorder.export.formats.zarr import header_for
 from recorder.export.joining import on_one_footing, serials_of, swapped_cameras
 from recorder.store import DatasetError
-from recorder.store.format.header import VIDEO_CODECS
+from recorder.store.format.header import EXPORTED_AS_JPEG
 from recorder.store.format.layout import Layout, differences, joining_option
 
 
@@ -86,7 +86,7 @@ def _export_options(part: MergeSource, parts: Sequence[MergeSource]) -> list[str
         resizes = any(part.keys[name].shape[:2] != (height, width) for name in part.images)
         options += ["--image-size", f"{width}x{height}"] * resizes
     codecs = {(a.stored.spec.codec, b.stored.spec.codec) for a, b in pairs if a.stored and b.stored}
-    if any((video, "jpeg") in codecs for video in VIDEO_CODECS):
-        return options  # an export makes JPEG of a video
-    keeps = any((video, video) in codecs for video in VIDEO_CODECS)
+    if any((codec, "jpeg") in codecs for codec in EXPORTED_AS_JPEG):
+        return options
+    keeps = any((codec, codec) in codecs for codec in EXPORTED_AS_JPEG)
     return options + ["--keep-h264"] * keeps if options else None

@@ -12,6 +12,7 @@ _BLOSC_SIZES = struct.Struct("<4xI4xI")  # decoded, encoded
 _JPEG_SEGMENT = struct.Struct(">HHxHHB")  # marker, length; in a frame header: height, width, channels
 _PNG_HEAD = struct.Struct(">8sI4sIIBB")  # it ends with the width, the height, the bits, and 2 for RGB
 PNG_END = b"IEND\xaeB`\x82"
+SWAPPED_JPEG = "jpeg-bgr"  # imported from a program that gave RGB to OpenCV, so red and blue are exchanged
 
 
 def frame_codec(stored_codec: str) -> str:
@@ -20,7 +21,9 @@ def frame_codec(stored_codec: str) -> str:
 
 
 def encode_frame(image: Any, codec: str, jpeg_quality: int = 90) -> bytes:
-    """`codec` is "jpeg", "png", "lossless" or "yuv420p"."""
+    """`codec` is "jpeg", "jpeg-bgr", "png", "lossless" or "yuv420p"."""
+    if codec == SWAPPED_JPEG:
+        return encode_frame(image[..., ::-1], "jpeg", jpeg_quality)
     if codec == "jpeg":
         from imagecodecs import jpeg8_encode  # OpenCV's wants BGR, and converting costs a fifth as much again
 
@@ -44,6 +47,10 @@ def decode_frame(frame: bytes, codec: str, out: Any) -> Any:
         from imagecodecs import jpeg8_decode
 
         jpeg8_decode(frame, out=out)
+    elif codec == SWAPPED_JPEG:
+        import cv2
+
+        cv2.cvtColor(decode_frame(frame, "jpeg", out), cv2.COLOR_BGR2RGB, out)
     elif codec == "png":
         from imagecodecs import png_decode
 

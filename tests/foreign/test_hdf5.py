@@ -1,11 +1,15 @@
 """robomimic's and ALOHA's files, laid out as their own scripts write them, and read back by h5py."""
 
 import json
+import re
+import tempfile
 
 import cv2
 import numpy as np
 import pytest
+from imagecodecs.numcodecs import Jpeg
 
+from recorder.curate.merge import merge_datasets
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.foreign.importing.run import import_dataset
@@ -32,7 +36,7 @@ def aloha(path, seed, form="padded", **changes):
     ]
     path.parent.mkdir(exist_ok=True)
     with h5py.File(path, "w") as file:
-        file.attrs.update(sim=False, compress=form != "raw")
+        file.attrs.update(sim=False, compress=form not in ("raw", "unmarked"))
         for name, values in arrays.items():
             if values is not None:
                 file[name if name == "action" else f"observations/{name}"] = values
@@ -70,12 +74,39 @@ def test_alohas_episodes_keep_their_order_values_and_bytes(tmp_path, form):
         assert list(buffer["cam_high"].each_encoded(range(2 * STEPS))) == written[0][1] + written[1][1]
 
 
-def test_swapped_colours_become_what_alohas_own_loader_sees(tmp_path):
+def test_alohas_jpegs_are_what_its_own_loader_sees_wherever_they_go(tmp_path):
     _, jpegs = aloha(source := tmp_path / "episode_0.hdf5", 0)
-    buffer, _ = imported(source, tmp_path / "out", swap_colours=True, rate_hz=25, units={"qpos": "rad"})
-    theirs = cv2.imdecode(np.frombuffer(jpegs[0], np.uint8), 1)
-    assert np.abs(buffer["cam_high"][0].astype(int) - theirs).mean() < 2
+    buffer, _ = imported(source, tmp_path / "out", rate_hz=25, units={"qpos": "rad"})
+    theirs = np.stack([cv2.imdecode(np.frombuffer(jpeg, np.uint8), 1) for jpeg in jpegs])
+    np.testing.assert_array_equal(buffer["cam_high"][:], theirs)
     assert (buffer.rate_hz, buffer["qpos"].attrs["units"]) == (25, ["rad"] * 14)
+    stated = json.loads((buffer.path / "replay_buffer.zarr/data/cam_high/.zarray").read_text())["compressor"]
+    assert stated.pop("id") == Jpeg.codec_id and np.array_equal(Jpeg(**stated).decode(jpegs[0]), theirs[0])
+    imported(source, tmp_path / "twice", rate_hz=25, units={"qpos": "rad"})
+    merge_datasets([buffer.path, tmp_path / "twice"], tmp_path / "merged", quiet=True, workers=1)
+    np.testing.assert_array_equal(ReplayBuffer(tmp_path / "merged")["cam_high"][STEPS:], theirs)
+    export_dataset(buffer.path, "zarr", tmp_path / "export", quiet=True, workers=1)
+    for_trainers = Jpeg().decode(ReplayBuffer(tmp_path / "export")["cam_high"].encoded(0))
+    assert np.abs(for_trainers.astype(int) - theirs[0]).mean() < 2
+
+
+def test_raw_pictures_beside_alohas_jpegs_keep_their_colours(tmp_path):
+    for n, form in enumerate(["padded", "raw"]):
+        aloha(tmp_path / f"aloha/episode_{n}.hdf5", 0, form)
+    frames = imported(tmp_path / "aloha", tmp_path / "out")[0]["cam_high"][:].astype(int)
+    assert np.abs(frames[:STEPS] - pictures(0)).mean() < 3 and np.array_equal(frames[STEPS:], pictures(0))
+
+
+def test_the_colours_of_another_programs_jpegs_are_asked_about(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    aloha(source := tmp_path / "episode_0.hdf5", 0, "unmarked")
+    with pytest.raises(DatasetError, match="left half is right, give --keep-colours") as question:
+        import_dataset(source, tmp_path / "out")
+    halves = np.hsplit(cv2.imread(re.search(r"\S+\.png", question.value.what)[0])[..., ::-1], 2)
+    for half, swap in zip(halves, (False, True), strict=True):
+        buffer, _ = imported(source, tmp_path / str(swap), swap_colours=swap)
+        np.testing.assert_array_equal(buffer["cam_high"][0], half)
+    assert np.abs(halves[1].astype(int) - pictures(0)[0]).mean() < 3
 
 
 def test_a_wrong_part_harms_only_what_depends_on_it(tmp_path):
@@ -99,6 +130,7 @@ def test_a_wrong_part_harms_only_what_depends_on_it(tmp_path):
 def test_robomimic_keeps_tasks_outcomes_rewards_and_pairing(tmp_path):
     random, source = np.random.default_rng(0), tmp_path / "image.hdf5"
     settings = {"control_freq": 10, "reward_shaping": False, "controller_configs": {"control_delta": True}}
+    settings["robots"], settings["controller_configs"]["type"] = ["Panda"], "OSC_POSE"
     with h5py.File(source, "w") as file:
         file.create_group("data").attrs["env_args"] = json.dumps({"env_name": "Lift", "env_kwargs": settings})
         for n, rewards in ((0, [0.0, 0, 0, 1]), (1, [0.0] * 4)):
@@ -116,6 +148,7 @@ def test_robomimic_keeps_tasks_outcomes_rewards_and_pairing(tmp_path):
         ("lift it", "failure", "truncated"),
     ]
     assert buffer.episodes[1].metadata["attributes"]["masks"] == ["valid"]
+    assert buffer.episodes[1].metadata["robot_type"] == "Panda OSC_POSE"
     np.testing.assert_array_equal(buffer["agentview_image"][STEPS:], pictures(1))
     steps = RLEpisodes(buffer)[0].read()
     assert list(steps.observation) == ["agentview_image", "robot0_eef_pos"]

@@ -22,7 +22,7 @@ from tools.interop.floors import check_exports, record
 from tools.interop.lowest import check_versions
 
 LIBRARIES = "pyrealsense2 rtde_control rtde_receive pyspacemouse dynamixel_sdk scservo_sdk franky ray"
-LIBRARIES += " yourdfpy recorder.foreign.importing.bags"
+LIBRARIES += " yourdfpy recorder.foreign.importing.bags recorder.foreign.importing.hdf5.episodes"
 
 
 def check_torch(dataset):

@@ -18,10 +18,10 @@ from recorder.store.format.documents import document_of
 from recorder.store.format.fs import FileSystem
 from recorder.store.format.header import (
     ENDS,
+    EXPORTED_AS_JPEG,
     GROUPS,
     IDS,
     LOSSY_CODECS,
-    VIDEO_CODECS,
     ArraySpec,
     Header,
     StoredArray,
@@ -118,7 +118,7 @@ def header_for(plan: Plan) -> Header:
             if old := key.stored:
                 codec, level = old.spec.codec, old.spec.jpeg_quality
                 chunk_steps |= {key.name: old.chunk_steps} if group == "data" else {}
-            if codec in VIDEO_CODECS and not plan.options.keep_h264:  # trainers read only arrays
+            if codec in EXPORTED_AS_JPEG and not plan.options.keep_h264:
                 codec = "jpeg"
             specs.append(ArraySpec(key.name, key.shape, key.dtype.name, codec, key.attrs, group, level))
     # Without a rate the header only describes the arrays, and is not written.

@@ -51,6 +51,8 @@ def import_dataset(
     check_not_nested(target)
     if options.get("swap_colours") and kind != "hdf5":
         raise DatasetError("--swap-colours is for HDF5 files.", fix="Leave it out.")
+    if options.get("config") and kind != "bag":
+        raise DatasetError(f"--config maps the topics of a bag, and {origin} is none.", fix="Leave it out.")
     module, extra = SOURCES[kind]
     with needs_extra(extra):
         open_source = importlib.import_module(module).open_source

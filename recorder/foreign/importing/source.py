@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.media.codecs import PNG_END, encode_frame, frame_fault
+from recorder.media.codecs import PNG_END, SWAPPED_JPEG, encode_frame, frame_fault
 from recorder.schema.errors import DatasetError
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.layout import Layout
@@ -27,7 +27,7 @@ class ImportOptions:
     rate_hz: float | None = None
     task: str | None = None
     units: Mapping[str, str] = field(default_factory=dict)  # by key
-    swap_colours: bool = False
+    swap_colours: bool | None = None
 
 
 class SourceStep(NamedTuple):
@@ -98,7 +98,7 @@ def picture_bytes(spec: ArraySpec, frame: bytes | NDArray[Any]) -> bytes:
         fault = frame_fault(kept := _unpadded(frame), spec.codec, spec.shape, np.dtype(spec.dtype))
         if not fault:
             return kept
-        if spec.codec == "jpeg":
+        if spec.codec in ("jpeg", SWAPPED_JPEG):
             raise DatasetError(f"{spec.key}: a frame {fault}.")
         frame = _decoded(spec.key, frame, is_colour=spec.shape[2:] == (3,))
     if (frame.shape, frame.dtype) != (spec.shape, spec.dtype):

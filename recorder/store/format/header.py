@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from recorder.media.codecs import SWAPPED_JPEG
 from recorder.schema.errors import REPAIR, DatasetError, NewerFormat
 from recorder.store.format.documents import CHECKSUM, MAX_JSON_BYTES, converted, document_of, parse_json
 from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths, neighbouring_format, refuse_importable
@@ -24,9 +25,11 @@ MAX_PENDING_STEPS = 512
 
 _KEY = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 VIDEO_CODECS = ("h264", "video")  # The second is imported, and each of its files names its own codec.
-LOSSY_CODECS = ("jpeg", *VIDEO_CODECS)
+EXPORTED_AS_JPEG = (SWAPPED_JPEG, *VIDEO_CODECS)  # Trainers cannot read these.
+LOSSY_CODECS = ("jpeg", *EXPORTED_AS_JPEG)
 _CODECS = ("rows", "png", "lossless", *LOSSY_CODECS)
 _PNG = {"id": "imagecodecs_png"}
+_AS_BGR = {"colorspace_data": 8}  # libjpeg-turbo's JCS_EXT_BGR
 _BLOSC = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 2, "blocksize": 0}
 
 
@@ -127,12 +130,13 @@ class StoredArray(msgspec.Struct, frozen=True, dict=True):
     def zarray(self, length: int) -> dict[str, Any]:
         # Only `id` and `level`: the copies of this codec in Diffusion Policy and UMI refuse newer keys.
         jpeg = {"id": "imagecodecs_jpeg", "level": self.spec.jpeg_quality}
+        compressors = {"rows": None, "jpeg": jpeg, SWAPPED_JPEG: jpeg | _AS_BGR, "png": _PNG}
         return {
             "zarr_format": 2,
             "shape": [length, *self.spec.shape],
             "chunks": [self.chunk_steps, *self.spec.shape],
             "dtype": self.dtype.str,
-            "compressor": {"rows": None, "jpeg": jpeg, "png": _PNG, "lossless": _BLOSC}[self.spec.codec],
+            "compressor": (compressors | {"lossless": _BLOSC})[self.spec.codec],
             "fill_value": {"S": "", "b": False}.get(self.dtype.kind, 0),
             "filters": None,
             "order": "C",

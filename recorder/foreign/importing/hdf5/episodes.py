@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from recorder.foreign.importing.hdf5 import facts
+from recorder.foreign.importing.hdf5.colours import are_swapped
 from recorder.foreign.importing.hdf5.survey import (
     ALOHA,
     ROBOMIMIC,
@@ -28,7 +29,7 @@ from recorder.foreign.importing.source import (
     SourceStep,
     picture_bytes,
 )
-from recorder.media.codecs import decode_frame, encode_frame
+from recorder.media.codecs import SWAPPED_JPEG, decode_frame, encode_frame
 from recorder.schema.arrays import ACTION, REWARD
 from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.errors import DatasetError
@@ -49,8 +50,12 @@ def open_source(path: Path, options: ImportOptions) -> ImportSource:
         raise DatasetError("\n".join([f"{path} has no episode that can be read.", *problems]))
     rate_hz = _rate_hz(demos, options, guesses)
     demos = [demo for demo in demos if _belongs(demo, demos[0].format, rate_hz, problems)]
-    specs = _specs(demos, problems)
-    guesses += _guesses(demos, specs, options)
+    is_swapped = are_swapped(demos, options.swap_colours, guesses)
+    specs = tuple(
+        replace(spec, codec=SWAPPED_JPEG) if is_swapped and spec.codec == "jpeg" else spec
+        for spec in _specs(demos, problems)
+    )
+    guesses += _guesses(specs)
     source = ImportSource(demos[0].format, Layout(rate_hz, specs), (), 0, guesses, problems)
     source.n_steps = sum(demo.n_steps for demo in demos)
     earning = {demo.file for demo in demos if demo.has_earned}
@@ -114,16 +119,11 @@ def _pairing(key: str, demo: Demo) -> dict[str, Any]:
     return {SHIFT: 1} if key in (ACTION, REWARD) else {}
 
 
-def _guesses(demos: Sequence[Demo], specs: Sequence[ArraySpec], options: ImportOptions) -> Iterator[str]:
+def _guesses(specs: Sequence[ArraySpec]) -> Iterator[str]:
     if states := [spec.key for spec in specs if spec.attrs.get("role") == "state"]:
         yield f"The robot's state is {', '.join(states)}."
     if others := [spec.key for spec in specs if spec.key != ACTION and ACTION in spec.key]:
         yield f"Policies learn `action` alone. These are kept beside it: {', '.join(others)}."
-    if demos[0].format == ALOHA and any(spec.codec == "jpeg" for spec in specs) and not options.swap_colours:
-        yield (
-            "The JPEGs have true colours. ALOHA's own recorder swaps red and blue in them, so look with "
-            "`recorder view`, and if they are swapped, import again with --swap-colours."
-        )
 
 
 def _episode(demo: Demo, source: ImportSource, options: ImportOptions, *, is_judged: bool) -> SourceEpisode:
@@ -134,6 +134,7 @@ def _episode(demo: Demo, source: ImportSource, options: ImportOptions, *, is_jud
         outcome = "success" if demo.has_earned else "failure"
         source.guesses.append("The rewards are sparse, so an episode is a success if it earned any.")
     episode = SourceEpisode(demo.name, (), task, metadata={"attributes": demo.facts}, outcome=outcome)
+    episode.metadata |= {"robot_type": robot} if (robot := facts.robot_in(demo.facts)) else {}
     episode.steps = _steps(demo, episode, source, options)
     return episode
 
@@ -172,14 +173,16 @@ def _rows(dataset: Any, spec: ArraySpec) -> Any:
     return rows
 
 
-def _frames(dataset: Any, spec: ArraySpec, swap_colours: bool) -> Iterator[bytes]:
+def _frames(dataset: Any, spec: ArraySpec, swap_colours: bool | None) -> Iterator[bytes]:
     """A compressed chunk may hold parts of many frames, so they are read together."""
     is_encoded, size = bool(encoded(dataset)), dataset.chunks[0] if dataset.chunks else 1
     size = min(size, max(_BLOCK_BYTES // (math.prod(spec.shape) * np.dtype(spec.dtype).itemsize), 1))
+    # Unless the user has said, only a file for ALOHA's loader comes this far with encoded pictures.
+    is_swapped = is_encoded if swap_colours is None else swap_colours
     for start in range(0, len(dataset), size):
         for row in dataset[start : start + size]:
             frame = picture_bytes(spec, row_bytes(row) if is_encoded else row.astype(spec.dtype))
-            if swap_colours and spec.attrs.get("role") == "image":
+            if is_swapped and spec.attrs.get("role") == "image" and spec.codec != SWAPPED_JPEG:
                 pixels = decode_frame(frame, spec.codec, np.empty(spec.shape, spec.dtype))
                 frame = encode_frame(pixels[..., ::-1], spec.codec, spec.jpeg_quality)
             yield frame

@@ -45,6 +45,14 @@ def environment_in(facts: Mapping[str, Any]) -> str:
     return _text(facts, ("env_name", "env"))
 
 
+def robot_in(facts: Mapping[str, Any]) -> str:
+    """With the kind of robosuite's controller, which decides what an action means."""
+    robots = next(_found(facts, ("robots", "robot_type")), None)
+    controllers = (each for each in _found(facts, ("controller_configs",)) if isinstance(each, dict))
+    kinds = [kind for each in controllers for kind in _found(each, ("type",))]
+    return " ".join(map(str, [*(robots if isinstance(robots, list) else [robots]), *kinds])) if robots else ""
+
+
 def rate_hz_in(facts: Mapping[str, Any]) -> float | None:
     return next((float(hz) for hz in _found(facts, _RATES) if type(hz) in (int, float) and hz > 0), None)
 

@@ -38,6 +38,7 @@ class Demo:
     n_steps: int = 0
     arrays: dict[str, tuple[str, ArraySpec]] = field(default_factory=dict)  # by key: its path in the group
     left_out: dict[str, str] = field(default_factory=dict)  # by path: why
+    encoded_cameras: list[str] = field(default_factory=list)  # the keys of its JPEGs and PNGs in colour
     has_earned: bool = False  # whether any reward is above zero
     sim_rate_hz: float | None = None
 
@@ -119,6 +120,8 @@ def _described(demo: Demo, group: Any) -> Demo:
             else:
                 is_observed = bool(_OBSERVED.match(path)) or not has_observations
                 demo.arrays[key] = path, _spec(key, dataset, hdf5_role(key, is_observed=is_observed))
+                if demo.arrays[key][1].attrs.get("role") == "image" and encoded(dataset):
+                    demo.encoded_cameras.append(key)
                 demo.has_earned |= key == REWARD and bool((dataset[()] > 0).any())
                 demo.sim_rate_hz = _sim_rate_hz(dataset) if path == "states" else demo.sim_rate_hz
         except (DatasetError, *UNREADABLE) as error:
