@@ -20,7 +20,7 @@ demo: .venv/runnable
 	$(BIN)/recorder demo
 
 bench: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable '.[bench,torch,lerobot]'
+	$(BIN)/python -m pip install --quiet --editable '.[bench,torch,lerobot,hdf5,ros]'
 	$(BIN)/python -m tools.bench
 
 example: .venv/installed
