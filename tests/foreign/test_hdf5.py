@@ -65,6 +65,7 @@ def test_alohas_episodes_keep_their_order_values_and_bytes(tmp_path, form):
     buffer, report = imported(tmp_path / "aloha", tmp_path / "out")
     assert (buffer.rate_hz, report["problems"]) == (50, []) and "50 Hz" in report["guesses"][0]
     assert buffer.roles == {"action": "action", "cam_high": "image", "qpos": "state", "qvel": "numbers"}
+    assert np.allclose(RLEpisodes(buffer)[0].read().action[:-1], written[0][0]["action"][:-1])
     for key in ("qpos", "qvel", "action"):
         np.testing.assert_array_equal(buffer[key][:], np.vstack([arrays[key] for arrays, _ in written]))
         assert "units" not in buffer[key].attrs
@@ -151,6 +152,7 @@ def test_robomimic_keeps_tasks_outcomes_rewards_and_pairing(tmp_path):
     assert buffer.episodes[1].metadata["robot_type"] == "Panda OSC_POSE"
     np.testing.assert_array_equal(buffer["agentview_image"][STEPS:], pictures(1))
     steps = RLEpisodes(buffer)[0].read()
+    assert buffer["reward"].attrs["shift_steps"] == 1
     assert list(steps.observation) == ["agentview_image", "robot0_eef_pos"]
     assert np.allclose(steps.action[:-1], actions[:-1]) and steps.reward.tolist() == [0, 0, 1, 0]
     with pytest.raises(DatasetError, match="states 10 Hz"):
