@@ -8,6 +8,7 @@ from recorder.device import DeviceError, SetupError
 
 from .options import UNIT_SIZES, JointOptions
 
+_TRIES = 3
 UnitOf = Callable[[str], tuple[str, float]]  # for a feature: its unit's name, and that unit's size in ours
 
 
@@ -87,6 +88,16 @@ def values_of(columns: Sequence[Column], given: Mapping[str, Any]) -> list[float
         if not math.isfinite(values[-1]):
             raise DeviceError(f"{column.name} was {given.get(column.name, 'missing')!s:.40}")
     return values
+
+
+def agreed(read: Callable[[], Sequence[float]], most_apart: float) -> Sequence[float]:
+    """For values that a target is made from. A serial bus can take a late reply for the next one's."""
+    last = read()
+    for _ in range(_TRIES):
+        before, last = last, read()
+        if all(abs(a - b) <= most_apart for a, b in zip(before, last, strict=True)):
+            return last
+    raise DeviceError("Its readings do not agree.", fix="Hold it still, and check its cable.")
 
 
 def closed_share(value: float) -> float:

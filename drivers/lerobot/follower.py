@@ -6,10 +6,10 @@ from typing import Any
 
 from recorder.device import DeviceError
 
-from .columns import Column
+from .columns import Column, agreed
 from .link import Reading, in_words
 
-_ALTERED = 0.005  # radians, metres, or a share of the gripper's travel
+_ALTERED, _AGREED = 0.005, 0.1  # radians, metres, or a share of the gripper's travel
 
 
 class Follower:
@@ -23,10 +23,14 @@ class Follower:
         self.altered: str | None = None  # a column that its own code has changed since `begin`
         self._columns, self._sags, self._send = columns, sags, send
 
-    def begin(self, measured: Sequence[float], held: Sequence[float]) -> None:
+    def _measured(self, read: Callable[[], Reading]) -> Sequence[float]:
+        return agreed(lambda: read().values[: len(self._columns)], _AGREED)
+
+    def begin(self, read: Callable[[], Reading], held: Sequence[float]) -> None:
         """An arm that sags goes on from what it held, and one that was moved from where it is."""
+        measured = self._measured(read)
         is_there = held and all(abs(a - b) <= sag * 1.1 for a, b, sag in self._joints(held, measured))
-        self.held = held if is_there else measured[: len(self._columns)]
+        self.held = held if is_there else measured
         self.refusal = self.altered = None
 
     def _joints(self, a: Sequence[float], b: Sequence[float]) -> list[tuple[float, float, float]]:
@@ -50,7 +54,7 @@ class Follower:
     def draw_back(self, read: Callable[[], Reading]) -> None:
         """Bring the target to within a sag of each joint. The arm stops pushing, and stays up."""
         with contextlib.suppress(DeviceError):  # an old reading would send a joint back
-            joints = self._joints(self.held, read().values)
+            joints = self._joints(self.held, self._measured(read))
             if any(abs(goal - at) > sag for goal, at, sag in joints):
                 self.aim([min(max(goal, at - sag), at + sag) for goal, at, sag in joints], None)
         self.refusal = None

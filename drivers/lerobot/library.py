@@ -8,6 +8,7 @@ import io
 import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -50,18 +51,20 @@ def _config_class(family: Family, name: str) -> Any:
     package = importlib.import_module(family.package)
     choices = getattr(package, family.config).get_known_choices
     own = [each.name for each in pkgutil.iter_modules(package.__path__) if each.ispkg]
-    for module in difflib.get_close_matches(name, own, len(own), 0):
+    loads = [
+        partial(importlib.import_module, f"{family.package}.{module}")
+        for module in difflib.get_close_matches(name, own, len(own), 0)
+    ]
+    loads.insert(1, importlib.import_module("lerobot.utils.import_utils").register_third_party_plugins)
+    for load in loads:
         with contextlib.suppress(ImportError):  # another type's library
-            importlib.import_module(f"{family.package}.{module}")
+            load()
         if name in choices():
             return choices()[name]
-    importlib.import_module("lerobot.utils.import_utils").register_third_party_plugins()
-    if name not in choices():
-        raise SetupError(
-            f"LeRobot has no {family.flag} of the type `{name}`, but only {', '.join(sorted(choices()))}.",
-            fix=f"Correct `type`, or install its plug-in for {sys.executable}.",
-        )
-    return choices()[name]
+    raise SetupError(
+        f"LeRobot has no {family.flag} of the type `{name}`, but only {', '.join(sorted(choices()))}.",
+        fix=f"Correct `type`, or install its plug-in for {sys.executable}.",
+    )
 
 
 @contextlib.contextmanager

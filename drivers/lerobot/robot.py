@@ -60,7 +60,6 @@ class LeRobotArm(Arm):
         self._link: Link | None = None
         self._recent = deque[Reading](maxlen=_READINGS_A_SPEED)
         self._engaged = False
-        self._limp: Sequence[str] = ()
 
     def open(self) -> dict[str, Any]:
         options = self.options
@@ -77,7 +76,7 @@ class LeRobotArm(Arm):
                 "with the type of a single arm.",
             )
         observed = [feature(name, device.observation_features, "observed") for name in options.observed]
-        self._read_columns = [*self._columns, *(Column(name, "") for name in observed)]
+        every = [*self._columns, *(Column(name, "") for name in observed)]
         if servos:
             self.joint_limits_rad = [
                 (middle - half, middle + half)
@@ -86,17 +85,11 @@ class LeRobotArm(Arm):
             ]
         sags = [options.sag_rad * scale for scale in self._scales]
         self._follower = Follower(self._columns, sags, device.send_action)
-        self._link = Link(self._observe, 1 / options.rate_hz)
+        self._link = Link(lambda: values_of(every, device.get_observation()), 1 / options.rate_hz)
         self._state(self._link.latest)  # so that the gripper has a position from the start
         self._link.start()
         own = {"robot_type": device.name, "columns": [column._asdict() for column in self._columns]}
         return robot.facts() | {"lerobot": own, "joint_vel": "from successive positions"}
-
-    def _observe(self) -> list[float]:
-        assert self._robot is not None
-        servos = self._robot.servos
-        self._limp = servos.joints_with_torque(False) if servos and self._engaged else ()
-        return values_of(self._read_columns, self._robot.device.get_observation())
 
     def close(self) -> None:
         self.release()
@@ -135,10 +128,7 @@ class LeRobotArm(Arm):
                     f"{column.name} reads {column.theirs(at):.4g}, which is far outside its joint's range; "
                     "correct `units`, `signs` or `offsets_rad`"
                 )
-        if not self._engaged:
-            return None
-        limp = self._limp
-        return f"{limp[0]} has lost its torque: check the power supply" if limp else self._follower.refusal
+        return self._follower.refusal if self._engaged else None
 
     def engage(self) -> None:
         assert self._link is not None and self._robot is not None
@@ -148,7 +138,7 @@ class LeRobotArm(Arm):
                 held = ()
             if servos and self.options.type in ON_SERVOS:
                 held = values_of(self._columns, servos.goals())
-            self._follower.begin(self._link.read_now().values, held)
+            self._follower.begin(self._link.read_now, held)
             self._recent.clear()
             self._engaged = True
 
@@ -158,22 +148,22 @@ class LeRobotArm(Arm):
         self._link.post(partial(self._aim, tuple(joint), self._jaw.goal if self._jaw else None))
 
     def _aim(self, joint: Sequence[float], gripper: float | None) -> None:
-        # A goal would switch on a servo that has lost its torque, and a refusal must reach the gate.
-        if not (self._limp or self._follower.refusal):
+        if not self._follower.refusal:  # the gate is about to latch
             self._follower.aim(joint, gripper)
 
     def release(self) -> None:
         was_engaged, self._engaged = self._engaged, False
         if was_engaged and self._link:
-            self._link.post(partial(self._rest, self._link, is_limp=bool(self._limp)))
+            self._link.post(partial(self._rest, self._link))
 
-    def _rest(self, link: Link, *, is_limp: bool) -> None:
+    def _rest(self, link: Link) -> None:
         assert self._robot is not None
-        if getattr(self._robot.device, "supports_command_hold", False):
-            with unattended(DeviceError, "It did not hold", "Check its cable and power."):
-                self._robot.device.hold()
-        elif not is_limp:
-            self._follower.draw_back(link.read_now)
+        device, servos = self._robot.device, self._robot.servos
+        with unattended(DeviceError, "It did not hold", "Check its cable and power."):
+            if getattr(device, "supports_command_hold", False):
+                device.hold()
+            elif not (servos and servos.joints_with_torque(False)):  # a goal would switch those on
+                self._follower.draw_back(link.read_now)
 
     def kinematic_model(self) -> Kinematics | None:
         return super().kinematic_model() or SO101

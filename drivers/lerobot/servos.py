@@ -12,6 +12,8 @@ from typing import Any
 
 from recorder.device import DeviceError
 
+from .columns import agreed
+
 _LURCH_TICKS = 20
 _NUDGE = 1e-6  # LeRobot rounds a goal down, so one that is sent back as it was read could lose a tick
 _MOVING_REGISTERS = ("goal_position", "goal_velocity", "torque_enable")
@@ -32,7 +34,10 @@ class Servos:
         self.bus, self._gripper = bus, gripper and gripper.removesuffix(".pos")
 
     def _raw(self, register: str) -> dict[str, int]:
-        return self.bus.sync_read(register, normalize=False, num_retry=2)
+        def read() -> list[int]:
+            return list(self.bus.sync_read(register, normalize=False, num_retry=2).values())
+
+        return dict(zip(self.bus.motors, map(int, agreed(read, _LURCH_TICKS)), strict=True))
 
     def joints_with_torque(self, is_on: bool) -> list[str]:
         """The gripper is left out: a firm grip overloads it, and a trigger may be a spring."""
@@ -69,6 +74,7 @@ class Servos:
         return unit, self.travel_rad(name) / span
 
     def goals(self) -> dict[str, float]:
+        """Call it after `stiffen`, whose last read is of the same register."""
         goals = self.bus.sync_read("Goal_Position", num_retry=2)
         return {f"{motor}.pos": goal + _NUDGE for motor, goal in goals.items()}
 

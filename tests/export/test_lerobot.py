@@ -4,6 +4,7 @@ import json
 import sys
 
 import cv2
+import msgspec
 import numpy as np
 import pytest
 
@@ -12,7 +13,11 @@ from recorder.export.make_plan import make_plan
 from recorder.export.options import ExportOptions
 from recorder.export.run import export_dataset
 from recorder.export.video import read_mp4
+from recorder.schema.action_space import arm_space
+from recorder.schema.actions import GRIPPER_UNITS, joint_columns
+from recorder.schema.arrays import Declaration
 from recorder.schema.errors import ExportError
+from recorder.schema.policy_contract import Contract
 from recorder.store import ReplayBuffer
 from recorder.store.format.header import ArraySpec
 from recorder.store.format.layout import Layout
@@ -196,3 +201,52 @@ def test_a_key_that_is_no_picture_never_has_image_in_its_name(tmp_path):
     ReplayBuffer.create(tmp_path / "both", rate_hz=10).add_episode(data | {"img_coords": rows})
     with pytest.raises(ExportError, match=r"would both be observation\.img_coords"):
         export(tmp_path / "both", tmp_path / "clash")
+
+
+def test_an_arm_that_lerobot_drove_has_its_own_type_names_and_newest_units(tmp_path):
+    space, row = arm_space("robot", 2, gripper=True), [0.5, -0.25, 0.75]
+    declared = (
+        Declaration("timestamp", (), "float64", "clock"),
+        Declaration("action", (), "float64", "action").with_parts(space),
+        Declaration("robot_joint", (2,), "float64", "joints", "robot", joint_columns(2), "rad"),
+        Declaration("robot_gripper", (1,), "float64", "gripper", "robot", ("gripper",), GRIPPER_UNITS),
+    )
+    arrays = tuple(ArraySpec(each.key, each.shape, each.dtype, attrs=each.attrs()) for each in declared)
+    with DatasetWriter(tmp_path / "source", Layout(30, arrays)) as writer:
+        for number, scale in enumerate((50, 60)):
+            own = (("waist.pos", scale, 0), ("lift.pos", -2, 1), ("claw", -270, 0))
+            columns = [{"name": n, "unit": "its own", "scale": s, "offset": o} for n, s, o in own]
+            facts = {"robot": {"lerobot": {"robot_type": "lab", "columns": columns}}}
+            texts = {"episode_id": f"e{number}", "task": "", "operator": "", "software_version": "0"}
+            writer.begin(**texts, rig=RIG, devices=facts, started_unix_s=1.0 + number)
+            step = {
+                "timestamp": 1.0 + number,
+                "action": row,
+                "robot_joint": row[:2],
+                "robot_gripper": row[2:],
+            }
+            writer.append(step, {})
+            writer.finish(status="complete", counts={}, warnings=())
+    manifest = export(tmp_path / "source", out := tmp_path / "out", all=True)
+    assert meta(out, "info")["robot_type"] == "lab"
+    for name in ("action", "observation.state"):
+        assert meta(out, "info")["features"][name]["names"] == ["waist.pos", "lift.pos", "claw"]
+        assert column(out, name).tolist() == [[30, 1.5, -202.5]] * 2
+    # A policy's actions are converted back by these.
+    parts = msgspec.convert(manifest["policy"], Contract).parts
+    assert [scale for part in parts for scale in part.units.scales] == [60, -2, -270]
+
+
+@pytest.mark.parametrize(("seconds", "keys"), [(2048, None), (2400, ("action",)), (2400, None)])
+def test_an_episode_whose_frames_lerobot_would_not_find_is_refused(tmp_path, seconds, keys):
+    rows = np.zeros((int(0.21 * seconds), 1))
+    frames = np.zeros((len(rows), 16, 16, 3), np.uint8)
+    buffer = ReplayBuffer.create_empty_numpy()
+    buffer.add_episode({"action": rows, "camera": frames})
+    buffer.save_to_path(tmp_path / "source")
+    plan = make_plan(tmp_path / "source", ExportOptions(keys=keys, source_rate_hz=0.21))
+    if seconds > 2048 and not keys:
+        with pytest.raises(ExportError, match="too coarse after 2,"):
+            lerobot.validate(plan)
+    else:
+        lerobot.validate(plan)

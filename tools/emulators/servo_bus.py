@@ -6,6 +6,7 @@ import math
 import os
 import select
 import struct
+import termios
 import threading
 import time
 import tty
@@ -62,6 +63,10 @@ class ServoBus:
             os.close(self._master), os.close(self._slave)
 
     close = unplug
+
+    def share(self):
+        """Undo an opener's claim to be alone, which a real port forgets when that process is killed."""
+        fcntl.ioctl(self._slave, termios.TIOCNXCL)
 
     def power(self, on):
         with self.lock:
