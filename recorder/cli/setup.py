@@ -26,17 +26,22 @@ def init(
         str | None, typer.Option(metavar="HOST", help="The robot's address. It is only listened to.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    ros2: Annotated[bool, typer.Option("--ros2", help="List the ROS 2 topics, and use those.")] = False,
 ) -> None:
     """Find the connected cameras, puck and servo buses, and write a commented rig file."""
     import re
     import shlex
 
-    from recorder.setup.new_rig import write_rig
+    from recorder.setup.new_rig import write_rig, write_ros_rig
 
     if robot is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}", robot):
         raise typer.BadParameter("give one address or host name, with no port", param_hint="--robot")
+    if ros2 and robot:
+        raise typer.BadParameter("with --ros2 the arm is found by its topics; leave out --robot")
     _clean_up_when_ended()
-    has_arm = write_rig(out, robot, force=force, say=print, warn=_say)
+    if ros2:
+        write_ros_rig(out, force=force, say=print, warn=_say)
+    has_arm = not ros2 and write_rig(out, robot, force=force, say=print, warn=_say)
     print(f"Wrote {out}. Next: recorder doctor --config {shlex.quote(str(out))}")
     if has_arm:
         print("The arm's box is only a start. Set the real one with `recorder calibrate workspace`.")

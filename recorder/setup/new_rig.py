@@ -1,6 +1,7 @@
 """`recorder init`: a first rig file, from what is connected. See docs/setup.md."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from recorder.device.driver import Arm, Camera, Found, Leader, Teleop
 from recorder.device.settings import load_driver
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
+from recorder.setup import ros
 from recorder.setup.children import discover
 from recorder.setup.pairing import Entry, settle_roles
 from recorder.store.whole.bulk import replacing
@@ -72,6 +74,34 @@ def write_rig(
         load_rig(draft)
         _check_target(out, force)  # again, since the search took a while
     return bool(arms)
+
+
+def write_ros_rig(out: Path, *, force: bool, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+    """Topics do not say everything, such as a gripper's ends, so this file may need more before it loads."""
+    out = out.expanduser()
+    script = out.resolve().with_name(f"{out.stem}-python")
+    _check_target(out, force)
+    _check_target(script, force)
+    lines, tables = ros.survey()
+    for line in lines:
+        say(line)
+    if not re.search(r"^\[devices", tables, re.M):
+        raise RigError("None of these topics gave pictures, joints or a wrench, so nothing was written.")
+    python = tomlkit.dumps({"python": script.name})
+    tables = re.sub(
+        r"^(# )?driver = .*\n", lambda line: line[0] + (line[1] or "") + python, tables, flags=re.M
+    )
+    _check_target(out, force)  # again, since the search took a while
+    with replacing(script) as draft:
+        draft.write_text(ros.launcher(os.environ), "utf-8")
+        draft.chmod(0o755)
+    with replacing(out.resolve()) as draft:
+        draft.write_text(f"{_HEAD}\n{tables}", "utf-8")
+    say(f"Wrote {script}, which gives the drivers this shell's ROS 2.")
+    try:
+        load_rig(out)
+    except RigError as error:
+        warn(f"The rig needs more than the topics say. {error}")
 
 
 def _check_target(out: Path, force: bool) -> None:

@@ -79,6 +79,7 @@ def account_for(run_as: str | None, user: bool) -> Account:
 def needs_of(rig: Path, account: Account, s3_endpoint: str | None) -> RigNeeds:
     """The rig is read as the service will read it: `~` is the account's home."""
     from recorder.rig.file import load_rig  # late, since every command imports this module
+    from recorder.setup.ros import check_service
 
     home = os.environ.get("HOME")
     os.environ["HOME"] = str(account.home)
@@ -87,6 +88,7 @@ def needs_of(rig: Path, account: Account, s3_endpoint: str | None) -> RigNeeds:
     finally:
         del os.environ["HOME"]
         os.environ.update({} if home is None else {"HOME": home})
+    check_service(loaded, account.home)
     to = loaded.sync.to if loaded.sync else ""
     options = [device.description.options for device in loaded.devices.values()]
     return RigNeeds(
