@@ -23,6 +23,7 @@ MAY_NAME_FIELDS = (
     "device/process/values.py",
     "setup/doctor/assumptions.py",
     "foreign/importing/bags/feeds.py",
+    "ros/arm.py",
 )
 ARRAY_NAME = re.compile(r"_?eef_pose?(_vel)?|_(gripper|depth|wrench|joint|pose)|timestamps?|agent_pos")
 FIXED_KEYS = {"action", "reward", "stage"}

@@ -16,6 +16,7 @@ import tomllib
 from recorder.rig.file import load_rig
 from recorder.store import ReplayBuffer
 from recorder.store.check.repair import repair_dataset
+from tests.model import urdfs
 from tests.model.urdfs import six
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, SIM_ARM, Daemon, recorder
 from tests.store.samples import as_format_1
@@ -182,6 +183,7 @@ def test_a_driver_passes_the_test_that_is_printed_beside_it_and_records(page, na
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "toml") and p not in RUN_BELOW])
 def test_rig_files_load(page, tmp_path):
     """A block may be only the part of a rig that its page is about."""
+    urdfs.written(tmp_path / "arm.urdf", urdfs.SIX)
     for block in blocks(page, "toml"):
         needed = {"camera_0": "sim-camera", "robot": "sim-arm"}
         rest = (

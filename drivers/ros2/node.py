@@ -35,24 +35,28 @@ class Node:
         self._library = import_ros("rclpy.impl.implementation_singleton").rclpy_implementation
         self.subscriptions: list[Subscription] = []
         self._context = import_ros("rclpy.context").Context()
-        no_service = import_ros("rclpy.parameter").Parameter("start_type_description_service", value=False)
         try:
             self._context.init([], initialize_logging=False)
-            self.rclpy_node = import_ros("rclpy.node").Node(
-                f"recorder_{name.replace('-', '_')}_{os.getpid()}",
-                context=self._context,
-                enable_rosout=False,
-                start_parameter_services=False,
-                parameter_overrides=[no_service],
-            )
+            self.rclpy_node = self.new_rclpy_node(f"recorder_{name.replace('-', '_')}_{os.getpid()}")
         except RuntimeError as error:
             fix = "Check ROS_DOMAIN_ID, RMW_IMPLEMENTATION and the middleware's configuration."
             raise DeviceError(f"ROS 2 cannot start ({error}).", fix=fix) from error
-        for publisher in list(self.rclpy_node.publishers):  # that of /parameter_events
-            self.rclpy_node.destroy_publisher(publisher)
         self.domain: int = self._context.get_domain_id()
         self.middleware: str = import_ros("rclpy.utilities").get_rmw_implementation_identifier()
         self._wait_sets: dict[int, Any] = {}  # by their size
+
+    def new_rclpy_node(self, name: str) -> Any:
+        no_service = import_ros("rclpy.parameter").Parameter("start_type_description_service", value=False)
+        node = import_ros("rclpy.node").Node(
+            name,
+            context=self._context,
+            enable_rosout=False,
+            start_parameter_services=False,
+            parameter_overrides=[no_service],
+        )
+        for publisher in list(node.publishers):  # that of /parameter_events
+            node.destroy_publisher(publisher)
+        return node
 
     def subscribe(self, topic: str, convert: Callable[[Any], Any], **how: Any) -> Subscription:
         try:

@@ -123,7 +123,9 @@ def _view_board(
 
     if (status := call("status")).get("episode"):
         raise ControlError("An episode is being recorded. Stop it first.")
-    if status["devices"][arm]["gate"] != "enabled":
+    if move:
+        _check_driven(status, arm)
+    if status["devices"][arm].get("gate", "enabled") != "enabled":
         enable = "recorder enable" + f" --arm {arm}" * (len(_names(status, "arm")) > 1)
         raise ControlError(f"Run `{enable}` first: until then {arm} may report another tool's pose.")
     with Client(only=arm) as client:
@@ -178,7 +180,7 @@ def bases(
     def one_round(arm: str, prompt: str) -> Any:
         while not yes:
             typed(prompt, _say)
-            if call("status")["devices"][arm]["gate"] == "enabled":
+            if call("status")["devices"][arm].get("gate", "enabled") == "enabled":
                 break
         return _view_board(arm, move=move, yes=yes, seconds=seconds)
 
@@ -222,6 +224,7 @@ def workspace(seconds: Seconds = 60, arm: Arm = None, write: Write = False, conf
 
     status = call("status")
     arm = _choose_arm(status, arm)
+    _check_driven(status, arm)
     if not status["devices"][arm].get("was_enabled"):
         raise ControlError(f"Run `recorder enable` first: until then {arm} may report another tool's pose.")
     file = _file_to_write(status, config) if write else None
@@ -265,13 +268,24 @@ def _names(status: dict[str, Any], kind: str) -> list[str]:
     return [name for name, device in status["devices"].items() if device["kind"] == kind]
 
 
+def _check_driven(status: dict[str, Any], arm: str) -> None:
+    if "gate" not in status["devices"][arm]:
+        raise ControlError(f"Another program drives {arm}, so the recorder neither moves nor limits it.")
+
+
 def _choose_arm(status: dict[str, Any], arm: str | None) -> str:
+    import msgspec
+
+    from recorder.schema.streams import Stream, pose_field
+
     arms = _names(status, "arm")
     if not arms:
         raise ControlError("The rig has no arm, and calibration needs one.")
-    if arm in arms or (arm is None and len(arms) == 1):
-        return arm or arms[0]
-    raise typer.BadParameter(f"give --arm, one of: {', '.join(arms)}")
+    if arm not in arms and (arm is not None or len(arms) > 1):
+        raise typer.BadParameter(f"give --arm, one of: {', '.join(arms)}")
+    if not pose_field(msgspec.convert(call("describe")["streams"], list[Stream]), arm or arms[0]):
+        raise ControlError("Calibration needs the tool's pose. Give the arm a `urdf` and a `tool_link`.")
+    return arm or arms[0]
 
 
 def _file_to_write(status: dict[str, Any], config: Path | None) -> Path:

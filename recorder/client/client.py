@@ -279,6 +279,8 @@ class Client:
 
 
 def _with_only(rig: dict[str, Any], arm: str) -> dict[str, Any]:
+    if arm not in rig["arms"] and arm in rig["settings"]:  # another program drives it, and then all the rest
+        return rig
     others, own = rig["arms"].keys() - {arm}, rig["arms"][arm]
     return rig | {
         "arms": {arm: own},

@@ -69,7 +69,9 @@ class LiveSteps:
         self._recent: dict[str, deque[Any]] = {s.name: deque(maxlen=int(s.rate_hz) + 2) for s in self.streams}
         held_s = MAX_STEPS / rig["rate_hz"] + 1
         self._paths = {
-            s.name: deque[Any](maxlen=int(s.rate_hz * held_s)) for s in self.streams if s.name in rig["arms"]
+            s.name: deque[Any](maxlen=int(s.rate_hz * held_s))
+            for s in self.streams
+            if pose_field([s], s.name)
         }
         self._rotations = dict(rig["rotations"])
         self.restart(now_ns)

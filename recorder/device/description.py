@@ -58,6 +58,8 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     kinematics: str | None = None  # a key of MODELS, or OWN_KINEMATICS
     robot: Robot | None = None
     has_wrench: bool = False
+    only_listens: bool = False  # an arm that another program drives
+    gives_every_state: bool = False  # so that one which is missing was lost
     sag_rad: float = 0.0
     stands_where_told: bool = False  # a simulated arm whose `base_pose` is also the truth
     gripper_rate_hz: float | None = None  # None with no gripper
@@ -140,6 +142,8 @@ def _arm(arm: Arm) -> dict[str, Any]:
         "kinematics": None if kinematics is None else model if is_known else OWN_KINEMATICS,
         "robot": robot_of(arm),
         "has_wrench": bool(arm.has_wrench),
+        "only_listens": bool(arm.only_listens),
+        "gives_every_state": type(arm).read_all is not Arm.read_all,
         "sag_rad": arm.sag_rad,
         "stands_where_told": bool(arm.simulated and getattr(arm, "stands_where_told", False)),
         "gripper_rate_hz": None if gripper is None else gripper.rate_hz,

@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
+from recorder.device.targets import PartOrder
 from recorder.model.chain import Chain, chain_of
 from recorder.model.kinematics import Kinematics
 from recorder.model.robot import IDENTITY, Robot
@@ -154,6 +155,9 @@ class ArmState:
     # A joint target that the arm still holds from before. The next `enable` goes on from there, since an
     # arm that sags would drop a little if it were given the joints that it has sagged to.
     holding: Sequence[float] = ()
+    # When it was measured, on the clock of `time.monotonic_ns`. A `latency_s` in the rig overrules it.
+    host_ns: int | None = None
+    number: int | None = None  # the device's counter, for a driver that has `read_all`; gaps count as losses
 
 
 @dataclass(slots=True)
@@ -318,6 +322,10 @@ class Gripper(ABC):
     def read(self) -> float:
         """The measured position."""
 
+    def readings(self) -> Sequence[tuple[int, float]] | None:
+        """For one that times its own positions: those since the last call, each after its `monotonic_ns`."""
+        return None
+
     @abstractmethod
     def move(self, position: float) -> None:
         """Start towards a position, without waiting for it."""
@@ -337,6 +345,10 @@ class MovingDriver(Driver):
     @abstractmethod
     def read(self) -> Any:
         """The newest state, or None if there is none since the last call. Must not block."""
+
+    def read_all(self) -> Sequence[Any]:
+        """Every state since the last call, for a driver that has a queue of them. Must not block."""
+        return () if (state := self.read()) is None else (state,)
 
     @abstractmethod
     def engage(self) -> None:
@@ -391,6 +403,8 @@ class Arm(MovingDriver):
     # method need not say so.
     action_spaces: Sequence[str] = ("pose",)
     has_wrench: bool = True
+    has_velocity: bool = True  # False if `joint_vel` is only an estimate for the gate, which is not stored
+    only_listens: bool = False  # another program drives it, and `orders` gives that program's targets
     carried_gripper: GripperDriver | None = (
         None  # the one that the rig's `carries` names; the recorder sets it
     )
@@ -416,6 +430,13 @@ class Arm(MovingDriver):
     def servo_joint(self, joint: Sequence[float]) -> None:
         """Follow these joint angles. Called in place of `servo` if the rig's action is "joint"."""
         raise SetupError('its driver has no `servo_joint`, though its action_spaces list "joint".')
+
+    def listen(self, action: str, base_link: str | None) -> None:
+        """Tells an arm that only listens of the rig's keys that give its targets their form."""
+
+    def orders(self) -> Sequence[PartOrder]:
+        """The targets that it has heard since the last call, with their times on the monotonic clock."""
+        return ()
 
     def kinematic_model(self) -> Kinematics | None:
         """With one, the gate limits joint speeds, and stops short of singularities and joint limits.

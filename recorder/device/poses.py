@@ -59,6 +59,8 @@ class ToolPoses:
 
     def _with_pose(self, state: ArmState) -> ArmState:
         kinematics, joint = self.kinematics, state.joint
+        if kinematics is None and self._arm.only_listens:
+            return state
         if kinematics is None:
             raise SetupError("its driver sent no pose.", fix="Give the arm a `urdf` and a `tool_link`.")
         is_whole = len(joint) == len(state.joint_vel) == len(kinematics.joint_names)

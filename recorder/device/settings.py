@@ -98,6 +98,13 @@ class ArmSettings(Settings, kw_only=True, frozen=True):
         return self.safety
 
 
+class HeardArmSettings(ArmSettings, kw_only=True, frozen=True):
+    """Of an arm that another program drives, now or in a bag. Nothing of ours limits it."""
+
+    safety: Any = None
+    action: Literal["pose", "joint"] = "joint"
+
+
 class ActuatorSettings(Settings, kw_only=True, frozen=True):
     safety: dict[str, Any]  # the timeouts, and a table of limits for each part that has any
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from recorder.device.description import DriverDescription
 from recorder.device.driver import import_library
-from recorder.device.settings import ArmSettings
+from recorder.device.settings import ArmSettings, HeardArmSettings
 from recorder.model.robot import Robot
 from recorder.model.tracing import as_skeleton
 from recorder.rig.text import RigError, convert, keys_of, known_keys
@@ -56,6 +56,8 @@ def urdf_robot(table: dict[str, Any], rig_file: Path, where: str) -> Robot | Non
 
 
 def arm_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> ArmSettings:
+    if arm.only_listens:
+        return _heard_settings(table, arm, where)
     safety = known_keys(table.get("safety", {}), f"{where}.safety", keys_of(Limits))
     if not safety and not arm.simulated:
         raise RigError(
@@ -79,6 +81,15 @@ def arm_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> A
     for key, why in _idle_limits(settings, arm):
         if key in safety:
             raise RigError(f"{where}.safety.{key}: has no effect, since {why}.")
+    return settings
+
+
+def _heard_settings(table: dict[str, Any], arm: DriverDescription, where: str) -> ArmSettings:
+    if idle := next((key for key in ("safety", "carries") if key in table), None):
+        raise RigError(f"{where}.{idle}: has no effect, since another program drives this arm. Remove it.")
+    settings = convert(table, HeardArmSettings, where)
+    if settings.action not in arm.action_spaces:
+        raise RigError(f'{where}.action: "pose" needs six joints or more, a `urdf` and a `tool_link`.')
     return settings
 
 

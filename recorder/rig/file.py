@@ -86,8 +86,8 @@ class Device:
 
     @property
     def moves(self) -> bool:
-        """Whether it is an arm or an actuator, and so has a motion gate."""
-        return self.kind in ("arm", "actuator")
+        """Whether it is an arm or an actuator that we drive, and so has a motion gate."""
+        return self.kind in ("arm", "actuator") and not self.description.only_listens
 
     @property
     def has_home(self) -> bool:
@@ -245,6 +245,12 @@ def _devices(tables: Any, read_device: DeviceReader) -> dict[str, Device]:
 
 def _connect_inputs(devices: dict[str, Device]) -> None:
     movers = {name: device.description for name, device in devices.items() if device.moves}
+    heard = [name for name, device in devices.items() if device.description.only_listens]
+    if heard and (ours := [name for name in devices if name in movers or devices[name].steers]):
+        raise RigError(
+            f"devices.{ours[0]}: cannot move anything beside {heard[0]}, which another program drives and "
+            f"no stop of ours would reach. Remove it, or let the recorder drive {heard[0]} too."
+        )
     steered: dict[str, str] = {}
     for name, device in devices.items():
         if device.mapping is None:

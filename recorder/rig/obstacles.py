@@ -25,6 +25,8 @@ def read_obstacles(
     if obstacles and not arms:
         raise RigError("obstacles: have no effect, since only arms are kept out of them. Remove them.")
     for name, (settings, description) in arms.items() if obstacles else ():
+        if description.only_listens:
+            raise RigError(f"obstacles: cannot stop {name}, which another program drives. Remove them.")
         if description.robot is None:
             raise RigError(f"obstacles: cannot stop {name}, whose links are not known. Give it a `urdf`.")
         if settings.base_pose is None:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from recorder.device.targets import Waypoints
 from recorder.pose import to_rotvec
 from recorder.ros.fields import finite, nanoseconds
-
-Waypoints = list[tuple[int, list[float]]]  # each target, with the nanoseconds after which it is due
 
 
 class OtherJoints(ValueError):

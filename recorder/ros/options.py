@@ -64,12 +64,16 @@ class RosArmOptions(ArmOptions, kw_only=True, frozen=True):
     command_topic: str | None = None
     action_topic: str | None = None
     action_joints: tuple[str, ...] = ()  # their names in the actions, and then the gripper's
+    target_order: tuple[str, ...] = ()  # of targets that have no names, if it is not that of `joints`
+    sag_rad: Annotated[float, msgspec.Meta(ge=0, le=0.2)] = 0.0
     gripper_joint: str | None = None
     gripper_open: float | None = None  # in that joint's own unit
     gripper_closed: float | None = None
     gripper_topic: str | None = None
     gripper_rate_hz: _Rate | None = None
     gripper_action_topic: str | None = None
+    gripper_command_topic: str | None = None  # or the name of an action
+    gripper_max_effort: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
     def __post_init__(self) -> None:
         ends = self.gripper_open, self.gripper_closed
@@ -87,6 +91,11 @@ class RosArmOptions(ArmOptions, kw_only=True, frozen=True):
     def targets_topic(self) -> str | None:
         return self.action_topic or self.command_topic
 
+    @property
+    def gripper_targets_topic(self) -> str | None:
+        own = self.gripper_action_topic or self.gripper_command_topic
+        return self.gripper_joint and self.targets_topic and (own or self.targets_topic)
+
     def joint_names(self, robot: Robot | None) -> tuple[str, ...]:
         """Raises ValueError. The names may differ from a URDF's, as with a prefix, but not their order."""
         own = robot.joint_names if robot else self.joints
@@ -97,6 +106,11 @@ class RosArmOptions(ArmOptions, kw_only=True, frozen=True):
             raise ValueError(f"joints must follow its urdf, which has {', '.join(own)}")
         if len(self.action_joints) not in (0, len(names), len(names) + bool(self.gripper_joint)):
             raise ValueError(f"action_joints needs a name for each of the {len(names)} joints")
+        if self.target_order and sorted(self.target_order) not in (
+            sorted(names),
+            sorted([*names, self.gripper_joint or ""]),
+        ):
+            raise ValueError("target_order must name each of the joints once, and may name the gripper_joint")
         return names
 
     def closedness(self, position: float) -> float:

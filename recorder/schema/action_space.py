@@ -101,8 +101,12 @@ class ActionSpace(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=
         return msgspec.json.decode(msgspec.json.encode(self.parts))
 
     def limits_from(self, devices: Mapping[str, Any]) -> dict[str, Any]:
-        """By slot, from each device's keys."""
-        return {part.slot: part.limits_from(devices[part.device]["safety"]) for part in self.parts}
+        """By slot, from each device's keys. An arm that another program drives has none."""
+        return {
+            part.slot: part.limits_from(devices[part.device]["safety"])
+            for part in self.parts
+            if part.device in devices
+        }
 
     def fault(self, row: Target) -> str | None:
         """Why these numbers are no action at all."""

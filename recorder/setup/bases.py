@@ -64,6 +64,8 @@ def _tip(arm: str, earlier: Sequence[NDArray[Any]]) -> NDArray[Any]:
         time.sleep(_READING_S)
         if problem := (status := call("status")["devices"][arm])["problem"]:
             raise NotCalibrated(f"{problem}.")
+        if "gate" not in status:
+            raise ControlError(f"Another program drives {arm}. Use `recorder calibrate bases --board`.")
         if not (status["was_enabled"] and status["pose"]):
             fix = f"Run {how_to_enable(arm)}."
             raise NotCalibrated(f"{arm} may report another tool's pose until it has been enabled.", fix=fix)

@@ -36,7 +36,8 @@ class Devices:
     def __init__(self, rig: Rig, folder: Path, started_ns: int) -> None:
         self._rate_hz, self._masters = rig.dataset.rate_hz, rig.masters
         self.streams = arrays.streams(rig)
-        self.monitors = {stream.name: Monitor(stream) for stream in self.streams}
+        whole = {name for name, device in rig.devices.items() if device.description.gives_every_state}
+        self.monitors = {s.name: Monitor(s, gives_every_state=s.name in whole) for s in self.streams}
         self.processes = {name: DriverProcess(rig, d, folder, started_ns) for name, d in rig.devices.items()}
         self._bodies = {device.name: _body(device) for device in rig.movers}
         self.inbox = Subscriber(folder, map(device_address, rig.devices))

@@ -20,12 +20,12 @@ LEAST_RATE_SHARE = {"camera": 0.85, "state": 0.6, "command": 0.6}  # below these
 class Monitor:
     """Checks each message of one stream, and says whether the stream is fit to record."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, *, gives_every_state: bool = False) -> None:
         self.stream = stream
         self.recent: deque[Any] = deque(maxlen=max(3, round(stream.rate_hz * _RECENT_S)))
         self.dropped_frames = 0
         self.lost_samples = SampleLosses(stream.rate_hz)
-        self._is_sensor = any(each.role == "sensor" for each in stream.arrays)
+        self._counts_losses = gives_every_state or any(each.role == "sensor" for each in stream.arrays)
         self.malformed = 0
         self.misfit: str | None = None  # how the latest message differed from the stream's declaration
         self.times_ns: deque[int] = deque(maxlen=max(3, min(round(stream.rate_hz), 60)))
@@ -45,7 +45,7 @@ class Monitor:
             self._first_ns = message.capture_ns
         elif isinstance(message, Frame):
             self.dropped_frames += max(message.number - self.recent[-1].number - 1, 0)
-        elif self._is_sensor:
+        elif self._counts_losses:
             self.lost_samples.note(self.recent[-1], message)
         self.recent.append(message)
         if not getattr(message, "frozen", False):

@@ -64,10 +64,11 @@ class DriverProcess:
     def facts(self) -> dict[str, Any]:
         """What an episode stores about the device."""
         facts = self.health.info if self.health else {}
+        if self.health and (robot := self.device.description.own_robot):
+            facts = facts | model_facts(robot)
         if self.health and (arm := self.health.arm):
             offset = {"wrench_offset": arm.wrench_offset} if self.device.kind == "arm" else {}
-            robot = self.device.description.own_robot
-            return facts | {"controller": arm.controller} | offset | (model_facts(robot) if robot else {})
+            return facts | {"controller": arm.controller} | offset
         return facts
 
     def hear(self, health: Health) -> None:

@@ -108,8 +108,10 @@ class ArmBody(Body):
         state = self._poses.complete(state)
         values = state_values(state, self._sizes, self._extras)
         gate, arm, pose, joint = self.gate, self.driver, values["eef_pose"], values["joint"]
-        measured = Measured(capture_ns, pose, values["eef_pose_vel"], (), state.stop, 1.0, joint)
-        measured.joint_vel, measured.holding = values["joint_vel"], state.holding
+        measured = Measured(
+            capture_ns, pose, values.get("eef_pose_vel", state.pose_vel), (), state.stop, 1.0, joint
+        )
+        measured.joint_vel, measured.holding = values.get("joint_vel", state.joint_vel), state.holding
         if self.force:
             values["wrench"] = self.force.read(state, values["wrench"])
             measured.wrench = self.force.filter.add(values["wrench"], capture_ns)

@@ -25,7 +25,7 @@ class GripperThread:
         self.problem: str | None = None  # from a failure until the next good reading
         self.failed_ns: int | None = None  # set here; nothing is retried until `retry`
         self.fatal: SetupError | None = None
-        self.samples: deque[tuple[int, float]] = deque(maxlen=RATE_HZ)
+        self.samples: deque[tuple[int, float]] = deque(maxlen=max(RATE_HZ, round(gripper.rate_hz)))
         self._gripper, self._clock_ns = gripper, clock_ns
         self._is_open = False
         self._sent: float | None = None
@@ -73,6 +73,7 @@ class GripperThread:
         self._sent = goal
         asked_ns = self._clock_ns()
         self.position, self.problem = float(self._gripper.read()), None
-        self.samples.append(((asked_ns + self._clock_ns()) // 2, self.position))
+        polled, own = [((asked_ns + self._clock_ns()) // 2, self.position)], self._gripper.readings()
+        self.samples.extend(polled if own is None else own)
         if activating:
             self.activating = False

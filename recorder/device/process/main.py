@@ -38,6 +38,10 @@ def _serve(driver: Driver, launch: Launch) -> None:
         from recorder.device.process.camera_loop import run_camera
 
         loop = partial(run_camera, driver, msgspec.convert(launch.settings, CameraSettings))
+    elif isinstance(driver, Arm) and driver.only_listens:
+        from recorder.device.process.listening_loop import run_listener
+
+        loop = partial(run_listener, driver, launch)
     elif isinstance(driver, MovingDriver):
         os.environ.setdefault("MUJOCO_GL", "disable")  # it only measures, so it need not look for a display
         from recorder.device.process.servo_loop import run_servo

@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from recorder.bus.clock import ClockMap
 from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Sample, Whereabouts
 from recorder.bus.sockets import (
     DAEMON,
@@ -26,6 +25,7 @@ from recorder.device.process.lifeline import Lifeline, say_last_words
 from recorder.device.process.neighbours import Neighbours
 from recorder.device.process.priority import run_in_real_time
 from recorder.device.settings import Launch
+from recorder.device.state_clock import StateClock
 from recorder.motion.pilot import Pilot
 from recorder.motion.sources.keyboard import KEYBOARD, Keyboard
 from recorder.schema.problems import Problem
@@ -96,7 +96,7 @@ class ServoLoop:
         self._keyboard = Keyboard(body.gate) if launch.takes_keyboard else None
         self._report = ArmReport(self._name, self._out, self._pilot, clock_ns)
         self._engagement = Engagement(body, self._pilot, self._report, lifeline, clock_ns)
-        self._device_clock = ClockMap(round(launch.settings["latency_s"] * 1e9))
+        self._state_clock = StateClock(self._name, launch.settings["latency_s"])
         self._homing: Order | None = None
         self._neighbours: Neighbours | None = None
         if to_neighbours and isinstance(body, ArmBody):
@@ -134,21 +134,10 @@ class ServoLoop:
         self._publish(self._clock_ns(), None, ())
 
     def sense(self) -> None:
-        state = self._driver.read()
-        if state is None:
-            return
-        arrival_ns = self._clock_ns()
-        capture_ns, fallback = self._device_clock.map(state.device_ns, arrival_ns)
-        self._out.add(
-            Sample(
-                stream=self._name,
-                capture_ns=capture_ns,
-                arrival_ns=arrival_ns,
-                values=self.body.measure(state, capture_ns),
-                device_ns=state.device_ns,
-                clock_fallback=fallback,
-            )
-        )
+        for state in self._driver.read_all():
+            sample = self._state_clock.sample(state, self._clock_ns())
+            sample.values = self.body.measure(state, sample.capture_ns)
+            self._out.add(sample)
 
     def _listen(self) -> int:
         messages = self._inbox.receive()

@@ -52,16 +52,17 @@ def _through_numpy(value: Any, extra: Extra) -> Values:
 
 def state_sizes(arm: Arm) -> dict[str, int]:
     """The length of each array that this arm's states must have, by its name in a message."""
-    joints = len(arm.joint_limits_rad)
-    sizes = {"eef_pose": 6, "eef_pose_vel": 6, "joint": joints, "joint_vel": joints}
-    return sizes | {"wrench": 6} if arm.has_wrench else sizes
+    joints, pose = len(arm.joint_limits_rad), 6 * bool(not arm.only_listens or arm.kinematic_model())
+    sizes = {"eef_pose": pose, "eef_pose_vel": pose * arm.has_velocity, "joint": joints}
+    sizes |= {"joint_vel": joints * arm.has_velocity, "wrench": 6 * arm.has_wrench}
+    return {name: size for name, size in sizes.items() if size}
 
 
 def state_values(state: ArmState, sizes: Mapping[str, int], extras: Mapping[str, Extra]) -> dict[str, Any]:
     """A state's arrays by their names in a message. The gate cannot work with any of a wrong length."""
-    arrays = state.pose, state.pose_vel, state.joint, state.joint_vel, state.wrench
     values: dict[str, Any] = {}
-    for (name, size), value in zip(sizes.items(), arrays, strict=False):
+    for name, size in sizes.items():
+        value = getattr(state, name.removeprefix("eef_"))
         if (sent := 0 if value is None else len(value)) != size:
             fix = "Give it one joint_limits_rad for each joint, and has_wrench = False if it has no wrench."
             raise SetupError(f"its driver {wrong_shape(name, (sent,), (size,))}.", fix=fix)

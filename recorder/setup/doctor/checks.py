@@ -80,7 +80,7 @@ def _examine(
     if rig is None:
         yield "machine", disk.judge_space(str(Path.cwd()), DatasetSettings().min_free_gb, None)
         return
-    if rig.of_kind("arm"):
+    if any(arm.moves for arm in rig.of_kind("arm")):
         yield "rig", world.drawing(rig, states, drawing)
     busy = bool(status["episode"] if status and "episode" in status else not status and not devices_free)
     yield from _from_dataset(rig, folder, busy, loads)

@@ -190,7 +190,7 @@ def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) 
 
 def judge_arm(stop: str | None, pose: Any, safety: dict[str, Any]) -> list[Finding]:
     findings = [_judge_mode(stop)]
-    if stop:
+    if stop or not safety:
         return findings
     walls = zip(safety["workspace_min_m"], pose[:3], safety["workspace_max_m"], strict=True)
     if not all(low <= value <= high for low, value, high in walls):

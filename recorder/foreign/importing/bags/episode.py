@@ -9,10 +9,10 @@ import numpy as np
 
 from recorder.align.aligner import Aligner
 from recorder.align.steps import AlignedStep
+from recorder.device.targets import TargetsInForce
 from recorder.foreign.importing.bags import survey
 from recorder.foreign.importing.bags.feeds import TopicFeed, feeds_of, with_depth_apart
 from recorder.foreign.importing.bags.files import Bag
-from recorder.foreign.importing.bags.targets import TargetsInForce
 from recorder.foreign.importing.bags.timeline import BagClock, Reordering
 from recorder.foreign.importing.source import ImportSource, SourceEpisode, SourceStep
 from recorder.media.codecs import encode_frame
@@ -21,7 +21,6 @@ from recorder.rig import arrays
 from recorder.rig.file import Rig
 from recorder.ros.fields import stamp_ns
 from recorder.ros.joints import OtherJoints
-from recorder.ros.options import RosArmOptions
 from recorder.schema.arrays import STAGE, TIME
 from recorder.schema.errors import DatasetError
 from recorder.schema.flags import COUNTED_FLAGS, warnings_of
@@ -51,9 +50,7 @@ class BagEpisode:
             own = {feed.topic: bag.counts[feed.topic] for feed in self._feeds if feed.device is device}
             self.episode.devices[name] = survey.facts_of(bag, device, self._notes) | {"messages": own}
             if device.kind == "arm" and own:
-                survey.check_order(
-                    bag, device, RosArmOptions(**vars(device.options)).joint_names(device.urdf)
-                )
+                survey.check_order(bag, device)
         source.guesses += self._guesses(list(topics))
 
     def _usable_feeds(self) -> list[TopicFeed]:
@@ -166,7 +163,7 @@ class BagEpisode:
 
     def _instants(self, streams: Sequence[Stream]) -> Iterator[tuple[int, list[Any]]]:
         """Each time with its messages, and with the command then in force for each arm among them."""
-        arms = {s.device: TargetsInForce(s, streams) for s in streams if s.kind == "command"}
+        arms = {s.device: TargetsInForce(s.device, s.action) for s in streams if s.action}
         for now_ns, group in groupby(self._in_order(), lambda message: message.capture_ns):
             messages, touched = list(group), {}
             for message in messages:

@@ -13,19 +13,15 @@ from recorder.bus.messages import Frame, Sample
 from recorder.device.framing import Framing
 from recorder.device.jpeg_frame import JpegFrame
 from recorder.device.process.camera_loop import is_dark, keeps_jpegs
-from recorder.foreign.importing.bags.targets import PartOrder
 from recorder.media.codecs import encode_frame, frame_codec, frame_fault
-from recorder.model.chain import chain_of
-from recorder.pose.jacobians import tool_motion
 from recorder.rig.file import Device
-from recorder.ros import joints
+from recorder.ros.arm import ArmMessages
 from recorder.ros.fields import number_at, single_paths
 from recorder.ros.options import RosArmOptions
 from recorder.ros.pictures import colour_frame, depth_image, own_png
 from recorder.schema.streams import Stream
 from recorder.store.format.header import ArraySpec
 
-EFFORT = "joint_effort"
 _UNTIMED: dict[str, Any] = {"capture_ns": 0, "arrival_ns": 0}
 
 
@@ -50,7 +46,7 @@ def feeds_of(
 ) -> Iterator[TopicFeed]:
     name, options = device.name, device.options
     if device.kind == "arm":
-        yield from _Arm(device).feeds()
+        yield from _arm_feeds(device)
     elif device.kind == "sensor":
         paths = {array: single_paths(own) for array, own in options.fields.items()}
         yield TopicFeed(device, options.topic, partial(_sensed, name, paths))
@@ -116,73 +112,24 @@ def arm_sizes(options: RosArmOptions, count: int, *, has_pose: bool) -> dict[str
     return {name: size for name, size in sizes.items() if size}
 
 
-class _Arm:
-    """Its state, its gripper's, and the targets of both."""
+def arm_messages(arm: Device) -> ArmMessages:
+    messages = ArmMessages(arm.name, RosArmOptions(**arm.description.options), arm.urdf)
+    messages.expect(arm.settings.action, arm.settings.base_link)
+    return messages
 
-    def __init__(self, device: Device) -> None:
-        self._device, self._name = device, device.name
-        self._options = options = RosArmOptions(**device.description.options)
-        self._chain = device.urdf and chain_of(device.urdf)
-        self._joints = options.joint_names(device.urdf)
-        self._gripper = [options.gripper_joint or ""]
 
-    def feeds(self) -> Iterator[TopicFeed]:
-        options, feed = self._options, partial(TopicFeed, self._device)
-        yield feed(options.topic, self._state)
-        if options.gripper_joint:
-            yield feed(options.gripper_topic or options.topic, self._gripper_state)
-        if topic := options.targets_topic:
-            yield feed(topic, self._target, is_order=True)
-            if options.gripper_joint:
-                yield feed(options.gripper_action_topic or topic, self._gripper_target, is_order=True)
-
-    def _state(self, message: Any) -> Sample:
-        values: dict[str, Any] = {"joint": (joint := joints.measured(message, self._joints))}
-        for name, key in (("joint_vel", "velocity"), (EFFORT, "effort")):
-            try:
-                values |= (
-                    {name: joints.measured(message, self._joints, key)} if getattr(self._options, key) else {}
-                )
-            except ValueError as error:
-                raise ValueError(f"{error}. Set {key} = false") from error
-        if self._chain:
-            values["eef_pose"] = self._chain.forward(tuple(joint))
-            if self._options.velocity:
-                values["eef_pose_vel"] = tool_motion(self._chain.jacobian(tuple(joint)), values["joint_vel"])
-        return Sample(stream=self._name, values=values, **_UNTIMED)
-
-    def _gripper_state(self, message: Any) -> Sample:
-        closed = self._options.closedness(*joints.measured(message, self._gripper))
-        return Sample(stream=f"{self._name}/gripper", values={"gripper": [closed]}, **_UNTIMED)
-
-    def _target(self, message: Any) -> PartOrder:
-        count, settings, robot = len(self._joints), self._device.settings, self._device.urdf
-        if hasattr(message, "pose") and settings.action != "pose":
-            raise ValueError('it is a pose. Set action = "pose", with a `urdf` and a `tool_link`')
-        if robot and (pose := joints.pose_target(message, settings.base_link or robot.links[0].name)):
-            return PartOrder.of(self._name, 0, [(0, pose)], message)
-        if (numbers := joints.unnamed_numbers(message)) is None:
-            points = joints.joint_targets(message, self._options.action_joints[:count] or self._joints)
-        elif len(numbers) in (count, count + 1):  # the last may be a gripper's
-            points = [(0, numbers[:count])]
-        else:
-            raise ValueError(f"it has {len(numbers)} numbers, for {count} joints")
-        if self._chain and settings.action == "pose":
-            points = [(due_ns, list(self._chain.forward(tuple(joint)))) for due_ns, joint in points]
-        return PartOrder.of(self._name, 0, points, message)
-
-    def _gripper_target(self, message: Any) -> PartOrder:
-        options, count = self._options, len(self._joints)
-        try:
-            if (numbers := joints.unnamed_numbers(message)) is None:
-                points = joints.joint_targets(message, options.action_joints[count:] or self._gripper)
-            elif len(numbers) == (1 if options.gripper_action_topic else count + 1):
-                points = [(0, numbers[-1:])]
-            else:
-                raise ValueError(f"none of its {len(numbers)} numbers is known to be the gripper's")
-        except ValueError as error:
-            fix = (
-                "Set gripper_action_topic to the topic of the gripper's targets, or else to that of its state"
-            )
-            raise type(error)(f"{error}. {fix}") from error
-        return PartOrder.of(self._name, 1, [(at, [options.closedness(*own)]) for at, own in points], message)
+def _arm_feeds(arm: Device) -> Iterator[TopicFeed]:
+    options, messages = RosArmOptions(**arm.description.options), arm_messages(arm)
+    feed, sample = partial(TopicFeed, arm), partial(Sample, **_UNTIMED)
+    yield feed(options.topic, lambda message: sample(stream=arm.name, values=messages.state(message)))
+    if options.gripper_joint:
+        yield feed(
+            options.gripper_topic or options.topic,
+            lambda message: sample(
+                stream=f"{arm.name}/gripper", values={"gripper": [messages.closedness(message)]}
+            ),
+        )
+    if topic := options.targets_topic:
+        yield feed(topic, messages.target, is_order=True)
+    if topic := options.gripper_targets_topic:
+        yield feed(topic, messages.gripper_target, is_order=True)

@@ -6,27 +6,20 @@ from typing import Any
 import msgspec
 
 from recorder.device.description import DriverDescription, declared_extras
-from recorder.device.driver import Extra
-from recorder.device.settings import ArmSettings, CameraSettings, Settings
-from recorder.foreign.importing.bags.feeds import EFFORT, arm_sizes
+from recorder.device.settings import CameraSettings, HeardArmSettings, Settings
+from recorder.foreign.importing.bags.feeds import arm_sizes
 from recorder.model.robot import Robot
 from recorder.rig.arms import urdf_robot
 from recorder.rig.file import Device, Rig, load_rig
 from recorder.rig.text import RigError, convert, keys_of, known_keys
 from recorder.rig.units import check_units
+from recorder.ros.arm import arm_extras
 from recorder.ros.options import ARM, CAMERA, SENSOR, RosArmOptions, RosCameraOptions, RosSensorOptions
 from recorder.schema.action_space import ActionSpace, arm_space
-from recorder.schema.actions import joint_columns
-
-
-class _HeardArm(ArmSettings, kw_only=True, frozen=True):
-    safety: Any = None  # only kept for the record
-    action: Any = "joint"
-
 
 _DRIVERS: dict[str, tuple[str, Any, Any]] = {
     CAMERA: ("camera", CameraSettings, RosCameraOptions),
-    ARM: ("arm", _HeardArm, RosArmOptions),
+    ARM: ("arm", HeardArmSettings, RosArmOptions),
     SENSOR: ("sensor", Settings, RosSensorOptions),
 }
 
@@ -75,7 +68,7 @@ def _arm(name: str, action: Any, options: RosArmOptions, robot: Robot | None) ->
         count = len(options.joint_names(robot))
     except ValueError as error:
         raise RigError(f"devices.{name}: {error}.") from error
-    if action not in ("joint", "pose") or (action == "pose" and not robot):
+    if action == "pose" and not robot:
         raise RigError(f'devices.{name}.action: is "joint", or else "pose" with a `urdf` and a `tool_link`.')
     units = robot.joint_units if robot else ("rad",) * count
     has_gripper = bool(options.gripper_joint)
@@ -85,8 +78,5 @@ def _arm(name: str, action: Any, options: RosArmOptions, robot: Robot | None) ->
         "joint_units": units,
         "action_spaces": {action: space if options.targets_topic else ActionSpace()},
         "gripper_rate_hz": (options.gripper_rate_hz or options.rate_hz) if has_gripper else None,
-        # Drivers give a current as often as a torque here, so no unit is stated.
-        "extras": declared_extras(
-            name, [Extra(EFFORT, (count,), columns=joint_columns(count))] * options.effort
-        ),
+        "extras": declared_extras(name, arm_extras(options, count)),
     }

@@ -8,13 +8,12 @@ from typing import Any
 import msgspec
 
 from recorder.device.framing import Framing
-from recorder.foreign.importing.bags.feeds import TopicFeed
+from recorder.foreign.importing.bags.feeds import TopicFeed, arm_messages
 from recorder.foreign.importing.bags.files import Bag, Logged
-from recorder.foreign.importing.bags.targets import misorder
 from recorder.model.stored import model_facts
 from recorder.rig.file import Device
 from recorder.rig.text import nearest
-from recorder.ros import joints
+from recorder.ros.arm import TARGETS_TO_JUDGE
 from recorder.ros.draft import Topic
 from recorder.ros.fields import stamp_ns
 from recorder.ros.pictures import DEPTH_SCALE_M, intrinsics_of
@@ -65,21 +64,20 @@ def first_usable_ns(bag: Bag, feed: TopicFeed) -> int:
     raise DatasetError(f"{feed.device.name} cannot use {topic}, as {why}.")
 
 
-def check_order(bag: Bag, arm: Device, names: Sequence[str]) -> None:
+def check_order(bag: Bag, arm: Device) -> None:
     """A position controller takes unnamed numbers, in an order that its joint states need not have."""
     state_topic, topic = arm.options.topic, arm.options.action_topic or arm.options.command_topic
-    state, targets, states = None, list[list[float]](), []
+    messages, state, targets, states = arm_messages(arm), None, list[list[float]](), []
     for each in first_messages(bag, [state_topic, topic], 4 * _MOST) if topic else ():
         with contextlib.suppress(ValueError):
             if each.topic == state_topic:
-                state = dict(zip(names, joints.measured(each.message, names), strict=True))
-            elif (numbers := joints.unnamed_numbers(each.message)) is None:
+                state = messages.joint_state(each.message)
+            elif (numbers := messages.unnamed_target(each.message)) is None:
                 return
-            elif state and len(numbers) >= len(names):
-                targets.append(numbers[: len(names)])
+            elif state:
+                targets.append(numbers)
                 states.append(state)
-    # A few targets may each be far ahead of an arm that is sent from place to place.
-    if len(targets) >= _FIRST and (why := misorder(targets, states)):
+    if len(targets) >= TARGETS_TO_JUDGE and (why := messages.misorder(targets, states)):
         raise DatasetError(f"{arm.name} cannot use {topic}, as {why}.")
 
 

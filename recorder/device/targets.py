@@ -1,57 +1,58 @@
-"""The target that was in force at each moment, from orders that come only when it changes. No I/O."""
+"""The target that another program had in force, from orders that come only when it changes. No I/O."""
 
+import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from recorder.bus.messages import Command, Message, Sample
-from recorder.ros.fields import nanoseconds
-from recorder.ros.joints import Waypoints
-from recorder.schema.streams import Stream
+from recorder.schema.action_space import ActionSpace
 
+Waypoints = list[tuple[int, list[float]]]  # each target, with the nanoseconds after which it is due
 _SAME_CLOCK_NS = 10 * 10**9  # a trajectory that is to begin further off than this counts on another clock
-_FAR_RAD, _CLEARLY = 0.5, 3  # no position controller lags this far on average
+_SETTLED_NS, _ABANDONED = 10**9, 0.05  # the second is in radians or metres
 
 
 class PartOrder(Message, tag="part_order", kw_only=True):
-    """New targets for one part of an arm's action."""
+    """New targets for one part of an arm's action. With no points, it is a stop."""
 
     part: int
     points: Waypoints
     start_ns: int = 0  # of a trajectory, where 0 is at once
 
-    @classmethod
-    def of(cls, arm: str, part: int, points: Waypoints, message: Any) -> "PartOrder":
-        start_ns = nanoseconds(message.header.stamp) if hasattr(message, "points") else 0
-        return cls(
-            stream=f"{arm}/order", capture_ns=0, arrival_ns=0, part=part, points=points, start_ns=start_ns
-        )
-
 
 class TargetsInForce:
     """Before its first order, a part's target is where it stands, and nobody is in control."""
 
-    def __init__(self, command: Stream, streams: Sequence[Stream]) -> None:
-        assert command.action
-        self._name, self._parts = command.name, command.action.parts
-        self._fields = [
-            next(name for s in streams for name, each in s.values.items() if each.key == part.key)
-            for part in self._parts
-        ]
+    def __init__(self, arm: str, space: ActionSpace) -> None:
+        self._name, self._parts = f"{arm}/command", space.parts
+        self._fields = [part.key.removeprefix(f"{arm}_") for part in self._parts]
         self._measured: dict[str, Any] = {}
         self._plans: dict[int, Waypoints] = {}  # by part, with the times themselves
+        self._least_gap = math.inf  # between the arm and its last target, since that has stood
 
     def add(self, message: Message) -> None:
         now_ns = message.capture_ns
         if isinstance(message, Sample):
             self._measured |= message.values
+            self._forget_if_abandoned(now_ns)
         elif isinstance(message, PartOrder) and message.points:
             start_ns = message.start_ns if abs(message.start_ns - now_ns) < _SAME_CLOCK_NS else 0
             self._plans[message.part] = [((start_ns or now_ns) + at, own) for at, own in message.points]
         elif isinstance(message, PartOrder) and message.part in self._plans:
             self._plans[message.part] = [(now_ns, list(self._target(message.part, now_ns)))]
+
+    def _forget_if_abandoned(self, now_ns: int) -> None:
+        """An arm that leaves an old target is moved by something else, as when it is homed between takes."""
+        plan, place = self._plans.get(0), self._measured.get(self._fields[0])
+        if not (plan and place) or now_ns - plan[-1][0] < _SETTLED_NS:
+            self._least_gap = math.inf
+            return
+        columns = range(3 if self._parts[0].role == "pose" else len(place))
+        gap = max(abs(place[at] - plan[-1][1][at]) for at in columns)
+        self._least_gap = min(self._least_gap, gap)
+        if gap > self._least_gap + _ABANDONED:
+            self._plans.clear()
 
     def command(self, now_ns: int) -> Command | None:
         if not self._measured.keys() >= {*self._fields}:
@@ -67,21 +68,3 @@ class TargetsInForce:
             return plan[-1 if at else 0][1]
         (before_ns, before), (after_ns, after) = plan[at - 1 : at + 1]
         return self._parts[part].between(before, after, (now_ns - before_ns) / (after_ns - before_ns))
-
-
-def misorder(targets: Sequence[Sequence[float]], states: Sequence[Mapping[str, float]]) -> str | None:
-    """Why unnamed numbers are not the targets of these joints in this order, given the states beside them."""
-    from scipy.optimize import linear_sum_assignment
-
-    names, angles = list(states[0]), np.array([list(state.values()) for state in states])
-    gaps = np.abs(np.array(targets)[:, :, None] - angles[:, None]).mean(axis=0)
-    best = gaps[found := linear_sum_assignment(gaps)]
-    if best.max() < _FAR_RAD and gaps.trace() > _CLEARLY * best.sum() + 1e-3:
-        order = ", ".join(f'"{names[at]}"' for at in found[1])
-        return f"its numbers follow the joints in another order. Set joints = [{order}]"
-    if (worst := gaps.diagonal().max()) > _FAR_RAD:
-        return (
-            f"its numbers are {worst:.2g} from {names[gaps.diagonal().argmax()]} on average, so they are not "
-            "its positions. Choose another action_topic"
-        )
-    return None
