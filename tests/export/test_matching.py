@@ -55,13 +55,13 @@ def in_their_units(rows):
     return np.hstack([np.degrees(rows[:, :2]), 100 - 100 * rows[:, 2:]]).astype(np.float32)
 
 
-def imported(path, units=None, change=in_their_units, ending="terminated", robot=None, **stated):
+def imported(path, units=None, change=in_their_units, ending="terminated", robot=None, source=None, **stated):
     said = {"columns": ["pan.pos", "lift.pos", "gripper.pos"]}
     said |= {"units": column_units("", units, 3)} if units else {}
     arrays = {"state": change(STATE), "action": change(TARGETS), "reward": REWARDS[:, 0].astype(np.float32)}
     attrs = {"state": said | {"role": "state"}, "reward": {"role": "reward", "shift_steps": 1}}
     attrs["action"] = said | {"role": "action", "shift_steps": 1} | stated
-    metadata = {"imported": {"format": "LeRobot v3.0", "source": str(path)}, "robot_type": robot}
+    metadata = {"imported": {"format": "LeRobot v3.0", "source": source or str(path)}, "robot_type": robot}
     return write(path, arrays, attrs, metadata=metadata, has_rewards=True, ending=ending)
 
 
@@ -128,7 +128,7 @@ def test_two_imports_merge_in_one_unit_and_by_their_columns_names(tmp_path):
     wanted = in_their_units(TARGETS)
     np.testing.assert_allclose(actions[12:20], [*wanted, *wanted[:, [1, 0, 2]]], atol=1e-4)
     assert actions.attrs["shift_steps"] == 1
-    unstated = [imported(tmp_path / "d", robot="a"), imported(tmp_path / "e", change=np.float32, robot="a")]
+    unstated = [imported(tmp_path / "d", source="a"), imported(tmp_path / "e", change=np.float32, source="a")]
     with pytest.raises(ExportError, match="state them with --units"):
         merge_datasets(unstated, tmp_path / "other", quiet=True, workers=1)
 
@@ -138,7 +138,7 @@ def test_two_imports_merge_in_one_unit_and_by_their_columns_names(tmp_path):
     [
         ({}, {}),
         ({"robot": "unknown"}, {"robot": "unknown"}),
-        ({"robot": "so101"}, {"robot": "koch"}),
+        ({"robot": "so101"}, {"robot": "so101"}),  # which LeRobot records in degrees, or from -100 to 100
         ({"robot": "so101"}, {"robot": "so101", "absolute": False}),
     ],
 )
@@ -151,8 +151,8 @@ def test_two_imports_with_no_units_are_asked_about(tmp_path, first, second):
         assert export(sources, tmp_path / "out", units=units)["n_episodes"] == 4
 
 
-def test_two_imports_of_one_program_and_robot_need_no_units(tmp_path):
-    sources = [imported(tmp_path / name, robot="so101") for name in "ab"]
+def test_two_datasets_of_one_import_need_no_units(tmp_path):
+    sources = [imported(tmp_path / name, source="one") for name in "ab"]
     assert export(sources, tmp_path / "out")["n_episodes"] == 4
 
 

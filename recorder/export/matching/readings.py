@@ -158,7 +158,7 @@ class _Match:
             options = " ".join(f"--units {shlex.quote(f'{name}=UNITS')}" for name in doubted)
             raise ExportError(
                 f"Neither {side.path} nor {next(iter(doubted.values())).path} states the units of "
-                f"{' and '.join(doubted)}, and they are not known to be of one program and one robot.",
+                f"{' and '.join(doubted)}, and even one kind of robot is recorded in several.",
                 fix=f"If they have the same, give {options} (in Python, units="
                 f"{dict.fromkeys(doubted, 'UNITS')}), with such UNITS as rad, or 5*deg,0 closed to 100 open. "
                 "If not, import each again with its own --units, and they are converted.",

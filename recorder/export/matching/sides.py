@@ -56,7 +56,7 @@ class Side:
         return {what: attrs[what] for what in MEANING if attrs.get(what)}
 
     def is_plainly_like(self, other: "Side", name: str) -> bool:
-        """Whether one program wrote both arrays for one kind of robot, so that they need no units."""
+        """Whether both arrays have one origin and one meaning, so that they need no units."""
         own, others = ([side.stated[name].attrs.get(what) for what in MEANING] for side in (self, other))
         return bool(self._origin) and self._origin == other._origin and own == others
 
@@ -73,9 +73,11 @@ class Side:
 
 
 def _origin(episode: Episode) -> tuple[Any, ...]:
-    """An import's format, with its robot, or else a bag's devices, or else the place that it came from."""
+    """An import's format, with a bag's devices or else the place that it came from.
+
+    The kind of robot would not do, since LeRobot records one SO-101 in degrees and another from -100 to 100.
+    """
     if not isinstance(imported := episode.metadata.get("imported"), dict):
         return ()
-    robot = episode.metadata.get("robot_type")
-    known = (robot != "unknown" and robot) or episode.rig.get("devices") or imported.get("source")
+    known = episode.rig.get("devices") or imported.get("source")
     return (imported.get("format"), known) if known else ()
