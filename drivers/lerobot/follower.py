@@ -10,6 +10,25 @@ from .columns import Column, agreed
 from .link import Reading, in_words
 
 _ALTERED, _AGREED = 0.005, 0.1  # radians, metres, or a share of the gripper's travel
+_UNSEEN, _UNSEEN_NS = 0.1, 500_000_000
+
+
+class FreezeWatch:
+    """Some robots answer from a cache. An arm that is only blocked still flexes as its target moves on."""
+
+    def __init__(self) -> None:
+        self._joint: Sequence[float] = ()
+        self._target: Sequence[float] = ()  # when the joints last changed
+        self._left_ns: int | None = None  # since when the target has been far from that
+
+    def is_frozen(self, time_ns: int, joint: Sequence[float], target: Sequence[float]) -> bool:
+        if joint != self._joint or not (target and self._target):
+            self._joint, self._target = joint, target
+        if all(abs(a - b) <= _UNSEEN for a, b in zip(target, self._target, strict=True)):
+            self._left_ns = None
+        elif self._left_ns is None:
+            self._left_ns = time_ns
+        return self._left_ns is not None and time_ns - self._left_ns > _UNSEEN_NS
 
 
 class Follower:

@@ -21,7 +21,7 @@ from recorder.model.bundled import SO101
 from ..servos.so101 import SAFETY_DEFAULTS
 from ..servos.so101_follower import Jaw
 from .columns import Column, closed_share, columns_of, feature, stated_units, values_of
-from .follower import Follower
+from .follower import Follower, FreezeWatch
 from .library import ROBOTS, Jointed, unattended
 from .link import Link, Reading
 from .options import ON_SERVOS, SO_ARMS, RobotOptions
@@ -59,7 +59,7 @@ class LeRobotArm(Arm):
         self._robot: Jointed | None = None
         self._link: Link | None = None
         self._recent = deque[Reading](maxlen=_READINGS_A_SPEED)
-        self._engaged = False
+        self._engaged, self._freeze = False, FreezeWatch()
 
     def open(self) -> dict[str, Any]:
         options = self.options
@@ -113,6 +113,8 @@ class LeRobotArm(Arm):
         state = ArmState(joint=joint, joint_vel=speeds, device_ns=reading.time_ns)
         state.stop = self._why_stopped(joint)
         state.holding = self._follower.held[:joints] if self._engaged else ()
+        if self._freeze.is_frozen(reading.time_ns, joint, state.holding):
+            state.stop = "its readings are frozen, though its target has moved; check its cable and power"
         if self._jaw:
             self._jaw.position = closed_share(reading.values[joints])
         if self.options.observed:

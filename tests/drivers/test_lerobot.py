@@ -12,7 +12,7 @@ from recorder.model.bundled import SO101
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from recorder_drivers.lerobot.columns import Column, columns_of, values_of
-from recorder_drivers.lerobot.follower import Follower
+from recorder_drivers.lerobot.follower import Follower, FreezeWatch
 from recorder_drivers.lerobot.leader import LeRobotLeader
 from recorder_drivers.lerobot.link import BLOCKED_S, FAILING_S, Link, Reading
 from recorder_drivers.lerobot.options import JointOptions
@@ -146,6 +146,15 @@ def test_an_arm_that_sagged_goes_on_from_its_target_and_one_that_was_moved_does_
     arm = follower(print)
     arm.begin(readings(measured), [0.5, 1.0])
     assert arm.held == start
+
+
+@pytest.mark.parametrize(
+    ("flex", "travel", "is_frozen"), [(0, 0.2, True), (1e-3, 0.2, False), (0, 0.05, False)]
+)
+def test_readings_are_frozen_only_if_none_changes_while_the_target_moves_far(flex, travel, is_frozen):
+    watch = FreezeWatch()
+    seen = [watch.is_frozen(n * 10**8, [0, flex * (n % 2)], [travel * (n > 0), 0]) for n in range(8)]
+    assert seen == [False] * 7 + [is_frozen]
 
 
 def test_a_target_that_is_changed_or_refused_is_reported():

@@ -26,7 +26,8 @@ def main() -> int:
         workdir = (arguments.workdir or Path(scratch)).resolve()
         workdir.mkdir(parents=True, exist_ok=True)
         try:
-            prepare(workdir)
+            if not all(known[name].devices_in for name in arguments.names or known):
+                prepare(workdir)
         except InteropError as error:
             print(error, file=sys.stderr)
             return 1
@@ -36,7 +37,10 @@ def main() -> int:
                 first, second = known[name], known[known[name].second_in or name]
                 for environment, script in ((first, first.script), (second, first.second_script)):
                     if script:
-                        run([build(environment), HERE / script, workdir], cwd=workdir, timeout_s=2400)
+                        command = [build(environment), HERE / script, workdir]
+                        if environment.devices_in and script == first.script:
+                            command = [Path(sys.executable), *command[1:], command[0]]
+                        run([*command], cwd=workdir, timeout_s=2400)
                 results[name] = f"passed in {time.monotonic() - start_s:.0f} s"
             except Skipped:
                 results[name] = "SKIPPED"

@@ -36,6 +36,9 @@ class Environment:
     programs: tuple[str, ...] = ()  # from conda-forge
     # If given, our package is added with these extras, and with the lowest version of each requirement.
     lowest_with: tuple[str, ...] | None = None
+    # The environment whose folder it adds its own installs to. Its first script then runs in our Python with
+    # that interpreter as an argument, and records what it needs.
+    devices_in: str | None = None
 
 
 def extras_on_oldest_python() -> tuple[str, ...]:
@@ -66,6 +69,14 @@ ENVIRONMENTS = (
         (("-r", "lerobot.txt", "-e", "../..", "-e", "../../plugins/lerobot"),),
         "load_lerobot.py",
         "roll_out_lerobot.py",
+    ),
+    Environment(
+        "lerobot-devices",
+        "3.12",
+        (("--no-deps", "lerobot-robot-dummy==1.0.1"),),
+        "lerobot_devices.py",
+        "load_lerobot_devices.py",
+        devices_in="lerobot",
     ),
     Environment("lerobot-v2", "3.11", (("-r", "lerobot_v2.txt"),), "load_lerobot_v2.py"),
     Environment(
@@ -110,6 +121,11 @@ ENVIRONMENTS = (
 
 def build(environment: Environment) -> Path:
     """Returns its interpreter. It is built again if its recipe has changed or its install was cut short."""
+    if environment.devices_in:
+        python = build(next(each for each in ENVIRONMENTS if each.name == environment.devices_in))
+        for arguments in environment.installs:
+            run([python, "-m", "pip", "install", "--quiet", *arguments], cwd=HERE)
+        return python
     folder = CACHE / environment.name
     python, stamp, recipe = folder / "bin/python", folder / "installed", recipe_hash(environment)
     if python.exists() and stamp.exists() and stamp.read_text() == recipe:
