@@ -134,6 +134,8 @@ def _move(config: Path, results: list[Any], wait_s: int, yes: bool, report: Path
     results = [result for result in results if (result[1].check, result[1].status) != ("input", "skip")]
     if any(finding.status == "fail" for _, finding in results):
         results.append(("rig", Finding("move", "skip", "nothing was moved, since a check has failed")))
+    elif rig.of_kind("arm") and not rig.movers:
+        return [*results, ("rig", Finding("move", "skip", "another program drives the arms"))]
     elif yes or not rig.of_kind("arm") or typer.confirm(question(rig), err=True):
         found, evidence = prove(rig, wait_s, _say)
         results += found

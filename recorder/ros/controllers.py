@@ -8,6 +8,7 @@ NUMBERS, TRAJECTORY = "std_msgs/msg/Float64MultiArray", "trajectory_msgs/msg/Joi
 GRIPPER_ACTIONS = ("control_msgs/action/GripperCommand", "control_msgs/action/ParallelGripperCommand")
 _UNDER_WAY = (1, 2, 3)  # a GoalStatus that is accepted, executing or being cancelled
 _SLACK_RAD, _BRAKING_S = 0.02, 0.05
+_LEAP_RAD = 0.5  # a state this far from its target is wrong, or has wrapped round, and must not be followed
 _SETTLED_NS, _STILL_RAD = 500_000_000, 0.005
 
 
@@ -77,6 +78,8 @@ class HeldTarget:
         The measured joints would not do, since they lie behind a moving arm and below a sagging one.
         """
         self.positions, self._since_ns, self._rest = dict(sent), now_ns, ()
+        if _furthest(joint, map(sent.__getitem__, self._joints)) > _LEAP_RAD:
+            return self.positions
         for name, at, speed in zip(self._joints, joint, joint_vel, strict=True):
             reach = self._near_rad + abs(speed) * _BRAKING_S
             self.positions[name] = min(max(sent[name], at - reach), at + reach)

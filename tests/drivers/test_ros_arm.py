@@ -60,8 +60,9 @@ def test_a_rig_file_gives_a_recording_and_an_import_the_same_arrays(tmp_path, te
         (HEARD + NAMED + 'action = "pose"', '"pose" needs six joints'),
         (HEARD + NAMED + 'target_order = ["a", "a"]', "target_order must name each"),
         (HEARD + URDF + "[obstacles.post]\nmin_m = [0, 0, 0]\nmax_m = [1, 1, 1]", "cannot stop robot"),
-        (HEARD + URDF + '[devices.puck]\ndriver = "sim-teleop"', "puck: cannot move anything beside robot"),
-        (HEARD + URDF + '[devices.other]\ndriver = "sim-arm"', "other: cannot move anything beside robot"),
+        (HEARD + URDF + '[devices.puck]\ndriver = "sim-teleop"', "puck: cannot move or stop"),
+        (HEARD + URDF + '[devices.pedal]\ndriver = "evdev"\npath = "x"\nbuttons.a = "disable"', "or stop"),
+        (HEARD + URDF + '[devices.other]\ndriver = "sim-arm"', "other: cannot move or stop"),
     ],
 )
 def test_a_rig_that_would_seem_safer_than_it_is_is_refused(tmp_path, text, cause):
@@ -105,6 +106,10 @@ def test_a_stop_draws_back_a_far_target_and_leaves_one_that_is_about_to_be_reach
     sent = {"blocked": 0.3, "moving": 0.06, "sagging": -0.015, "grip": 0.7}
     stopped = HeldTarget(list(sent)[:3], 0.0).stop(sent, [0, 0, 0], [0, 1.0, 0], 0)
     assert stopped == sent | {"blocked": 0.02}
+
+
+def test_a_stop_does_not_follow_a_state_that_has_wrapped_round():
+    assert HeldTarget(["a"], 0.0).stop({"a": 3.15}, [-3.14], [0.0], 0) == {"a": 3.15}
 
 
 @pytest.mark.parametrize(("joint", "grip_at"), [(0.497, 0.3), (0.49, 0.4)])
