@@ -25,6 +25,9 @@ class Outcome(str, Enum):
     failure = "failure"
 
 
+_NO_ARM = "The recorder drives no arm now. It cannot stop one that another program drives."
+
+
 def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Show the daemon's state and each device's health."""
     show_status(as_json)
@@ -32,7 +35,7 @@ def status(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] 
 
 def _tell_arms(command: str, done: str, timeout_s: float = 30, **keys: Any) -> None:
     arms = call(command, timeout_s=timeout_s, **keys)["arms"]
-    print(f"{', '.join(arms)}: {done}" if arms else "No arm is running.")
+    print(f"{', '.join(arms)}: {done}" if arms else _NO_ARM)
 
 
 def enable(

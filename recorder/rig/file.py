@@ -248,8 +248,8 @@ def _connect_inputs(devices: dict[str, Device]) -> None:
     heard = [name for name, device in devices.items() if device.description.only_listens]
     if heard and (ours := [name for name in devices if name in movers or devices[name].commands_arm]):
         raise RigError(
-            f"devices.{ours[0]}: cannot move or stop anything beside {heard[0]}, which another program drives "
-            f"and no stop of ours would reach. Remove it, or let the recorder drive {heard[0]} too."
+            f"devices.{ours[0]}: cannot move or stop anything beside {heard[0]}, which another program "
+            f"drives and no stop of ours would reach. Remove it, or let the recorder drive {heard[0]} too."
         )
     steered: dict[str, str] = {}
     for name, device in devices.items():
