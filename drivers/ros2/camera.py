@@ -25,12 +25,12 @@ class RosCamera(RosDriver, Camera):
     options_type = RosCameraOptions
     options: RosCameraOptions
     stamps_exposure = False  # many nodes stamp a picture when they get it
+    _lens_problem = ""
 
     def open(self) -> dict[str, Any]:
         options, node = self.options, self.join()
         facts: dict[str, Any] = {"depth_scale_m": DEPTH_SCALE_M} if options.depth else {}
         self._sizes: dict[str, int] = {}
-        self._lens_problem = ""
         self._exposures = Exposures(options.fps, has_depth=options.depth)
         self._streams = [
             node.subscribe(options.topic, self._colour, depth=_QUEUE_FRAMES, least_age_ns=_LEAST_AGE_NS)

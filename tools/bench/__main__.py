@@ -19,6 +19,7 @@ from . import (
     policy,
     reading,
     recording,
+    ros,
     sensor,
 )
 from .workload import CACHE
