@@ -30,7 +30,7 @@ SECTIONS = {
         *(recording.cpu, recording.idle, recording.mjpg, recording.sim, recording.h264, recording.lerobot),
         *(limits.twelve, limits.depth, limits.stops, limits.busy_disk, limits.busy_cores, sensor.sensor),
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
-        *(loading.loader, importing.imports),
+        *(loading.loader, importing.imports, ros.ros),
         *(leaders.leaders, curating.review, curating.prune, curating.discard, jobs.jobs, policy.policy),
         *(cameras.calibration, cameras.bases, cameras.bumps, cameras.geometry),
         *(archiving.sync, archiving.idle_sync, archiving.pull, archiving.workers),

@@ -35,7 +35,8 @@ def main() -> int:
             start_s = time.monotonic()
             try:
                 first, second = known[name], known[known[name].second_in or name]
-                for environment, script in ((first, first.script), (second, first.second_script)):
+                more = ((first, script) for script in first.more_scripts)
+                for environment, script in ((first, first.script), (second, first.second_script), *more):
                     if script:
                         command = [build(environment), HERE / script, workdir]
                         if environment.devices_in and script == first.script:

@@ -39,6 +39,7 @@ class Environment:
     # The environment whose folder it adds its own installs to. Its first script then runs in our Python with
     # that interpreter as an argument, and records what it needs.
     devices_in: str | None = None
+    more_scripts: tuple[str, ...] = ()  # which run in it after the others
 
 
 def extras_on_oldest_python() -> tuple[str, ...]:
@@ -106,6 +107,7 @@ ENVIRONMENTS = (
             ),
         ),
         "import_bags.py",
+        more_scripts=("ros_inputs.py",),
     ),
     Environment(
         "fleet",
