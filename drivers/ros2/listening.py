@@ -36,14 +36,13 @@ class Listening:
         self._unheard_ns: dict[Subscription, int] = dict.fromkeys(self._streams, 0)  # since it first failed
         self._pairs: list[tuple[list[float], Mapping[str, Any]]] = []
         self._look_ns = 0
-        self._controller = (
-            graph.controller(self._streams[0].topic) if self._streams[0].type == NUMBERS else None
-        )
+        topic, is_unnamed = self._streams[0].topic, self._streams[0].type == NUMBERS
+        self._controller = graph.until(lambda: graph.controller(topic)) if is_unnamed else None
         if controller := self._controller:
             if fault := controller.fault(messages.joints, options.gripper_joint):
                 raise DeviceError(f"{fault}.")
             messages.order = controller.joints
-            self._readers = graph.readers(self._streams[0].topic, controller.node)
+            self._readers = graph.readers(topic, controller.node)
         else:
             importlib.import_module("scipy.optimize")  # or `misorder` would stall a take to do so
 
@@ -51,8 +50,8 @@ class Listening:
         self._unnamed = self._messages.unnamed_target(message)
         return self._messages.target(message)
 
-    def orders(self, joint: Mapping[str, Any], stamp_to_host_ns: int) -> list[PartOrder]:
-        """`joint` is the arm's newest state. A trajectory's start is on the clock of that state's stamp."""
+    def orders(self, state: Mapping[str, Any], stamp_to_host_ns: int) -> list[PartOrder]:
+        """`state` is the arm's newest. A trajectory's start is on the clock of that state's stamp."""
         orders = []
         for stream in self._streams:
             for _ in range(MOST_DEPTH):
@@ -65,7 +64,7 @@ class Listening:
         if (now_ns := time.monotonic_ns()) >= self._look_ns:
             self._look_ns = now_ns + _LOOK_NS
             self._check_publishers(now_ns)
-            self._check_order(joint)
+            self._check_order(state)
         return orders
 
     def _check_publishers(self, now_ns: int) -> None:

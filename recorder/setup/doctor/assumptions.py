@@ -22,6 +22,7 @@ from recorder.setup.latency import TooLittleMotion
 _LAGS_S = np.arange(0, 0.6, 0.002)
 _LEAD_SHARE = 0.7  # of max_lead_m that the lag may take up at full speed, since the rest is for braking
 _SETTLED_M, _STILL_M_S, _STOP_S = 0.001, 0.002, 0.3
+_SPAN_S = 0.05  # over which the speed of an arm that reports none is measured
 _FORCE_SHARE = 0.3  # of max_force_n that bias and noise may use up
 _ON_TIME_S = 0.005  # about the most by which a measured latency is itself wrong
 
@@ -143,7 +144,11 @@ def _stop(arm: Device, trace: Trace) -> Iterator[Assumption]:
         yield Assumption("stop", claim, None)
         return
     times_s, positions = _times_s(states), _positions(states)
-    speeds = np.linalg.norm([state.values["eef_pose_vel"][:3] for state in states], axis=1)
+    if "eef_pose_vel" in arm.description.state_sizes:
+        speeds = np.linalg.norm([state.values["eef_pose_vel"][:3] for state in states], axis=1)
+    else:
+        later = positions[np.searchsorted(times_s, times_s + _SPAN_S).clip(max=len(states) - 1)]
+        speeds = np.linalg.norm(later - positions, axis=1) / _SPAN_S
     took_s = float(times_s[speeds > _STILL_M_S].max(initial=times_s[0]) - times_s[0])
     distance_m = float(np.linalg.norm(positions - positions[0], axis=1).max())
     problem = trace.status["devices"][arm.name]["problem"]
