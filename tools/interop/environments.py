@@ -110,6 +110,13 @@ ENVIRONMENTS = (
         more_scripts=("ros_inputs.py",),
     ),
     Environment(
+        "ros-arm",
+        "3.11",
+        (("--only-binary=:all:", "ros-trajectory-msgs==5.5.1"),),
+        "drive_ros_arm.py",
+        devices_in="ros",
+    ),
+    Environment(
         "fleet",
         "3.11",
         (("ray==2.61.0", "psutil", "pytest", "-e", "../..[s3,ray,lerobot]"),),
