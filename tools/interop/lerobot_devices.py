@@ -62,9 +62,9 @@ def leader_dead(rig):
 
 
 def follower_dead(rig):
-    pid, rig.follower.servos[2].silent = rig.arm()["pid"], True
+    pid, rig.follower.lost = rig.arm()["pid"], 10**9
     faulted(rig, "robot", "robot is down: It cannot be read")
-    rig.follower.servos[2].silent = False
+    rig.follower.lost = 0
     cases.stays_put_until_enabled(rig, old_pid=pid)
 
 
@@ -84,7 +84,7 @@ def stops_pushing(rig):
 
 def camera_frozen(rig):
     rig.camera.fault = "frozen"
-    faulted(rig, "front", "frozen")
+    faulted(rig, "front", "front froze")
     rig.camera.fault = ""
 
 
