@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import stated_model
-from recorder.export.formats.lerobot.robots import Column, own_robots
+from recorder.export.formats.lerobot.robots import OwnColumn, own_robots
 from recorder.export.plan import DEPTH_SCALE, Clip, Key, Plan
 from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
@@ -28,7 +28,10 @@ TASK_ANNOTATION = "annotation.human.action.task_description"
 INDEXES = ("frame_index", "episode_index", "index", "task_index")
 _MOST_S = 9e9  # a later time does not fit int64 nanoseconds, so it is in another unit
 _UNCHANGED = ("action", "reward", "stage")
-_SO101 = (*[Column("deg", 180 / math.pi)] * len(SO101.joint_names), Column("0 closed to 100 open", -100, 100))
+_SO101 = (
+    *[OwnColumn("deg", 180 / math.pi)] * len(SO101.joint_names),
+    OwnColumn("0 closed to 100 open", -100, 100),
+)
 
 
 @dataclass(frozen=True)
@@ -210,10 +213,10 @@ def usual_names(plan: Plan) -> dict[str, str]:
     return names
 
 
-def lerobot_units(plan: Plan) -> dict[str, Column]:
+def lerobot_units(plan: Plan) -> dict[str, OwnColumn]:
     """By column, for each arm that LeRobot records itself, so that its data and ours can be mixed."""
     space = plan.declarations.action_space
-    theirs: dict[str, Sequence[Column]] = {
+    theirs: dict[str, Sequence[OwnColumn]] = {
         arm.device: _SO101
         for arm in space.arms
         if (arm.role, arm.width) == ("joints", len(SO101.joint_names))
@@ -227,7 +230,7 @@ def lerobot_units(plan: Plan) -> dict[str, Column]:
     }
 
 
-def _units(columns: Sequence[Column | None]) -> Units | None:
+def _units(columns: Sequence[OwnColumn | None]) -> Units | None:
     if not any(columns):
         return None
     return Units(

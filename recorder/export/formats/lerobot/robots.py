@@ -9,7 +9,7 @@ from recorder.export.plan import Plan
 _Finite = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
 
 
-class Column(msgspec.Struct, frozen=True):
+class OwnColumn(msgspec.Struct, frozen=True):
     """LeRobot's value is ours times the scale, plus the offset."""
 
     unit: str
@@ -20,7 +20,7 @@ class Column(msgspec.Struct, frozen=True):
 
 class OwnRobot(msgspec.Struct, frozen=True):
     robot_type: str
-    columns: tuple[Column, ...]  # the joints, and then its own gripper if it has one
+    columns: tuple[OwnColumn, ...]  # the joints, and then its own gripper if it has one
 
 
 def own_robots(plan: Plan) -> dict[str, OwnRobot]:
