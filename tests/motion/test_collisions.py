@@ -174,6 +174,19 @@ def test_it_stops_short_says_why_and_backs_out(tmp_path, monkeypatch, first, vel
 
 
 @pytest.mark.parametrize("action", ["pose", "joint"])
+def test_the_status_tells_of_a_wall_while_the_tool_is_pushed_against_it(tmp_path, monkeypatch, action):
+    box = "workspace_min_m = [-2, -2, 0.15], workspace_max_m = [2, 2, 2]"
+    robot = Stepped(tmp_path, monkeypatch, arm(action=action, safety=box))
+    downwards = (0, 0, -0.2, 0, 0, 0) if action == "pose" else (0, 0.5, 0, 0, 0, 0)
+    robot.push(downwards)
+    robot.until(lambda: "workspace" in robot.gate.clamps, most_s=5)
+    robot.run(0.5)
+    assert robot.arm_status().limited_by == "the tool is at a wall of its workspace"
+    go(robot, np.negative(downwards), 0.3)
+    assert robot.arm_status().limited_by is None
+
+
+@pytest.mark.parametrize("action", ["pose", "joint"])
 @pytest.mark.parametrize("depth_m", [0.005, 0.09])
 def test_from_a_start_inside_the_clearance_it_can_only_back_out(tmp_path, monkeypatch, action, depth_m):
     free = Stepped(tmp_path, monkeypatch, arm(action=action))

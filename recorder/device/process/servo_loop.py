@@ -260,6 +260,7 @@ class ServoLoop:
     def _status(self) -> ArmStatus:
         gate, pilot, now_ns = self._gate, self._pilot, self._clock_ns()
         measured = gate.measured
+        wall = "the tool is at a wall of its workspace" if "workspace" in gate.clamps else None
         return ArmStatus(
             gate=gate.state,
             gate_reason=gate.reason,
@@ -270,7 +271,7 @@ class ServoLoop:
             pose=list(measured.pose) or None if measured else None,
             joint=list(measured.joint) or None if measured else None,
             leader=LeaderStatus(*pilot.clutched.clutch(now_ns)) if pilot.clutched else None,
-            limited_by=gate.near or gate.obstacle,
+            limited_by=gate.near or gate.obstacle or wall,
             controller=self._driver.controller_settings(),
             wrench_offset=tuple(self._force.offset) if self._force else (0.0,) * 6,
             was_enabled=gate.was_enabled,
