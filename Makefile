@@ -16,6 +16,13 @@ BIN := .venv/bin
 	-$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib
 	touch $@
 
+# The emulated headset of the VR page's tests. They are skipped where there is no npm to fetch it.
+.venv/iwer.js: Makefile
+	mkdir -p .venv
+	cd .venv && tar -xzOf "$$(npm pack --silent iwer@2.5.0)" package/build/iwer.min.js > iwer.part
+	rm .venv/iwer-*.tgz && mv .venv/iwer.part $@
+HEADSET := $(if $(shell command -v npm),.venv/iwer.js)
+
 demo: .venv/runnable
 	$(BIN)/recorder demo
 
@@ -33,7 +40,7 @@ PYTEST := $(BIN)/python -m compileall -q recorder drivers tools && OPENBLAS_NUM_
 
 # A test that runs in real time mostly waits, so two cores take four workers. With `worksteal`, a module's
 # tests tend to share a worker, and so their fixtures.
-test: .venv/installed
+test: .venv/installed $(HEADSET)
 	$(PYTEST) -n 4 --dist worksteal -m 'not slow'
 
 lint: .venv/installed
@@ -43,7 +50,7 @@ lint: .venv/installed
 
 # An emulated UR and its driver take up to half a core at real-time priority. Three such pairs at once leave
 # too little of two cores for their daemons.
-test-slow: .venv/installed
+test-slow: .venv/installed $(HEADSET)
 	$(PYTEST) -n 2 -m slow
 
 interop: .venv/installed
