@@ -18,6 +18,7 @@ from recorder.device import settings
 from recorder.motion.buttons import ButtonAction
 from recorder.motion.sources import input_kinds
 from recorder.rig.file import ConsoleSettings, DatasetSettings, SyncSettings
+from recorder.rig.headset import HeadsetSettings
 from recorder.schema.limits import JointLimits, Limits, VelocityLimits
 
 ROOT = Path(__file__).parents[1]
@@ -93,6 +94,7 @@ def test_every_rig_key_is_documented():
     structs = [
         DatasetSettings,
         ConsoleSettings,
+        HeadsetSettings,
         SyncSettings,
         Limits,
         JointLimits,

@@ -39,6 +39,7 @@ ALLOWED = {
     "recorder/device": BELOW_DEVICES,
     "recorder/rig": [
         "archive.objects",
+        "bus.headset",
         "child",
         "device",
         "media",
@@ -69,7 +70,7 @@ ALLOWED = {
         "__version__",
     ],
     "recorder/cli": [""],
-    "drivers": ["device", "model", "pose", "ros", "vision.board"],
+    "drivers": ["bus.headset", "device", "model", "pose", "ros", "vision.board"],
 }
 PUBLIC_IN_PYTHON = {"_asdict", "_exit", "_fields", "_make", "_replace"}
 NO_IO = {"os", "socket", "subprocess", "threading", "time", "zmq", "pathlib"}

@@ -57,6 +57,12 @@ def start(
         )
 
 
+def run_program(command: Sequence[str], given: str, timeout_s: float) -> tuple[int, str]:
+    """Run a short command that is not ours. Returns its exit code, and what it said on stderr."""
+    done = subprocess.run(command, input=given, capture_output=True, text=True, timeout=timeout_s)
+    return done.returncode, done.stderr
+
+
 def _without_our_packages() -> dict[str, str]:
     """Our folder leaves PATH too, or a script that runs `python3` would find our interpreter again."""
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}

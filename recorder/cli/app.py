@@ -36,7 +36,7 @@ _PANELS: dict[str, list[Any]] = {
     ],
     "Episodes": [control.start, control.stop, control.mark, control.discard, control.undo],
     "Policies": [control.hand_back, replay.replay],
-    "Set-up": [setup.init, setup.doctor, service.install_service],
+    "Set-up": [setup.init, setup.doctor, setup.headset, service.install_service],
     "Datasets": [dataset.inspect, dataset.verify, dataset.repair, dataset.view, export.export],
     "Curating": [curate.label, curate.exclude, curate.restore, curate.prune, curate.merge, curate.report],
     "Archives": [archive.sync, archive.pull],

@@ -33,6 +33,7 @@ def run(
 
     from recorder.bus.runtime import runtime_dir
     from recorder.console import launch
+    from recorder.console.headset import launch as headset
     from recorder.daemon.daemon import Daemon
     from recorder.daemon.logs import start_logging
     from recorder.rig.file import load_rig
@@ -46,9 +47,12 @@ def run(
             check_new_dataset(rig.dataset.path)
         console = rig.console
         listener = launch.listen(console.host, console.port) if console.enabled else None
+        headset_listener = headset.listen(rig) if rig.hands else None
         daemon = Daemon(rig, folder)
+        token = (console.token or launch.kept_token(folder)) if listener or headset_listener else ""
+        if headset_listener:
+            headset.serve_beside(headset_listener, rig, token=token, runtime_dir=folder)
         if listener:
-            token = console.token or launch.kept_token(folder)
             daemon.console_url = address = launch.url(listener, token)
             launch.serve_beside(listener, token=token, dataset=Path(rig.dataset.path), runtime_dir=folder)
             if launch.is_read_by_others(2):

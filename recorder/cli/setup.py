@@ -1,4 +1,4 @@
-"""`recorder init` and `recorder doctor`. Only `doctor --move` moves anything."""
+"""`recorder init`, `doctor` and `headset`. Only `doctor --move` moves anything."""
 
 import sys
 from pathlib import Path
@@ -100,6 +100,29 @@ def doctor(
         print(f"{failures} of {len(results)} checks failed." if failures else "No check failed.")
     if failures:
         raise typer.Exit(1)
+
+
+def headset() -> None:
+    """Let a VR headset in: open the running rig's page on it by USB, or give a short address for Wi-Fi."""
+    from recorder.bus.control import call
+    from recorder.bus.runtime import runtime_dir
+    from recorder.console.headset.invitation import LIFE_S, invite
+    from recorder.schema.errors import UserError
+    from recorder.setup.headset import NO_NETWORK, open_by_usb
+
+    call("status")  # which says what to do if no daemon runs, or if it is not ours to use
+    invitation = invite(runtime_dir())
+    if not invitation.urls:
+        raise UserError(NO_NETWORK.text, fix=NO_NETWORK.fix)
+    if invitation.fingerprint is None:
+        open_by_usb(invitation.port, *invitation.urls.values())
+        print("The headset was asked to open the page. If its browser does not show it, enter this there:")
+    else:
+        print("The browser will warn of this rig's own certificate. Go on if its SHA-256 fingerprint is")
+        print(f"  {invitation.fingerprint}\nEnter the address that is on the headset's network:")
+    for interface, url in invitation.urls.items():
+        print(f"  {url}  {interface}".rstrip())
+    print(f"It works once, within {LIFE_S // 60} minutes.")
 
 
 def _as_checks(results: list[Any]) -> list[dict[str, Any]]:

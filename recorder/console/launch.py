@@ -11,6 +11,7 @@ import socket
 import stat
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -38,13 +39,16 @@ def new_token() -> str:
     return secrets.token_hex(_TOKEN_BYTES)
 
 
+def is_private(file: Path) -> bool:
+    about = file.lstat()
+    return about.st_uid == os.geteuid() and about.st_mode == stat.S_IFREG | 0o600
+
+
 def kept_token(runtime_dir: Path) -> str:
     """The one that this user's last daemon here had, so that an open page outlasts a restart."""
     file = runtime_dir / "console.token"
     with contextlib.suppress(OSError, ValueError):
-        about = file.lstat()
-        is_private = about.st_uid == os.geteuid() and about.st_mode == stat.S_IFREG | 0o600
-        if is_private and len(token := file.read_text()) == 2 * _TOKEN_BYTES:
+        if is_private(file) and len(token := file.read_text()) == 2 * _TOKEN_BYTES:
             return token
     file.unlink(missing_ok=True)
     with open(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as kept:
@@ -58,27 +62,31 @@ def is_read_by_others(descriptor: int) -> bool:
     return stat.S_ISSOCK(mode) or (stat.S_ISREG(mode) and bool(mode & (stat.S_IRGRP | stat.S_IROTH)))
 
 
-def listen(host: str, port: int | None) -> socket.socket:
-    """With no `port`: 8765, or any free port if that one is busy."""
+def listen(
+    host: str, port: int | None, *, usual_port: int | None = None, whose: str = "console"
+) -> socket.socket:
+    """With no `port`: the usual one, or any free port if that one is busy."""
     if port is not None and not 0 <= port <= 65535:
-        raise ConsoleError(f"The console's port must be from 0 to 65535, not {port}.")
+        raise ConsoleError(f"The {whose}'s port must be from 0 to 65535, not {port}.")
     try:
         found = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, 0, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        raise ConsoleError(f"The console's host {host!r} is unknown. Use this machine's address.") from error
+        raise ConsoleError(f"The {whose}'s host {host!r} is unknown. Use this machine's address.") from error
     family, address = found[0][0], str(found[0][4][0])
     try:
-        return socket.create_server((address, DEFAULT_PORT if port is None else port), family=family)
+        return socket.create_server(
+            (address, (usual_port or DEFAULT_PORT) if port is None else port), family=family
+        )
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise ConsoleError(
-                f"The console cannot listen on {host}: {error.strerror}. Choose another host or port."
+                f"The {whose} cannot listen on {host}: {error.strerror}. Choose another host or port."
             ) from error
         if port is not None:
             raise ConsoleError(
-                f"The console's port {port} is in use. Stop the program that holds it, or choose another."
+                f"The {whose}'s port {port} is in use. Stop the program that holds it, or choose another."
             ) from error
-    return listen(address, 0)
+    return listen(address, 0, whose=whose)
 
 
 def url(listener: socket.socket, token: str | None) -> str:
@@ -91,23 +99,42 @@ def url(listener: socket.socket, token: str | None) -> str:
 
 def serve_beside(listener: socket.socket, *, token: str, dataset: Path, runtime_dir: Path | None) -> None:
     """Returns at once. The console becomes a child process when the first browser connects."""
-    arguments = (listener, token, dataset, runtime_dir)
-    threading.Thread(target=_supervise, args=arguments, name="console", daemon=True).start()
+    settings = [token, dataset, runtime_dir]
+    serve_on_demand(f"{__name__}:serve_on", [listener], settings, name="console", place="background")
 
 
-def _supervise(listener: socket.socket, *settings: object) -> None:
-    callers = select.poll()
-    callers.register(listener, select.POLLIN)
+def serve_on_demand(
+    function: str,
+    listeners: Sequence[socket.socket],
+    settings: Sequence[object],
+    *,
+    name: str,
+    place: child.Place,
+) -> None:
+    """Whenever a caller waits, start `function` with the listeners' descriptors and the settings."""
+    arguments = (function, listeners, settings, name, place)
+    threading.Thread(target=_supervise, args=arguments, name=name, daemon=True).start()
+
+
+def _supervise(
+    function: str,
+    listeners: Sequence[socket.socket],
+    settings: Sequence[object],
+    name: str,
+    place: child.Place,
+) -> None:
+    callers, fds = select.poll(), [listener.fileno() for listener in listeners]
+    for fd in fds:
+        callers.register(fd, select.POLLIN)
     pause_s = _MIN_PAUSE_S
     while callers.poll()[0][1] == select.POLLIN:
         started_s = time.monotonic()
         try:
-            fd = listener.fileno()
-            console = child.start(f"{__name__}:serve_on", fd, *settings, place="background", fds=[fd])
-            why = child.why_ended("it", console.wait()).what
+            server = child.start(function, *fds, *settings, place=place, fds=fds)
+            why = child.why_ended("it", server.wait()).what
         except OSError as error:
             why = str(error)
-        log.warning("The console ended (%s); it starts again when a browser connects", why)
+        log.warning("The %s ended (%s); it starts again when a browser connects", name, why)
         if time.monotonic() - started_s > _MAX_PAUSE_S:
             pause_s = _MIN_PAUSE_S
         time.sleep(pause_s)

@@ -1,6 +1,7 @@
 """The console's web server."""
 
 import socket
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,10 @@ from starlette.responses import RedirectResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from recorder.console import review
 from recorder.console.guard import Guard
 from recorder.console.link import DaemonCalls
 
-_STATIC = Path(__file__).parent / "static"
+STATIC = Path(__file__).parent / "static"
 
 
 def serve(
@@ -29,11 +29,12 @@ def serve(
 
     `reading` is for ReplayBuffer.
     """
+    from recorder.console import review
 
     async def fixed() -> Path | str:
         return dataset
 
-    routes: list[BaseRoute] = [Mount("/static", StaticFiles(directory=_STATIC))]
+    routes: list[BaseRoute] = []
     if runtime_dir is None:
         routes += [Route("/", lambda _: RedirectResponse("/review")), *review.routes(fixed, **reading)]
     else:
@@ -41,14 +42,28 @@ def serve(
 
         link = DaemonCalls(runtime_dir, Path(dataset))
         routes += [
-            *record.routes(link, runtime_dir, page=_STATIC / "record.html"),
+            *record.routes(link, runtime_dir, page=STATIC / "record.html"),
             *review.routes(link.dataset),
         ]
+    run(listener, routes, token=token)
+
+
+def run(
+    listener: socket.socket,
+    routes: Sequence[BaseRoute],
+    *,
+    token: str,
+    redeem: Callable[[str], bool] | None = None,
+    certificate: Path | None = None,
+) -> None:
+    """Serve these routes and the static files behind the guard. `certificate` holds its key too."""
+    app = Starlette(routes=[Mount("/static", StaticFiles(directory=STATIC)), *routes])
     address, port = listener.getsockname()[:2]
     # Accepted sockets inherit this. Without it, small replies wait 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
-        Guard(Starlette(routes=routes), address=address, port=port, token=token),
+        Guard(app, address=address, port=port, token=token, redeem=redeem),
+        ssl_certfile=certificate,
         lifespan="off",
         log_level="warning",
         access_log=False,

@@ -49,6 +49,8 @@ class DriverDescription(msgspec.Struct, kw_only=True, frozen=True):
     files: tuple[str, ...] = ()  # some of its code, if that is in another environment
     extras: dict[str, Declaration] = {}  # by their names in a message
     steers: bool = False  # an input device that moves an arm, unlike a pedal
+    usual_buttons: dict[str, str] = {}
+    headset_hand: str | None = None
     state_sizes: dict[str, int] = {}
     action_spaces: dict[str, ActionSpace] = {}  # by the rig's `action`, in the driver's order
     usual_action: str = "pose"
@@ -161,7 +163,11 @@ def _actuator(actuator: Actuator) -> dict[str, Any]:
 
 
 def _input(device: InputDriver) -> dict[str, Any]:
-    return {"steers": bool(getattr(device, "has_axes", True))}
+    return {
+        "steers": bool(getattr(device, "has_axes", True)),
+        "usual_buttons": dict(device.usual_buttons),
+        "headset_hand": device.headset_hand,
+    }
 
 
 def device_kinds() -> dict[str, DeviceKind]:

@@ -508,6 +508,8 @@ class InputDriver(Driver):
     """A device with which a person steers. The source of goals of its kind says what its reports mean."""
 
     input_kind: ClassVar[str]
+    usual_buttons: Mapping[str, str] = {}  # the action of each that the rig's `buttons` leave out
+    headset_hand: str | None = None  # "left" or "right", for a controller of the headset that we serve
 
     @abstractmethod
     def read(self, timeout_s: float) -> Any:

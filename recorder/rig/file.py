@@ -24,6 +24,7 @@ from recorder.rig.arms import arm_settings, urdf_robot
 from recorder.rig.bases import base_poses
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
+from recorder.rig.headset import HeadsetSettings, check_buttons, check_hands
 from recorder.rig.inputs import driven_by, steered_parts
 from recorder.rig.obstacles import read_obstacles
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
@@ -35,7 +36,7 @@ from recorder.schema.limits import Obstacle, Positive
 from recorder.store import DatasetError
 
 _MAX_DEVICES = 64
-_TABLES = ("dataset", "devices", "obstacles", "console", "sync")
+_TABLES = ("dataset", "devices", "obstacles", "console", "headset", "sync")
 
 
 class DatasetSettings(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -148,6 +149,12 @@ class Rig:
     console: ConsoleSettings
     sync: SyncSettings | None = None
     obstacles: dict[str, Obstacle] = field(default_factory=dict)
+    headset: HeadsetSettings = field(default_factory=HeadsetSettings)
+
+    @property
+    def hands(self) -> dict[str, Device]:
+        """The headset's controllers, by side."""
+        return {side: d for d in self.devices.values() if (side := d.description.headset_hand)}
 
     def of_kind(self, kind: str) -> list[Device]:
         return [device for device in self.devices.values() if device.kind == kind]
@@ -212,7 +219,8 @@ def load_rig(file: Path, dataset: Path | None = None, read_device: DeviceReader 
         arms = {name: (d.settings, d.description) for name, d in devices.items() if d.kind == "arm"}
         obstacles = read_obstacles(tables.get("obstacles", {}), arms)
         settings = _dataset(tables.get("dataset", {}), devices, file, dataset)
-        return Rig(file, settings, devices, console, sync, obstacles)
+        headset = convert(tables.get("headset", {}), HeadsetSettings, "headset")
+        return Rig(file, settings, devices, console, sync, obstacles, headset)
     except RigError as error:
         raise RigError(f"{file}: {error.what}", fix=error.fix) from error
 
@@ -234,6 +242,7 @@ def _devices(tables: Any, read_device: DeviceReader) -> dict[str, Device]:
     for arm, pose in base_poses({arm: devices[arm].settings.base_pose for arm in arms}, obedient).items():
         settings = msgspec.structs.replace(devices[arm].settings, base_pose=pose)
         devices[arm] = replace(devices[arm], settings=settings)
+    check_hands({name: device.description for name, device in devices.items()})
     _connect_inputs(devices)
     cameras = [device for device in devices.values() if device.kind == "camera"]
     check_cable({each.name: (each.sync, each.options.fps) for each in cameras if each.sync})
@@ -290,6 +299,11 @@ def _device(file: Path, describer: Describer, name: str, table: dict[str, Any]) 
     else:
         settings = convert(keys_for(kind.settings), kind.settings, where)
     mapping = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None
+    if mapping and description.usual_buttons:  # so that giving one button an action does not remove the stop
+        buttons = {"buttons": description.usual_buttons | mapping.buttons}
+        mapping = convert(keys_for(kind.mapping) | buttons, kind.mapping, where)
+    if mapping and description.headset_hand:
+        check_buttons(mapping.buttons, where)
     return Device(name, settings, description, python, mapping, urdf=urdf)
 
 

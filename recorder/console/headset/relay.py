@@ -1,0 +1,94 @@
+"""Pass the frames of the page that has control on to the drivers. `recorder.bus.headset` has the rules."""
+
+import contextlib
+import secrets
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from recorder.bus.headset import Hand, HeadsetFrame, Relayed, hand_path
+
+_SILENCE_S = 2.0  # far longer than the arms take to let go
+_TAKEN = "Another page has control. Leave VR there, and then enter it here again."
+_GONE = (WebSocketDisconnect, RuntimeError, OSError)
+_AWAY = HeadsetFrame(active=False)
+
+
+@dataclass
+class _Connection:
+    socket: WebSocket
+    page: str
+    active_s: float
+    id: int = field(default_factory=lambda: secrets.randbits(63))
+    frames: int = 0
+
+
+class Relay:
+    """Gives control to the first page, and to another only once that one has left or fallen silent."""
+
+    def __init__(
+        self, runtime_dir: Path, hands: dict[str, Hand], clock_s: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._hands, self._clock_s = hands, clock_s
+        # Unread datagrams fill their sender's buffer, so with one socket a hung driver would stop both.
+        kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+        self._outs = {hand_path(runtime_dir, side): socket.socket(socket.AF_UNIX, kind) for side in hands}
+        self._holder: _Connection | None = None
+        self._decoder = msgspec.json.Decoder(HeadsetFrame)
+
+    async def serve(self, websocket: WebSocket) -> None:
+        await websocket.accept()
+        new, old = (
+            _Connection(websocket, websocket.query_params.get("page", ""), self._clock_s()),
+            self._holder,
+        )
+        # A page that has lost its link is back long before its old connection is seen to be dead.
+        if old and not (new.page and new.page == old.page) and new.active_s - old.active_s < _SILENCE_S:
+            return await _refuse(websocket, _TAKEN)
+        self._holder = new
+        try:
+            await _send(websocket, {"hands": self._hands})
+            refusal = await self._listen(new)
+        finally:
+            if self._holder is new:
+                self._holder = None
+                self._pass_on(new, _AWAY)
+        if refusal:
+            await _refuse(websocket, refusal)
+
+    async def _listen(self, connection: _Connection) -> str | None:
+        while (message := await connection.socket.receive())["type"] == "websocket.receive":
+            if self._holder is not connection:
+                return _TAKEN
+            try:
+                frame = self._decoder.decode(message.get("text") or "")
+            except msgspec.DecodeError as error:
+                return f"The page sent a bad message ({error}). Load it again."
+            if frame.active:
+                connection.active_s = self._clock_s()
+            self._pass_on(connection, frame)
+        return None
+
+    def _pass_on(self, connection: _Connection, frame: HeadsetFrame) -> None:
+        connection.frames += 1
+        datagram = msgspec.msgpack.encode(Relayed(connection.id, connection.frames, frame))
+        for path, out in self._outs.items():
+            with contextlib.suppress(OSError):  # a driver that is down or behind sees the gap, and lets go
+                out.sendto(datagram, path)
+
+
+async def _send(websocket: WebSocket, body: dict[str, Any]) -> None:
+    with contextlib.suppress(*_GONE):
+        await websocket.send_text(msgspec.json.encode(body).decode())
+
+
+async def _refuse(websocket: WebSocket, why: str) -> None:
+    await _send(websocket, {"refusal": why})
+    with contextlib.suppress(*_GONE):
+        await websocket.close(1008)
