@@ -62,6 +62,7 @@ ALLOWED = {
         *BELOW_DEVICES,
         "align",
         "client",
+        "console.headset",
         "daemon",
         "device",
         "rig",

@@ -158,6 +158,32 @@ def it_brakes_in_a_gap_and_never_catches_up(module):
         assert room.shift((0.02, 0, 0))[0] == pytest.approx(0.02, abs=1e-5) and not room.pilot.events
 
 
+def a_backlog_that_bears_its_true_times_is_not_caught_up_with(module):
+    """It has no gap in its own times, and it may arrive all at once or drain slowly."""
+    for each_tick in (99, 2):
+        room, backlog = Room(module), []
+        for tick in range(45):
+            room.position[0] += 0.1 * PERIOD_S * (tick < 19)
+            backlog.append((room.rig.now_ns + 8 * MS, room.reading()))
+            for _ in range(min(each_tick, len(backlog)) * (tick >= 19)):
+                capture_ns, reading = backlog.pop(0)
+                say(room.pilot, "tracker", room.rig.now_ns + 8 * MS, reading, capture_ns=capture_ns)
+            room.tick()
+        assert np.ptp(room.path, axis=0).max() == 0
+        assert room.shift((0.02, 0, 0))[0] == pytest.approx(0.02, abs=1e-5) and not room.pilot.events
+
+
+def a_grip_counts_if_a_gap_held_it_up_but_not_if_it_is_old(module):
+    for late_s, metres in ((0.15, 0.02), (0.5, 0)):
+        room = Room(module, gripped=False)
+        gripped_ns, room.clutch = room.rig.now_ns + 8 * MS, True
+        room.run(late_s, reports=False)
+        for capture_ns in range(gripped_ns, room.rig.now_ns, 8 * MS):
+            say(room.pilot, "tracker", room.rig.now_ns, room.reading(), capture_ns=capture_ns)
+        room.run(0.05)
+        assert room.shift((0.02, 0, 0))[0] == pytest.approx(metres, abs=1e-5)
+
+
 def a_gap_stops_a_tool_that_was_behind(module):
     room = Room(module)
     room.run(0.1, (0.9, 0, 0))
@@ -258,6 +284,8 @@ BEHAVIOURS = [
     recentring_is_seen_in_a_swift_motion_too,
     a_pose_that_is_lost_or_is_none_lets_go,
     it_brakes_in_a_gap_and_never_catches_up,
+    a_backlog_that_bears_its_true_times_is_not_caught_up_with,
+    a_grip_counts_if_a_gap_held_it_up_but_not_if_it_is_old,
     a_gap_stops_a_tool_that_was_behind,
     a_long_silence_a_restart_and_a_last_word_let_go,
     a_clutch_that_is_found_down_is_no_grip,
@@ -292,7 +320,12 @@ REMOVALS = {
     "a wrong unit": ("<= FURTHEST_M", "<= 1e9"),
     "a wrong trigger": ("return impossible_trigger(reading.gripper)", "return ''"),
     "lost tracking": ('self._fail(f"it {fault}")', "pass"),
-    "a backlog": ("word.capture_ns + _BACKLOG_NS", "0"),
+    "a backlog": ("word.arrival_ns + _BACKLOG_NS", "0"),
+    "a timed backlog": ("self.fresh(word.arrival_ns)", "self.fresh(word.capture_ns)"),
+    "an old grip": (
+        " and self._is_recent(now_ns):\n            self._is_gripped",
+        ":\n            self._is_gripped",
+    ),
     "braking in a gap": ("not (self.fresh(now_ns) and permitted)", "not permitted"),
     "hold to move": ("not (self.fresh(now_ns) and permitted)", "not self.fresh(now_ns)"),
     "a long silence": ("self._timeout_ns + BRIEF_LOSS_NS", "1e99"),

@@ -18,6 +18,7 @@ from recorder.schema.problems import Problem
 # Cautious guesses, for a camera that is down, and for h264, whose frames travel raw.
 _BYTES_A_PIXEL = {"jpeg": 0.25, "lossless": 3, "h264": 0.04}
 _LOG_BYTES_A_SAMPLE = 60  # its times and its entry in the index, compressed
+_WAKE_HEADSET = "enter VR on the page that `recorder headset` opens, and pick up the controller"
 
 
 def _body(device: Device) -> dict[str, Any]:
@@ -89,7 +90,10 @@ class Devices:
 
     def problem(self, name: str, now_ns: int) -> Problem | None:
         problems = (monitor.problem(now_ns) for monitor in self._monitors_of(name))
-        return self.processes[name].problem() or next(filter(None, problems), None)
+        problem = self.processes[name].problem() or next(filter(None, problems), None)
+        if problem and problem.code == "silent" and self.processes[name].device.description.headset_hand:
+            return msgspec.structs.replace(problem, fix=_WAKE_HEADSET)
+        return problem
 
     def losses(self) -> dict[str, dict[str, int]]:
         """Running totals, by stream."""

@@ -3,8 +3,9 @@
 import time
 from typing import Any
 
+from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Input
-from recorder.device.driver import InputDriver, Teleop, TeleopReport
+from recorder.device.driver import InputDriver, Teleop, TeleopReport, Tracker
 from recorder.device.process.lifeline import Lifeline
 from recorder.motion.buttons import ButtonMap, Buttons
 from recorder.motion.sources.puck import Puck, TeleopMap
@@ -70,18 +71,25 @@ def run_steady_input(
     buttons, last_pressed, actions = Buttons(mapping.buttons), list[str](), list[str]()
     lifeline.detail = lambda: {**device.detail(), "last_pressed": last_pressed}
 
-    def add(now_ns: int, reading: Any, actions: list[str]) -> None:
-        times = {"capture_ns": now_ns, "arrival_ns": now_ns, "report_ns": now_ns}
-        lifeline.publisher.add(Input(stream=lifeline.name, reading=reading, actions=actions, **times))
+    # A tracker's reports may cross a network, which holds some up and then delivers them together.
+    clock, has_clock = ClockMap(), isinstance(device, Tracker)
+
+    def add(capture_ns: int, now_ns: int, **fields: Any) -> None:
+        times = {"capture_ns": capture_ns, "arrival_ns": now_ns, "report_ns": capture_ns}
+        lifeline.publisher.add(Input(stream=lifeline.name, **times, **fields))
 
     try:
         while not lifeline.stopping:
             report, now_ns = device.read(PERIOD_S), time.monotonic_ns()
             if report and (reading := source.reading_of(report)) is not None:
                 last_pressed[:] = sorted(report.buttons) or last_pressed
-                add(now_ns, reading, actions := buttons.update(report.buttons, now_ns))
+                device_ns = int(report.device_ns) if has_clock and report.device_ns is not None else None
+                capture_ns, _ = clock.map(device_ns, now_ns)
+                actions = buttons.update(report.buttons, capture_ns)
+                add(capture_ns, now_ns, reading=reading, actions=actions)
             lifeline.beat(now_ns)
             lifeline.publisher.flush()
     finally:  # losing the device is not letting go of its stop
-        add(time.monotonic_ns(), None, [action for action in actions if action == "disable"])
+        now_ns = time.monotonic_ns()
+        add(now_ns, now_ns, actions=[action for action in actions if action == "disable"])
         lifeline.publisher.flush()

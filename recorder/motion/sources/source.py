@@ -37,6 +37,7 @@ class Word(Protocol):
     """One message from an input device."""
 
     capture_ns: int
+    arrival_ns: int
     report_ns: int
     sequence: int
     actions: Sequence[str]

@@ -103,12 +103,12 @@ class TrackerLink(InputSource):
     def _take(self, reading: TrackedPose, word: Word, now_ns: int) -> bool:
         if not self._is_recent(word.capture_ns):
             self._lose("it was silent")
-        if not self.fresh(word.capture_ns):
-            self._goal, self._resume_ns = None, word.capture_ns + _BACKLOG_NS
+        if not self.fresh(word.arrival_ns):  # reports that a gap held up have no gap in their own times
+            self._goal, self._resume_ns = None, word.arrival_ns + _BACKLOG_NS
         was_held, self._is_held = self._is_held, reading.clutch
         if not reading.clutch:
             self.let_go("")
-        elif not was_held and abs(now_ns - word.capture_ns) <= self._timeout_ns:
+        elif not was_held and self._is_recent(now_ns):
             self._is_gripped, self._follows = True, self.gate.state == "enabled"
         if fault := self.fault_of(reading):
             self._fail(f"it {fault}")
