@@ -88,7 +88,9 @@ class WebXR(Tracker):
     def __init__(self, options: WebXROptions, context: Context) -> None:
         super().__init__(options, context)
         self.headset_hand = options.hand
-        self.usual_buttons = {"a": "record", "a_long": "failure", "b": "disable", "stick_long": "discard"}
+        self.usual_buttons = {"b": "disable", "a": "record", "a_long": "failure", "stick_long": "discard"}
+        # So that the operator can go on after a stop without taking the headset off.
+        self.usual_buttons |= {"down_long": "undo", "left_long": "reset", "right_long": "enable"}
         self._reports = Reports(options.hand)
         self._socket: socket.socket | None = None
         self._decoder = msgspec.msgpack.Decoder(Relayed)
