@@ -8,8 +8,9 @@ const closed = (text) => (text.endsWith(".") ? text : `${text}.`);
 export const whole = (text) => text && closed(text[0].toUpperCase() + text.slice(1));
 const touch = matchMedia("(pointer: coarse)");
 
-// A tablet has no keys, so there the button is named.
-export const byHand = (key, button) => (touch.matches ? `Press ${button}` : `Hold ${key}`);
+// A tablet has no keys, so there the button is named. A page with other controls gives its own words.
+export let byHand = (key, button) => (touch.matches ? `Press ${button}` : `Hold ${key}`);
+export const nameControls = (words) => (byHand = words);
 export const armsOf = (status) => Object.entries(status.devices ?? {}).filter(([, device]) => "gate" in device);
 export const sentence = ({ code, what, fix }) => [what, BUTTON_FIXES[code] ?? fix].filter(Boolean).join(what.endsWith(".") ? " " : "; ");
 

@@ -7,7 +7,7 @@ import { TRIAL_KEYS, actOf, showEvaluation, trialBanner, trialButton, trialTally
 import { holdKeys } from "./keys.js";
 import { connect } from "./link.js";
 import { $, count, isTyping, keyOf, make, notice, pressable } from "./page.js";
-import { play } from "./sounds.js";
+import { newsOf, play } from "./sounds.js";
 import { stopper } from "./stop.js";
 
 const KEYS = { " ": "start", s: "success", f: "failure", x: "discard", u: "undo", m: "mark", h: "home", e: "enable", r: "reset", b: "hand_back", t: "clutch", g: "ghost" };
@@ -20,7 +20,7 @@ const drive = driver(link.send);
 const stopping = stopper(link, drive.releaseAll);
 const description = describer(link, report);
 const drawn = new Map();
-let status = { state: "connecting" }, ghost = "", matching = true, heard, refusalTimer, saving, moving;
+let status = { state: "connecting" }, ghost = "", matching = true, refusalTimer, saving, moving;
 
 function fill(id, items, draw = (text) => text) {
   const key = JSON.stringify(items);
@@ -30,16 +30,7 @@ function fill(id, items, draw = (text) => text) {
 
 const inControl = (arm) => (arm.taken_over ? "taken over" : ["policy", "replay"].includes(arm.control) ? `a ${arm.control} has control` : "");
 
-function sound(before) {
-  if (status.state === "lost") return before.devices && play("fault");
-  const fresh = heard ? status.notices.filter((notice) => heard.pid !== status.pid || notice.number > heard.number) : [];
-  const kinds = fresh.map((notice) => notice.kind).filter((kind) => kind !== "info");
-  heard = { pid: status.pid, number: status.notices.at(-1)?.number ?? 0 };
-  if (kinds.length) play(kinds.includes("fault") ? "fault" : kinds.at(-1));
-}
-
 function show(next) {
-  const before = status;
   status = next;
   const [tone, ...lines] = (status.evaluation ? trialBanner : banner)(status);
   document.body.dataset.state = tone;
@@ -47,7 +38,7 @@ function show(next) {
   drive.allow(Boolean(status.keyboard));
   $("unrecorded").hidden = !status.unrecorded_driving;
   $("slow").hidden = !armsOf(status).some(([, arm]) => arm.slow);
-  sound(before);
+  play(newsOf(status));
   if (status.state === "lost") return pauseCameras();
   const trial = status.evaluation;
   showEvaluation(trial);

@@ -8,6 +8,19 @@ let audio, on = true;
 for (const type of ["keydown", "pointerup"]) addEventListener(type, () => (audio ??= new AudioContext()).resume(), true);
 button?.addEventListener("click", () => button.setAttribute("aria-pressed", (on = !on)));
 
+let heard, wasUp = false;
+
+// The kind of the most pressing news in this status that the last one lacked, if there is any.
+export function newsOf(status) {
+  const hasFallen = wasUp && status.state === "lost";
+  wasUp = status.state !== "lost";
+  if (!wasUp) return hasFallen ? "fault" : undefined;
+  const fresh = heard ? status.notices.filter((notice) => heard.pid !== status.pid || notice.number > heard.number) : [];
+  const kinds = fresh.map((notice) => notice.kind).filter((kind) => kind !== "info");
+  heard = { pid: status.pid, number: status.notices.at(-1)?.number ?? 0 };
+  return kinds.includes("fault") ? "fault" : kinds.at(-1);
+}
+
 export function play(kind, { always = false } = {}) {
   if (!(on || always) || !audio) return;
   TUNES[kind]?.forEach((frequency, index) => {
