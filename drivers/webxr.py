@@ -1,20 +1,16 @@
 """One controller of a VR headset, whose browser shows the recorder's page. See docs/vr.md."""
 
 import math
-import os
-import select
-import socket
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from recorder.bus.headset import Controller, Relayed, Side, hand_path
+from recorder.bus.headset import Controller, Relayed, Side, frame_socket
 from recorder.device import Context, Finding, Options, Tracker, TrackerReport
 from recorder.pose import compose, to_rotvec
 
-_DATAGRAM_BYTES = 2048
 _NO_FORWARD = Finding(
     "forward",
     "warn",
@@ -53,12 +49,11 @@ class Reports:
             self._stale_forward = frame.forward  # it was shown in a frame that has turned since
         controller = getattr(frame, self._side)
         if not frame.active or frame.time_ms is None or controller is None:
-            # Silence follows, since nobody could stop or take over with it. Its buttons stay as they were,
-            # as losing a controller is not letting go of them.
+            # Silence follows, since nobody could stop or take over with it. Its buttons and its time stay as
+            # they were last seen, so that losing it makes neither a release nor a long press.
             was, self.state = self.state, "absent"
-            return (
-                None if was == "absent" else TrackerReport(None, self._report.gripper, self._report.buttons)
-            )
+            lost = replace(self._report, pose=None, device_ns=(self._report.device_ns or 0) + 1)
+            return None if was == "absent" else lost
         is_continued = (
             self.state != "absent"
             and (relayed.connection, relayed.number) == (last.connection, last.number + 1)
@@ -92,15 +87,11 @@ class WebXR(Tracker):
         # So that the operator can go on after a stop without taking the headset off.
         self.usual_buttons |= {"down_long": "undo", "left_long": "reset", "right_long": "enable"}
         self._reports = Reports(options.hand)
-        self._socket: socket.socket | None = None
+        self._socket: Any = None
         self._decoder = msgspec.msgpack.Decoder(Relayed)
 
     def open(self) -> dict[str, Any]:
-        path = hand_path(self.context.runtime_dir, self.options.hand)
-        Path(path).unlink(missing_ok=True)
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._socket.bind(path)
-        os.chmod(path, 0o660)
+        self._socket = frame_socket(self.context.runtime_dir, sends=False)
         return {"model": f"WebXR controller, {self.options.hand} hand"}
 
     def close(self) -> None:
@@ -109,9 +100,9 @@ class WebXR(Tracker):
             self._socket = None
 
     def read(self, timeout_s: float) -> TrackerReport | None:
-        if not (self._socket and select.select([self._socket], [], [], timeout_s)[0]):
+        if not self._socket.poll(math.ceil(timeout_s * 1000)):
             return None
-        return self._reports.add(self._decoder.decode(self._socket.recv(_DATAGRAM_BYTES)))
+        return self._reports.add(self._decoder.decode(self._socket.recv()))
 
     def detail(self) -> dict[str, Any]:
         return {"hand": self.options.hand, "tracking": self._reports.state}

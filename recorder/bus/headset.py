@@ -1,6 +1,6 @@
 """The messages between a headset's page and the `webxr` drivers.
 
-    page --WebSocket--> the headset's server --datagrams--> a driver for each hand --bus--> its arm
+    page --WebSocket--> the headset's server --ZeroMQ--> a driver for each hand --bus--> its arm
 
 That server is a console of its own, at a normal priority and with no Review page, so that no pose waits for
 a report or a picture of an old episode.
@@ -16,10 +16,12 @@ gives them: in metres, with y up.
 """
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import msgspec
+import zmq
 
 from recorder.bus.runtime import socket_path
 
@@ -29,6 +31,7 @@ Side = Literal["left", "right"]
 ControllerButton = Literal["grip", "a", "b", "stick", "up", "down", "left", "right"]
 CONTROLLER_BUTTONS = get_args(ControllerButton)
 _Number = Annotated[float, msgspec.Meta(ge=-1000, le=1000)]
+_QUEUE_FRAMES = 256
 _LEAST_LEVEL = 0.2  # of a direction's length; one that is steeper points nowhere on the floor
 
 
@@ -72,12 +75,21 @@ class Hand(msgspec.Struct, frozen=True):
 
 
 class Relayed(msgspec.Struct, array_like=True, frozen=True):
-    """One datagram to a driver, as MessagePack."""
+    """One frame on its way to the drivers, as MessagePack."""
 
     connection: int  # differs for each of a page's connections
     number: int  # counts its frames, so that a driver can tell that it has missed one
     frame: HeadsetFrame
 
 
-def hand_path(runtime_dir: Path, side: str) -> str:
-    return socket_path(runtime_dir, f"headset-{side}")
+def frame_socket(runtime_dir: Path, *, sends: bool) -> "zmq.Socket[bytes]":
+    """The server's end, or a driver's. One that is far behind misses frames, and so lets go."""
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB if sends else zmq.SUB)
+    socket.hwm, socket.linger, path = _QUEUE_FRAMES, 0, socket_path(runtime_dir, "headset-frames")
+    if sends:
+        socket.bind(f"ipc://{path}")
+        os.chmod(path, 0o660)
+    else:
+        socket.subscribe(b"")
+        socket.connect(f"ipc://{path}")
+    return socket

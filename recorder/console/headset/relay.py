@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from recorder.bus.headset import Hand, HeadsetFrame, Relayed, hand_path
+from recorder.bus.headset import Hand, HeadsetFrame, Relayed, frame_socket
 
 _SILENCE_S = 2.0  # far longer than the arms take to let go
 _TAKEN = "Another page has control. Leave VR there, and then enter it here again."
@@ -36,9 +35,7 @@ class Relay:
         self, runtime_dir: Path, hands: dict[str, Hand], clock_s: Callable[[], float] = time.monotonic
     ) -> None:
         self._hands, self._clock_s = hands, clock_s
-        # Unread datagrams fill their sender's buffer, so with one socket a hung driver would stop both.
-        kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
-        self._outs = {hand_path(runtime_dir, side): socket.socket(socket.AF_UNIX, kind) for side in hands}
+        self._out = frame_socket(runtime_dir, sends=True)
         self._holder: _Connection | None = None
         self._decoder = msgspec.json.Decoder(HeadsetFrame)
 
@@ -77,10 +74,7 @@ class Relay:
 
     def _pass_on(self, connection: _Connection, frame: HeadsetFrame) -> None:
         connection.frames += 1
-        datagram = msgspec.msgpack.encode(Relayed(connection.id, connection.frames, frame))
-        for path, out in self._outs.items():
-            with contextlib.suppress(OSError):  # a driver that is down or behind sees the gap, and lets go
-                out.sendto(datagram, path)
+        self._out.send(msgspec.msgpack.encode(Relayed(connection.id, connection.frames, frame)))
 
 
 async def _send(websocket: WebSocket, body: dict[str, Any]) -> None:
