@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from recorder.bus.headset import Controller, Relayed, Side, frame_socket
+from recorder.bus.headset import HandController, Relayed, Side, frame_socket
 from recorder.device import Context, Finding, Options, Tracker, TrackerReport
 from recorder.pose import compose, to_rotvec
 
@@ -19,7 +19,7 @@ _NO_FORWARD = Finding(
 )
 
 
-def room_pose(controller: Controller, forward: Sequence[float]) -> tuple[float, ...] | None:
+def room_pose(controller: HandController, forward: Sequence[float]) -> tuple[float, ...] | None:
     """With x forward, y to the left and z up. The controller's own axes are renamed in the same way."""
     if controller.position is None or controller.orientation is None:
         return None

@@ -35,7 +35,7 @@ _QUEUE_FRAMES = 256
 _LEAST_LEVEL = 0.2  # of a direction's length; one that is steeper points nowhere on the floor
 
 
-class Controller(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+class HandController(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     """One controller's `gripSpace` and buttons."""
 
     position: tuple[_Number, _Number, _Number] | None = None  # None if there is no pose, or it is emulated
@@ -56,8 +56,8 @@ class HeadsetFrame(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     resets: Annotated[int, msgspec.Meta(ge=0, le=2**31)] = 0  # counts the reference space's `reset` events
     # Away from the operator; its height is ignored. None until they have shown it, and again after a reset.
     forward: tuple[_Number, _Number, _Number] | None = None
-    left: Controller | None = None
-    right: Controller | None = None
+    left: HandController | None = None
+    right: HandController | None = None
 
     def __post_init__(self) -> None:
         if self.active and self.time_ms is None:

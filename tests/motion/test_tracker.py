@@ -179,7 +179,8 @@ def a_grip_counts_if_a_gap_held_it_up_but_not_if_it_is_old(module):
         gripped_ns, room.clutch = room.rig.now_ns + 8 * MS, True
         room.run(late_s, reports=False)
         for capture_ns in range(gripped_ns, room.rig.now_ns, 8 * MS):
-            say(room.pilot, "tracker", room.rig.now_ns, room.reading(), capture_ns=capture_ns)
+            reading = room.reading(clutch=capture_ns > gripped_ns)
+            say(room.pilot, "tracker", room.rig.now_ns, reading, capture_ns=capture_ns)
         room.run(0.05)
         assert room.shift((0.02, 0, 0))[0] == pytest.approx(metres, abs=1e-5)
 
