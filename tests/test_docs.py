@@ -102,12 +102,13 @@ def test_every_rig_key_is_documented():
         *(source.keys_type for source in input_kinds().values()),
         settings.Extrinsics,
     ]
-    structs += [settings.CameraSettings, settings.ArmSettings, settings.InputSettings]
+    structs += [settings.CameraSettings, settings.ArmSettings, settings.TrackerSettings]
     structs += [driver.load().options_type for driver in DRIVERS]
     keys = {field.encode_name for struct in structs for field in msgspec.structs.fields(struct)}
     names = ("rig", "safety", "hardware", "ur", "franka", "so101", "camera-drivers", "leaders", "simulation")
     pages = "\n".join(
-        PAGES[ROOT / f"docs/{name}.md"] for name in (*names, "trackers", "ros2", "lerobot-devices")
+        PAGES[ROOT / f"docs/{name}.md"]
+        for name in (*names, "trackers", "handheld", "ros2", "lerobot-devices")
     )
     assert {*keys, *get_args(ButtonAction)} - set(re.findall(r"[`.](\w+)\]?(?=`)", pages)) == set()
 

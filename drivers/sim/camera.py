@@ -16,10 +16,12 @@ from .clock import DeviceClock, sleep_until
 from .faults import Faults
 from .options import SimOptions
 from .trigger import Cable
+from .world.handheld import carried
 from .world.scene import SceneReader
 
 _QUEUE_FRAMES = 16
 _TRUTH_WIDTH = 64 * 8
+_ON_THE_GRIPPER = (0.0, 0.06, -0.05, 0.15, 0.0, 0.0)
 _SETTLE_NS = 4_000_000  # by then the arm has written the scene on both sides of the exposure
 
 
@@ -65,7 +67,7 @@ class SimCamera(Camera):
         options, context = self.options, self.context
         self._faults.poll(time.monotonic_ns())
         size = (options.width, options.height)
-        sim, carrier = options.sim, context.arms.index(context.arm) if context.arm else None
+        sim, carrier = options.sim, context.arms.index(context.arm) if context.arm in context.arms else None
         optics = Optics(sim.pose, carrier, sim.distortion, sim.noise_levels)
         self._renderer = Renderer(
             size, context.index, len(context.arms), options.depth, sim.seed, optics, context.base_poses
@@ -156,6 +158,9 @@ class SimCamera(Camera):
 
     def _draw_scene(self) -> tuple[Any, Any]:
         renderer, scenes = self._renderer, [scene.at(self._exposure_ns) for scene in self._scenes]
+        if self.context.arm and not self.context.arms:  # it goes with the first handheld gripper
+            tracker, _ = carried((self._exposure_ns - self.context.started_ns) / 1e9)
+            renderer.optics.pose = compose(tracker, self.options.sim.pose or _ON_THE_GRIPPER)
         renderer.optics.knock = self._faults.knock
         images = renderer.draw(scenes)
         base = renderer.base_pose(scenes, renderer.optics.carrier or 0)

@@ -1,4 +1,4 @@
-"""A scripted operator who watches the simulated arm and does the task through a tracker."""
+"""A scripted operator who does the simulated arm's task through a tracker, or carries one with no arm."""
 
 import math
 import time
@@ -10,6 +10,7 @@ from .clock import DeviceClock, Reports
 from .faults import Faults
 from .options import SimOptions
 from .teleop import Operator
+from .world.handheld import carried
 from .world.scene import SceneReader
 
 _REPORT_HZ = 100
@@ -37,6 +38,7 @@ class SimTracker(Tracker):
         super().__init__(options, context)
         arm = context.arm or next(iter(context.arms), None)
         self._scene = SceneReader(context, arm) if arm and options.sim.script else None
+        self._is_carried = options.sim.script and not arm
         self._faults = Faults(options.sim.faults, context)
 
     def open(self) -> dict[str, Any]:
@@ -63,10 +65,14 @@ class SimTracker(Tracker):
             self._gripped_s += dt_s
         if self._faults.loses(tick):
             return None
-        x, y, z = self._position
-        pose = None if "lost" in faults else (x + _RECENTRED_M * ("recentre" in faults), y, z, *_ROTATION)
+        x, y, z, *rotation = *self._position, *_ROTATION
         # The task needs no gripper, so the operator only works the trigger to and fro while pushing.
         trigger = (1 - math.cos(self._gripped_s * _SQUEEZING_RAD_S)) / 2
+        if self._is_carried:
+            (x, y, z, *rotation), trigger = carried(
+                (now_ns - self.context.started_ns) / 1e9, self.context.index
+            )
+        pose = None if "lost" in faults else (x + _RECENTRED_M * ("recentre" in faults), y, z, *rotation)
         return TrackerReport(
             pose, trigger, frozenset({"clutch"} if velocity else ()), self._clock.device_ns(now_ns)
         )

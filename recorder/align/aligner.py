@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from recorder.align.steps import AlignedStep
-from recorder.align.tracks import TRACKS, Track
+from recorder.align.tracks import TRACKS, HandheldTrack, Track
 from recorder.pose import first_branch
 from recorder.schema.actions import ROTATION, on_branch
 from recorder.schema.arrays import ACTION
@@ -30,6 +30,7 @@ class Aligner:
         start_ns: int,
         rotations: Mapping[str, Sequence[float]] | None = None,
         absent: Iterable[str] = (),
+        starts: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         self.fault: Problem | None = None
         self.finished = False
@@ -39,6 +40,9 @@ class Aligner:
         self.streams = streams
         self._pose_keys = {a.device: a.key for stream in streams for a in stream.arrays if a.role == "pose"}
         self._tracks = {stream.name: TRACKS[stream.kind](stream) for stream in streams}
+        self._handheld = {name: t for name, t in self._tracks.items() if isinstance(t, HandheldTrack)}
+        for name, track in self._handheld.items():
+            track.start = (starts or {}).get(name)
         self._reference = reference or ""
         self._period_ns = round(1e9 / rate_hz)
         self._start_ns = start_ns
@@ -46,6 +50,11 @@ class Aligner:
         self._rotations = dict(rotations or {})
         for device in absent:
             self.drop(device)
+
+    @property
+    def starts(self) -> dict[str, Sequence[float]]:
+        """By handheld gripper, the pose in its tracker's frame from which its steps count."""
+        return {name: track.start for name, track in self._handheld.items() if track.start}
 
     def add(self, message: Any) -> None:
         if track := self._tracks.get(message.stream):

@@ -1,12 +1,13 @@
 """One stream's recent messages, and how each kind is brought to a step's instant."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from recorder.align.steps import AlignedStep
-from recorder.pose import interpolate_quat, interpolate_rotvec
+from recorder.pose import compose, interpolate_quat, interpolate_rotvec, invert
 from recorder.pose.columns import rotation_places
-from recorder.schema.flags import CLAMPED, CLOCK_FALLBACK, DARK, HELD, REPEATED
+from recorder.schema.flags import CLAMPED, CLOCK_FALLBACK, DARK, HELD, REPEATED, UNTRACKED
 from recorder.schema.streams import Stream, unpacked
 
 _GRACE_NS = 120_000_000  # how long past `max_age_s` a step waits for a message that is only late
@@ -104,6 +105,30 @@ class StateTrack(Track):
         self._mark(step, nearest, flags | CLOCK_FALLBACK * (before.clock_fallback or after.clock_fallback))
 
 
+class HandheldTrack(StateTrack):
+    """A handheld gripper's state, which is its action too. Its pose counts from that of the first step."""
+
+    start: Sequence[float] | None = None  # in the tracker's frame
+    _has_begun = _was_lost = False
+
+    def _passed(self, message: Any) -> None:
+        self._was_lost |= self._has_begun and bool(self.messages[0].lost)
+
+    def fill(self, step: AlignedStep) -> None:
+        super().fill(step)
+        stream, before = self.stream, self.messages[0]
+        after = self.messages[1] if before.capture_ns < step.time_ns else before
+        # A hand goes on moving while its pose is held, unlike an arm whose target is known.
+        if self._was_lost or before.lost or after.lost or step.flags[stream.column] & HELD:
+            step.flags[stream.column] |= UNTRACKED
+        self._has_begun, self._was_lost = True, False
+        pose, *others = (each.key for each in stream.arrays)
+        self.start = self.start or list(step.values[pose])
+        step.values[pose] = compose(invert(self.start), step.values[pose])
+        step.values[stream.name] = [value for key in (pose, *others) for value in step.values[key]]
+        step.sources[stream.device] = "teleop"
+
+
 def _blend(rotations: list[tuple[int, ...]], before: Any, after: Any, fraction: float) -> Any:
     if isinstance(before, list | tuple):
         blended = [a + (b - a) * fraction for a, b in zip(before, after, strict=True)]
@@ -159,4 +184,10 @@ class CameraTrack(Track):
             step.values[declared.key] = unpacked(frame.values[name], declared)
 
 
-TRACKS = {"camera": CameraTrack, "state": StateTrack, "command": CommandTrack, "input": Track}
+TRACKS = {
+    "camera": CameraTrack,
+    "state": StateTrack,
+    "command": CommandTrack,
+    "input": Track,
+    "handheld": HandheldTrack,
+}

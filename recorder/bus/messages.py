@@ -42,6 +42,7 @@ class Sample(Message, tag="sample", kw_only=True):
     device_ns: int | None = None
     clock_fallback: bool = False
     number: int | None = None  # a sensor's own counter
+    lost: str = ""  # why a handheld gripper's values cannot be believed, in words that follow its name
 
 
 class Command(Message, tag="command", kw_only=True):

@@ -32,11 +32,13 @@ _say = partial(print, flush=True)
 def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config: Config = None) -> None:
     """Measure each camera's latency_s against the arm."""
     from recorder.schema.cameras import mount_of
+    from recorder.schema.handheld import is_handheld
     from recorder.setup.latency import TooLittleMotion
 
     status = call("status")
-    arm, cameras = _choose_arm(status, arm), _names(status, "camera")
     settings = call("describe")["settings"]
+    handheld = [name for name, keys in settings.items() if is_handheld(keys)]
+    arm, cameras = _choose_arm(status, arm, handheld), _names(status, "camera")
     mounts = {camera: mount_of(settings, camera) for camera in cameras}
     for camera in (camera for camera in mounts if mounts[camera] not in (None, arm)):
         print(f"{camera} is on {mounts[camera]}, so measure it with --arm {mounts[camera]}.")
@@ -44,7 +46,8 @@ def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config
     if not cameras:
         raise ControlError("The rig has no camera to calibrate.")
     file = _file_to_write(status, config) if write else None
-    watch = _watch([arm, *cameras], seconds, "Move the arm briskly back and forth, in view, with stops")
+    what_to_do = f"Move {arm if handheld else 'the arm'} briskly back and forth, in view, with stops"
+    watch = _watch([arm, *cameras], seconds, what_to_do)
     results, facts, has_failed = dict[Any, Any](), call("facts"), False
     for camera in cameras:
         try:
@@ -273,12 +276,12 @@ def _check_driven(status: dict[str, Any], arm: str) -> None:
         raise ControlError(f"Another program drives {arm}, so the recorder neither moves nor limits it.")
 
 
-def _choose_arm(status: dict[str, Any], arm: str | None) -> str:
+def _choose_arm(status: dict[str, Any], arm: str | None, handheld: Sequence[str] = ()) -> str:
     import msgspec
 
     from recorder.schema.streams import Stream, pose_field
 
-    arms = _names(status, "arm")
+    arms = [*_names(status, "arm"), *handheld]
     if not arms:
         raise ControlError("The rig has no arm, and calibration needs one.")
     if arm not in arms and (arm is not None or len(arms) > 1):

@@ -165,6 +165,10 @@ def report(
         ),
     ] = None,
     role: RoleOption = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="RIG", help="Say which handheld takes this rig's arm could not follow."),
+    ] = None,
 ) -> None:
     """Write one HTML page about a dataset, with the episodes worth a look."""
     from recorder.console.launch import DEFAULT_PORT
@@ -176,8 +180,24 @@ def report(
     if console is None:
         status = daemon_with(DatasetPaths(path)) if is_native(path) else None
         console = (status or {}).get("console_url") or f"http://127.0.0.1:{DEFAULT_PORT}"
-    episodes, flagged = write_report(path, out, roles=parse_roles(role), console=console)
+    unfollowed = _unfollowed(path, config) if config else None
+    episodes, flagged = write_report(
+        path, out, roles=parse_roles(role), console=console, unfollowed=unfollowed
+    )
     typer.echo(printable(f"{out}: {count(episodes, 'episode')}, {flagged} worth a look"))
+
+
+def _unfollowed(path: str, config: Path) -> dict[str, str]:
+    from recorder.rig.file import load_rig
+    from recorder.setup.doctor.following import unfollowed_takes
+
+    verdicts = unfollowed_takes(path, load_rig(config, Path()))
+    unfollowed = {episode_id: why for episode_id, why in verdicts.items() if why}
+    for episode_id, why in unfollowed.items():
+        typer.echo(printable(f"{episode_id}: {why}"))
+    followed = f"{len(verdicts) - len(unfollowed)} of {count(len(verdicts), 'tracked take')}"
+    typer.echo(printable(f"{config} could follow {followed}."))
+    return unfollowed
 
 
 def _say(changed: dict[str, bool], state: str) -> None:

@@ -28,6 +28,11 @@ def replay(
         raise DatasetError(f"{path} has no episode {episode_id!r}.{close} `recorder inspect` lists its ids.")
     if problems := verify_dataset(path, only=episode_id).problems:
         raise DatasetError(f"Nothing was moved: {problems[0]}. Restore it from a backup, or replay another.")
+    if buffer.declarations.are_handheld:
+        raise DatasetError(
+            "Nothing was moved: a handheld gripper's poses count from its own start, and not from a base.",
+            fix="`recorder report --config RIG` says whether an arm could follow them.",
+        )
     record = buffer.episodes[ids.index(episode_id)]
     with Client() as client:
         declared, wanted = buffer.declarations, client.space.columns

@@ -93,4 +93,5 @@ def _unfit(episode: Episode, devices: set[str]) -> dict[str, Any]:
         "driven": why_not_driven(episode, "teleop") or "",
         "trial": is_trial(episode),
         "unmoved": bool(episode.counts.get("unmoved_steps")),
+        "untracked": bool(episode.counts.get("untracked_steps")),
     }

@@ -1,7 +1,7 @@
 """Which episodes are worth a look, and why, for the console and the report alike. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,7 @@ class Concern:
     step: int | None = None
 
 
-def worth_a_look(survey: Survey) -> dict[int, list[Concern]]:
+def worth_a_look(survey: Survey, unfollowed: Mapping[str, str] | None = None) -> dict[int, list[Concern]]:
     """By episode index, worst first: broken episodes, then by points, then newest. Labels move none."""
     lengths = defaultdict(list)
     for facts in survey.facts:
@@ -45,6 +45,8 @@ def worth_a_look(survey: Survey) -> dict[int, list[Concern]]:
     found, with_arrays = {}, {each.device for each in survey.declared.values()}
     for facts in survey.facts:
         findings = list(_faults(facts, with_arrays))
+        if why := (unfollowed or {}).get(facts.episode.id):
+            findings.append(Concern("cannot be followed", 140, why))
         if facts.episode.status != "recording":
             findings += _motion(facts, usual.get(facts.episode.task), survey.buffer.rate_hz)
             stuck = [

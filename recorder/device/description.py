@@ -28,6 +28,7 @@ from recorder.device.settings import (
     CameraSettings,
     InputSettings,
     Settings,
+    TrackerSettings,
     action_space,
     actuator_space,
 )
@@ -171,13 +172,16 @@ def _input(device: InputDriver) -> dict[str, Any]:
 
 
 def device_kinds() -> dict[str, DeviceKind]:
-    inputs = input_kinds().items()
+    inputs, own = input_kinds().items(), {"tracker": TrackerSettings}
     return {
         "camera": DeviceKind(Camera, CameraSettings, lambda camera: _extras(camera, how="frame")),
         "arm": DeviceKind(Arm, ArmSettings, _arm),
         "actuator": DeviceKind(Actuator, ActuatorSettings, _actuator),
         "sensor": DeviceKind(Sensor, Settings, lambda sensor: _extras(sensor, "sensor")),
-        **{name: DeviceKind(InputDriver, InputSettings, _input, source.keys_type) for name, source in inputs},
+        **{
+            name: DeviceKind(InputDriver, own.get(name, InputSettings), _input, source.keys_type)
+            for name, source in inputs
+        },
     }
 
 

@@ -25,6 +25,7 @@ from recorder.motion.gates.gate import Gate
 from recorder.motion.sources import input_kinds
 from recorder.motion.sources.source import InputSource
 from recorder.schema.action_space import ActionSpace, arm_space
+from recorder.schema.actions import POSITION, ROTATION
 from recorder.schema.cameras import Intrinsics
 from recorder.schema.limits import Limits, Obstacle, Pose, Positive, Timeouts
 from recorder.schema.parts import KINDS, AnyPart, GripperPart
@@ -115,6 +116,18 @@ class ActuatorSettings(Settings, kw_only=True, frozen=True):
 
 class InputSettings(Settings, kw_only=True, frozen=True):
     arm: str | None = None  # or an actuator
+
+
+class TrackerSettings(InputSettings, kw_only=True, frozen=True):
+    """Once the rig is loaded, a handheld gripper has both of these, and any other tracker has neither."""
+
+    fingertips: Pose | None = None  # in the tracker's frame
+    gripper_width_m: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+
+    def __post_init__(self) -> None:
+        pose = list(self.fingertips or ())
+        if not (math.hypot(*pose[POSITION]) <= 1 and math.hypot(*pose[ROTATION]) <= math.tau):
+            raise ValueError("fingertips is a position within 1 m, and a rotation vector in radians")
 
 
 class InputKeys(msgspec.Struct):

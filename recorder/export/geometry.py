@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from recorder.export.plan import Clip, Key, Maker, Plan
 from recorder.media.resizing import resize
-from recorder.pose import nearest_branch
+from recorder.pose import compose, invert, nearest_branch
 from recorder.pose.forms import composed
 from recorder.pose.turns import continued_from
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
@@ -19,6 +19,7 @@ from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_
 from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError, Unreachable
+from recorder.schema.handheld import is_handheld, starts_in
 from recorder.schema.policy_contract import CloudRecipe
 from recorder.schema.world import GIVE_BASES, WORLD, base_in, base_is_world, stated_bases, workspace_in
 from recorder.store import DatasetError
@@ -47,13 +48,31 @@ def with_bases(episode: Episode, given: Mapping[str, Sequence[float]], arms: Ite
 
 
 def world_poses(episode: Episode, arm: str, poses: NDArray[Any]) -> NDArray[Any]:
-    """From the arm's base frame. An absent arm's zeros stay zeros."""
+    """From the arm's base frame. An absent arm's zeros stay zeros.
+
+    The world of handheld grippers is where the first of them began.
+    """
     if arm in episode.absent:
         return poses
+    if any(map(is_handheld, episode.rig.get("devices", {}).values())):
+        return composed(start_beside_first(episode, arm), poses)
     try:
         return composed(base_in(episode.rig.get("devices", {}), arm, episode.id), poses)
     except DatasetError as error:
         raise ExportError(f"The arms' poses must be in one frame. {error.what}", fix=error.fix) from error
+
+
+def start_beside_first(episode: Episode, gripper: str) -> tuple[float, ...]:
+    """Where a handheld gripper began, as seen from where the rig's first one did."""
+    drivers = {name: keys["driver"] for name, keys in episode.rig["devices"].items() if is_handheld(keys)}
+    first, starts = next(iter(drivers)), starts_in(episode.metadata)
+    if len({*drivers.values()}) > 1 or not starts.keys() >= {first, gripper}:
+        raise ExportError(
+            f"The grippers' poses must be in one frame. Episode {episode.id} does not say where each began, "
+            "or its trackers have different drivers, and so a frame each.",
+            fix="Leave it out with --episodes, or use --format lerobot, in which each has its own frame.",
+        )
+    return compose(invert(starts[first]), starts[gripper])
 
 
 def with_geometry(plan: Plan) -> Plan:
@@ -146,7 +165,8 @@ class _CameraPoses:
 
 def _with_pose(plan: Plan, name: str, poses: _CameraPoses) -> Plan:
     camera, is_asked = plan.keys[name].declared.device, plan.options.camera_poses
-    is_usual = not plan.options.keys and any(mount_of(_devices(clip), camera) for clip in plan.clips)
+    is_on_arm = any(mount_of(_devices(clip), camera) in boxes_of(_devices(clip)) for clip in plan.clips)
+    is_usual = is_on_arm and not plan.options.keys
     if plan.declarations.key_of("camera_pose", camera) or not (is_asked or is_usual):
         return plan
     try:

@@ -7,19 +7,22 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from recorder.export.geometry import world_poses
+from recorder.export.geometry import start_beside_first, world_poses
 from recorder.export.plan import Key, Plan
 from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
 from recorder.schema.actions import POSITION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS
+from recorder.schema.handheld import starts_in, up_of
 from recorder.schema.parts import AnyPart
 from recorder.schema.policy_contract import (
+    Carried,
     Contract,
     Observed,
     PartOutput,
     PolicyInput,
     RotationForm,
+    open_width_of,
     setup_of,
 )
 
@@ -52,7 +55,11 @@ def contract_of(plan: Plan, format_module: ModuleType) -> Contract | None:
         )
         for each in contract.parts
     )
-    contract = msgspec.structs.replace(contract, parts=parts)
+    grippers = [
+        each.part.device for each in parts if each.part.is_arm
+    ] * plan.source.declarations.are_handheld
+    handheld = {name: _carried(plan, name, in_world=contract.in_world) for name in grippers}
+    contract = msgspec.structs.replace(contract, parts=parts, handheld=handheld)
     return contract if contract.parts and all(0 not in each.shape for each in observed.values()) else None
 
 
@@ -140,6 +147,17 @@ def _start(plan: Plan, part: AnyPart) -> tuple[float, ...]:
     if part.role == "gripper":
         return (round(float(np.clip(np.nan_to_num(np.median(firsts) if firsts else 0), 0, 1)), 2),)
     return tuple(np.median(firsts, axis=0).tolist()) if firsts and np.isfinite(firsts).all() else ()
+
+
+def _carried(plan: Plan, gripper: str, *, in_world: bool) -> Carried:
+    sampled = (clip.episode for clip in plan.clips[:: -(-len(plan.clips) // _SAMPLED_CLIPS)])
+    episodes = [each for each in sampled if gripper in starts_in(each.metadata)]
+    places = (start_beside_first(each, gripper) for each in episodes if in_world)
+    return Carried(
+        open_width_of(plan.clips[-1].episode.rig.get("devices", {}).get(gripper, {}), {}),
+        tuple(up_of(starts_in(each.metadata)[gripper]) for each in episodes),
+        tuple((x, y, z) for x, y, z, *_ in places),
+    )
 
 
 def _setups(plan: Plan) -> dict[str, list[dict[str, Any]]]:

@@ -16,6 +16,7 @@ from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
 from recorder.schema.guess import streams_of_old_log
+from recorder.schema.handheld import starts_in
 from recorder.schema.streams import Stream
 from recorder.store import ReplayBuffer
 from recorder.store.format.paths import DatasetPaths
@@ -116,6 +117,7 @@ class _Replay:
                 arm: self._buffer[key][self._span.start][ROTATION].tolist() for arm, key in arms.items()
             },
             absent=self._absent,
+            starts=starts_in(self._episode.metadata),
         )
         aligner.end_ns = int(self._times_ns[-1]) + self._shift_ns.get(reference, 0) + _SAME_FRAME_NS
         names, now_ns = {stream.name for stream in self._streams}, 0

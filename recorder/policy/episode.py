@@ -48,7 +48,7 @@ class PolicyEpisode:
         self._client, self._server_options = client, server_options or ServerOptions()
         contract = export if export is None or isinstance(export, Contract) else read_contract(export)
         self._match = match(client, contract, self._server_options, changed_rig=changed_rig)
-        self.warnings = self._match.warnings
+        self.warnings, self._changed_rig = self._match.warnings, changed_rig
         # In a blind trial, the other warnings and the reason for an early end are kept from the operator.
         self.shown_warnings: Collection[str] | None = None
         self._withheld: list[str] = []
@@ -111,6 +111,7 @@ class PolicyEpisode:
         watch: Callable[[], None] | None = None,
     ) -> None:
         """`watch` is called from another thread, often, and once more after the episode has ended."""
+        self._check_start()
         self._client.take_control()
         try:
             self.id = self._start_recording(policy, metadata)
@@ -119,6 +120,20 @@ class PolicyEpisode:
             raise
         self._watcher = threading.Thread(target=self._watch, args=(watch or (lambda: None),), daemon=True)
         self._watcher.start()
+
+    def _check_start(self) -> None:
+        """Not before now, since the arms may have been sent home since the rig was checked."""
+        if not self._match.contract.handheld:
+            return
+        unlike = self._match.translator.unlike_starts(self._client.observe(after_s=time.monotonic()))
+        if unlike and not self._changed_rig:
+            raise PolicyError(
+                "Nothing was moved, since the policy would aim at the wrong place:"
+                + "".join(f"\n  - {each}" for each in unlike),
+                fix="Bring each arm to where the takes began, and make that its home. If it is there, its "
+                "tool has other axes than the gripper's `fingertips` had. If it is meant, add --changed-rig.",
+            )
+        self.warnings += unlike
 
     def _start_recording(self, policy: str, metadata: Mapping[str, Any] | None) -> str:
         """A stream's rate can dip for a moment, as when a model has just loaded on the same machine."""
@@ -220,8 +235,9 @@ class PolicyEpisode:
 
     def rehearse(self, infer: Callable[[dict[str, Any]], NDArray[Any]]) -> None:
         """Ask a policy once, and check its answer. Nothing moves."""
-        self.seen = self._client.observe(self._server_options.history or 1)
-        self._translate(infer(self._request(self.seen)), self.seen)
+        seen = self._client.observe(self._server_options.history or 1)
+        self._match.translator.begin(Observation(seen.steps[:1], self._client.arrays))
+        self._translate(infer(self._request(seen)), seen)
 
     def _translate(self, actions: ArrayLike, seen: Observation) -> tuple[NDArray[Any], Counter[str]]:
         try:

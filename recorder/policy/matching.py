@@ -18,6 +18,7 @@ from recorder.model.bundled import MODELS
 from recorder.model.chain import Chain
 from recorder.model.stored import model_in
 from recorder.policy.clouds import LiveClouds
+from recorder.policy.handheld import misfit_mounts, on_arms, openings_of
 from recorder.policy.translation import PolicyError, ServerOptions, Translator
 from recorder.schema.actions import is_other_tool, tool_pose
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
@@ -125,8 +126,10 @@ def match(
     client: Client, contract: Contract | None, server_options: ServerOptions, *, changed_rig: bool = False
 ) -> Match:
     """With no contract, the policy gets the rig's own arrays. Raises PolicyError with every misfit."""
+    if not client.arms:
+        raise PolicyError("The rig has no arm or other actuator for a policy to move.")
     declared = client.declarations
-    contract = contract or _as_recorded(client, declared)
+    contract = on_arms(contract, declared) if contract else _as_recorded(client, declared)
     if unknown := set(server_options.keys or ()) - contract.inputs.keys():
         raise PolicyError(
             f"The policy wants {', '.join(sorted(unknown))}, and can be given {', '.join(contract.inputs)}.",
@@ -139,6 +142,7 @@ def match(
     models = dict(_models(client, contract, facts))
     misfits = [*_misfit_arrays(contract, declared), *_misfit_parts(client, contract)]
     misfits += _misfit_arms(client, contract, facts, models)
+    misfits += misfit_mounts(contract, declared, client.settings)
     scales_m = {
         each.key: stated_length_m(facts.get(declared[each.key].device, {}), "depth_scale_m")
         for each in observed.values()
@@ -165,7 +169,9 @@ def match(
     if misfits:
         raise PolicyError(
             "Nothing was moved, since the rig does not match:" + "".join(f"\n  - {each}" for each in misfits),
-            fix="Use the rig file that recorded the demonstrations.",
+            fix="Give the cameras the names and sizes that they had, and two arms their grippers' names."
+            if contract.handheld
+            else "Use the rig file that recorded the demonstrations.",
         )
     known = {arm: model for arm, model in models.items() if model}
     devices = {declared[each.key].device for each in observed.values() if each.role != "points"}
@@ -181,7 +187,8 @@ def match(
     warnings = list(map(str, changes))
     contract = _with_own_widths(client, contract, declared, facts)
     depths_m = {key: scale_m for key, scale_m in scales_m.items() if scale_m}
-    translator = Translator(contract, declared, client.space, known, client.limits, depths_m, bases)
+    openings = openings_of(contract, {a: open_width_of(client.settings[a], facts[a]) for a in client.arms})
+    translator = Translator(contract, declared, client.space, known, client.limits, depths_m, bases, openings)
     return Match(contract, translator, stride, warnings, clouds)
 
 
@@ -207,8 +214,6 @@ def _with_own_widths(
 
 
 def _as_recorded(client: Client, declared: Declarations) -> Contract:
-    if not client.arms:
-        raise PolicyError("The rig has no arm or other actuator for a policy to move.")
     devices = client.status()["devices"]
     absent = {name for name, each in devices.items() if each["optional"] and not each["healthy"]}
     arrays = [declared[key] for key in declared.keys_of(*PICTURES, *SIGNALS)]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from recorder.media.depth import rescaled
 from recorder.model.chain import Chain
 from recorder.model.conversion import Measurement, to_joints, to_pose
+from recorder.policy.handheld import bases_from_start, unlike_starts
 from recorder.pose import compose, interpolate_pose, invert
 from recorder.pose.forms import COLUMNS, composed, convert_rotations, rotation_vectors
 from recorder.pose.relative import to_absolute
@@ -63,11 +64,16 @@ class Translator:
         limits: LimitsBySlot,
         depth_scales_m: Mapping[str, float] | None = None,
         base_poses: Mapping[str, Sequence[float]] | None = None,
+        openings: Mapping[str, float] | None = None,
     ) -> None:
-        """All but the contract are the rig's. `models` has each arm whose actions must be converted."""
+        """All but the contract are the rig's. `models` has each arm whose actions must be converted.
+
+        `openings` has, by arm, its open gripper's width as a share of that which the policy knows.
+        """
         self._contract, self._declared, self._space, self._models = contract, declared, space, models
         self._limits, self._depth_scales_m = limits, depth_scales_m or {}
-        self._bases = (base_poses or {}) if contract.in_world else {}
+        self._base_poses, self._openings = base_poses or {}, openings or {}
+        self._bases = self._base_poses if contract.in_world else {}  # in the frame that the policy works in
         self._arms = {arm.device for arm in space.arms}
         self._turns: dict[str, NDArray[Any]] = {}
         self._branches = {name: each.branch for name, each in contract.observed.items()}
@@ -75,9 +81,18 @@ class Translator:
 
     def begin(self, first: Mapping[str, NDArray[Any]]) -> None:
         """Keep the inputs for which the episode's first step stands throughout."""
+        if self._contract.handheld:
+            self._bases = bases_from_start(self._contract, self._tools(first), self._base_poses)
         for name, each in self._contract.inputs.items():
             if each.at_start:
                 self._at_start[name] = each.value(lambda key: self._exported(key, first), 1)
+
+    def _tools(self, steps: Mapping[str, NDArray[Any]]) -> dict[str, Sequence[float]]:
+        return {arm: steps[key][0].tolist() for arm, key in self._declared.arms().items()}
+
+    def unlike_starts(self, steps: Mapping[str, NDArray[Any]]) -> list[str]:
+        """How the arms stand otherwise than the handheld grippers did as their takes began."""
+        return list(unlike_starts(self._contract, self._tools(steps), self._base_poses))
 
     def inputs(self, steps: Mapping[str, NDArray[Any]], count: int) -> dict[str, NDArray[Any]]:
         """By name, `count` steps of each input. `steps` has the rig's keys, and resized pictures."""
@@ -96,13 +111,16 @@ class Translator:
             values = rescaled(values, self._depth_scales_m[seen.key], seen.depth_scale_m)
         if seen.role == "joints" and (device := self._declared[seen.key].device) in self._arms:
             values = values + self._turns_rad(device, steps)
+        if seen.role == "gripper" and (share := self._openings.get(self._declared[seen.key].device)):
+            values = np.maximum(1 - (1 - values) * share, 0)
+        base = self._bases.get(self._declared[seen.key].device) if seen.role == "pose" else None
+        if base and self._contract.handheld:  # the recording itself was in that frame, branches and all
+            values, base = composed(base, values), None
         if seen.rotations:
             values = convert_rotations(values, seen.rotations, "rotvec", self._branches[name])
             branch, self._branches[name] = values[0, ROTATION].tolist(), tuple(values[-1, ROTATION])
             values = convert_rotations(values, seen.rotations, seen.rotation, branch)
-        if seen.role == "pose" and (base := self._bases.get(self._declared[seen.key].device)):
-            values = composed(base, values)
-        return values
+        return composed(base, values) if base else values
 
     def _turns_rad(self, arm: str, steps: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """What takes each joint from the turn on which it began here to that of the export."""
@@ -158,6 +176,8 @@ class Translator:
                 values = output.units.ours(values)
             if ours.role == "gripper":
                 asked = _closed(output, values)
+                if share := self._openings.get(ours.device):
+                    asked = 1 - (1 - asked) / share
                 columns.append(targets := np.clip(asked, 0, 1))
                 changed["gripper_overshoots"] += int((np.abs(targets - asked) > _COUNTED_OVERSHOOT).sum())
                 continue

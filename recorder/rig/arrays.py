@@ -18,6 +18,7 @@ from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, joint_columns
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
+from recorder.schema.handheld import START_FRAME
 from recorder.schema.parts import AnyPart
 from recorder.schema.streams import Stream
 from recorder.store.format.header import ArraySpec
@@ -65,6 +66,12 @@ def _streams(rig: Rig, device: Device) -> Iterator[Stream]:
         yield main("camera", options.fps, values=extras, image=image, depth=depth if options.depth else None)
     elif device.kind == "sensor":
         yield main("state", options.rate_hz, values=extras)
+    elif device.is_handheld:
+        space, usual_hz = device.action_space, 1 / input_loop.PERIOD_S
+        values = {part.name: _arm_array(name, part.name, ()) for part in space.parts}
+        values["eef_pose"] = msgspec.structs.replace(values["eef_pose"], frame=START_FRAME)
+        yield main("handheld", usual_hz, values=values, action=space)
+        yield stream(f"{name}/{input_loop.BESIDE_STATES}", "input", usual_hz)
     elif device.mapping is not None:
         yield stream(name, "input", 1 / input_loop.PERIOD_S)
     else:
@@ -133,8 +140,11 @@ def layout(rig: Rig) -> Layout:
         raise RigError(f"{rig.file}: devices: two columns would be called `{twice[0]}`. Rename a device.")
     if space.parts:
         control = {"columns": list(space.devices)}
+        action = Declaration(ACTION, (), "float64", "action").with_parts(space)
+        if any(device.is_handheld for device in rig.devices.values()):
+            action = msgspec.structs.replace(action, frame=START_FRAME)
         arrays += [
-            _spec(Declaration(ACTION, (), "float64", "action").with_parts(space), rig),
+            _spec(action, rig),
             ArraySpec("control", (len(space.devices),), "uint8", attrs=control, group="quality"),
         ]
     rows, chunk_steps = [array.key for array in arrays if array.codec == "rows"], rig.dataset.chunk_steps

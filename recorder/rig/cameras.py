@@ -8,11 +8,15 @@ from recorder.device.settings import CameraSettings
 from recorder.rig.text import RigError, nearest
 
 
-def mounted(settings: CameraSettings, arms: Sequence[str], where: str) -> CameraSettings:
+def mounted(
+    settings: CameraSettings, arms: Sequence[str], handheld: Sequence[str], where: str
+) -> CameraSettings:
     """A wrist camera's settings, whose extrinsics then say that they are in the tool's frame."""
-    if (mount := settings.mount or "") not in arms:
-        fix = nearest(mount, arms) if arms else "Remove the key."
-        raise RigError(f"{where}.mount: the rig has no arm `{mount}`. {fix}")
+    if (mount := settings.mount or "") not in (carriers := [*arms, *handheld]):
+        fix = nearest(mount, carriers) if carriers else "Remove the key."
+        raise RigError(f"{where}.mount: the rig has no {'tracker' if handheld else 'arm'} `{mount}`. {fix}")
+    if settings.extrinsics and handheld:
+        raise RigError(f"{where}.extrinsics: have no effect on a handheld gripper. Remove them.")
     if (extrinsics := settings.extrinsics) and extrinsics.view:
         raise RigError(
             f"{where}.extrinsics: were measured while the camera was fixed, and it now has a `mount`. "

@@ -24,12 +24,13 @@ from recorder.rig.arms import arm_settings, urdf_robot
 from recorder.rig.bases import base_poses
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
+from recorder.rig.handheld import check_driving, handheld_settings
 from recorder.rig.headset import HeadsetSettings, check_buttons, check_hands
 from recorder.rig.inputs import driven_by, steered_parts
 from recorder.rig.obstacles import read_obstacles
 from recorder.rig.text import RigError, as_table, convert, keys_of, known_keys, nearest
 from recorder.rig.units import check_units
-from recorder.schema.action_space import ActionSpace
+from recorder.schema.action_space import ActionSpace, arm_space
 from recorder.schema.cameras import SyncRole
 from recorder.schema.episodes.labels import StageNames
 from recorder.schema.limits import Obstacle, Positive
@@ -91,6 +92,16 @@ class Device:
         return self.kind in ("arm", "actuator") and not self.description.only_listens
 
     @property
+    def is_handheld(self) -> bool:
+        """Whether it is a tracker on a gripper that a person carries, whose own motion is recorded."""
+        return self.kind == "tracker" and self.settings.fingertips is not None
+
+    @property
+    def has_tool(self) -> bool:
+        """Whether it records a motion, which the cameras' frames must be timed against."""
+        return self.kind == "arm" or self.is_handheld
+
+    @property
     def has_home(self) -> bool:
         """An arm always should have one, and says so if it has none."""
         parts = self.description.parts.parts
@@ -119,6 +130,8 @@ class Device:
 
     @property
     def action_space(self) -> ActionSpace:
+        if self.is_handheld:
+            return arm_space(self.name, gripper=bool(self.settings.gripper_width_m))
         described = self.description
         return described.action_spaces[self.settings.action] if self.kind == "arm" else described.parts
 
@@ -244,12 +257,27 @@ def _devices(tables: Any, read_device: DeviceReader) -> dict[str, Device]:
         devices[arm] = replace(devices[arm], settings=settings)
     check_hands({name: device.description for name, device in devices.items()})
     _connect_inputs(devices)
+    handheld = _settle_trackers(devices)
     cameras = [device for device in devices.values() if device.kind == "camera"]
     check_cable({each.name: (each.sync, each.options.fps) for each in cameras if each.sync})
     for camera in (camera for camera in cameras if camera.settings.mount is not None):
-        settings = mounted(camera.settings, arms, f"devices.{camera.name}")
+        settings = mounted(camera.settings, arms, handheld, f"devices.{camera.name}")
         devices[camera.name] = replace(camera, settings=settings, arm=settings.mount)
     return devices
+
+
+def _settle_trackers(devices: dict[str, Device]) -> list[str]:
+    """Returns the names of the handheld grippers."""
+    has_body = any(device.kind in ("arm", "actuator") for device in devices.values())
+    trackers = [device for device in devices.values() if device.kind == "tracker"]
+    for tracker in trackers:
+        where, simulated = f"devices.{tracker.name}", tracker.description.simulated
+        if has_body:
+            check_driving(tracker.settings, where)
+        else:
+            settings = handheld_settings(tracker.settings, tracker.mapping, where, simulated=simulated)
+            devices[tracker.name] = replace(tracker, settings=settings)
+    return [] if has_body else [tracker.name for tracker in trackers]
 
 
 def _connect_inputs(devices: dict[str, Device]) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import POSE_COLUMNS
+from recorder.schema.handheld import START_FRAME
 from recorder.schema.parts import AnyPart
 
 # docs/dataset.md describes each role.
@@ -114,6 +115,11 @@ class Declarations(dict[str, Declaration]):
     def time_key(self) -> str | None:
         """The clock of the steps themselves. Any other clock belongs to a device."""
         return self.key_of("clock", "")
+
+    @property
+    def are_handheld(self) -> bool:
+        """Whether the poses are those of handheld grippers, each of which counts from where it began."""
+        return any(each.frame == START_FRAME for each in self.values())
 
     @property
     def stored_space(self) -> ActionSpace:

@@ -11,6 +11,7 @@ import msgspec
 from recorder.pose import compose, invert
 from recorder.schema.actions import tool_of
 from recorder.schema.episodes import Episode
+from recorder.schema.handheld import is_handheld
 from recorder.schema.limits import Positive
 
 CAMERA_NUMBER = "camera_number"  # the attribute in which an image array keeps its number
@@ -139,8 +140,9 @@ def boxes_of(devices: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
 
 
 def mount_of(devices: Mapping[str, Any], camera: str) -> str | None:
-    """A driver may have a key of this name too, which then names no arm."""
-    return next((arm for arm in boxes_of(devices) if arm == devices.get(camera, {}).get("mount")), None)
+    """An arm or a handheld gripper. A driver may have a key of this name too, which then names neither."""
+    carriers = (*boxes_of(devices), *(name for name, keys in devices.items() if is_handheld(keys)))
+    return next((arm for arm in carriers if arm == devices.get(camera, {}).get("mount")), None)
 
 
 def number_in(name: str) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 # The bits of `flags`, which has a column for each stream.
-HELD, CLOCK_FALLBACK, ABSENT, CLAMPED, DARK, REPEATED = 1, 2, 4, 8, 16, 32
+HELD, CLOCK_FALLBACK, ABSENT, CLAMPED, DARK, REPEATED, UNTRACKED = 1, 2, 4, 8, 16, 32, 64
 FLAG_NAMES = {
     HELD: "held",
     CLOCK_FALLBACK: "clock_fallback",
@@ -12,6 +12,7 @@ FLAG_NAMES = {
     CLAMPED: "clamped",
     DARK: "dark",
     REPEATED: "repeated",
+    UNTRACKED: "untracked",
 }
 
 # The values of `control`, which has a column for each arm.
@@ -44,6 +45,7 @@ TROUBLES = {
     "malformed_messages": Trouble("lost messages", "sent {} malformed message{s}", 20),
     "clamped_steps": Trouble("clamped", "was limited by the motion gate on {} step{s}", 20, CLAMPED),
     "dark_steps": Trouble("black frames", "was black on {} step{s}", 100, DARK),
+    "untracked_steps": Trouble("lost tracking", "was not tracked on {} step{s}", 300, UNTRACKED),
     "clock_fallback_steps": Trouble(
         "timing", "was timed by arrival on {} step{s}, as its clock jumped", 10, CLOCK_FALLBACK
     ),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from recorder.schema.actions import stated_tool
 from recorder.schema.arrays import Role
+from recorder.schema.handheld import is_handheld
 from recorder.schema.limits import Positive
 from recorder.schema.parts import AnyPart
 
@@ -117,6 +118,14 @@ class CloudRecipe(msgspec.Struct, frozen=True):
     cameras: tuple[tuple[str, str, str], ...]  # each one's name, and the rig's keys of its image and depth
 
 
+class Carried(msgspec.Struct, frozen=True):
+    """A handheld gripper, and how some of its takes began."""
+
+    open_width_m: float | None
+    start_ups: tuple[tuple[float, float, float], ...]  # which way was up, in its own axes
+    start_places_m: tuple[tuple[float, float, float], ...] = ()  # with `in_world`: seen from the first one
+
+
 class Contract(msgspec.Struct, frozen=True, kw_only=True):
     """docs/deploying.md describes each field."""
 
@@ -132,6 +141,8 @@ class Contract(msgspec.Struct, frozen=True, kw_only=True):
     setups: dict[str, list[dict[str, Any]]] = {}  # by device: each way in which it was set up
     cloud: CloudRecipe | None = None
     in_world: bool = False  # the arms' poses and targets are in the world, and not each in its base's frame
+    # With these, poses count from where each tool began, or with `in_world` from where the first one did.
+    handheld: dict[str, Carried] = {}
 
 
 def gripper_width_m(closed: Any, open_width_m: float) -> Any:
@@ -140,7 +151,8 @@ def gripper_width_m(closed: Any, open_width_m: float) -> Any:
 
 def open_width_of(settings: Mapping[str, Any], facts: Mapping[str, Any]) -> float | None:
     """How many metres apart the fingers of an arm's open gripper are, from its rig keys and its facts."""
-    return stated_length_m(facts, "gripper_width_m") or _OPEN_WIDTHS_M.get(str(settings.get("driver")))
+    stated_m = stated_length_m(settings if is_handheld(settings) else facts, "gripper_width_m")
+    return stated_m or _OPEN_WIDTHS_M.get(str(settings.get("driver")))
 
 
 def stated_length_m(facts: Mapping[str, Any], name: str) -> float | None:

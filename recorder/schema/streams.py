@@ -17,7 +17,7 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The messages of one kind from one device. Subscriptions, checks and alignment all follow from this."""
 
     name: str  # `<device>`, or `<device>/<part>`
-    kind: Literal["camera", "state", "command", "input"]
+    kind: Literal["camera", "state", "command", "input", "handheld"]
     rate_hz: float
     max_age_s: float
     latency_s: float = 0.0
@@ -25,7 +25,7 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     values: dict[str, Declaration] = {}  # by the name that each array has in a message
     image: Declaration | None = None
     depth: Declaration | None = None
-    action: ActionSpace | None = None  # only for a command: the parts of its device
+    action: ActionSpace | None = None  # of a command or a handheld gripper: its device's parts
 
     @property
     def device(self) -> str:

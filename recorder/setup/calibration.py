@@ -45,7 +45,7 @@ class Watch:
     def add(self, message: Any) -> None:
         if isinstance(message, Frame) and not message.clock_fallback:
             self._see(message)
-        elif isinstance(message, Sample) and message.stream in self._poses:
+        elif isinstance(message, Sample) and message.stream in self._poses and not message.lost:
             self._times_s[message.stream].append(message.capture_ns / 1e9)
             self._values[message.stream].append(message.values[self._poses[message.stream]])
 

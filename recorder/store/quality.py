@@ -12,9 +12,10 @@ from recorder.schema.flags import (
     DARK,
     HELD,
     REPEATED,
+    UNTRACKED,
 )
 
 __all__ = [
     "ABSENT", "CLAMPED", "CLOCK_FALLBACK", "CONTROL_HOME", "CONTROL_NONE", "CONTROL_POLICY",
-    "CONTROL_REPLAY", "CONTROL_TELEOP", "DARK", "HELD", "REPEATED",
+    "CONTROL_REPLAY", "CONTROL_TELEOP", "DARK", "HELD", "REPEATED", "UNTRACKED",
 ]  # fmt: skip

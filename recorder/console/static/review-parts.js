@@ -13,12 +13,13 @@ export async function request(url, options = {}) {
 export const getJson = async (url) => (await request(url)).json();
 
 // Why an export would leave this episode out by default, or "" if it would not.
-export function whyUntrained({ status, excluded, outcome, lacks, driven, unmoved }) {
+export function whyUntrained({ status, excluded, outcome, lacks, driven, unmoved, untracked }) {
   if (status !== "complete") return `it is ${status}`;
   if (excluded) return "it is excluded";
   if (outcome === "failure") return "it is a failure";
   if (driven) return `it was ${driven}`;
   if (unmoved) return "the clutch had let go, and nothing moved";
+  if (untracked) return "its tracking was lost";
   return lacks.length ? `it lacks ${lacks.join(", ")}, unless the export leaves that out` : "";
 }
 

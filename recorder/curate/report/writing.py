@@ -31,17 +31,19 @@ def write_report(
     roles: Mapping[str, str] | None = None,
     console: str | None = None,
     quiet: bool = False,
+    unfollowed: Mapping[str, str] | None = None,
 ) -> tuple[int, int]:
     """Returns how many episodes there are, and how many are worth a look.
 
-    With the address of a `console`, each episode links to its Review page.
+    With the address of a `console`, each episode links to its Review page. `unfollowed` has, by id, why an
+    arm could not follow a take, if that was asked.
     """
     origin = None if console is None else console_origin(console)
     target, buffer = Path(os.path.realpath(os.path.expanduser(out))), ReplayBuffer(path, roles=roles)
     _check_target(target, path)
     with contextlib.closing(Progress(quiet=quiet)) as progress:
         survey = survey_dataset(buffer, progress)
-        found = worth_a_look(survey)
+        found = worth_a_look(survey, unfollowed or {})
         worst = list(found)[:_STRIPS]
         spread = np.linspace(0, buffer.n_episodes - 1, min(_GALLERY, buffer.n_episodes)).round().astype(int)
         shown = spread.tolist()

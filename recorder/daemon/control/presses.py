@@ -19,7 +19,7 @@ class Presses:
     @property
     def stopping(self) -> list[str]:
         """The devices whose stop button was down when they last spoke."""
-        return [name for name, last in self._last.items() if "disable" in last.actions]
+        return [name.partition("/")[0] for name, last in self._last.items() if "disable" in last.actions]
 
     def requests(self, message: Input, now_ns: int, *, recording: bool) -> list[Request]:
         last, self._last[message.stream] = self._last.get(message.stream), message

@@ -11,10 +11,11 @@ from recorder.daemon.devices.sample_losses import SampleLosses
 from recorder.schema.problems import Problem
 from recorder.schema.streams import Stream
 
-_TYPES = {"camera": Frame, "state": Sample, "command": Command, "input": Input}
+_TYPES = {"camera": Frame, "state": Sample, "command": Command, "input": Input, "handheld": Sample}
 _RECENT_S = 0.25
 _SETTLE_NS = 3_000_000_000  # a clock that has not locked by now will not; its steps are flagged instead
-LEAST_RATE_SHARE = {"camera": 0.85, "state": 0.6, "command": 0.6}  # below these, no episode starts
+# Below these, no episode starts.
+LEAST_RATE_SHARE = {"camera": 0.85, "state": 0.6, "command": 0.6, "handheld": 0.6}
 
 
 class Monitor:
@@ -56,10 +57,10 @@ class Monitor:
         stream = self.stream
         if not isinstance(message, _TYPES[stream.kind]) or (isinstance(message, Frame) and not message.image):
             return f"sent a message that is no {stream.kind}'s"
-        if stream.action and (
-            len(message.target) != stream.action.width or not math.isfinite(sum(message.target))
-        ):
-            return f"sent a target that is not {stream.action.width} finite numbers"
+        if stream.action and isinstance(message, Command):
+            width = stream.action.width
+            if len(message.target) != width or not math.isfinite(sum(message.target)):
+                return f"sent a target that is not {width} finite numbers"
         return stream.misfit(getattr(message, "values", {}))
 
     def age_s(self, now_ns: int) -> float | None:
@@ -89,6 +90,8 @@ class Monitor:
             return problem("silent", f"has been silent for {age_s:.1f} s")
         if stream.kind == "input":
             return None
+        if lost := getattr(self.recent[-1], "lost", ""):
+            return problem("untracked", lost, "hold it where it can be tracked")
         settling = self.recent[-1].clock_fallback and now_ns - self._first_ns < _SETTLE_NS
         if settling or len(self.times_ns) < 3:
             return problem("settling", "is still settling")

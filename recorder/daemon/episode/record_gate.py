@@ -18,8 +18,8 @@ def unknown_delay(camera: str) -> Problem:
 
 def device_refusals(devices: Devices, now_ns: int, *, by_client: bool = False) -> Iterator[Problem]:
     """A client may be about to drive the arms itself, so no leader need have hold of them."""
-    # A delay is measured against an arm's motion, and matters only beside its state.
-    has_arm = any(process.device.kind == "arm" for process in devices.processes.values())
+    # A delay is measured against a tool's motion, and matters only beside its state.
+    has_tool = any(process.device.has_tool for process in devices.processes.values())
     for name, process in devices.processes.items():
         problem, arm = devices.problem(name, now_ns), process.arm
         if problem and process.device.settings.optional:
@@ -28,7 +28,7 @@ def device_refusals(devices: Devices, now_ns: int, *, by_client: bool = False) -
             yield problem
         elif process.device.kind == "camera":
             timing = process.facts().get("timing")
-            if has_arm and timing and not timing["is_known"]:
+            if has_tool and timing and not timing["is_known"]:
                 yield unknown_delay(name)
             if all(frame.dark for frame in devices.monitors[name].recent):
                 fix = "uncover it, and check the light and its exposure"

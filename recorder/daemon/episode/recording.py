@@ -17,6 +17,7 @@ from recorder.daemon.episode.rewards import RewardWait
 from recorder.schema.arrays import ACTION, STAGE, TIME
 from recorder.schema.episodes.idle import has_moved, rests_of_parts
 from recorder.schema.flags import ABSENT, COUNTED_FLAGS, HELD, TROUBLES, warnings_of
+from recorder.schema.handheld import STARTS
 from recorder.schema.prompts import WITHHELD
 from recorder.store.format.layout import Layout
 
@@ -62,6 +63,7 @@ class Recording:
         self.state, self.ending = State.RECORDING, Ending("recording", "")
         self.steps = self._first_ns = self._last_ns = 0
         self.fell_behind = False  # whether the operator has been told that its writer did
+        self._told_untracked = False
         self.marks_ns: list[int] = []
         self.cautions: dict[tuple[str, str], str] = {}  # each that stood during it, as it was first worded
         self.withheld: Sequence[str] = ()  # what could tell a blind trial's operator which policy ran
@@ -151,6 +153,13 @@ class Recording:
         data[STAGE] = bisect_right(self.marks_ns, step.time_ns)
         return data, step.quality(self._columns)
 
+    def news(self) -> str | None:
+        """Once, what the operator should not have to finish the take to learn."""
+        if self._told_untracked or not (lost := self._counts["untracked_steps"]):
+            return None
+        self._told_untracked = True
+        return f"{' and '.join(lost)} lost its tracking, so this take will not be trained on. Begin again"
+
     def _watch_leaders(self, step: AlignedStep) -> None:
         self._counts["unled_steps"].update(arm for arm in self.led if step.sources.get(arm) == "none")
         if not self._has_moved and any(who != "none" for who in step.sources.values()):
@@ -180,6 +189,7 @@ class Recording:
         wanted_hz = self.layout.rate_hz
         if self.steps > 10 and abs((rate_hz := (self.steps - 1) / self.duration_s) / wanted_hz - 1) > 0.03:
             warnings.append(f"steps came at {rate_hz:.1f} Hz, not {wanted_hz:g}")
+        metadata = {WITHHELD: list(self.withheld), STARTS: self.aligner.starts}
         return {
             "status": self.ending.status,
             "outcome": self.ending.outcome,
@@ -193,5 +203,5 @@ class Recording:
             "counts": counts,
             "warnings": warnings,
             "absent": absent,
-            "metadata": {WITHHELD: list(self.withheld)} if self.withheld else {},
+            "metadata": {key: value for key, value in metadata.items() if value},
         }

@@ -320,6 +320,8 @@ class Session:
             episode.note(now_ns, "warning", risk)
             self._notices.post("warning", risk)
         rows = episode.poll(now_ns)
+        if news := episode.news():
+            self._notices.post("fault", news)
         if rows and episode.steps == len(rows):
             self.disk.keep_rotations(dict(episode.aligner.first_rotations))
         episode.unwritten += rows

@@ -6,12 +6,14 @@ from typing import Any
 from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Input
 from recorder.device.driver import InputDriver, Teleop, TeleopReport, Tracker
+from recorder.device.handheld import HandheldStates
 from recorder.device.process.lifeline import Lifeline
 from recorder.motion.buttons import ButtonMap, Buttons
 from recorder.motion.sources.puck import Puck, TeleopMap
 from recorder.motion.sources.source import InputSource
 
 PERIOD_S = 0.02
+BESIDE_STATES = "input"  # the part of a handheld gripper's stream that has its tracker's own reports
 _MAX_DRAIN = 4096
 _FIRST_REPORT_NS = 250_000_000
 
@@ -65,7 +67,11 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
 
 
 def run_steady_input(
-    device: InputDriver, source: type[InputSource], mapping: ButtonMap, lifeline: Lifeline
+    device: InputDriver,
+    source: type[InputSource],
+    mapping: ButtonMap,
+    lifeline: Lifeline,
+    handheld: HandheldStates | None = None,
 ) -> None:
     """Only a good reading goes out, so a failed one is seen as silence and never as the old one."""
     buttons, last_pressed, actions = Buttons(mapping.buttons), list[str](), list[str]()
@@ -74,9 +80,11 @@ def run_steady_input(
     # A tracker's reports may cross a network, which holds some up and then delivers them together.
     clock, has_clock = ClockMap(), isinstance(device, Tracker)
 
-    def add(capture_ns: int, now_ns: int, **fields: Any) -> None:
+    def add(capture_ns: int, now_ns: int, **fields: Any) -> Input:
         times = {"capture_ns": capture_ns, "arrival_ns": now_ns, "report_ns": capture_ns}
-        lifeline.publisher.add(Input(stream=lifeline.name, **times, **fields))
+        stream = f"{lifeline.name}/{BESIDE_STATES}" if handheld else lifeline.name
+        lifeline.publisher.add(word := Input(stream=stream, **times, **fields))
+        return word
 
     try:
         while not lifeline.stopping:
@@ -84,9 +92,11 @@ def run_steady_input(
             if report and (reading := source.reading_of(report)) is not None:
                 last_pressed[:] = sorted(report.buttons) or last_pressed
                 device_ns = int(report.device_ns) if has_clock and report.device_ns is not None else None
-                capture_ns, _ = clock.map(device_ns, now_ns)
+                capture_ns, is_guess = clock.map(device_ns, now_ns)
                 actions = buttons.update(report.buttons, capture_ns)
-                add(capture_ns, now_ns, reading=reading, actions=actions)
+                word = add(capture_ns, now_ns, reading=reading, actions=actions)
+                if handheld:
+                    lifeline.publisher.add(handheld.sample(word, clock_fallback=is_guess))
             lifeline.beat(now_ns)
             lifeline.publisher.flush()
     finally:  # losing the device is not letting go of its stop

@@ -28,8 +28,9 @@ from recorder.device.process.lifeline import (
     Lifeline,
     say_last_words,
 )
-from recorder.device.settings import CameraSettings, Launch, Settings
+from recorder.device.settings import CameraSettings, Launch, Settings, TrackerSettings
 from recorder.motion.sources import input_kinds
+from recorder.schema.handheld import is_handheld
 
 
 def _serve(driver: Driver, launch: Launch) -> None:
@@ -56,10 +57,15 @@ def _serve(driver: Driver, launch: Launch) -> None:
 
         loop = partial(run_input, driver, launch.inputs[launch.name].mapping)
     elif isinstance(driver, InputDriver):
+        from recorder.device.handheld import HandheldStates
         from recorder.device.process.input_loop import run_steady_input
 
         source = input_kinds()[driver.input_kind]
-        loop = partial(run_steady_input, driver, source, launch.inputs[launch.name].mapping)
+        handheld = None
+        if is_handheld(launch.settings):
+            handheld = HandheldStates(launch.name, msgspec.convert(launch.settings, TrackerSettings))
+        mapping = launch.inputs[launch.name].mapping
+        loop = partial(run_steady_input, driver, source, mapping, handheld=handheld)
     queue_packets = 64 if isinstance(driver, Camera) else 2000
     publisher = Publisher(
         driver.context.runtime_dir, device_address(launch.name), queue_packets=queue_packets

@@ -146,7 +146,9 @@ def _notes(plan: Plan) -> Iterator[str]:
     names = [f"{arm} is robot{n}" for n, arm in enumerate(arms)]
     names += [f"{camera} is camera{n}_rgb" for n, camera in enumerate(cameras)]
     yield f"In UMI's names, {', '.join(names)}."
-    if _is_in_world(plan):
+    if plan.source.declarations.are_handheld:
+        yield f"Poses and actions count from where {next(iter(arms))} began each take."
+    elif _is_in_world(plan):
         yield "Poses and actions are in the world frame."
     if cameras and not plan.options.image_size:
         yield f"Images are the middle square of each frame, at {IMAGE_SIDE}x{IMAGE_SIDE}."

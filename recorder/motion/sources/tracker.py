@@ -40,6 +40,18 @@ class _Hand(NamedTuple):
 _SHIFT, _TURN = _Hand(0.02, 30.0, 0.05, 4.0), _Hand(0.1, 300.0, 0.25, 20.0)
 
 
+class HandStep(NamedTuple):
+    """From one report to the next."""
+
+    metres: float = 0.0
+    radians: float = 0.0
+    dt_s: float = 0.0
+
+    def can_follow(self, last: "HandStep") -> bool:
+        can_shift = _SHIFT.can_make(self.metres, self.dt_s, last.metres, last.dt_s)
+        return can_shift and _TURN.can_make(self.radians, self.dt_s, last.radians, last.dt_s)
+
+
 class TrackerMap(Seat, kw_only=True, frozen=True):
     """A tracker's keys in the rig file."""
 
@@ -69,7 +81,7 @@ class TrackerLink(InputSource):
             None  # of the tool; None until it stands and can go on from there
         )
         self._last = TrackedPose(False)
-        self._step = (0.0, 0.0, 0.0)  # the last one's metres, radians and seconds
+        self._step = HandStep()  # the last one
         self._resume_ns = 0
         self._clamps: list[str] = []
 
@@ -126,7 +138,7 @@ class TrackerLink(InputSource):
     def _advance(self, reading: TrackedPose, dt_s: float) -> None:
         last, self._last = self._last, reading
         if last.pose is None or reading.pose is None:
-            self._step = (0.0, 0.0, 0.0)
+            self._step = HandStep()
             return
         if (
             last.device_ns is not None
@@ -136,10 +148,10 @@ class TrackerLink(InputSource):
             dt_s = min(reading.device_ns - last.device_ns, self._timeout_ns) / 1e9
         step = displacement(last.pose, reading.pose)
         metres, radians = math.hypot(*step[POSITION]), math.hypot(*step[ROTATION])
-        (last_m, last_rad, last_s), self._step = self._step, (metres, radians, dt_s)
+        last_step, self._step = self._step, HandStep(metres, radians, dt_s)
         if (goal := self._goal) is None:
             return
-        if _SHIFT.can_make(metres, dt_s, last_m, last_s) and _TURN.can_make(radians, dt_s, last_rad, last_s):
+        if self._step.can_follow(last_step):
             share = self.keys.slow_factor if self.slow else 1.0
             x, y, z, *turn = self.keys.in_base(step, self.keys.scale * share, share)
             self._goal = (goal[0] + x, goal[1] + y, goal[2] + z, *turned(goal[ROTATION], turn))

@@ -114,6 +114,7 @@ def why_unusable(episode: Episode, devices: Collection[str], *, keep_failures: b
         ABSENT_DEVICE: any(name in devices for name in episode.absent),
         BLACK_CAMERA: any(name in devices for name in black_cameras(episode)),
         UNMOVED: episode.counts.get("unmoved_steps"),
+        "with lost tracking": episode.counts.get("untracked_steps"),
     }
     return next((why for why, applies in reasons.items() if applies), None)
 

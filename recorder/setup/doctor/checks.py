@@ -143,7 +143,7 @@ def _from_devices(
             offsets = offsets_ns(report.exposures_ns, reports[master].exposures_ns)
             report.findings.append(_judge_sync(name, master, gap_s(offsets, streams[name].rate_hz)))
         for finding in _device_findings(report):
-            if finding.check == "timing" and not rig.of_kind("arm"):
+            if finding.check == "timing" and not any(each.has_tool for each in rig.devices.values()):
                 continue
             # The daemon records without an optional device, but does not start with a misconfigured one.
             if finding.status == "fail" and optional and not report.needs_setup:

@@ -179,7 +179,8 @@ def _arm(arm: Arm, settings: dict[str, Any], stream: Stream, report: JobResult) 
     if state := _last_state(arm, lambda state: state_values(state, sizes, extras), stream, report, complete):
         report.findings += judge_arm(state.stop, state.pose, settings["safety"])
         report.state = {key: list(map(float, getattr(state, key))) for key in ("joint", "pose")}
-        report.state["controller"] = {"model": arm.controller_settings().get("model")}
+        stated = arm.controller_settings()
+        report.state["controller"] = {key: stated.get(key) for key in ("model", "rig_tool")}
     if gripper := gripper_of(arm):
         try:
             gripper.open()

@@ -15,7 +15,7 @@ from recorder.setup.doctor.drawing import PlacedArm, draw_rig
 def drawing(rig: Rig, states: Mapping[str, Mapping[str, Any]], file: Path | None) -> Finding:
     """A state has an arm's `joint`, `pose` and `controller`, as far as they were read."""
     arms = rig.of_kind("arm")
-    placed = [_placed(arm, states.get(arm.name, {})) for arm in arms if arm.settings.base_pose]
+    placed = [placed_arm(arm, states.get(arm.name, {})) for arm in arms if arm.settings.base_pose]
     unplaced = ", ".join(arm.name for arm in arms if not arm.settings.base_pose)
     if not placed:
         return Finding("drawing", "skip", "no arm has a base_pose; `recorder calibrate bases` finds them")
@@ -32,7 +32,7 @@ def _new_file() -> Any:
     return tempfile.NamedTemporaryFile(prefix="recorder-rig-", suffix=".png", delete=False)
 
 
-def _placed(arm: Device, state: Mapping[str, Any]) -> PlacedArm:
+def placed_arm(arm: Device, state: Mapping[str, Any]) -> PlacedArm:
     robot, joint = arm.description.robot, state.get("joint") or ()
     found = MODELS.get((state.get("controller") or {}).get("model") or "")
     if found and len(found.joint_names) != len(joint):
