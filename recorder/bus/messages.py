@@ -72,6 +72,7 @@ class Input(Message, tag="input", kw_only=True):
     report_ns: int  # when the device itself last spoke
     actions: Sequence[str] = ()  # what the held buttons are mapped to
     reading: Any = None  # a table whose keys are its kind's own; None in the last word of one that has gone
+    clock_fallback: bool = False  # timed by its arrival, as its device's clock is not yet trusted
 
 
 class Event(Message, tag="event", kw_only=True):

@@ -326,10 +326,10 @@ def _device(file: Path, describer: Describer, name: str, table: dict[str, Any]) 
         settings = actuator_settings(keys_for(kind.settings), description, where)
     else:
         settings = convert(keys_for(kind.settings), kind.settings, where)
-    mapping = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None
+    mapping: Any = convert(keys_for(kind.mapping), kind.mapping, where) if kind.mapping else None
     if mapping and description.usual_buttons:  # so that giving one button an action does not remove the stop
         buttons = {"buttons": description.usual_buttons | mapping.buttons}
-        mapping = convert(keys_for(kind.mapping) | buttons, kind.mapping, where)
+        mapping = convert(keys_for(kind.mapping) | buttons, type(mapping), where)
     if mapping and description.headset_hand:
         check_buttons(mapping.buttons, where)
     return Device(name, settings, description, python, mapping, urdf=urdf)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import socket
 import ssl
 import stat
 from datetime import timedelta
@@ -29,6 +30,7 @@ driver = "sim-arm"
 rate_hz = 50
 """
 WIFI = 'link = "wifi"\nhost = "127.0.0.1"'
+ARM = '[devices.robot]\ndriver = "sim-arm"\nrate_hz = 50'
 
 
 @pytest.fixture(scope="module")
@@ -162,3 +164,22 @@ def test_a_certificate_is_kept_only_while_it_is_private_whole_and_lasting(tmp_pa
     monkeypatch.setattr(certificate, "_RENEWAL", timedelta(days=366))
     assert len({*seen, kept()}) == 4
     assert len({certificate.certificate_path(tmp_path / name) for name in ("a.toml", "b.toml")}) == 2
+
+
+@pytest.mark.slow
+def test_doctor_checks_the_link_and_waits_for_no_headset(tmp_path):
+    def checks(headset, **env):
+        (tmp_path / "rig.toml").write_text(
+            f'[dataset]\npath = "data"\n{headset}\n[devices.hand]\ndriver = "webxr"\n{ARM}'
+        )
+        env |= {"RECORDER_RUNTIME_DIR": str(tmp_path / "run")}
+        report = json.loads(
+            recorder("doctor", "--json", "--drawing", tmp_path / "rig.png", cwd=tmp_path, env=env).stdout
+        )
+        return {(each["subject"], each["check"]): each for each in report["checks"]}
+
+    found = checks("[headset]\nport = 0", **with_adb(tmp_path, "exit 1"))
+    assert (found["headset", "link"]["status"], found["hand", "rate"]["status"]) == ("ok", "skip")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        found = checks(f"[headset]\n{WIFI}\nport = {taken.getsockname()[1]}")
+    assert found["headset", "link"]["status"] == "fail" and "in use" in found["headset", "link"]["text"]

@@ -81,9 +81,9 @@ def run_steady_input(
     clock, has_clock = ClockMap(), isinstance(device, Tracker)
 
     def add(capture_ns: int, now_ns: int, **fields: Any) -> Input:
-        times = {"capture_ns": capture_ns, "arrival_ns": now_ns, "report_ns": capture_ns}
+        fields |= {"capture_ns": capture_ns, "arrival_ns": now_ns, "report_ns": capture_ns}
         stream = f"{lifeline.name}/{BESIDE_STATES}" if handheld else lifeline.name
-        lifeline.publisher.add(word := Input(stream=stream, **times, **fields))
+        lifeline.publisher.add(word := Input(stream=stream, **fields))
         return word
 
     try:
@@ -94,7 +94,7 @@ def run_steady_input(
                 device_ns = int(report.device_ns) if has_clock and report.device_ns is not None else None
                 capture_ns, is_guess = clock.map(device_ns, now_ns)
                 actions = buttons.update(report.buttons, capture_ns)
-                word = add(capture_ns, now_ns, reading=reading, actions=actions)
+                word = add(capture_ns, now_ns, reading=reading, actions=actions, clock_fallback=is_guess)
                 if handheld:
                     lifeline.publisher.add(handheld.sample(word, clock_fallback=is_guess))
             lifeline.beat(now_ns)

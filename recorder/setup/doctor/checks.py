@@ -20,10 +20,11 @@ from recorder.schema.problems import Problem
 from recorder.setup.children import JobResult, discover, run_jobs
 from recorder.setup.doctor import disk, machine, world
 from recorder.setup.doctor.probe import UNKNOWN_DELAY
+from recorder.setup.headset import judge_link
 from recorder.store import DatasetError
 from recorder.store.format.layout import LayoutMismatch, check_layout
 
-Result = tuple[str, Finding]  # the subject is a device, a driver, "machine", "daemon" or "rig"
+Result = tuple[str, Finding]  # the subject is a device, a driver, "machine", "daemon", "headset" or "rig"
 Loads = dict[str, dict[str, float]]
 STATUS_TIMEOUT_S = 5.0
 _REPLUG = "Check its cable and power, replug it, and try again."
@@ -80,6 +81,8 @@ def _examine(
     if rig is None:
         yield "machine", disk.judge_space(str(Path.cwd()), DatasetSettings().min_free_gb, None)
         return
+    if rig.hands:
+        yield "headset", judge_link(rig, is_served=not devices_free)
     if any(arm.moves for arm in rig.of_kind("arm")):
         yield "rig", world.drawing(rig, states, drawing)
     busy = bool(status["episode"] if status and "episode" in status else not status and not devices_free)

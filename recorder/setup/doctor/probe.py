@@ -219,6 +219,9 @@ def _teleop(device: Teleop, wait_s: float, report: JobResult) -> None:
 
 def _steady_input(device: InputDriver, report: JobResult) -> None:
     _await_go(device, lambda: device.read(0.02))
+    if device.headset_hand:
+        report.findings.append(Finding("rate", "skip", "a headset is heard only while the daemon runs"))
+        return
     start_s, count, source, fault = time.monotonic(), 0, input_kinds()[device.input_kind], ""
     while time.monotonic() - start_s < WINDOW_S:
         if (given := device.read(0.1)) and (reading := source.reading_of(given)) is not None:
