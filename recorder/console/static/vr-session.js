@@ -38,7 +38,9 @@ export async function runSession(session, { withCameras, onEnd }) {
     // the recorder's state must not drive, though the buttons still go out, for the sake of a stop.
     controllers = readControllers(frame, space, controllers, { isBlind: !measured(head) || !status?.devices });
     for (const side of SIDES.filter((side) => controllers[side] && (isAsking() || forward.takes(side)))) {
-      if (forward.watch(side, controllers[side], nowMs)) buzz(controllers[side].source, "saved");
+      if (!forward.watch(side, controllers[side], nowMs)) continue;
+      buzz(controllers[side].source, "saved");
+      news = undefined; // it asked for this
     }
     // The poses are those that the headset expects for the moment when this frame is shown.
     line.send({ time_ms: frame.predictedDisplayTime ?? nowMs, resets, forward: forward.direction, left: messageOf("left"), right: messageOf("right") });

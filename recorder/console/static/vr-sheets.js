@@ -3,7 +3,7 @@ import { socketTo } from "./link.js";
 
 const TONES = { recording: "#ff6369", ready: "#3fd68f", waiting: "#ffc24b", busy: "#62aeff", fault: "#ff6369", lost: "#ff6369", muted: "#93a1b3" };
 const ALARMS = ["fault", "lost"];
-const MARGIN = 20, TITLE = 54, TEXT = 30, LEADING = 1.3, MOST_ROWS = 9;
+const MARGIN = 20, TITLE = 54, TEXT = 30, LEADING = 1.3;
 const PICTURE_WIDTH = 480, PICTURE_MS = 66, STALE_MS = 1500, RETRY_MS = 1000;
 const font = (size, weight = 400) => `${weight} ${size}px system-ui, sans-serif`;
 
@@ -20,8 +20,8 @@ export class Card {
   canvas = document.createElement("canvas");
   edition = 0;
 
-  constructor(width) {
-    this.width = width;
+  constructor(width, mostRows = Infinity) {
+    Object.assign(this, { width, mostRows });
   }
 
   // It is only as tall as its text, to hide little of the room.
@@ -30,7 +30,7 @@ export class Card {
     const pen = this.canvas.getContext("2d"), room = this.width - 2 * MARGIN, isAlarm = ALARMS.includes(tone);
     pen.font = font(TEXT);
     const rows = lines.flatMap((line) => wrapped(pen, line, room));
-    if (rows.length > MOST_ROWS) rows.splice(MOST_ROWS - 3, rows.length - MOST_ROWS + 1, "…"); // the last say what to do
+    if (rows.length > this.mostRows) rows.splice(this.mostRows - 3, rows.length - this.mostRows + 1, "…"); // the last say what to do
     Object.assign(this.canvas, { width: this.width, height: 2 * MARGIN + (TITLE + rows.length * TEXT) * LEADING });
     pen.fillStyle = isAlarm ? "#8f0d16ee" : "#0d1117dd";
     pen.roundRect(0, 0, this.width, this.canvas.height, MARGIN);

@@ -4,10 +4,10 @@ import { Card, Picture, arrow } from "./vr-sheets.js";
 import { legendOf, storyOf } from "./vr-words.js";
 
 const STORY_M = 0.7, LEGEND_M = 0.13, ARROW_M = 0.04, PICTURE_M = 0.3;
-const STORY_DEG = 28, COLUMN_DEG = 31, COLUMN_TOP_DEG = 14, COLUMN_HEIGHT_M = 0.7;
+const STORY_ROWS = 9, STORY_DEG = 28, COLUMN_DEG = 31, COLUMN_TOP_DEG = 14, COLUMN_HEIGHT_M = 0.7;
 
 export function viewOf({ withCameras }) {
-  const story = new Card(1024), legends = { left: new Card(560), right: new Card(560) }, pointer = arrow(), follow = follower();
+  const story = new Card(1024, STORY_ROWS), legends = { left: new Card(560), right: new Card(560) }, pointer = arrow(), follow = follower();
   const pictures = new Map();
 
   // In a column on each side, at a metre from the eyes.

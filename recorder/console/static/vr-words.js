@@ -34,9 +34,10 @@ export function storyOf({ status, hands, controllers, isAsking, news }) {
   const isCut = status.state === "lost" || !hands;
   let [tone, title, ...lines] = isCut ? banner({ ...status, state: "lost" }) : (status.evaluation ? trialBanner : banner)(status);
   if (isCut) return [tone, title, lines.filter(Boolean)];
-  const sides = Object.keys(hands), asleep = sides.filter((side) => !controllers[side]), unseen = sides.filter((side) => controllers[side]?.grip === null);
+  const sides = Object.keys(hands), unseen = sides.filter((side) => controllers[side]?.grip === null);
+  const asleep = sides.filter((side) => !controllers[side] && !status.devices[hands[side].device]?.optional);
   const notes = unseen.map((side) => `The headset cannot see the ${side} controller.`);
-  if (asleep.length) [tone, title, lines] = ["fault", `Pick up the ${asleep.join(" and the ")} controller`, ["Press one of its buttons to wake it.", lines[1]]];
+  if (asleep.length) [tone, title, lines] = ["fault", `Pick up the ${asleep.join(" and the ")} controller`, ["Squeeze its trigger to wake it.", lines[1]]];
   else if (isAsking && (status.episode || tone === "fault")) notes.push(`Which way is forward? ${AIM}`);
   else if (isAsking) return ["waiting", "Which way is forward?", [AIM, ...notes]];
   for (const [name, arm] of armsOf(status)) notes.push(arm.limited_by && `${name}: ${arm.limited_by}`, arm.slow && `${name}: slow mode`);
