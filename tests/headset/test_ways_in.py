@@ -8,13 +8,15 @@ import ssl
 import stat
 from datetime import timedelta
 
+import msgspec
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from recorder.bus.headset import Relayed, frame_socket
 from recorder.console.headset import certificate
 from recorder.console.headset.invitation import LIFE_S, Code, invite
 from tests.headset.page import AHEAD, Operator, Started, Visitor, answer, controller, get
-from tests.rig import recorder
+from tests.rig import recorder, wait_for
 
 RIG = """
 [console]
@@ -91,6 +93,18 @@ def test_a_page_that_leaves_lets_go_at_once(daemon):
     with Visitor(daemon).connect() as link:
         Operator(link).meanwhile(tracking, daemon, "tracked")
     tracking(daemon, "absent")
+
+
+def test_the_stop_button_of_a_controller_that_drives_nothing_stops_too(daemon):
+    def held_on_the_right():
+        left = controller(buttons=["a", "b"])
+        link.send(json.dumps({"time_ms": 1, "left": left, "right": controller(buttons=["grip"])}))
+        right = heard.poll(50) and msgspec.msgpack.decode(heard.recv(), type=Relayed).frame.right
+        return right and right.buttons
+
+    with frame_socket(daemon.runtime, sends=False) as heard, Visitor(daemon).connect() as link:
+        assert answer(link)["hands"]["right"]["buttons"]["b"] == "disable"
+        assert wait_for(held_on_the_right, "a frame") == {"grip", "b"}
 
 
 def test_a_bad_message_ends_the_connection(daemon):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from recorder.bus.headset import Hand, HeadsetFrame, Relayed, frame_socket
+from recorder.bus.headset import CONTROLLER_BUTTONS, Hand, HeadsetFrame, Relayed, frame_socket
 
 _SILENCE_S = 2.0  # far longer than the arms take to let go
 _TAKEN = "Another page has control. Leave VR there, and then enter it here again."
@@ -69,12 +70,23 @@ class Relay:
                 return f"The page sent a bad message ({error}). Load it again."
             if frame.active:
                 connection.active_s = self._clock_s()
-            self._pass_on(connection, frame)
+            self._pass_on(connection, _with_spare_stop(frame, self._hands))
         return None
 
     def _pass_on(self, connection: _Connection, frame: HeadsetFrame) -> None:
         connection.frames += 1
         self._out.send(msgspec.msgpack.encode(Relayed(connection.id, connection.frames, frame)))
+
+
+def _with_spare_stop(frame: HeadsetFrame, hands: dict[str, Hand]) -> HeadsetFrame:
+    """No driver hears a controller that the rig leaves out, so its stop button presses the other one's."""
+    for side, other in (("left", "right"), ("right", "left")):
+        used, spare = getattr(frame, side), getattr(frame, other)
+        if used and spare and side in hands and other not in hands and "b" in spare.buttons:
+            stops = {button for button, action in hands[side].buttons.items() if action == "disable"}
+            pressed = used.buttons | stops.intersection(CONTROLLER_BUTTONS)
+            return replace(frame, **{side: replace(used, buttons=pressed)})
+    return frame
 
 
 async def _send(websocket: WebSocket, body: dict[str, Any]) -> None:
