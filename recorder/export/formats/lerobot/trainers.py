@@ -163,5 +163,6 @@ def notes_for(plan: Plan, features: Features) -> Iterator[str]:
             f"openpi takes one fixed camera and one for each wrist, so {OPENPI_CONFIG} leaves out "
             f"{', '.join(unused)}. Its CAMERAS says which one has each slot."
         )
-    if any(arm.role == "pose" for arm in plan.declarations.action_space.arms):
+    has_poses = any(arm.role == "pose" for arm in plan.declarations.action_space.arms)
+    if has_poses and not plan.declarations.are_handheld:
         yield "openpi's base models mostly learned joint angles. --action joint gives those."
