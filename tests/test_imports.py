@@ -68,6 +68,7 @@ ALLOWED = {
         "rig",
         "store",
         "vision",
+        "work",
         "__version__",
     ],
     "recorder/cli": [""],

@@ -32,7 +32,7 @@ _say = partial(print, flush=True)
 def latency(seconds: Seconds = 20, arm: Arm = None, write: Write = False, config: Config = None) -> None:
     """Measure each camera's latency_s against the arm."""
     from recorder.schema.cameras import mount_of
-    from recorder.schema.handheld import is_handheld
+    from recorder.schema.episodes.handheld import is_handheld
     from recorder.setup.latency import TooLittleMotion
 
     status = call("status")

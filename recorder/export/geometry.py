@@ -18,8 +18,8 @@ from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, Declaration, pose_key_of
 from recorder.schema.cameras import Intrinsics, boxes_of, mount_of, moved_in
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.handheld import is_handheld, starts_in
 from recorder.schema.errors import ExportError, Unreachable
-from recorder.schema.handheld import is_handheld, starts_in
 from recorder.schema.policy_contract import CloudRecipe
 from recorder.schema.world import GIVE_BASES, WORLD, base_in, base_is_world, stated_bases, workspace_in
 from recorder.store import DatasetError

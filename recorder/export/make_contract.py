@@ -13,7 +13,7 @@ from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
 from recorder.schema.actions import POSITION
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS
-from recorder.schema.handheld import starts_in, up_of
+from recorder.schema.episodes.handheld import starts_in, up_of
 from recorder.schema.parts import AnyPart
 from recorder.schema.policy_contract import (
     Carried,

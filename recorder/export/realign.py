@@ -13,10 +13,10 @@ from recorder.align.steps import AlignedStep
 from recorder.bus.messages import AnyMessage
 from recorder.schema.actions import ROTATION
 from recorder.schema.episodes import Episode
+from recorder.schema.episodes.handheld import starts_in
 from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
 from recorder.schema.guess import streams_of_old_log
-from recorder.schema.handheld import starts_in
 from recorder.schema.streams import Stream
 from recorder.store import ReplayBuffer
 from recorder.store.format.paths import DatasetPaths

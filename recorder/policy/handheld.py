@@ -10,7 +10,7 @@ from recorder.pose import compose, invert
 from recorder.schema.actions import POSITION
 from recorder.schema.arrays import Declarations
 from recorder.schema.cameras import mount_of
-from recorder.schema.handheld import MOST_TILT_RAD, arms_for, tilt_rad, up_of
+from recorder.schema.episodes.handheld import MOST_TILT_RAD, arms_for, tilt_rad, up_of
 from recorder.schema.policy_contract import Contract
 from recorder.schema.world import ORIGIN
 

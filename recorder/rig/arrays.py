@@ -18,7 +18,7 @@ from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import GRIPPER_UNITS, POSE_COLUMNS, POSE_UNITS, joint_columns
 from recorder.schema.arrays import ACTION, REWARD, STAGE, TIME, Declaration, Interpolation, Role
 from recorder.schema.cameras import CAMERA_NUMBER, numbered
-from recorder.schema.handheld import START_FRAME
+from recorder.schema.episodes.handheld import START_FRAME
 from recorder.schema.parts import AnyPart
 from recorder.schema.streams import Stream
 from recorder.store.format.header import ArraySpec

@@ -15,7 +15,7 @@ from recorder.pose import compose, interpolate_pose, invert
 from recorder.rig.file import Device, Rig
 from recorder.rig.text import RigError
 from recorder.schema.actions import pose_distance
-from recorder.schema.handheld import MOST_TILT_RAD, tilt_rad, up_of
+from recorder.schema.episodes.handheld import MOST_TILT_RAD, tilt_rad, up_of
 from recorder.schema.world import ORIGIN
 
 Place = Sequence[float]
@@ -23,7 +23,7 @@ _BEHIND_M, _BEHIND_RAD = 0.02, 0.1  # an arm that trails by more than this cuts 
 _HOMING_STEPS = 100
 
 
-class Standing(NamedTuple):
+class ArmAtRest(NamedTuple):
     """An arm, and where it was found. That tells its tool, and which way its elbow is bent."""
 
     device: Device
@@ -36,7 +36,7 @@ class Standing(NamedTuple):
 class _Follower:
     """One arm. It keeps to the path for its limits of place, and trails it for those of speed."""
 
-    def __init__(self, rig: Rig, arm: Standing) -> None:
+    def __init__(self, rig: Rig, arm: ArmAtRest) -> None:
         device, self._kinematics = arm.device, arm.kinematics
         self._limits = limits = device.settings.safety
         self._speeds = limits.max_speed_m_s, limits.max_turn_rad_s
@@ -78,7 +78,7 @@ class _Follower:
         return None
 
 
-def _home_of(arm: Standing) -> tuple[Place, Place]:
+def _home_of(arm: ArmAtRest) -> tuple[Place, Place]:
     """The joints and the pose at its home. An arm that has none begins where it stands."""
     limits, model, joint = arm.device.settings.safety, arm.kinematics, arm.joint
     if not model:
@@ -97,7 +97,7 @@ def _home_of(arm: Standing) -> tuple[Place, Place]:
 class Rehearsal:
     """The arms of one rig, which try take after take."""
 
-    def __init__(self, rig: Rig, arms: Mapping[str, Standing]) -> None:
+    def __init__(self, rig: Rig, arms: Mapping[str, ArmAtRest]) -> None:
         self._arms = {name: _Follower(rig, arm) for name, arm in arms.items()}
         for arm in self._arms.values():
             if arm.gate.clearance and arm.shapes:

@@ -8,7 +8,7 @@ import msgspec
 
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import POSE_COLUMNS
-from recorder.schema.handheld import START_FRAME
+from recorder.schema.episodes.handheld import START_FRAME
 from recorder.schema.parts import AnyPart
 
 # docs/dataset.md describes each role.

@@ -11,7 +11,7 @@ import msgspec
 from recorder.pose import compose, invert
 from recorder.schema.actions import tool_of
 from recorder.schema.episodes import Episode
-from recorder.schema.handheld import is_handheld
+from recorder.schema.episodes.handheld import is_handheld
 from recorder.schema.limits import Positive
 
 CAMERA_NUMBER = "camera_number"  # the attribute in which an image array keeps its number

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from recorder.schema.actions import stated_tool
 from recorder.schema.arrays import Role
-from recorder.schema.handheld import is_handheld
+from recorder.schema.episodes.handheld import is_handheld
 from recorder.schema.limits import Positive
 from recorder.schema.parts import AnyPart
 

@@ -25,8 +25,10 @@ def load(tmp_path, content):
 )
 def test_the_bundled_rigs_give_diffusion_policys_keys(file):
     keys = {array.key for array in arrays.layout(load_rig(file, Path("unused"))).arrays}
-    arm = "left" if file.name == "two-arms.toml" else "robot"
-    assert {"timestamp", "action", "stage", "camera_0", f"{arm}_eef_pose", f"{arm}_joint_vel"} <= keys
+    arm = "left" if file.name in ("two-arms.toml", "vr.toml") else "robot"
+    own = {"camera_0", f"{arm}_eef_pose", f"{arm}_joint_vel"}
+    own = {"wrist", "hand_eef_pose", "hand_gripper"} if file.name == "handheld.toml" else own
+    assert {"timestamp", "action", "stage", *own} <= keys
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from recorder.rig.file import load_rig
-from recorder.rig.rehearsal import Rehearsal, Standing
+from recorder.rig.rehearsal import ArmAtRest, Rehearsal
 from recorder_drivers.sim.world.bodies import BODIES
 
 BODY, DOWN = BODIES["ur5e"], [0, 0, 0, math.pi, 0, 0]
@@ -20,7 +20,7 @@ def fault(tmp_path, text, end, seconds, start=DOWN):
     (tmp_path / "rig.toml").write_text(text)
     rig, joint = load_rig(tmp_path / "rig.toml", tmp_path), BODY.first_joints()
     arms = {
-        arm.name: Standing(arm, joint, BODY.tool_pose(joint), BODY.kinematics, arm.description.robot)
+        arm.name: ArmAtRest(arm, joint, BODY.tool_pose(joint), BODY.kinematics, arm.description.robot)
         for arm in rig.of_kind("arm")
     }
     path = np.linspace(np.zeros(6), end, round(seconds * 30)).tolist()

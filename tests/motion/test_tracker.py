@@ -314,8 +314,8 @@ def test_an_arm_in_joint_space_follows_within_2_mm_and_does_not_overshoot(model)
 
 
 REMOVALS = {
-    "a leap": ("_SHIFT.can_make(metres, dt_s, last_m, last_s) and ", ""),
-    "a leap of the rotation": (" and _TURN.can_make(radians, dt_s, last_rad, last_s)", ""),
+    "a leap": ("return can_shift and ", "return "),
+    "a leap of the rotation": (" and _TURN.can_make(self.radians, self.dt_s, last.radians, last.dt_s)", ""),
     "a leap on the move": ("self.jump + self.speed * dt_s", "9"),
     "a hand's pace": ("+ 2 * pace", ""),
     "a wrong unit": ("<= FURTHEST_M", "<= 1e9"),

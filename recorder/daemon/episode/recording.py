@@ -15,9 +15,9 @@ from recorder.align.trigger import gap_s, out_of_step
 from recorder.bus.messages import Command, Event, Message
 from recorder.daemon.episode.rewards import RewardWait
 from recorder.schema.arrays import ACTION, STAGE, TIME
+from recorder.schema.episodes.handheld import STARTS
 from recorder.schema.episodes.idle import has_moved, rests_of_parts
 from recorder.schema.flags import ABSENT, COUNTED_FLAGS, HELD, TROUBLES, warnings_of
-from recorder.schema.handheld import STARTS
 from recorder.schema.prompts import WITHHELD
 from recorder.store.format.layout import Layout
 

@@ -30,7 +30,7 @@ from recorder.device.process.lifeline import (
 )
 from recorder.device.settings import CameraSettings, Launch, Settings, TrackerSettings
 from recorder.motion.sources import input_kinds
-from recorder.schema.handheld import is_handheld
+from recorder.schema.episodes.handheld import is_handheld
 
 
 def _serve(driver: Driver, launch: Launch) -> None:

@@ -13,9 +13,9 @@ from recorder.model.chain import chain_of
 from recorder.pose import compose
 from recorder.rig import arrays
 from recorder.rig.file import Device, Rig
-from recorder.rig.rehearsal import Rehearsal, Standing
+from recorder.rig.rehearsal import ArmAtRest, Rehearsal
 from recorder.rig.text import RigError
-from recorder.schema.handheld import arms_for, starts_in
+from recorder.schema.episodes.handheld import arms_for, starts_in
 from recorder.setup.children import run_jobs
 from recorder.setup.doctor.checks import STATUS_TIMEOUT_S
 from recorder.setup.doctor.world import placed_arm
@@ -94,11 +94,11 @@ def _from_devices(rig: Rig, arms: list[str]) -> dict[str, Any]:
     return {arm: result.state for arm, result in results.items()}
 
 
-def _standing(arm: Device, state: dict[str, Any]) -> Standing:
+def _standing(arm: Device, state: dict[str, Any]) -> ArmAtRest:
     robot, joint, pose = placed_arm(arm, state).robot, state["joint"], state["pose"]
     is_bundled = arm.description.kinematics != OWN_KINEMATICS
     kinematics = ((is_bundled and MODELS.get(robot.name)) or chain_of(robot)) if robot else None
     # Until it is enabled, an arm may report the pendant's tool in place of the rig's.
     if kinematics and (tool := (state.get("controller") or {}).get("rig_tool")):
         pose = compose(kinematics.forward(joint), tool)
-    return Standing(arm, joint, pose, kinematics, robot)
+    return ArmAtRest(arm, joint, pose, kinematics, robot)
