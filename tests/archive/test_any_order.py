@@ -301,6 +301,7 @@ def killing(operation):
         yield was_killed
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("examples", [6, pytest.param(60, marks=pytest.mark.slow)])
 def test_no_order_loses_an_edit_or_a_last_copy_and_all_agree_in_the_end(examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Hypothesis keeps files where it runs

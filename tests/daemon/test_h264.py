@@ -62,6 +62,12 @@ def has_ended(pid):
         return True
 
 
+def start_durably(daemon):
+    before = daemon.buffer().n_steps
+    daemon.start()
+    wait_for(lambda: daemon.buffer().n_steps > before, "a checkpoint")
+
+
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):
     """Three episodes: one with held steps, one whose encoder is killed, and one whose daemon is."""
@@ -83,14 +89,11 @@ def session(tmp_path_factory):
         daemon.wait_steps(daemon.status()["episode"]["steps"] + 5)
         daemon.call("stop")
 
-        daemon.start()
-        daemon.wait_steps(5)
+        start_durably(daemon)  # or the writer might replace the dead encoder before it had used it
         os.kill(daemon.status()["encoder_pids"]["camera_0"], signal.SIGKILL)
         daemon.wait_status(lambda status: status["state"] == "idle")
 
-        before = daemon.buffer().n_steps
-        daemon.start()
-        wait_for(lambda: daemon.buffer().n_steps > before, "a checkpoint")
+        start_durably(daemon)
         encoder = daemon.status()["encoder_pids"]["camera_0"]
         daemon.process.kill()
         wait_for(lambda: has_ended(encoder), "the encoder to end with the daemon")

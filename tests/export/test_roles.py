@@ -140,7 +140,7 @@ def test_a_second_clock_keeps_its_precision_and_stays_out_of_the_state(tmp_path)
 @pytest.mark.slow
 @pytest.mark.parametrize(("form", "name"), [("lerobot", "LeRobot"), ("rlds", "RLDS")])
 def test_a_neighbouring_format_is_refused_by_its_name(tmp_path, form, name):
-    _, out = export(store(tmp_path, x=RANDOM.random((STEPS, 3))), form=form)
+    _, out = export(store(tmp_path, x=RANDOM.random((STEPS, 3))), "--source-pairing", "next", form=form)
     before = sorted(out.rglob("*"))
     for arguments in (["inspect", out], ["repair", out], ["run", "--sim", "--dataset", out], ["view", out]):
         result = recorder(*arguments, env={"RECORDER_RUNTIME_DIR": str(tmp_path / "run")})
