@@ -6,14 +6,14 @@ BIN := .venv/bin
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	-$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib
 	touch $@
 
 # The demo needs only the package. The other targets add the development tools to the same environment.
-# Compiling is a third of pip's time, and pip does it on one core.
+# Compiling would be a third of pip's time, and the demo imports few of those files.
 .venv/runnable: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --editable .
-	-$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib
 	touch $@
 
 # The emulated headset of the VR page's tests. They are skipped where there is no npm to fetch it.
@@ -23,6 +23,8 @@ BIN := .venv/bin
 	rm .venv/iwer-*.tgz && mv .venv/iwer.part $@
 HEADSET := $(if $(shell command -v npm),.venv/iwer.js)
 
+# Python must be free to keep what it compiles, or each of the demo's processes would compile it again.
+demo: export PYTHONDONTWRITEBYTECODE =
 demo: .venv/runnable
 	$(BIN)/recorder demo
 
