@@ -81,6 +81,9 @@ class SimActuator(Actuator):
     def read(self) -> ActuatorState | None:
         self._faults.poll(time.monotonic_ns())
         now_ns, state = time.monotonic_ns(), None
+        if not self._is_engaged:
+            for missed_ns in self._clock.missed_ns(self._tick, now_ns, is_faulty=bool(self._faults.active)):
+                self._advance(missed_ns)
         self._advance(now_ns)
         while self._in_flight and self._in_flight[0][0] <= now_ns:
             state = self._in_flight.popleft()[1]

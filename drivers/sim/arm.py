@@ -153,6 +153,9 @@ class SimArm(Arm):
     def read(self) -> ArmState | None:
         self._faults.poll(time.monotonic_ns())
         now_ns = time.monotonic_ns()
+        if not self._engaged_ns:
+            for missed_ns in self._clock.missed_ns(self._tick, now_ns, is_faulty=bool(self._faults.active)):
+                self._advance(missed_ns)
         self._advance(now_ns)
         state = None
         while self._in_flight and self._in_flight[0][0] <= now_ns:

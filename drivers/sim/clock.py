@@ -42,6 +42,14 @@ class DeviceClock:
     def last_tick(self, now_ns: int) -> int:
         return int((now_ns - self._first_ns) // self.period_ns)
 
+    def missed_ns(self, last_tick: int, now_ns: int, *, is_faulty: bool) -> list[int]:
+        """A moment in each tick that a resting reader passed over, and that may be the newest to arrive."""
+        since_ns = self._delay_ns + 5 * self._jitter_ns + 2 * self.period_ns * is_faulty
+        if not since_ns:
+            return []
+        ticks = range(max(self.last_tick(now_ns - round(since_ns)), last_tick + 1), self.last_tick(now_ns))
+        return [self.tick_ns(tick) + 1 for tick in ticks]
+
     def device_ns(self, host_ns: int) -> int:
         return self._offset_ns + round((host_ns - self._started_ns) * self._speed)
 

@@ -43,6 +43,7 @@ class Sample(Message, tag="sample", kw_only=True):
     clock_fallback: bool = False
     number: int | None = None  # a sensor's own counter
     lost: str = ""  # why a handheld gripper's values cannot be believed, in words that follow its name
+    resting: bool = False  # its device is read at less than its rate, as nobody needs every state
 
 
 class Command(Message, tag="command", kw_only=True):
@@ -171,7 +172,7 @@ def encode(messages: Sequence[Message]) -> bytearray:
     return packet
 
 
-def decode(packet: bytes) -> list[AnyMessage]:
+def decode(packet: bytes | bytearray) -> list[AnyMessage]:
     if packet[:1] != _HEADER:
         raise MalformedPacket(f"not wire version {WIRE_VERSION}")
     try:

@@ -1,18 +1,26 @@
-"""ZeroMQ publishers and subscribers that number messages, and count those that never arrive."""
+"""Publishers and subscribers that number messages, and count those that never arrive.
 
+Small packets go straight into their readers' sockets. Large ones go through ZeroMQ, whose threads move them
+while Python is busy.
+"""
+
+import errno
 import os
+import select
+import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 import zmq
 
+from recorder.bus.direct import MAX_PACKET_BYTES, DirectInlet, DirectOutlet
 from recorder.bus.messages import AnyMessage, MalformedPacket, Message, decode, encode
 from recorder.bus.runtime import socket_path
 
 DAEMON = "daemon"
 _NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
-_MAX_PACKET_BYTES = 256 * 2**20
+_RETRY_MS = 25
 
 
 def device_address(name: str) -> str:
@@ -29,88 +37,175 @@ def neighbour_address(arm: str) -> str:
     return f"neighbours-{arm}"
 
 
-def _bind(socket: "zmq.Socket[bytes]", folder: Path, address: str) -> None:
-    path = socket_path(folder, address)
+def _bind(socket: "zmq.Socket[bytes]", path: str) -> None:
     socket.bind(f"ipc://{path}")
     os.chmod(path, 0o660)
 
 
-class Publisher:
-    """Never blocks: past `queue_packets` ZeroMQ drops, and the subscriber sees a gap in the sequence."""
-
-    def __init__(
-        self, folder: Path, address: str, *, queue_packets: int = 1000, connect: bool = False
-    ) -> None:
+class _ThreadedOutlet:
+    def __init__(self, path: str, queue_packets: int, *, connect: bool) -> None:
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
         self._socket.setsockopt(zmq.SNDHWM, queue_packets)
         self._socket.setsockopt(zmq.LINGER, 200)
         if connect:
             self._socket.setsockopt(zmq.IMMEDIATE, 1)  # nothing waits for an arm that is down
-            self._socket.connect(f"ipc://{socket_path(folder, address)}")
+            self._socket.connect(f"ipc://{path}")
         else:
-            _bind(self._socket, folder, address)
-        self._sequences: Counter[str] = Counter()
+            _bind(self._socket, path)
+
+    def send(self, packet: bytes | bytearray) -> None:
+        if packet:
+            self._socket.send(packet, _NOBLOCK)
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Publisher:
+    """Never blocks: past `queue_packets` it drops, and the subscriber sees a gap in the sequence.
+
+    Unless it is `bulky` or connects, what a subscriber had no room for goes out only with a later `flush`.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        address: str,
+        *,
+        queue_packets: int = 1000,
+        bulky: bool = False,
+        connect: bool = False,
+    ) -> None:
+        path = socket_path(folder, address)
+        self._outlet = (
+            _ThreadedOutlet(path, queue_packets, connect=connect)
+            if bulky or connect
+            else DirectOutlet(path, queue_packets)
+        )
+        self._sequences: dict[str, int] = {}
         self._batch: list[Message] = []
+
+    @property
+    def subscribers(self) -> int:
+        """As of the last packet. Only small packets' are known."""
+        assert isinstance(self._outlet, DirectOutlet)
+        return self._outlet.readers
 
     def add(self, message: Message) -> None:
         """Number a message and keep it for the next packet."""
-        self._sequences[message.stream] = message.sequence = self._sequences[message.stream] + 1
+        self._sequences[message.stream] = message.sequence = self._sequences.get(message.stream, 0) + 1
         self._batch.append(message)
 
     def flush(self) -> None:
-        if self._batch:
-            batch, self._batch = self._batch, []
-            self._socket.send(encode(batch), _NOBLOCK)
+        batch, self._batch = self._batch, []
+        self._outlet.send(encode(batch) if batch else b"")
 
     def send(self, message: Message) -> None:
         self.add(message)
         self.flush()
 
     def close(self) -> None:
-        self._socket.close()
+        self._outlet.close()
 
 
 class Subscriber:
-    """Receives from several publishers without waiting, and counts the messages that never arrived."""
+    """Receives from several publishers without waiting, and counts the messages that never arrived.
+
+    It finds a publisher that has started, or started again, only within `receive`.
+    """
 
     def __init__(
         self, folder: Path, addresses: Iterable[str], *, queue_packets: int = 128, bind: str = ""
     ) -> None:
-        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        self.socket.setsockopt(zmq.RCVHWM, queue_packets)
-        self.socket.setsockopt(zmq.MAXMSGSIZE, _MAX_PACKET_BYTES)
-        self.socket.setsockopt(zmq.RECONNECT_IVL, 25)
-        self.socket.setsockopt(zmq.RECONNECT_IVL_MAX, 200)
-        self.socket.setsockopt(zmq.LINGER, 0)
-        self.socket.setsockopt(zmq.SUBSCRIBE, b"")
-        for address in addresses:
-            self.socket.connect(f"ipc://{socket_path(folder, address)}")
-        if bind:
-            _bind(self.socket, folder, bind)
         self.lost: Counter[str] = Counter()
         self.malformed = 0
+        self._folder, self._queue_packets = folder, queue_packets
         self._sequences: dict[str, int] = {}
+        self._inlets: dict[str, DirectInlet | None] = dict.fromkeys(addresses)
+        self._poll = select.poll()
+        self._retry_s: float | None = None  # None while every publisher is connected
+        self._threaded: zmq.Socket[bytes] | None = None
+        # ZeroMQ's descriptor tells only of news since it was last found to hold nothing.
+        self._threaded_fd, self._may_hold_more = -1, False
+        if bind:
+            _bind(self._threaded_socket(), socket_path(folder, bind))
+        self._connect()
 
-    def waiting(self) -> bool:
-        return bool(self.socket.getsockopt(_EVENTS) & _POLLIN)  # type: ignore[operator]
+    def _threaded_socket(self) -> "zmq.Socket[bytes]":
+        if self._threaded is None:
+            self._threaded = socket = zmq.Context.instance().socket(zmq.SUB)
+            socket.setsockopt(zmq.RCVHWM, self._queue_packets)
+            socket.setsockopt(zmq.MAXMSGSIZE, MAX_PACKET_BYTES)
+            socket.setsockopt(zmq.RECONNECT_IVL, _RETRY_MS)
+            socket.setsockopt(zmq.RECONNECT_IVL_MAX, 200)
+            socket.setsockopt(zmq.LINGER, 0)
+            socket.setsockopt(zmq.SUBSCRIBE, b"")
+            self._threaded_fd = socket.fileno()
+            self._poll.register(self._threaded_fd, select.POLLIN)
+        self._may_hold_more = True
+        return self._threaded
+
+    def _connect(self) -> None:
+        self._retry_s = None
+        for address in [address for address, inlet in self._inlets.items() if inlet is None]:
+            try:
+                self._inlets[address] = inlet = DirectInlet(socket_path(self._folder, address))
+                self._poll.register(inlet.fd, select.POLLIN)
+            except OSError as error:
+                if error.errno == errno.EPROTOTYPE:  # ZeroMQ listens there, and reconnects by itself
+                    self._threaded_socket().connect(f"ipc://{socket_path(self._folder, address)}")
+                    del self._inlets[address]
+                else:
+                    self._retry_s = time.monotonic() + _RETRY_MS / 1e3
+
+    def wait(self, timeout_s: float, *, only: str | None = None) -> None:
+        """Until there may be something to receive. Of the addresses, `only` names the one that counts."""
+        poll, timeout_ms = self._poll, max(timeout_s * 1e3, 0)
+        if only is not None:
+            poll = select.poll()
+            if inlet := self._inlets[only]:
+                poll.register(inlet.fd, select.POLLIN)
+            if self._threaded:
+                poll.register(self._threaded_fd, select.POLLIN)
+        if not self._may_hold_more:
+            poll.poll(timeout_ms if self._retry_s is None else min(timeout_ms, _RETRY_MS))
 
     def receive(self, max_packets: int = 256) -> list[AnyMessage]:
-        """What has arrived, without waiting."""
+        """What has arrived, without waiting. Small packets come last, in the order of their addresses."""
+        if self._retry_s is not None and time.monotonic() >= self._retry_s:
+            self._connect()
         messages: list[AnyMessage] = []
-        for _ in range(max_packets):
-            if not self.waiting():
-                break
+        if not (ready := self._poll.poll(0)) and not self._may_hold_more:
+            return messages
+        for packet in self._packets(dict(ready), max_packets):
             try:
-                messages += decode(self.socket.recv(_NOBLOCK))
+                messages += decode(packet)
             except MalformedPacket:
                 self.malformed += 1
+        sequences = self._sequences
         for message in messages:
+            stream, sequence = message.stream, message.sequence
             # A lower number is a restarted publisher, not a loss.
-            missing = message.sequence - self._sequences.get(message.stream, message.sequence) - 1
-            if missing > 0:
-                self.lost[message.stream] += missing
-            self._sequences[message.stream] = message.sequence
+            if (missing := sequence - sequences.get(stream, sequence) - 1) > 0:
+                self.lost[stream] += missing
+            sequences[stream] = sequence
         return messages
 
+    def _packets(self, ready: dict[int, int], max_packets: int) -> list[bytes | bytearray]:
+        packets: list[bytes | bytearray] = []
+        if (socket := self._threaded) and (self._may_hold_more or self._threaded_fd in ready):
+            while len(packets) < max_packets and socket.getsockopt(_EVENTS) & _POLLIN:  # type: ignore[operator]
+                packets.append(socket.recv(_NOBLOCK))
+            self._may_hold_more = len(packets) == max_packets
+        for address, inlet in self._inlets.items():
+            if inlet and inlet.fd in ready:
+                packets += inlet.read(max_packets)
+                if inlet.has_ended:
+                    self._poll.unregister(inlet.fd)
+                    inlet.close()
+                    self._inlets[address], self._retry_s = None, 0.0
+        return packets
+
     def close(self) -> None:
-        self.socket.close()
+        for each in filter(None, (self._threaded, *self._inlets.values())):
+            each.close()

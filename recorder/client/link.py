@@ -37,7 +37,7 @@ class BusConnection:
     def _listen(self) -> None:
         alive_due_ns = 0
         while not self._closing:
-            self._inbox.socket.poll(20)
+            self._inbox.wait(0.02)
             now_ns = time.monotonic_ns()
             messages = self._inbox.receive(max_packets=4096)
             with self.changed:

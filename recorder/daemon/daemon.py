@@ -2,14 +2,13 @@
 
 import logging
 import os
+import select
 import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
-
-import zmq
 
 from recorder.bus.control import ControlError
 from recorder.bus.messages import MOVE_GRIPPER, Answer, Event, Input
@@ -77,7 +76,7 @@ class Daemon:
         # devices have accepted the rig, so that a wrong rig writes nothing.
         self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
         self._arms = Arms(self._devices, folder, clock_ns)
-        self._poller = zmq.Poller()
+        self._poller = select.poll()
         self._control = ControlServer(folder, self._poller)
         self._presses = Presses()
         self._cautions = Cautions(rig, self._devices, self._notices, self._bumps.troubles)
@@ -129,7 +128,7 @@ class Daemon:
             self._session and self._session.is_in(State.STOPPING, State.SAVING)
         ) or self._arms.awaiting_answer:
             return 2
-        return 4 if len(self._rig.movers) > 1 else 20  # one arm's latch must reach the other soon
+        return 4 if self._arms.may_latch_another else 20
 
     def _catch_up(self, now_ns: int, stall_ns: int) -> None:
         """After a stall of our own, hear the backlog before judging any device silent or hung."""
@@ -138,9 +137,9 @@ class Daemon:
             process.excuse(now_ns)
         if self._session:
             self._session.disk.excused_s = now_ns / 1e9  # the writer stalled too, so the disk is not to blame
-        deadline_s = time.monotonic() + _CATCH_UP_S  # ZeroMQ's thread hands the backlog over in real time
+        deadline_s = time.monotonic() + _CATCH_UP_S  # the drivers hand their backlog over in real time
         while time.monotonic() < deadline_s:
-            self._devices.inbox.socket.poll(10)
+            self._devices.inbox.wait(0.01)
             self._receive()
 
     def _receive(self) -> None:

@@ -37,7 +37,7 @@ class Watch:
         inbox = Subscriber(folder, map(device_address, names))
         deadline_s = time.monotonic() + seconds
         while time.monotonic() < deadline_s and not done():
-            inbox.socket.poll(100)
+            inbox.wait(0.1)
             for message in inbox.receive():
                 self.add(message)
         inbox.close()

@@ -1,3 +1,6 @@
+import socket
+import threading
+
 import pytest
 import zmq
 
@@ -5,6 +8,8 @@ from recorder.bus.messages import Frame, MalformedPacket, Sample, decode, encode
 from recorder.bus.runtime import socket_path
 from recorder.bus.sockets import Publisher, Subscriber
 from tests.rig import wait_for
+
+BOTH = pytest.mark.parametrize("bulky", [False, True])
 
 
 def sample(stream="arm", sequence=0):
@@ -27,7 +32,7 @@ def test_losses_and_malformed_packets_are_counted_by_stream(tmp_path):
     with zmq.Context.instance().socket(zmq.XPUB) as raw:
         raw.bind(f"ipc://{socket_path(tmp_path, 'x')}")
         subscriber, received = Subscriber(tmp_path, ["x"]), []
-        wait_for(lambda: subscriber.waiting() or raw.poll(0), "the subscription")
+        wait_for(lambda: subscriber.receive() or raw.poll(0), "the subscription")
         # The last is a restarted publisher, which is no loss.
         for stream, sequence in [("a", 5), ("b", 1), ("a", 9), ("b", 2), ("a", 1)]:
             raw.send(b"\1junk")
@@ -36,11 +41,12 @@ def test_losses_and_malformed_packets_are_counted_by_stream(tmp_path):
     assert (dict(subscriber.lost), subscriber.malformed) == ({"a": 3}, 5)
 
 
-def test_sent_equals_received_plus_lost_when_a_subscriber_stalls(tmp_path):
+@BOTH
+def test_sent_equals_received_plus_lost_when_a_subscriber_stalls(tmp_path, bulky):
     folder = tmp_path / ("deep" * 40)  # past the kernel's limit on a socket's path
     folder.mkdir()
     publisher, subscriber = (
-        Publisher(folder, "x", queue_packets=4),
+        Publisher(folder, "x", queue_packets=4, bulky=bulky),
         Subscriber(folder, ["x"], queue_packets=4),
     )
     received = []
@@ -56,3 +62,69 @@ def test_sent_equals_received_plus_lost_when_a_subscriber_stalls(tmp_path):
     wait_for(lambda: exchange()[-1] > 20_000 + received[0])
     assert subscriber.lost["arm"] > 0
     assert len(received) + subscriber.lost["arm"] == received[-1] - received[0] + 1
+
+
+@BOTH
+def test_a_publisher_is_found_when_it_starts_and_each_time_that_it_restarts(tmp_path, bulky):
+    subscriber = Subscriber(tmp_path, ["x"])
+    for life in "abc":
+        publisher = Publisher(tmp_path, "x", bulky=bulky)
+        wait_for(lambda: publisher.send(sample(life)) or life in {m.stream for m in subscriber.receive()})  # noqa: B023
+        publisher.close()
+    assert subscriber.malformed == 0
+
+
+def test_what_the_kernel_has_no_room_for_follows_whole_and_in_order(tmp_path):
+    publisher, subscriber, received = Publisher(tmp_path, "x"), Subscriber(tmp_path, ["x"]), []
+    sent = [
+        Frame(stream="camera", capture_ns=1, arrival_ns=2, number=n, image=bytes([n]) * size)
+        for n, size in enumerate([10, 5_000_000, 10, 65_536, 10])
+    ]
+    for message in sent:
+        publisher.send(message)
+    wait_for(lambda: publisher.flush() or received.extend(subscriber.receive()) or len(received) >= 5)
+    assert received == sent
+
+
+def test_a_stalled_subscriber_costs_another_nothing_and_one_that_has_gone_is_not_counted(tmp_path):
+    publisher = Publisher(tmp_path, "x", queue_packets=4)
+    stalled, prompt = Subscriber(tmp_path, ["x"]), Subscriber(tmp_path, ["x"])
+    for number in range(1, 10_000):
+        publisher.send(sample())
+        assert [message.sequence for message in prompt.receive()] == [number]
+    assert publisher.subscribers == 2
+    stalled.close()
+    publisher.send(sample())
+    assert publisher.subscribers == 1
+    publisher.close()
+    assert len(prompt.receive()) == 1  # its last word outlives it
+
+
+def test_a_length_past_the_limit_is_counted_and_not_waited_for(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(socket_path(tmp_path, "x"))
+        listener.listen()
+        subscriber = Subscriber(tmp_path, ["x"])
+        with listener.accept()[0] as connection:
+            connection.send(b"\xff" * 8)
+            assert (subscriber.receive(), subscriber.malformed) == ([], 1)
+            assert connection.recv(1) == b""
+
+
+@pytest.mark.parametrize("waker", ["orders", "clients"])
+def test_a_wait_for_one_address_ends_for_it_or_a_client_and_not_for_the_others(tmp_path, waker):
+    out = {address: Publisher(tmp_path, address) for address in ("puck", "orders")}
+    subscriber = Subscriber(tmp_path, list(out), bind="clients")
+    out["clients"] = Publisher(tmp_path, "clients", connect=True)
+    wait_for(lambda: out["clients"].send(sample("clients")) or subscriber.receive())
+    out["clients"].send(sample("last"))
+    wait_for(lambda: "last" in {message.stream for message in subscriber.receive()})
+    out["puck"].send(sample("puck"))
+    waiter = threading.Thread(target=subscriber.wait, args=[600], kwargs={"only": "orders"}, daemon=True)
+    waiter.start()
+    waiter.join(0.1)
+    assert waiter.is_alive()
+    out[waker].send(sample(waker))
+    waiter.join(30)
+    assert not waiter.is_alive()
+    assert {message.stream for message in subscriber.receive()} == {"puck", waker}

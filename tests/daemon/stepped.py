@@ -10,10 +10,8 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import wait
-from pathlib import Path
 
 import numpy as np
-import zmq
 
 from recorder.bus.control import MAX_MESSAGE_BYTES, ControlError
 from recorder.bus.messages import Answer, ArmStatus, Command, Event, Frame, Health, Input, Order, Sample
@@ -156,33 +154,18 @@ class SteppedRig:
         self.heartbeats_s, self.is_closed = [], False
         self._disk_works, self._disk_holds = threading.Event(), threading.Event()
         self._disk_works.set()
-        self._join_in_process(monkeypatch)
         monkeypatch.setattr(os, "fsync", self._fsync)
         monkeypatch.setattr("recorder.daemon.daemon.stay_in_memory", lambda: None)
         (folder / "rig.toml").write_text(text)
         rig = load_rig(folder / "rig.toml", self.dataset)
-        self._daemon = Daemon(rig, self.runtime, lambda: self.now_ns)
         streams = arrays.streams(rig)
+        self.runtime.mkdir(exist_ok=True)
+        # They come first and send directly, so that a message has arrived by the time that it has been sent.
         self.puppets = {n: Puppet(self, n, [s for s in streams if s.device == n]) for n in rig.devices}
+        self._daemon = Daemon(rig, self.runtime, lambda: self.now_ns)
+        monkeypatch.setattr(self._daemon._devices.inbox, "wait", lambda _: self._flush())
         self._orders = Subscriber(self.runtime, [DAEMON])
         monkeypatch.setattr(subprocess, "Popen", self._start_puppet)
-
-    def _join_in_process(self, monkeypatch):
-        """Over `inproc`, a message has arrived by the time that it has been sent."""
-        for name in ("bind", "connect"):
-
-            def join(own, address, real=getattr(zmq.Socket, name)):  # noqa: B008
-                Path(address.removeprefix("ipc://")).touch()
-                return real(own, address.replace("ipc://", "inproc://"))
-
-            monkeypatch.setattr(zmq.Socket, name, join)
-        real_send = zmq.Socket.send
-
-        def send(own, *arguments):
-            own.getsockopt(zmq.EVENTS)  # or it would look for new subscribers only once a millisecond
-            return real_send(own, *arguments)
-
-        monkeypatch.setattr(zmq.Socket, "send", send)
 
     def _start_puppet(self, command, **_):
         started = sum(len(puppet.starts_s) for puppet in self.puppets.values())
@@ -206,9 +189,12 @@ class SteppedRig:
     def now_s(self):
         return (self.now_ns - self._origin_ns) / 1e9
 
-    def _turn(self):
+    def _flush(self):
         for puppet in self.puppets.values():
             puppet.flush()
+
+    def _turn(self):
+        self._flush()
         self._daemon.turn()
         self._hear_orders()
         if session := self._daemon._session:  # its writer's work takes no time, unless the disk is stalled

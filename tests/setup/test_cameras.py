@@ -104,7 +104,7 @@ def test_a_cropped_webcam_on_an_arm_in_joint_space_gets_its_lens_and_the_tour_ke
         command = [sys.executable, "-m", "recorder", *MOVE, "--write"]
         with subprocess.Popen(command, env=os.environ | daemon.env) as process:
             while process.poll() is None:
-                inbox.socket.poll(100)
+                inbox.wait(0.1)
                 poses += [m.values["eef_pose"] for m in inbox.receive() if isinstance(m, Sample)]
         inbox.close()
     assert process.returncode == 0

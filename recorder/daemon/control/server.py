@@ -3,13 +3,13 @@
 import contextlib
 import fcntl
 import os
+import select
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import zmq
 
 from recorder.bus.control import MAX_MESSAGE_BYTES, ControlError
 from recorder.bus.runtime import CONTROL, socket_path
@@ -79,7 +79,7 @@ def claim_runtime_dir(folder: Path) -> None:
 class ControlServer:
     """Accepts callers on the control socket, and gives the daemon each one's request and a way to reply."""
 
-    def __init__(self, folder: Path, poller: zmq.Poller) -> None:
+    def __init__(self, folder: Path, poller: "select.poll") -> None:
         self._path = socket_path(folder, CONTROL)
         self._poller = poller
         self._silent: dict[int, tuple[socket.socket, int]] = {}  # connected, request not yet here
@@ -88,14 +88,14 @@ class ControlServer:
         self._listener.bind(self._path)
         os.chmod(self._path, 0o660)
         self._listener.listen(64)
-        poller.register(self._listener.fileno(), zmq.POLLIN)
+        poller.register(self._listener.fileno(), select.POLLIN)
 
     def requests(self, ready: dict[Any, int], now_ns: int) -> Iterator[tuple[Request, Reply]]:
         if self._listener.fileno() in ready:
             with contextlib.suppress(OSError):
                 connection = self._listener.accept()[0]
                 self._silent[connection.fileno()] = (connection, now_ns)
-                self._poller.register(connection.fileno(), zmq.POLLIN)
+                self._poller.register(connection.fileno(), select.POLLIN)
         for descriptor, (connection, since_ns) in list(self._silent.items()):
             crowded = len(self._silent) > _MAX_SILENT_CALLERS
             if descriptor not in ready and not crowded and now_ns - since_ns < _SILENT_TIMEOUT_NS:

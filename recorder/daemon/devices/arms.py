@@ -50,6 +50,11 @@ class Arms:
     def awaiting_answer(self) -> bool:
         return any(pending.name != "home" for pending in self._pending)
 
+    @property
+    def may_latch_another(self) -> bool:
+        """Then one's latch must reach the others soon."""
+        return len(self._arms) > 1 and any(each.arm.gate == "enabled" for each in self._arms.values())
+
     def under_way(self, name: str) -> bool:
         return any(pending.name == name for pending in self._pending)
 

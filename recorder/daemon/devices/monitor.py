@@ -49,7 +49,9 @@ class Monitor:
         elif self._counts_losses:
             self.lost_samples.note(self.recent[-1], message)
         self.recent.append(message)
-        if not getattr(message, "frozen", False):
+        if getattr(message, "resting", False) and self.times_ns:
+            self.times_ns[-1] = message.capture_ns  # a sign of life, which says nothing of the device's rate
+        elif not getattr(message, "frozen", False):
             self.times_ns.append(message.capture_ns)
         return True
 

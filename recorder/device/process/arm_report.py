@@ -10,7 +10,7 @@ from recorder.bus.sockets import Publisher
 from recorder.motion.pilot import Pilot
 from recorder.schema.problems import Problem
 
-_PACKET_NS = 19_000_000  # messages travel in batches, since each packet wakes three threads
+_PACKET_NS = 19_000_000  # messages travel in batches, since a packet costs more than a message
 
 
 class ArmReport:

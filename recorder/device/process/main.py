@@ -66,9 +66,11 @@ def _serve(driver: Driver, launch: Launch) -> None:
             handheld = HandheldStates(launch.name, msgspec.convert(launch.settings, TrackerSettings))
         mapping = launch.inputs[launch.name].mapping
         loop = partial(run_steady_input, driver, source, mapping, handheld=handheld)
-    queue_packets = 64 if isinstance(driver, Camera) else 2000
     publisher = Publisher(
-        driver.context.runtime_dir, device_address(launch.name), queue_packets=queue_packets
+        driver.context.runtime_dir,
+        device_address(launch.name),
+        queue_packets=64 if isinstance(driver, Camera) else 2000,
+        bulky=isinstance(driver, Camera | Sensor),
     )
     lifeline = Lifeline(driver, publisher)
     signal.alarm(BLOCKING_CALL_S + 5)

@@ -22,6 +22,10 @@ class Neighbours:
         self._theirs: dict[str, tuple[bytes, Robot | None]] = {}
         self._due_ns = 0
 
+    def next_word_ns(self, now_ns: int) -> int:
+        """One that had nothing to say tries again after a period."""
+        return self._due_ns if self._due_ns > now_ns else now_ns + STANCE_PERIOD_NS
+
     def tell(self, now_ns: int) -> None:
         gate = self._body.gate
         if now_ns < self._due_ns or (arm := gate.measured) is None or not self._body.driver.knows_model:

@@ -1,7 +1,6 @@
 """An arm's or an actuator's process: read, gate, command, publish. Nothing here waits on anything else."""
 
 import contextlib
-import itertools
 import os
 import signal
 import sys
@@ -18,6 +17,7 @@ from recorder.bus.sockets import (
     neighbour_address,
 )
 from recorder.device.driver import MovingDriver
+from recorder.device.pace import Pace
 from recorder.device.process.arm_report import ArmReport
 from recorder.device.process.bodies import ArmBody, body_of
 from recorder.device.process.engagement import Engagement
@@ -30,14 +30,14 @@ from recorder.motion.pilot import Pilot
 from recorder.motion.sources.keyboard import KEYBOARD, Keyboard
 from recorder.schema.problems import Problem
 
-_PROBE_EVERY, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 300_000, 0.618034
 _ORDER_LIFE_NS = 2_000_000_000  # an order to move that was held up longer would be a surprise
 _GRIPPER_DOUBT_NS = 30_000_000
 
 
 def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
     folder, neighbours = driver.context.runtime_dir, launch.other_bases
-    addresses = [DAEMON, *map(device_address, launch.inputs), *map(neighbour_address, neighbours)]
+    # The daemon comes last, so that an order is judged by all that the inputs have said.
+    addresses = [*map(device_address, launch.inputs), *map(neighbour_address, neighbours), DAEMON]
     inbox = Subscriber(folder, addresses, bind=client_address(launch.name))
     to_neighbours = Publisher(folder, neighbour_address(launch.name), queue_packets=8) if neighbours else None
     loop = ServoLoop(driver, launch, lifeline, inbox, time.monotonic_ns, to_neighbours)
@@ -45,20 +45,22 @@ def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
         loop.body.gripper.start()
     sys.setswitchinterval(0.0002)
     run_in_real_time()
-    period_ns = round(1e9 / driver.options.rate_hz)
-    due_ns = time.monotonic_ns() // period_ns * period_ns  # so that the raw log shows how late each tick was
+    pace = Pace(
+        driver.options.rate_hz, loop.body.gate.limits, launch.settings["max_age_s"], time.monotonic_ns()
+    )
     try:
-        for count in itertools.count():
-            if lifeline.stopping:
-                break
+        while not lifeline.stopping:
             loop.tick()
             now_ns = time.monotonic_ns()
-            due_ns += period_ns * (1 + max(now_ns - due_ns, 0) // period_ns)  # skip missed ticks
-            if count % _PROBE_EVERY == 0:
-                # Polled at its own rate, a controller's packets would all look late by the same part of a
-                # period. An extra look at an ever different moment shows the clock map when they really come.
-                share = count // _PROBE_EVERY * _GOLDEN_RATIO % 1
-                time.sleep(max(due_ns - now_ns - _PROBE_CLEARANCE_NS, 0) * share / 1e9)
+            loop.is_resting = pace.rests(
+                now_ns, is_needed=loop.is_needed or lifeline.publisher.subscribers > 1
+            )
+            if loop.is_resting:
+                inbox.wait((loop.rest_until_ns(now_ns + pace.rest_ns) - now_ns) / 1e9, only=DAEMON)
+                continue
+            due_ns = pace.next_tick_ns(now_ns)
+            if probe_ns := pace.probe_ns(now_ns, due_ns):
+                time.sleep((probe_ns - now_ns) / 1e9)
                 loop.sense()
             time.sleep(max(due_ns - time.monotonic_ns(), 0) / 1e9)
     except Exception as error:
@@ -102,6 +104,27 @@ class ServoLoop:
         if to_neighbours and isinstance(body, ArmBody):
             self._neighbours = Neighbours(self._name, body, to_neighbours)
         lifeline.arm_status = self._status
+        self.is_resting = False  # set by whoever paces it
+        self._was_asked = False
+        self._gives_every_state = type(driver).read_all is not MovingDriver.read_all
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the last tick had any use for the full rate. A driver's queue of states always has."""
+        gate = self._gate
+        return (
+            gate.state == "enabled"
+            or self._was_asked
+            or self._engagement.order is not None
+            or gate.daemon_ns is None
+            or self._gives_every_state
+        )
+
+    def rest_until_ns(self, latest_ns: int) -> int:
+        """Other arms must hear from one that rests as often as ever."""
+        return (
+            min(latest_ns, self._neighbours.next_word_ns(self._clock_ns())) if self._neighbours else latest_ns
+        )
 
     def tick(self) -> None:
         self.sense()
@@ -137,11 +160,12 @@ class ServoLoop:
         for state in self._driver.read_all():
             sample = self._state_clock.sample(state, self._clock_ns())
             sample.values = self.body.measure(state, sample.capture_ns)
+            sample.resting = self.is_resting
             self._out.add(sample)
 
     def _listen(self) -> int:
         messages = self._inbox.receive()
-        now_ns = self._clock_ns()
+        now_ns, self._was_asked = self._clock_ns(), False
         for m in messages:
             if isinstance(m, Input):
                 if m.stream == KEYBOARD and self._keyboard:
@@ -150,8 +174,10 @@ class ServoLoop:
             elif isinstance(m, Order):
                 self._gate.daemon_ns = m.capture_ns
                 if m.pid == os.getpid():
+                    self._was_asked = True
                     self._obey(m, now_ns)
             elif isinstance(m, ClientRequest):
+                self._was_asked = True
                 self._serve(m, now_ns)
             elif isinstance(m, Whereabouts) and self._neighbours:
                 self._neighbours.hear(m)
