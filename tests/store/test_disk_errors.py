@@ -83,8 +83,9 @@ def fill_a_real_disk(mount):
         s.add(writer, range(3))
         writer.checkpoint()
         fill()
+        s.add(writer, [3])
         with pytest.raises(DatasetError, match="No space"):
-            s.add(writer, [3])
+            writer.checkpoint()
         episode = s.finish(writer, outcome="failure")
         assert (episode.status, episode.steps, episode.outcome) == ("faulted", 3, "failure")
         assert "No space left" in episode.reason

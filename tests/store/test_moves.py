@@ -118,6 +118,23 @@ def test_a_restore_into_the_same_folders_is_noticed_and_a_dataset_that_comes_bac
     assert trial.whole_episodes(trial.make(path, "h")) == "efgh"
 
 
+def test_a_restore_that_comes_while_a_checkpoint_writes_its_frames_keeps_its_own(tmp_path):
+    path, other, fs = tmp_path / "d", tmp_path / "other", s.Interrupted(None, None)
+    s.record(path, 1), s.record(other, 5)
+    writer = DatasetWriter(path, s.LAYOUT, fs=fs)
+    s.begin(writer)
+    for number in (100, 101):
+        writer.append(*s.step(number))
+    # After the raw log's write, and the first frame's two operations.
+    fs.arm(3, lambda: shutil.copytree(other, path, dirs_exist_ok=True))
+    with pytest.raises(DatasetError, match="replaced or changed by another program"):
+        writer.checkpoint()
+    with pytest.raises(DatasetError):
+        writer.close()
+    theirs = files(other / "replay_buffer.zarr")
+    assert {name: (path / "replay_buffer.zarr" / name).read_bytes() for name in theirs} == theirs
+
+
 def test_a_file_system_with_no_locks_is_named(tmp_path, monkeypatch):
     def no_locks(*_):
         raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))

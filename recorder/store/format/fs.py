@@ -22,12 +22,14 @@ _T = TypeVar("_T")
 class FileSystem:
     """Makes every change to a dataset's files. The primitive operations come first.
 
-    With an `anchor`, each that takes a path first proves that the dataset is the one that was opened.
+    With an `anchor`, each that takes a path first proves that the dataset is the one that was opened,
+    unless it is within `one_proof`.
     """
 
     anchor: Anchor | None = None
     lacks_links = False  # known once a file has had to be copied instead
     _host: os.stat_result | None = None  # a folder of the dataset, if that is another account's
+    _is_proven = False
 
     def keep_owner_of(self, paths: DatasetPaths) -> "FileSystem":
         """From now on, what is made stays open to this dataset's owner, if that is another account."""
@@ -45,8 +47,23 @@ class FileSystem:
         """The path to use, and the open folder that it counts from."""
         if self.anchor is None:
             return path, None
-        self.anchor.prove()
+        if not self._is_proven:
+            self.anchor.prove()
         return self.anchor.relative(path), self.anchor.root_fd
+
+    def _prove(self) -> None:
+        if self.anchor:
+            self.anchor.prove()
+
+    @contextlib.contextmanager
+    def one_proof(self) -> Iterator[None]:
+        """For changes that follow each other with no wait between. A proof costs more than most of them."""
+        self._prove()
+        self._is_proven = True
+        try:
+            yield
+        finally:
+            self._is_proven = False
 
     def _open_fd(self, path: str, flags: int) -> int:
         name, folder = self._at(path)
@@ -66,6 +83,7 @@ class FileSystem:
         try:
             fd = self._open_fd(path, _CREATE)
         except FileExistsError:
+            self._prove()  # even within `one_proof`, since the file may be that of a restore which has begun
             self.unlink(path)
             fd = self._open_fd(path, _CREATE)
         return self._handed_over(fd)

@@ -15,6 +15,8 @@ from recorder.store.format.header import ENDS, IDS, Header, StoredArray, ascii_j
 from recorder.store.format.paths import DatasetPaths
 from recorder.store.write.video_files import VideoAppender
 
+_MAX_UNWRITTEN_BYTES = 1 << 20
+
 
 class StepAppender:
     """Appends one episode's steps and commits them. After an OSError, only `close` may be called."""
@@ -38,6 +40,9 @@ class StepAppender:
         self._batch = SyncBatch(fs)
         self._videos = VideoAppender(fs, paths, header, episode_id)
         self._staged = 0
+        # Files cost less when they are made in one go, and no frame is durable before its commit anyway.
+        self._unwritten: list[tuple[str, bytes]] = []
+        self._unwritten_bytes = 0
 
     def encode(self, data: Mapping[str, Any], quality: Mapping[str, Any]) -> list[bytes]:
         """Check a whole step before any of it is stored."""
@@ -61,14 +66,23 @@ class StepAppender:
             if array.is_video:
                 self._videos.append(array, value)
             elif array.is_frames:
-                # Under its final name at once: no reader looks past the commit point.
-                self._batch.add(array.chunk_path(self._paths, self.end), value)
+                self._unwritten.append((array.chunk_path(self._paths, self.end), value))
+                self._unwritten_bytes += len(value)
             else:
                 self._tails[array.name].add(value)
         crcs = self._crc_row.pack(*map(zlib.crc32, step))
         self._crc_tail.add(crcs)
         self._pending_crcs += crcs
         self.end += 1
+        if self._unwritten_bytes > _MAX_UNWRITTEN_BYTES:
+            self._write_files()
+
+    def _write_files(self) -> None:
+        """Frames go under their final names at once, since no reader looks past the commit point."""
+        files, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
+        with self._fs.one_proof():
+            for path, data in files:
+                self._batch.add(path, data)
 
     def adopt(
         self,
@@ -112,14 +126,16 @@ class StepAppender:
         if is_new:
             grown = self._stage(ENDS.zarray_path(paths), ENDS.zarray_bytes(self.index + len(entries)))
             stages.append(([grown], [ENDS.folder(paths)]))
+        self._write_files()
         self._videos.start_sync()
         self._batch.sync()
         self._videos.sync()
         for moves, touched in stages:
-            for source, target in moves:
-                self._fs.rename(source, target)
-            for folder in touched:
-                self._fs.sync_dir(folder)
+            with self._fs.one_proof():
+                for source, target in moves:
+                    self._fs.rename(source, target)
+                for folder in touched:
+                    self._fs.sync_dir(folder)
         self.committed = self.end
         table = np.frombuffer(self._pending_crcs, np.uint32).reshape(-1, len(self._layout))
         self.checksums = folded(self._layout, table, self.checksums)
@@ -132,7 +148,7 @@ class StepAppender:
     def _stage(self, target: str, data: bytes) -> tuple[str, str]:
         self._staged += 1
         source = f"{self._paths.staging}/{self._staged}"
-        self._batch.add(source, data)
+        self._unwritten.append((source, data))
         return source, target
 
     def _stage_chunks(self, tail: RowTail) -> list[tuple[str, str]]:
