@@ -2,7 +2,8 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,7 @@ def encode_frame(image: Any, codec: str, jpeg_quality: int = 90) -> bytes:
     if codec == SWAPPED_JPEG:
         return encode_frame(image[..., ::-1], "jpeg", jpeg_quality)
     if codec == "jpeg":
-        from imagecodecs import jpeg8_encode  # OpenCV's wants BGR, and converting costs a fifth as much again
-
-        return bytes(jpeg8_encode(np.ascontiguousarray(image), jpeg_quality, subsampling="420"))
+        return _jpeg_encoder()(np.ascontiguousarray(image), jpeg_quality, subsampling="420")
     if codec == "png":
         from imagecodecs import png_encode
 
@@ -39,6 +38,14 @@ def encode_frame(image: Any, codec: str, jpeg_quality: int = 90) -> bytes:
     blosc.use_threads = False
     # zstd would save an eighth of the bytes, for nearly three times the CPU.
     return bytes(blosc.Blosc("lz4", 5, blosc.Blosc.BITSHUFFLE).encode(np.ascontiguousarray(image)))
+
+
+@cache
+def _jpeg_encoder() -> Callable[..., Any]:
+    """Found once, since a camera's process wakes with cold caches, and an `import` then takes its time."""
+    from imagecodecs import jpeg8_encode  # OpenCV's wants BGR, and converting costs a fifth as much again
+
+    return jpeg8_encode
 
 
 def decode_frame(frame: bytes, codec: str, out: Any) -> Any:
