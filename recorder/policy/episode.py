@@ -23,6 +23,7 @@ from recorder.schema.policy_contract import Contract
 from recorder.schema.words import tidy
 
 _WATCH_S, _STEP_TIMEOUT_S, _READY_S = 0.05, 10.0, 10.0
+_LEAD_S = 0.01  # how long before an observation is due its pictures are begun
 _BLIND_REASONS = {  # by cause
     "policy_server": "the policy's server failed, or its actions could not be used",
     "": "the policy lost the arm, or its runner was stopped",
@@ -183,12 +184,12 @@ class PolicyEpisode:
         has the arms.
         """
         if after_s is not None:
-            self._ended.wait(max(after_s - time.monotonic(), 0))
+            self._ended.wait(max(after_s - _LEAD_S * (self.seen is not None) - time.monotonic(), 0))
         stride = 1 if after_s is None else self._match.stride
         with self._client.live() as live:
             known = live.made if after_s is not None and self.seen is not None else 0
         while self.running:
-            if (steps := self._steps_after(known, stride)) is None:
+            if (steps := self._steps_after(known, stride, after_s or 0)) is None:
                 break
             self.seen = Observation(steps, self._client.arrays)
             if after_s is None or set(self.seen.control.values()) == {"policy"}:
@@ -197,13 +198,19 @@ class PolicyEpisode:
             self.heeded_s, known = time.monotonic(), self._number + 1
         return None
 
-    def _steps_after(self, known: int, stride: int) -> list[Any] | None:
-        """A history that ends after the first `known` steps. The first step stands for those before it."""
+    def _steps_after(self, known: int, stride: int, due_s: float) -> list[Any] | None:
+        """A history that ends after the first `known` steps, and after all that were made before `due_s`.
+
+        The first step stands for those before it.
+        """
         history: list[Any] = []
 
         def is_over(live: LiveSteps) -> bool:
+            nonlocal known
             if not self.running:
                 return True
+            if time.monotonic() < due_s:
+                known = live.made
             newest = (live.made - 1) // stride * stride
             if not live.steps or newest < max(known, live.made - len(live.steps)):
                 self._pictures.forget_old()

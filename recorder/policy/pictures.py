@@ -37,7 +37,13 @@ class ReadyPictures:
     def of(self, steps: Sequence[Any]) -> dict[str, NDArray[Any]]:
         """By the rig's key. A camera that is absent from a step is left out."""
         present = [key for key in self._wanted if all(key in step.values for step in steps)]
-        self.begin((key, step.values[key]) for key in present for step in steps)
+        frames = [(key, step.values[key]) for key in present for step in steps]
+        if new := [(key, frame) for key, frame in frames if id(frame) not in self._ready]:
+            # This thread would only wait, so it does one itself, and saves waking another and being woken.
+            (key, frame), done = new[-1], Future[NDArray[Any]]()
+            self.begin(each for each in new if each[1] is not frame)
+            done.set_result(_prepared(frame, self._arrays[key], self._wanted[key]))
+            self._ready[id(frame)] = frame, done
         found = {
             key: np.stack([self._ready[id(s.values[key])][1].result() for s in steps]) for key in present
         }

@@ -16,8 +16,16 @@ from typing import Any, Dict  # noqa: UP035
 import msgspec
 import numpy as np
 
-_MAX_REQUEST_BYTES = 1 << 29
+_MAX_REQUEST_BYTES, _READ_BYTES = 1 << 29, 1 << 20
 _MESSAGE = Dict[str, Any]  # noqa: UP006  # Python 3.8 cannot subscript dict
+
+
+def reuse_buffers() -> None:
+    """Have the process keep the memory of one request for the next, whose page faults would double its time.
+
+    glibc gives large blocks back to the kernel, but only those beyond the largest that it has seen freed.
+    """
+    bytes(16 << 20)
 
 
 def pack(message: Mapping[str, Any]) -> bytes:
@@ -29,7 +37,8 @@ def _packed(value: Any) -> Any:
         return value.item()
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
         raise TypeError(f"Only numpy arrays of numbers can be sent, not {type(value).__name__}.")
-    return {b"__ndarray__": True, b"data": value.tobytes(), b"dtype": value.dtype.str, b"shape": value.shape}
+    data = value.ravel().data  # with no copy, as a rule
+    return {b"__ndarray__": True, b"data": data, b"dtype": value.dtype.str, b"shape": value.shape}
 
 
 def unpack(packet: bytes) -> dict[str, Any]:
@@ -66,8 +75,10 @@ def serve(
     from websockets.sync.server import serve as listen
 
     one_at_a_time = threading.Lock()
+    reuse_buffers()
 
     def answer(connection: Any) -> None:
+        connection.recv_bufsize = _READ_BYTES
         with contextlib.suppress(ConnectionClosed):
             connection.send(pack(metadata or {}))
             for packet in connection:

@@ -17,7 +17,7 @@ from websockets.exceptions import ConnectionClosed, InvalidURI, WebSocketExcepti
 from websockets.sync.client import connect
 from websockets.uri import WebSocketURI, parse_uri
 
-from recorder.policy.protocol import pack, unpack
+from recorder.policy.protocol import pack, reuse_buffers, unpack
 from recorder.policy.translation import PolicyError, ServerOptions
 
 API_KEY = "RECORDER_POLICY_API_KEY"
@@ -107,6 +107,7 @@ class ServerLink:
                 ) from error
             undo.pop_all()
         self.metadata = _storable(greeting)
+        reuse_buffers()
 
     def __enter__(self) -> "ServerLink":
         return self

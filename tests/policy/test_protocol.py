@@ -8,6 +8,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from recorder.policy.protocol import pack
 from tests.policy.support import packed, unpacked
 
 SERVER = """
@@ -32,3 +33,11 @@ def test_it_answers_reports_an_error_as_text_and_refuses_a_web_page():
                 pass
         finally:
             server.kill()
+
+
+def test_an_array_is_sent_in_row_order_however_it_lies_in_memory():
+    grid = np.arange(24, dtype=">i2").reshape(2, 3, 4)
+    arrays = [grid, grid.T, grid[..., ::-2], grid[0, 0, ::2], grid[0, 0, 1, ...], grid[:0], grid > 5]
+    for array in [*arrays, np.broadcast_to(np.float16(2), 3)]:
+        sent = unpacked(pack({"array": array}))["array"]
+        assert (sent.dtype, sent.shape, sent.tolist()) == (array.dtype, array.shape, array.tolist())
