@@ -1,7 +1,10 @@
 """The bare codecs and the peers, on the same frames in the same run."""
 
+import contextlib
+import itertools
 import json
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -36,13 +39,35 @@ def bare_jpeg():
     return {"cpu_ms": (time.process_time() - start_s) / len(source) * 1e3, "bytes": float(np.mean(sizes))}
 
 
-def paced_jpeg_ms():
-    """The same, woken 30 times a second as a camera's process is, and so from cold caches."""
-    source, start_s = clip(0)[: 5 * FPS], time.process_time()
-    for frame in source:
-        cv2.imencode(".jpg", frame, JPEG_90)
-        time.sleep(1 / FPS)
-    return (time.process_time() - start_s) / len(source) * 1e3
+@contextlib.contextmanager
+def paced_jpeg():
+    """The bare encoder, with no conversion from RGB, at a camera's pace for as long as the block lasts.
+
+    It wakes with cold caches as a camera's process does, and shares the machine with what is being measured.
+    The table that it yields has the figures once the block has ended.
+    """
+    cv2.setNumThreads(0)
+    clips, figures, done = [np.asarray(clip(index)) for index in range(3)], {}, threading.Event()
+    for each in clips:
+        each.max()  # page it in
+    source = [frame for together in zip(*clips, strict=True) for frame in together]
+
+    def encode():
+        sizes, start_s, before_s = [], time.monotonic(), time.thread_time()
+        for frame in itertools.cycle(source):
+            sizes.append(len(cv2.imencode(".jpg", frame, JPEG_90)[1]))
+            time.sleep(max(start_s + len(sizes) / FPS - time.monotonic(), 0))
+            if done.is_set():
+                break
+        figures.update(cpu_ms=(time.thread_time() - before_s) / len(sizes) * 1e3, bytes=np.mean(sizes))
+
+    thread = threading.Thread(target=encode)
+    thread.start()
+    try:
+        yield figures
+    finally:
+        done.set()
+        thread.join()
 
 
 def mcap_jpeg(folder):

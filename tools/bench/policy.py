@@ -61,7 +61,7 @@ def policy(folder, report):
         taken_ns = steps_ns + offsets_ns[: len(steps_ns), columns.index(camera)]
         arrivals_ns.append(frames[np.searchsorted(frames[:, 0], taken_ns - 1e6), 1])
     whole_ns = np.max(arrivals_ns, axis=0)
-    inward_ns = asked_ns - whole_ns[np.searchsorted(whole_ns, asked_ns - 2_000_000) - 1]
+    inward_ns = asked_ns - whole_ns[np.searchsorted(whole_ns, asked_ns - 1_000_000) - 1]
     commands = [(m["capture_ns"], m["target"][2]) for topic, m in log if topic == "robot/command"]
     plans_ns = np.array([m["arrival_ns"] for topic, m in log if topic == "robot/plan" and m.get("targets")])
     ticks_ns, heights_m = np.transpose(commands)
@@ -73,7 +73,7 @@ def policy(folder, report):
         median_ms, p99_ms = np.percentile(values_ns, [50, 99]) / 1e6
         print(f"{what}: median {median_ms:.1f}, p99 {p99_ms:.1f} ms")
     total_ms = np.percentile(inward_ns + outward_ns, 99) / 1e6
-    report(f"both, p99 of {len(inward_ns)} requests, in ms", total_ms, most=15)
+    report(f"both, p99 of {len(inward_ns)} requests, in ms", total_ms, most=11)
 
 
 if __name__ == "__main__":

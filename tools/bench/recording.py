@@ -1,5 +1,7 @@
 """The CPU that recording costs."""
 
+from typing import Any, NamedTuple
+
 import cv2
 import numpy as np
 
@@ -17,12 +19,18 @@ def _listed(shares):
     return ", ".join(f"{name} {share:.3f}" for name, share in shares.items())
 
 
+class Take(NamedTuple):
+    cores: float
+    daemon: Any
+    bare_ms: float  # a bare encode at a camera's pace, over the same seconds
+
+
 def _cores(folder, rig, **options):
-    with daemon_on(folder, rig, **options) as daemon:
+    with daemon_on(folder, rig, **options) as daemon, peers.paced_jpeg() as bare:
         shares, _, verdict = record(daemon, SECONDS)
     assert verdict["status"] == "complete", verdict
     print(f"  {folder.name}: {_listed(shares)}")
-    return sum(shares.values()), daemon
+    return Take(sum(shares.values()), daemon, bare["cpu_ms"])
 
 
 def _run_w(folder, cameras, codec):
@@ -36,17 +44,13 @@ def _frame_ms(with_cameras, without):
 def cpu(folder, report):
     rounds = []
     for index in range(ROUNDS):  # side by side, since the machine's speed drifts
-        without, _ = _run_w(folder / f"none-{index}", 0, "jpeg")
-        whole, _ = _run_w(folder / f"jpeg-{index}", 3, "jpeg")
-        bare = peers.bare_jpeg()
-        rounds.append(
-            (_frame_ms(whole, without) / bare["cpu_ms"], _frame_ms(whole, without), whole, bare["cpu_ms"])
-        )
+        without = _run_w(folder / f"none-{index}", 0, "jpeg").cores
+        whole, _, bare_ms = _run_w(folder / f"jpeg-{index}", 3, "jpeg")
+        rounds.append((_frame_ms(whole, without) / bare_ms, _frame_ms(whole, without), whole, bare_ms))
     ratio, frame_ms, whole, bare_ms = np.median(rounds, axis=0)
-    print(f"  ours {frame_ms:.2f} ms a frame; bare JPEG {bare_ms:.2f} ms, {bare['bytes']:.0f} bytes")
-    print(f"  bare JPEG at 30 Hz: {peers.paced_jpeg_ms():.2f} ms")
-    print(f"  mcap with JPEG: {peers.mcap_jpeg(folder)}")
-    report("CPU a frame over the bare JPEG encode", ratio, most=1.5)
+    print(f"  ours {frame_ms:.2f} ms a frame; bare JPEG at {FPS} Hz {bare_ms:.2f} ms")
+    print(f"  mcap with JPEG, in a tight loop: {peers.mcap_jpeg(folder)}")
+    report("CPU a frame over the paced JPEG encode", ratio, most=1.25)
     report("cores for the whole rig", whole, most=0.5)
 
 
@@ -56,13 +60,16 @@ def idle(folder, report):
     for index in range(ROUNDS):
         with daemon_on(folder / str(index), ARM.replace("sim-arm", "timed-arm")) as daemon:
             before_s = daemon.device("robot")["physics_s"]
-            shares, _, verdict = record(daemon, SECONDS)
+            with peers.paced_jpeg() as paced:
+                shares, _, verdict = record(daemon, SECONDS)
             physics = (daemon.device("robot")["physics_s"] - before_s) / verdict["duration_s"]
         assert verdict["status"] == "complete", verdict
-        bare = 3 * FPS * peers.bare_jpeg()["cpu_ms"] / 1e3
+        bare = 3 * FPS * paced["cpu_ms"] / 1e3
         print(f"  cores: {_listed(shares)}; of the robot's, physics {physics:.3f}; bare encodes {bare:.3f}")
         rounds.append((sum(shares.values()) - physics) / bare)
-    report("the rig with no cameras, less physics, over 90 bare encodes a second", np.median(rounds), most=1)
+    report(
+        "the rig with no cameras, less physics, over 90 paced encodes a second", np.median(rounds), most=0.7
+    )
 
 
 def mjpg(folder, report):
@@ -77,11 +84,11 @@ def mjpg(folder, report):
     rounds = []
     for index in range(ROUNDS):
         without = _cores(folder / f"none-{index}", ARM)[0]
-        frame_ms = _frame_ms(_cores(folder / f"mjpg-{index}", rig + ARM, env=env)[0], without)
-        rounds.append((frame_ms / peers.bare_jpeg()["cpu_ms"], frame_ms))
+        whole, _, bare_ms = _cores(folder / f"mjpg-{index}", rig + ARM, env=env)
+        rounds.append((_frame_ms(whole, without) / bare_ms, _frame_ms(whole, without)))
     ratio, frame_ms = np.median(rounds, axis=0)
     print(f"  {frame_ms:.2f} ms a frame of {np.mean(list(map(len, jpegs))):.0f} bytes")
-    report("CPU an MJPG frame over the bare JPEG encode", ratio, most=0.7)
+    report("CPU an MJPG frame over the paced JPEG encode", ratio, most=0.5)
 
 
 def sim(folder, report):
@@ -104,8 +111,8 @@ def lerobot(folder, report):
 
 
 def h264(folder, report):
-    without, _ = _run_w(folder / "none", 0, "h264")
-    whole, daemon = _run_w(folder / "h264", 3, "h264")
+    without = _run_w(folder / "none", 0, "h264").cores
+    whole, daemon, _ = _run_w(folder / "h264", 3, "h264")
     buffer, theirs = daemon.buffer(), peers.x264_as_diffusion_policy(folder)
 
     def pairs():
