@@ -1,16 +1,13 @@
 """A child's first steps: tie it to its parent, take its place, and call its function."""
 
-import contextlib
 import json
 import os
 import signal
 import sys
-from pathlib import Path
 
 from recorder.child import guest, on_parent_death
 from recorder.child.calls import call_by_name
-
-_NICENESS = 10
+from recorder.child.priority import give_way
 
 
 def main() -> None:
@@ -19,13 +16,11 @@ def main() -> None:
     on_parent_death(signal.SIGTERM if place == "foreground" else signal.SIGKILL)
     if os.getppid() != parent:
         sys.exit(guest.OTHER_PARENT)
-    if place == "beside":
-        os.setpgid(0, 0)
-    elif place == "background":
+    if place != "foreground":
+        # Many kernels share the cores out by session. In one, a whole rig would count as a single program.
         os.setsid()
-        os.nice(_NICENESS)  # before any thread exists, so that all inherit it
-        with contextlib.suppress(OSError):  # a kernel that shares the CPU by session ranks sessions first
-            Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    if place == "background":
+        give_way()
     call_by_name(sys.argv[2], arguments)
 
 

@@ -78,6 +78,18 @@ def test_a_shared_primary_group_cannot_reach_the_sockets(install, root, monkeypa
 
 
 @needs_systemd
+@pytest.mark.parametrize("user", [False, True])
+def test_systemd_puts_the_service_ahead_of_the_other_slices(install, root, tmp_path, user):
+    flags, unit = (["--user"], "config/systemd/user/robot-recorder.service") if user else ([], UNIT)
+    install(*flags, uid=NOBODY.pw_uid * user)
+    env = {"SYSTEMD_LOG_LEVEL": "debug", "XDG_RUNTIME_DIR": str(tmp_path)}
+    read = analyze("verify", *flags, root / unit, **env).stdout  # a slice is a dependency, so those are read
+    settings = set(map(str.strip, read.splitlines()))
+    assert {"Slice: -.slice", "CPUWeight: 1000", "IOWeight: 1000"} <= settings
+    assert ("IOSchedulingClass: realtime" in settings) != user  # a user's manager would fail to start it
+
+
+@needs_systemd
 def test_the_security_score_is_at_most_four(install, root):
     install()
     scored = analyze("security", "--offline=true", root / UNIT)

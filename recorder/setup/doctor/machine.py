@@ -1,4 +1,4 @@
-"""Checks of the computer itself: the user, real-time priority and the CPU."""
+"""Checks of the computer itself: the user, priorities and the CPU."""
 
 import contextlib
 import grp
@@ -13,6 +13,7 @@ from recorder.device.driver import Finding
 from recorder.device.process.priority import SERVO_PRIORITY
 
 _CPU_FAIL, _CPU_WARN = 0.85, 0.6  # shares of the cores; the rest is for the servo loop, daemon and console
+_USUAL_WEIGHTS = {"": ("cpu.weight", 100), "cpu": ("cpu.shares", 1024)}  # in cgroup versions 2 and 1
 _CPU_FIX = "Lower the cameras' size or fps, turn off depth, use the jpeg codec, or use a faster computer."
 
 
@@ -51,6 +52,28 @@ def judge_realtime(granted: bool) -> Finding:
         "in /etc/security/limits.d/recorder.conf and log in again."
     )
     return Finding("realtime", "warn", "no real-time priority, so load can delay the servo loop", fix)
+
+
+def cpu_weight(pid: int, root: Path = Path("/")) -> float:
+    """How many times the usual weight its control group has, at the top, where all programs compete."""
+    with contextlib.suppress(OSError):
+        for line in (root / f"proc/{pid}/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            for hierarchy in _USUAL_WEIGHTS.keys() & controllers.split(","):
+                name, usual = _USUAL_WEIGHTS[hierarchy]
+                if (file := root / "sys/fs/cgroup" / hierarchy / group.split("/")[1] / name).exists():
+                    return int(file.read_text()) / usual
+    return 1.0
+
+
+def judge_priority(weight: float | None) -> Finding:
+    """`weight` is the running daemon's."""
+    if weight is None:
+        return Finding("priority", "skip", "no daemon runs; only the system service goes ahead of other work")
+    if weight > 1:
+        return Finding("priority", "ok", f"recording has {weight:.3g} times the weight of other work")
+    text = "recording does not get the processor and the disk ahead of all other work, so load can end a take"
+    return Finding("priority", "warn", text, "Run the rig as a system service: `recorder install-service`.")
 
 
 def cores() -> float:
