@@ -26,7 +26,7 @@ from recorder.device import (
     SetupError,
 )
 from recorder_drivers import v4l
-from recorder_drivers.v4l_stream import VideoStream
+from recorder_drivers.v4l_stream import QUEUE_FRAMES, VideoStream
 
 RATE_TOLERANCE = 0.01  # lets 29.97 pass for 30
 MISSING_GREY = 128  # what a JPEG decoder paints from where the data stops to the last pixel
@@ -129,7 +129,7 @@ class OpenCVCamera(Camera):
         self._is_file = not self._path.startswith("/dev/") or os.path.isfile(self._path)
         self._thread: threading.Thread | None = None
         self._closed, self._changed = threading.Event(), threading.Condition()
-        self._frames: deque[CameraFrame] = deque(maxlen=4)
+        self._frames: deque[CameraFrame] = deque(maxlen=QUEUE_FRAMES)
         self._error: Exception | None = None
 
     @classmethod

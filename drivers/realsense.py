@@ -23,7 +23,7 @@ from recorder_drivers.polled_clock import PolledClock
 
 FIRST_FRAME_S, SILENT_S = 4.0, 2.0
 LEAVE_BUS_S, REJOIN_BUS_S = 1.0, 10.0  # after a reset. With two starts, all of it fits in the 25 s for `open`
-QUEUE_FRAMES = 4  # of a sensor's pool of 16
+QUEUE_FRAMES = 12  # of a sensor's pool of 16
 NO_NETWORK = '{"dds": false}'  # else the library looks for cameras on the network
 WRAP_US = 2**32  # the camera's clock wraps every 72 minutes
 POLL_NS = 100_000_000  # between questions about that clock, as the library's own global time begins

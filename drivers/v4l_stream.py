@@ -11,7 +11,7 @@ import select
 from ctypes import Structure, c_int, c_int64, c_uint8, c_uint32, c_ulong, sizeof
 from typing import Any, NamedTuple
 
-_BUFFERS = 4
+QUEUE_FRAMES = 12  # what a driver that has to wait for a core can catch up on
 _VIDEO_CAPTURE, _MEMORY_MMAP = 1, 1
 _FLAG_ERROR, _CLOCK_MASK, _CLOCK_MONOTONIC = 0x40, 0xE000, 0x2000
 _WRITE, _READ_WRITE = 1, 3
@@ -90,7 +90,8 @@ class VideoStream:
         return argument
 
     def start(self) -> None:
-        for index in range(self._ask(_REQBUFS, _Request(_BUFFERS, _VIDEO_CAPTURE, _MEMORY_MMAP)).count):
+        wanted = _Request(QUEUE_FRAMES, _VIDEO_CAPTURE, _MEMORY_MMAP)
+        for index in range(self._ask(_REQBUFS, wanted).count):
             buffer = self._ask(_QUERYBUF, _Buffer(index, _VIDEO_CAPTURE, memory=_MEMORY_MMAP))
             self._maps.append(mmap.mmap(self._node, buffer.length, offset=buffer.offset))
             self._ask(_QBUF, buffer)

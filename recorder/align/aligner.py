@@ -1,6 +1,6 @@
 """Bring every stream to the reference camera's exposures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from recorder.align.steps import AlignedStep
@@ -65,8 +65,11 @@ class Aligner:
         self.absent.add(device)
         self._tracks = {name: t for name, t in self._tracks.items() if t.stream.device != device}
 
-    def poll(self, now_ns: int) -> list[AlignedStep]:
-        """The steps that have become final, given that all that arrived before `now_ns` was added."""
+    def poll(self, now_ns: int, late: Container[str] = ()) -> list[AlignedStep]:
+        """The steps that have become final, given that all that arrived before `now_ns` was added.
+
+        The silence of a stream in `late` is no fault yet. Its gaps are judged once its messages have come.
+        """
         steps = []
         while not self.finished and (time_ns := self._next_time(now_ns)) is not None:
             if self.end_ns is not None and time_ns > self.end_ns:
@@ -78,7 +81,8 @@ class Aligner:
             else:
                 steps.append(self._step(time_ns))
         for track in list(self._tracks.values()):
-            if not self.finished and track.overdue(now_ns, self._start_ns):
+            is_awaited = track.trouble == "silent" and track.stream.name in late
+            if not (self.finished or is_awaited) and track.overdue(now_ns, self._start_ns):
                 self._lose(self._to_blame(track, now_ns), track.trouble)
         return steps
 

@@ -9,7 +9,7 @@ from recorder.device import Camera, CameraFrame, CameraOptions
 
 from .workload import clip_path
 
-QUEUE_FRAMES = 16  # as a RealSense's
+QUEUE_FRAMES = 12  # as a RealSense's
 
 
 class WorkloadCamera(Camera):

@@ -9,6 +9,7 @@ import msgspec
 from recorder.align.trigger import gap_s, offsets_ns
 from recorder.bus.messages import Answer, AnyMessage, ClientRequest, Event, Health
 from recorder.bus.sockets import Subscriber, device_address
+from recorder.daemon.devices.lateness import Lateness
 from recorder.daemon.devices.monitor import Monitor
 from recorder.daemon.devices.supervisor import DriverProcess, stop_all
 from recorder.rig import arrays
@@ -41,6 +42,9 @@ class Devices:
         self.monitors = {s.name: Monitor(s, gives_every_state=s.name in whole) for s in self.streams}
         self.processes = {name: DriverProcess(rig, d, folder, started_ns) for name, d in rig.devices.items()}
         self._bodies = {device.name: _body(device) for device in rig.movers}
+        # An arm's commands and an input's state are made by their loops, so a pause there is a true gap.
+        queued = (s for s in self.streams if rig.devices[s.device].kind in ("camera", "sensor"))
+        self._lateness = {stream.name: Lateness(stream.rate_hz) for stream in queued}
         self.inbox = Subscriber(folder, map(device_address, rig.devices))
 
     def receive(self) -> list[AnyMessage]:
@@ -94,6 +98,16 @@ class Devices:
         if problem and problem.code == "silent" and self.processes[name].device.description.headset_hand:
             return msgspec.structs.replace(problem, fix=_WAKE_HEADSET)
         return problem
+
+    def late(self, now_ns: int) -> list[str]:
+        """The streams whose silence would not yet show that anything was lost."""
+        return [
+            name
+            for name, lateness in self._lateness.items()
+            if (recent := self.monitors[name].recent)
+            and (health := self.processes[name].health)
+            and lateness.is_late(recent[-1], health.capture_ns, now_ns)
+        ]
 
     def losses(self) -> dict[str, dict[str, int]]:
         """Running totals, by stream."""

@@ -118,9 +118,9 @@ class Recording:
             self.state, self.ending, self.aligner.end_ns = State.STOPPING, ending, at_ns
             self.note(at_ns, "stop", ending.reason)
 
-    def poll(self, now_ns: int) -> list[StepRow]:
+    def poll(self, now_ns: int, late: Collection[str] = ()) -> list[StepRow]:
         """The rows that have become final. With the last of them, the state becomes SAVING."""
-        steps = self.aligner.poll(now_ns)
+        steps = self.aligner.poll(now_ns, late)
         if fault := self.aligner.fault:
             self.end(Ending("faulted", str(fault)), now_ns)
             if self.ending.status == "complete":  # a stream failed before the stop's last steps had come

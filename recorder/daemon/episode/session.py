@@ -319,7 +319,7 @@ class Session:
             episode.fell_behind = True
             episode.note(now_ns, "warning", risk)
             self._notices.post("warning", risk)
-        rows = episode.poll(now_ns)
+        rows = episode.poll(now_ns, self._devices.late(now_ns))
         if news := episode.news():
             self._notices.post("fault", news)
         if rows and episode.steps == len(rows):
