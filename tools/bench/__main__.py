@@ -9,6 +9,7 @@ from pathlib import Path
 from . import (
     archiving,
     beside_zarr,
+    busy,
     cameras,
     curating,
     headset,
@@ -29,7 +30,8 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(recording.cpu, recording.idle, recording.mjpg, recording.sim, recording.h264, recording.lerobot),
-        *(limits.twelve, limits.depth, limits.stops, limits.busy_disk, limits.busy_cores, sensor.sensor),
+        *(limits.twelve, limits.depth, limits.stops, sensor.sensor),
+        *(busy.busy_disk, busy.busy_cores, busy.busy_takes),
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),
         *(loading.loader, importing.imports, ros.ros, headset.headset),
         *(leaders.leaders, curating.review, curating.prune, curating.discard, jobs.jobs, policy.policy),

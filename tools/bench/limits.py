@@ -1,18 +1,13 @@
-"""How much two cores and one disk carry, alone and beside other programs."""
+"""How much two cores and one disk carry."""
 
-import contextlib
-import os
 import random
-import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
 
 from . import peers
 from .filling import fill
-from .rigs import daemon_on, memory_mb, record, rig_text
+from .rigs import daemon_on, record, rig_text
 from .stalls import watch_stalls
 
 
@@ -69,46 +64,3 @@ def stops(folder, report):
             np.percentile(restarted_s, 99) * 1e3,
             most=250,
         )
-
-
-@contextlib.contextmanager
-def _running(*commands):
-    others = [subprocess.Popen(command, start_new_session=True) for command in commands]
-    try:
-        yield
-    finally:
-        for other in others:
-            os.killpg(other.pid, signal.SIGKILL)
-            other.wait()
-
-
-def _beside(folder, report, what, rig, commands, seconds=60):
-    """One take, which has to complete, while these commands run."""
-    at_risk_s, most_mb, said = 0, 0, {}
-    with daemon_on(folder, rig) as daemon, _running(*commands):
-        time.sleep(2)  # the kernel can starve other programs for a moment when busy ones start
-        daemon.start()
-        while (status := daemon.status())["episode"] and status["episode"]["elapsed_s"] < seconds:
-            at_risk_s = max(at_risk_s, status["episode"]["not_durable_s"])
-            most_mb = max(most_mb, memory_mb(daemon.process.pid))
-            said |= {warning[:20]: warning for warning in status["warnings"] if "latency" not in warning}
-            time.sleep(0.25)
-        verdict = daemon.call("stop") if status["episode"] else status["last_episode"]
-    print(f"  {verdict}\n  at most {at_risk_s:.1f} s were not durable, and the daemon had {most_mb:.0f} MB")
-    print(f"  it warned: {list(said.values())}")
-    report(
-        f"{what}: seconds of a complete take",
-        verdict["duration_s"] * (verdict["status"] == "complete"),
-        least=seconds - 1,
-    )
-
-
-def busy_disk(folder, report):
-    loop = 'while dd if=/dev/zero of="$0" bs=1M count=2000 conv=fsync status=none; do :; done'
-    _beside(folder, report, "beside dd", rig_text(3), [["sh", "-c", loop, folder / "zeros"]])
-
-
-def busy_cores(folder, report):
-    """Two programs that only spin leave the rig a third of two cores, as a far slower machine would."""
-    spinners = [[sys.executable, "-c", "while True: pass"]] * 2
-    _beside(folder, report, "three h264 cameras beside two busy programs", rig_text(3, "h264"), spinners)
