@@ -171,6 +171,19 @@ def test_a_bag_that_breaks_off_is_faulted_and_keeps_its_good_steps(tmp_path, cha
     assert episode.status == "faulted" and re.search(reason, episode.reason) and 18 <= episode.steps <= 21
 
 
+def test_a_sensor_never_stores_another_joints_number_when_their_order_changes(tmp_path):
+    messages = session()
+    for at_ns in range(T0, T0 + 2000 * MS, 10 * MS):
+        efforts = [("left", 1.0), ("right", 2.0)]
+        names, values = zip(*efforts[:: -1 if 1000 * MS <= at_ns - T0 < 1100 * MS else 1], strict=True)
+        state = make("sensor_msgs/JointState", at_ns, name=list(names), effort=values)
+        messages.append(("/fingers", at_ns + MS, state))
+    sensor = '[devices.left]\ndriver = "ros2-sensor"\ntopic = "/fingers"\nfields.effort = ["effort[0]"]\n'
+    buffer, _ = imported(tmp_path, messages, RIG + GRIPPER + sensor)
+    assert set(buffer["left_effort"][:, 0]) == {1.0}
+    assert buffer.episodes[0].counts["malformed_messages"] == {"left": 10}
+
+
 def test_ragged_ends_are_no_fault_and_an_optional_device_may_be_missing(tmp_path):
     messages = without(without(without(session(), "/ft", 0, 9), CAMERA, 1.4, 9), STATES, 0, 0.3)
     buffer, _ = imported(tmp_path, messages, RIG.replace('"/ft"', '"/ft"\noptional = true'))

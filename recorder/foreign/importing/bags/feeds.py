@@ -16,9 +16,9 @@ from recorder.device.process.camera_loop import is_dark, keeps_jpegs
 from recorder.media.codecs import encode_frame, frame_codec, frame_fault
 from recorder.rig.file import Device
 from recorder.ros.arm import ArmMessages
-from recorder.ros.fields import number_at, single_paths
 from recorder.ros.options import RosArmOptions
 from recorder.ros.pictures import colour_frame, depth_image, own_png
+from recorder.ros.sensor import SensorMessages
 from recorder.schema.streams import Stream
 from recorder.store.format.header import ArraySpec
 
@@ -48,23 +48,18 @@ def feeds_of(
     if device.kind == "arm":
         yield from _arm_feeds(device)
     elif device.kind == "sensor":
-        paths = {array: single_paths(own) for array, own in options.fields.items()}
-        yield TopicFeed(device, options.topic, partial(_sensed, name, paths))
+        yield TopicFeed(device, options.topic, partial(_sensed, name, SensorMessages(options.fields)))
     else:
         for stream in (each for each in streams.values() if each.device == name):
             pictures = _Pictures(device, stream, specs[stream.arrays[0].key])
-            yield TopicFeed(
-                device,
-                *(
-                    (options.topic, pictures.colour)
-                    if stream.image
-                    else (options.depth_topic, pictures.depth)
-                ),
-            )
+            if stream.image:
+                yield TopicFeed(device, options.topic, pictures.colour)
+            else:
+                yield TopicFeed(device, options.depth_topic, pictures.depth)
 
 
-def _sensed(name: str, paths: Mapping[str, list[str]], message: Any) -> Sample:
-    values: Any = {array: [number_at(message, path) for path in own] for array, own in paths.items()}
+def _sensed(name: str, messages: SensorMessages, message: Any) -> Sample:
+    values: Any = messages.values(message)
     return Sample(stream=name, values=values, **_UNTIMED)
 
 
