@@ -5,13 +5,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from recorder.device.driver import Camera, CameraFrame, DeviceError, Finding
 from recorder.ros.advice import judge_buffer
 from recorder.ros.arrivals import Exposures
 from recorder.ros.options import RosCameraOptions
-from recorder.ros.pictures import DEPTH_SCALE_M, colour_frame, depth_image, intrinsics_of
+from recorder.ros.pictures import DEPTH_SCALE_M, colour_frame, depth_image, lens_facts
 from recorder_drivers.ros2.node import Node, RosDriver
 from recorder_drivers.ros2.subscription import DISCOVERY_S
 
@@ -67,13 +65,10 @@ class RosCamera(RosDriver, Camera):
         node.subscriptions.remove(subscription)
         subscription.close()
         try:
-            lens = intrinsics_of(info, self.options.topic)
-            if (lens.width, lens.height) != (self.options.width, self.options.height):
-                raise ValueError(f"it is for pictures of {lens.width}x{lens.height}")
+            return lens_facts(info, self.options.topic, (self.options.width, self.options.height))
         except ValueError as error:
             self._lens_problem = f"it has no lens from {topic}, as {error}"
             return {}
-        return {"intrinsics": msgspec.to_builtins(lens)}
 
     def read(self, timeout_s: float) -> CameraFrame | None:
         assert self.node

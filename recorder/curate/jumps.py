@@ -33,7 +33,7 @@ def first_jump(
         if not part.is_place or part.device in episode.absent:
             continue
         try:
-            limits = part.limits_from(episode.rig["devices"][part.device]["safety"])
+            limits = part.limits_from(episode.settings[part.device]["safety"])
         except (KeyError, msgspec.ValidationError):
             limits = _ANY_ARM
         # Only a step that changes this much can be too far, and looking at the others would be slow.

@@ -14,10 +14,11 @@ from recorder import __version__
 from recorder.archive.read.catalog import each_layout
 from recorder.curate.merge_checks import fitted
 from recorder.curate.merge_sources import MergeSource, open_part
+from recorder.export.clips import Clip
 from recorder.export.formats import zarr as snapshot
 from recorder.export.matching.readings import match_sources
 from recorder.export.options import ExportOptions
-from recorder.export.plan import Clip, Joined
+from recorder.export.plan import Joined
 from recorder.export.run import write_manifest, writing
 from recorder.export.source import LatestBuffer, SourceAmongMany, share_labels
 from recorder.schema.episodes.labels import Edits, union

@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.keys import chosen_names
+from recorder.export.clips import Clip
+from recorder.export.keys import Key, chosen_names
 from recorder.export.make_plan import find_damaged
 from recorder.export.options import ExportOptions
-from recorder.export.plan import Clip, Key, Plan, with_columns
+from recorder.export.plan import Plan, with_columns
 from recorder.export.source import Source
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.arrays import ACTION

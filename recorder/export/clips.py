@@ -3,16 +3,69 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recorder.export.options import ExportOptions
-from recorder.export.plan import Clip
 from recorder.export.source import Source
 from recorder.schema.episodes import Episode
 from recorder.schema.episodes.idle import active_span, pauses, rests_of
 from recorder.schema.episodes.selection import driver_of, without_its_end
 from recorder.schema.flags import CLAMPED, CONTROL_NONE, CONTROL_POLICY, CONTROL_TELEOP
+
+
+@dataclass(frozen=True)
+class Clip:
+    """One output episode: some steps of a source episode. `len(clip)` is their number, never zero."""
+
+    id: str  # the source's id, with a suffix for a correction
+    index: int  # among the plan's clips
+    start: int  # its first step in the output
+    episode: Episode  # the source's record and label; with no outcome, and truncated, if its end is not kept
+    span: range  # the whole source episode, in the source's steps
+    steps: range  # the steps kept, counted from the start of the episode (as aligned again, with --latency)
+
+    pauses: tuple[range, ...] = ()  # the steps among those that are dropped
+    driven_by: str | None = None  # "teleop", "policy", "replay" or "correction", where that is recorded
+    history: int = 0  # how many of a correction's steps come before the takeover
+
+    @cached_property
+    def kept(self) -> NDArray[np.int64]:
+        kept = np.arange(self.steps.start, self.steps.stop, self.steps.step)
+        for pause in self.pauses:
+            kept = kept[(kept < pause.start) | (kept >= pause.stop)]
+        return kept
+
+    @property
+    def texts(self) -> dict[str, Any]:
+        """What every export says of it in words."""
+        return {
+            "task": self.episode.task or "",
+            "operator": self.episode.operator or "",
+            "stages": self.episode.stages,
+        }
+
+    @cached_property
+    def is_whole(self) -> bool:
+        return self.steps == range(len(self.span)) and not self.pauses
+
+    def runs(self, start: int, stop: int | None) -> list[range]:
+        """The source's steps for the clip's `start:stop`, between one pause and the next."""
+        if not self.pauses:
+            return [run] if (run := self.steps[start:stop]) else []
+        kept, stride = self.kept[start:stop], self.steps.step
+        parts = np.split(kept, np.flatnonzero(np.diff(kept) != stride) + 1)
+        return [range(part[0], part[-1] + 1, stride) for part in parts if len(part)]
+
+    def __len__(self) -> int:
+        return len(self.kept if self.pauses else self.steps)
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.plan import Clip, Key, Maker, Plan
+from recorder.export.clips import Clip
+from recorder.export.keys import Key
+from recorder.export.plan import Maker, Plan
 from recorder.media.resizing import resize
-from recorder.pose import compose, invert, nearest_branch
+from recorder.pose import compose, invert
 from recorder.pose.forms import composed
 from recorder.pose.turns import continued_from
 from recorder.schema.actions import POSE_COLUMNS, POSE_UNITS, ROTATION
@@ -34,7 +36,7 @@ _EPISODES_KEPT = 16
 
 def with_bases(episode: Episode, given: Mapping[str, Sequence[float]], arms: Iterable[str]) -> Episode:
     """One that has its own keeps them, since the arms may have been moved since. No two worlds are mixed."""
-    devices = episode.rig.get("devices", {})
+    devices = episode.settings
     arms = list(boxes_of(devices) or arms)
     if not given or (stated_bases(devices).keys() >= {*arms} and not base_is_world(devices)):
         return episode
@@ -54,17 +56,17 @@ def world_poses(episode: Episode, arm: str, poses: NDArray[Any]) -> NDArray[Any]
     """
     if arm in episode.absent:
         return poses
-    if any(map(is_handheld, episode.rig.get("devices", {}).values())):
+    if any(map(is_handheld, episode.settings.values())):
         return composed(start_beside_first(episode, arm), poses)
     try:
-        return composed(base_in(episode.rig.get("devices", {}), arm, episode.id), poses)
+        return composed(base_in(episode.settings, arm, episode.id), poses)
     except DatasetError as error:
         raise ExportError(f"The arms' poses must be in one frame. {error.what}", fix=error.fix) from error
 
 
 def start_beside_first(episode: Episode, gripper: str) -> tuple[float, ...]:
     """Where a handheld gripper began, as seen from where the rig's first one did."""
-    drivers = {name: keys["driver"] for name, keys in episode.rig["devices"].items() if is_handheld(keys)}
+    drivers = {name: keys["driver"] for name, keys in episode.settings.items() if is_handheld(keys)}
     first, starts = next(iter(drivers)), starts_in(episode.metadata)
     if len({*drivers.values()}) > 1 or not starts.keys() >= {first, gripper}:
         raise ExportError(
@@ -107,10 +109,6 @@ def with_poses_as_in(plan: Plan, first: Plan) -> Plan:
 def _adding(plan: Plan, declared: Declaration, read: Maker) -> Plan:
     key = Key(declared.key, declared.shape, np.dtype(declared.dtype), declared.attrs(), declared)
     return replace(plan, keys=plan.keys | {key.name: key}, made={**plan.made, key.name: read})
-
-
-def _devices(clip: Clip) -> dict[str, Any]:
-    return clip.episode.rig.get("devices", {})
 
 
 @dataclass
@@ -158,14 +156,14 @@ class _CameraPoses:
         # A camera that looks down is at half a turn, where each episode could start on either branch.
         first = self.plan.clips[0]
         near = poses[0] if clip.episode.id == first.episode.id else self.read(camera, first, range(1))[0]
-        for pose in poses:
-            pose[ROTATION], near = nearest_branch(pose[ROTATION], near[ROTATION]), pose
+        poses[:, ROTATION] = continued_from(near[ROTATION].tolist(), poses[:, ROTATION])
         return poses
 
 
 def _with_pose(plan: Plan, name: str, poses: _CameraPoses) -> Plan:
     camera, is_asked = plan.keys[name].declared.device, plan.options.camera_poses
-    is_on_arm = any(mount_of(_devices(clip), camera) in boxes_of(_devices(clip)) for clip in plan.clips)
+    rigs = (clip.episode.settings for clip in plan.clips)
+    is_on_arm = any(mount_of(devices, camera) in boxes_of(devices) for devices in rigs)
     is_usual = is_on_arm and not plan.options.keys
     if plan.declarations.key_of("camera_pose", camera) or not (is_asked or is_usual):
         return plan
@@ -204,7 +202,7 @@ def _with_cloud(plan: Plan, poses: _CameraPoses) -> Plan:
         fix = "Name only the cameras of one frame in --keys."
         raise ExportError(f"The depth cameras are in several frames: {', '.join(sorted(frames))}.", fix=fix)
     frame = frames.pop()
-    if not (box_m := plan.options.points_box_m or workspace_in(frame, _devices(plan.clips[0]))):
+    if not (box_m := plan.options.points_box_m or workspace_in(frame, plan.clips[0].episode.settings)):
         raise ExportError(f"No arm has a workspace in the frame `{frame}`.", fix="Give --points-box.")
     pictures = {c: tuple(declared.key_of(role, c) or "" for role in ("image", "depth")) for c in cameras}
     clouds = _Clouds(plan, poses, pictures, box_m, count)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from recorder.export.geometry import with_poses_as_in
-from recorder.export.plan import Joined, Key, Plan
+from recorder.export.keys import Key
+from recorder.export.plan import Joined, Plan
 from recorder.export.setups import camera_serials, renamed_cameras
 from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.errors import ExportError

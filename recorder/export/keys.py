@@ -1,22 +1,75 @@
 """Which of a source's arrays an export holds, and in what shape."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from recorder.export.actions import converted_space
 from recorder.export.options import ExportOptions
-from recorder.export.plan import Key
 from recorder.export.source import Source
 from recorder.media.images import image_size
 from recorder.pose.forms import COLUMNS, converted_attrs
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import ROTATION
-from recorder.schema.arrays import PICTURES
+from recorder.schema.arrays import PICTURES, Declaration, Role
 from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.errors import ExportError
 from recorder.schema.guess import becomes_rgb_whole, sample_of
+from recorder.store.format.header import StoredArray
+
+DEPTH_SCALE = "depth_scale_m"
+_FRAME_BYTES = 16 << 10
+_SAID_OF_ALL = ("role", "device", "interpolation", "parts")
+
+
+@dataclass(frozen=True)
+class Key:
+    """An output array. `shape` is that of one step, after the options."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    attrs: dict[str, Any]  # what is stored with it; another program's arrays may have nothing
+    declared: Declaration  # in the source. An image is uint8 RGB (H, W, 3) here, whatever it was there
+    rotations: tuple[int, ...] = ()  # the source columns at which a rotation vector to convert starts
+    branch: tuple[float, ...] | None = None  # the rotation vector that each episode starts nearest to
+    stored: StoredArray | None = None  # how the source holds it, if that is one of our datasets
+    scale_m: float | None = None  # what a depth of 1 is in the output, in every episode
+
+    @classmethod
+    def in_source(cls, source: Source, name: str, declared: Declaration | None = None) -> "Key":
+        key = cls.of(
+            name.removeprefix("quality/"), source.array(name), declared or source.declarations.get(name)
+        )
+        return replace(key, stored=source.stored(name))
+
+    @classmethod
+    def of(cls, name: str, array: Any, declared: Declaration | None = None) -> "Key":
+        """An array as it is. A role that the user gave is stored with it, and a guess is not."""
+        shape, dtype, attrs = tuple(array.shape[1:]), array.dtype.newbyteorder("="), dict(array.attrs)
+        if declared and not declared.guessed:
+            attrs |= {what: value for what, value in declared.attrs().items() if what in _SAID_OF_ALL}
+        return cls(name, shape, dtype, attrs, declared or Declaration(name, shape, dtype.name, "bookkeeping"))
+
+    @property
+    def role(self) -> Role:
+        return self.declared.role
+
+    @property
+    def stated_attrs(self) -> dict[str, Any]:
+        """For a format that keeps no records, in which the array itself must give its unit."""
+        if not self.scale_m:
+            return self.attrs
+        return self.attrs | {"units": f"{self.scale_m:g} m; 0 is no reading", DEPTH_SCALE: self.scale_m}
+
+    @cached_property
+    def is_framed(self) -> bool:
+        """Whether each step is stored as a compressed chunk of its own."""
+        return self.role in PICTURES or math.prod(self.shape) * self.dtype.itemsize >= _FRAME_BYTES
 
 
 def chosen_names(source: Source, given: tuple[str, ...] | None) -> list[str]:

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from recorder.export.geometry import start_beside_first, world_poses
-from recorder.export.plan import Key, Plan
+from recorder.export.keys import Key
+from recorder.export.plan import Plan
 from recorder.export.units import arms_with_angles, stored_start
 from recorder.pose.forms import COLUMNS, rotation_vectors
 from recorder.schema.actions import POSITION
@@ -154,7 +155,7 @@ def _carried(plan: Plan, gripper: str, *, in_world: bool) -> Carried:
     episodes = [each for each in sampled if gripper in starts_in(each.metadata)]
     places = (start_beside_first(each, gripper) for each in episodes if in_world)
     return Carried(
-        open_width_of(plan.clips[-1].episode.rig.get("devices", {}).get(gripper, {}), {}),
+        open_width_of(plan.clips[-1].episode.settings.get(gripper, {}), {}),
         tuple(up_of(starts_in(each.metadata)[gripper]) for each in episodes),
         tuple((x, y, z) for x, y, z, *_ in places),
     )
@@ -168,7 +169,7 @@ def _setups(plan: Plan) -> dict[str, list[dict[str, Any]]]:
     for clip in plan.clips:
         episode = clip.episode
         for device in sorted((cameras | moving) & episode.devices.keys()):
-            settings = dict(episode.rig.get("devices", {}).get(device, {}))
+            settings = dict(episode.settings.get(device, {}))
             if device in plan.options.latency_s:
                 settings["latency_s"] = plan.options.latency_s[device]
             if device in cameras and episode.id in plan.owner(clip).moved.get(device, ()):

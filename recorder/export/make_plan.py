@@ -10,13 +10,13 @@ import numpy as np
 
 from recorder.archive.read.catalog import each_layout
 from recorder.export.actions import Conversion
-from recorder.export.clips import ClipCutter
+from recorder.export.clips import Clip, ClipCutter
 from recorder.export.geometry import with_bases, with_geometry
 from recorder.export.joining import join
-from recorder.export.keys import keys_of
+from recorder.export.keys import Key, keys_of
 from recorder.export.matching.readings import match_sources
 from recorder.export.options import ExportOptions
-from recorder.export.plan import Clip, Key, Plan
+from recorder.export.plan import Plan
 from recorder.export.setups import check_setups
 from recorder.export.source import LatestBuffer, Source, SourceAmongMany, share_labels
 from recorder.export.units import in_one_unit

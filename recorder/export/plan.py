@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import Conversion
+from recorder.export.clips import Clip
+from recorder.export.keys import DEPTH_SCALE, Key
 from recorder.export.options import ExportOptions
 from recorder.export.source import Source
 from recorder.media.depth import rescaled, same_scale
@@ -18,19 +20,14 @@ from recorder.pose.forms import COLUMNS, convert_rotations
 from recorder.pose.turns import continued_from, is_on_branch
 from recorder.schema.action_space import ActionSpace
 from recorder.schema.actions import ROTATION
-from recorder.schema.arrays import ACTION, PICTURES, Declaration, Declarations, Role
-from recorder.schema.episodes import Episode
+from recorder.schema.arrays import ACTION, PICTURES, Declarations
 from recorder.schema.episodes.pairing import SHIFT
 from recorder.schema.errors import ExportError
 from recorder.schema.flags import ABSENT
 from recorder.schema.policy_contract import CloudRecipe, stated_length_m
-from recorder.store.format.header import StoredArray
 from recorder.store.read.local import CACHE_BYTES
 
 BLOCK_BYTES = 4 << 20
-DEPTH_SCALE = "depth_scale_m"
-_FRAME_BYTES = 16 << 10
-_SAID_OF_ALL = ("role", "device", "interpolation", "parts")
 
 
 def with_columns(values: NDArray[Any], own: Any, columns: Any, filler: int = 0) -> NDArray[Any]:
@@ -38,103 +35,6 @@ def with_columns(values: NDArray[Any], own: Any, columns: Any, filler: int = 0) 
         return values
     filled = np.hstack([values, np.full((len(values), 1), filler, values.dtype)])
     return filled[:, [own.index(column) if column in own else -1 for column in columns]]
-
-
-@dataclass(frozen=True)
-class Key:
-    """An output array. `shape` is that of one step, after the options."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    attrs: dict[str, Any]  # what is stored with it; another program's arrays may have nothing
-    declared: Declaration  # in the source. An image is uint8 RGB (H, W, 3) here, whatever it was there
-    rotations: tuple[int, ...] = ()  # the source columns at which a rotation vector to convert starts
-    branch: tuple[float, ...] | None = None  # the rotation vector that each episode starts nearest to
-    stored: StoredArray | None = None  # how the source holds it, if that is one of our datasets
-    scale_m: float | None = None  # what a depth of 1 is in the output, in every episode
-
-    @classmethod
-    def in_source(cls, source: Source, name: str, declared: Declaration | None = None) -> "Key":
-        key = cls.of(
-            name.removeprefix("quality/"), source.array(name), declared or source.declarations.get(name)
-        )
-        return replace(key, stored=source.stored(name))
-
-    @classmethod
-    def of(cls, name: str, array: Any, declared: Declaration | None = None) -> "Key":
-        """An array as it is. A role that the user gave is stored with it, and a guess is not."""
-        shape, dtype, attrs = tuple(array.shape[1:]), array.dtype.newbyteorder("="), dict(array.attrs)
-        if declared and not declared.guessed:
-            attrs |= {what: value for what, value in declared.attrs().items() if what in _SAID_OF_ALL}
-        return cls(name, shape, dtype, attrs, declared or Declaration(name, shape, dtype.name, "bookkeeping"))
-
-    @property
-    def role(self) -> Role:
-        return self.declared.role
-
-    @property
-    def stated_attrs(self) -> dict[str, Any]:
-        """For a format that keeps no records, in which the array itself must give its unit."""
-        if not self.scale_m:
-            return self.attrs
-        return self.attrs | {"units": f"{self.scale_m:g} m; 0 is no reading", DEPTH_SCALE: self.scale_m}
-
-    @cached_property
-    def is_framed(self) -> bool:
-        """Whether each step is stored as a compressed chunk of its own."""
-        return self.role in PICTURES or math.prod(self.shape) * self.dtype.itemsize >= _FRAME_BYTES
-
-
-@dataclass(frozen=True)
-class Clip:
-    """One output episode: some steps of a source episode. `len(clip)` is their number, never zero."""
-
-    id: str  # the source's id, with a suffix for a correction
-    index: int  # among the plan's clips
-    start: int  # its first step in the output
-    episode: Episode  # the source's record and label; with no outcome, and truncated, if its end is not kept
-    span: range  # the whole source episode, in the source's steps
-    steps: range  # the steps kept, counted from the start of the episode (as aligned again, with --latency)
-
-    pauses: tuple[range, ...] = ()  # the steps among those that are dropped
-    driven_by: str | None = None  # "teleop", "policy", "replay" or "correction", where that is recorded
-    history: int = 0  # how many of a correction's steps come before the takeover
-
-    @cached_property
-    def kept(self) -> NDArray[np.int64]:
-        kept = np.arange(self.steps.start, self.steps.stop, self.steps.step)
-        for pause in self.pauses:
-            kept = kept[(kept < pause.start) | (kept >= pause.stop)]
-        return kept
-
-    @property
-    def texts(self) -> dict[str, Any]:
-        """What every export says of it in words."""
-        return {
-            "task": self.episode.task or "",
-            "operator": self.episode.operator or "",
-            "stages": self.episode.stages,
-        }
-
-    @cached_property
-    def is_whole(self) -> bool:
-        return self.steps == range(len(self.span)) and not self.pauses
-
-    def runs(self, start: int, stop: int | None) -> list[range]:
-        """The source's steps for the clip's `start:stop`, between one pause and the next."""
-        if not self.pauses:
-            return [run] if (run := self.steps[start:stop]) else []
-        kept, stride = self.kept[start:stop], self.steps.step
-        parts = np.split(kept, np.flatnonzero(np.diff(kept) != stride) + 1)
-        return [range(part[0], part[-1] + 1, stride) for part in parts if len(part)]
-
-    def __len__(self) -> int:
-        return len(self.kept if self.pauses else self.steps)
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self)
 
 
 Maker = Callable[["Plan", Clip, range], NDArray[Any]]  # gives some steps of an array that no source has

@@ -96,7 +96,7 @@ class _Replay:
         self._shift_ns: dict[str, int] = {}
         for camera in cameras:
             # The record's latency differs from the log's in a dataset that is itself a corrected export.
-            stored_s = episode.rig.get("devices", {}).get(camera.name, {}).get("latency_s", camera.latency_s)
+            stored_s = episode.settings.get(camera.name, {}).get("latency_s", camera.latency_s)
             # A camera that stamps its exposures does not use a latency that was measured up to arrival.
             used_s = episode.devices.get(camera.name, {}).get("timing", {}).get("latency_s", camera.latency_s)
             stored_s = used_s if stored_s == camera.latency_s else stored_s

@@ -26,10 +26,11 @@ from typing import Any
 import msgspec
 
 from recorder import __version__
+from recorder.export.keys import DEPTH_SCALE
 from recorder.export.make_contract import contract_of
 from recorder.export.make_plan import Location, make_plan
 from recorder.export.options import ExportOptions
-from recorder.export.plan import DEPTH_SCALE, Plan
+from recorder.export.plan import Plan
 from recorder.schema.errors import ExportError, OptionError
 from recorder.schema.world import stated_bases
 from recorder.store import DatasetError
@@ -175,7 +176,7 @@ def _manifest(plan: Plan, format_name: str, module: ModuleType) -> dict[str, Any
                 "dropped_steps": [[pause.start, pause.stop] for pause in clip.pauses],
                 "driven_by": clip.driven_by,
                 "history_steps": clip.history,
-                "base_poses": stated_bases(clip.episode.rig.get("devices", {})),
+                "base_poses": stated_bases(clip.episode.settings),
                 **clip.texts,
             }
             for clip in plan.clips

@@ -7,11 +7,10 @@ from operator import ne
 from typing import Any
 
 from recorder.export.plan import Plan
-from recorder.schema.actions import is_other_tool, tool_of
+from recorder.schema.actions import is_other_tool, model_name, tool_of
 from recorder.schema.cameras import mount_of
 from recorder.schema.episodes import Episode
 from recorder.schema.errors import ExportError
-from recorder.schema.policy_contract import setup_of
 from recorder.schema.world import WORLD, has_moved, stated_bases
 
 Serials = dict[str, set[str]]  # by camera
@@ -39,7 +38,7 @@ def _arm_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
     declared = plans[0].declarations
     episodes = [clip.episode for plan in plans for clip in plan.clips]
     measures: dict[Any, tuple[str, Callable[[Mapping[str, Any]], Any], Callable[[Any, Any], bool]]] = {
-        "joints": ("model", lambda facts: setup_of({}, facts, is_camera=False)["model"], ne),
+        "joints": ("model", model_name, ne),
         "pose": ("tool", tool_of, is_other_tool),
         "wrench": ("point of measuring forces", lambda facts: facts.get("wrench_at"), ne),
     }
@@ -60,7 +59,7 @@ def _base_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
     if not (cloud := plans[0].cloud) or cloud.frame != WORLD:
         return
     episodes = [clip.episode for plan in plans for clip in plan.clips]
-    bases = [(stated_bases(each.rig.get("devices", {})), each) for each in episodes]
+    bases = [(stated_bases(each.settings), each) for each in episodes]
     for arm in plans[0].source.declarations.arms():
         for ways in _two_ways([(tuple(own[arm]), each) for own, each in bases if arm in own], has_moved):
             what = f"One point of the cloud would be two places for {arm}: its base_pose is {ways}."
@@ -76,7 +75,7 @@ def _camera_differences(plans: Sequence[Plan]) -> Iterator[tuple[str, str]]:
             camera, episode = plan.keys[name].declared.device or name, clip.episode
             if camera in episode.absent:
                 continue
-            mounts.setdefault(name, []).append((_place(episode.rig.get("devices", {}), camera), episode))
+            mounts.setdefault(name, []).append((_place(episode.settings, camera), episode))
             for serial in camera_serials([episode], [camera]).get(camera, ()):
                 names_of.setdefault(serial, []).append((name, episode))
                 serials_of.setdefault(name, set()).add(serial)
@@ -100,7 +99,7 @@ def camera_serials(episodes: Iterable[Episode], cameras: Iterable[str]) -> Seria
     serials, cameras = defaultdict(set), list(cameras)
     for episode in episodes:
         for camera in cameras:
-            for facts in (episode.devices.get(camera), episode.rig.get("devices", {}).get(camera)):
+            for facts in (episode.devices.get(camera), episode.settings.get(camera)):
                 if isinstance(facts, Mapping) and facts.get("serial"):
                     serials[camera].add(str(facts["serial"]))
                     break

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from recorder.export.actions import stated_model
-from recorder.export.plan import Clip, Plan
+from recorder.export.clips import Clip
+from recorder.export.plan import Plan
 from recorder.pose.turns import can_wind, turns_to_agree
 from recorder.schema.errors import ExportError
 

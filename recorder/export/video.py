@@ -11,7 +11,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.plan import Clip
+from recorder.export.clips import Clip
 from recorder.media import mp4
 from recorder.media.codecs import encode_frame
 from recorder.media.h264 import Encoder

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
-from recorder.export.plan import Clip, Plan
+from recorder.export.clips import Clip
+from recorder.export.plan import Plan
 from recorder.work import Progress, by_episode, counted
 
 _T = TypeVar("_T")

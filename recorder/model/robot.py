@@ -82,7 +82,7 @@ class Robot(msgspec.Struct, frozen=True, omit_defaults=True):
     tool_link: str
     unchecked_pairs: tuple[tuple[str, str], ...] = ()  # links that always touch, or never can
     singular_angles: tuple[SingularAngle, ...] = ()
-    is_skeleton: bool = False  # only its kinematics were known, so its capsules are lines with no radius
+    is_skeleton: bool = False  # only its kinematics were known, so its capsules are thin lines
 
     @property
     def joints(self) -> list[Link]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from recorder.model.bundled import MODELS
 from recorder.model.chain import Chain, chain_of
 from recorder.model.robot import Robot
+from recorder.schema.actions import model_name
 
 _KEY = "kinematics"
 
@@ -26,4 +27,4 @@ def model_in(facts: Mapping[str, Any]) -> Chain | None:
     try:
         return chain_of(msgspec.convert(facts[_KEY], Robot))
     except (LookupError, ValueError, msgspec.ValidationError):
-        return MODELS.get(str((facts.get("controller") or {}).get("model")))
+        return MODELS.get(str(model_name(facts)))

@@ -20,7 +20,7 @@ from recorder.model.stored import model_in
 from recorder.policy.clouds import LiveClouds
 from recorder.policy.handheld import misfit_mounts, on_arms, openings_of
 from recorder.policy.translation import PolicyError, ServerOptions, Translator
-from recorder.schema.actions import is_other_tool, tool_pose
+from recorder.schema.actions import is_other_tool, model_name, tool_pose
 from recorder.schema.arrays import PICTURES, POINT_CLOUD, SIGNALS, Declarations
 from recorder.schema.guess import space_of_old_arm
 from recorder.schema.parts import GripperPart
@@ -236,10 +236,6 @@ def _misfit_arrays(contract: Contract, declared: Declarations) -> Iterator[str]:
             yield f"its {seen.key} has the shape {shape}, and the demonstrations' had {seen.rig_shapes[0]}"
 
 
-def _stated_model(facts: Mapping[str, Any], arm: str) -> str | None:
-    return setup_of({}, facts.get(arm, {}), is_camera=False)["model"]
-
-
 def _models(
     client: Client, contract: Contract, facts: Mapping[str, Any]
 ) -> Iterator[tuple[str, Chain | None]]:
@@ -274,7 +270,7 @@ def _misfit_arms(
     if ours.keys() != theirs.keys():
         yield f"its arms are {', '.join(ours) or 'none'}, and the policy moves {', '.join(theirs) or 'none'}"
     for arm in (arm for arm in ours if arm in theirs):
-        part, model = theirs[arm].part, _stated_model(facts, arm)
+        part, model = theirs[arm].part, model_name(facts.get(arm, {}))
         stated = (each.get("model") for each in contract.setups.get(arm, ()))
         trained_on = {theirs[arm].model, *stated} - {None}
         if part.role == "joints" and model and trained_on and model not in trained_on:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.pose import nearest_branch
+from recorder.pose.turns import continued_from
 
 COLUMNS = {
     "rotvec": ("rx", "ry", "rz"),
@@ -43,9 +43,7 @@ def convert_rotations(
 def _continuous(vectors: NDArray[Any], branch: Sequence[float] | None) -> NDArray[Any]:
     near = vectors[0] if branch is None else np.asarray(branch)
     if (np.linalg.norm(np.diff(vectors, axis=0, prepend=near[None]), axis=1) > np.pi).any():
-        previous = near.tolist()
-        for step, vector in enumerate(vectors.tolist()):
-            vectors[step] = previous = nearest_branch(vector, previous)
+        return continued_from(near.tolist(), vectors)
     return vectors
 
 

@@ -11,7 +11,6 @@ import msgspec
 import numpy as np
 
 from recorder.device.process import input_loop
-from recorder.media.codecs import encode_frame, frame_codec
 from recorder.rig.file import Device, Rig
 from recorder.rig.text import RigError, nearest
 from recorder.schema.action_space import ActionSpace
@@ -160,11 +159,8 @@ def layout(rig: Rig) -> Layout:
 
 def blanks(rig: Rig) -> dict[str, Any]:
     """Zeros for the reward, and for the arrays of any device that may be absent."""
-    values: dict[str, Any] = {REWARD: [0.0]}
-    for spec in (_spec(each, rig) for stream in streams(rig) if stream.optional for each in stream.arrays):
-        zeros = np.zeros(spec.shape, spec.dtype)
-        values[spec.key] = zeros if spec.codec == "rows" else encode_frame(zeros, frame_codec(spec.codec))
-    return values
+    specs = (_spec(each, rig) for stream in streams(rig) if stream.optional for each in stream.arrays)
+    return {REWARD: [0.0], **{spec.key: spec.blank() for spec in specs}}
 
 
 def description(rig: Rig, stored: Layout) -> dict[str, Any]:

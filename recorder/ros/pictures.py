@@ -137,7 +137,15 @@ def _decoded(data: bytes) -> NDArray[Any]:
     return pixels
 
 
-def intrinsics_of(info: Any, image_topic: str) -> Intrinsics:
+def lens_facts(info: Any, image_topic: str, size: tuple[int, int]) -> dict[str, Any]:
+    """From the CameraInfo of a camera whose pictures have this width and height."""
+    lens = _intrinsics(info, image_topic)
+    if (lens.width, lens.height) != size:
+        raise ValueError(f"it is for pictures of {lens.width}x{lens.height}")
+    return {"intrinsics": msgspec.to_builtins(lens)}
+
+
+def _intrinsics(info: Any, image_topic: str) -> Intrinsics:
     """A rectified picture, which ROS names `image_rect`, has the projection's lens and no distortion."""
     if not hasattr(info, "distortion_model"):
         raise ValueError("it is no CameraInfo")

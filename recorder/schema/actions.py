@@ -31,6 +31,11 @@ def pose_distance(a: Target, b: Target) -> tuple[float, float]:
     return math.dist(a[POSITION], b[POSITION]), math.hypot(*turn_between(a[ROTATION], b[ROTATION]))
 
 
+def model_name(facts: Mapping[str, Any]) -> Any:
+    """What an arm's driver calls its model, from its facts or its status. None if it does not say."""
+    return (facts.get("controller") or {}).get("model")
+
+
 def stated_tool(facts: Mapping[str, Any]) -> Any:
     """The offset from an arm's flange to what its poses locate, in whatever form its driver gives."""
     controller = facts.get("controller") or {}

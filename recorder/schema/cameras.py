@@ -116,7 +116,7 @@ def moved_in(episodes: Iterable[Episode], camera: str) -> set[str]:
     """
     moved, stale = set(), set[Placement]()
     for episode in episodes:
-        if not (placement := Placement.stated(episode.rig.get("devices", {}), camera, episode.devices)):
+        if not (placement := Placement.stated(episode.settings, camera, episode.devices)):
             continue
         view = episode.devices.get(camera, {}).get("view")
         state = view.get("state") if isinstance(view, dict) else None

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.schema.actions import stated_tool
+from recorder.schema.actions import model_name, stated_tool
 from recorder.schema.arrays import Role
 from recorder.schema.episodes.handheld import is_handheld
 from recorder.schema.limits import Positive
@@ -165,5 +165,4 @@ def setup_of(settings: Mapping[str, Any], facts: Mapping[str, Any], *, is_camera
     """What a policy depends on and cannot see in the numbers, from a device's rig keys and its facts."""
     if is_camera:
         return {name: facts.get(name, settings.get(name)) for name in _OF_A_CAMERA}
-    model = (facts.get("controller") or {}).get("model")
-    return {"model": model, "tool": stated_tool(facts), "base_pose": settings.get("base_pose")}
+    return {"model": model_name(facts), "tool": stated_tool(facts), "base_pose": settings.get("base_pose")}

@@ -12,6 +12,7 @@ from recorder.model.chain import chain_of
 from recorder.model.kinematics import Kinematics
 from recorder.pose.jacobians import Jacobian
 from recorder.rig.file import Device
+from recorder.schema.actions import model_name
 
 _adopted: list[Kinematics] = []  # in the child
 
@@ -20,7 +21,7 @@ def kinematics_of(arm: Device, status: dict[str, Any]) -> Kinematics:
     """Those of the model that the running driver has found, which it cannot know before it has connected."""
     if robot := arm.description.own_robot:
         return chain_of(robot)
-    known = MODELS.get(status["controller"].get("model")) or MODELS.get(arm.description.kinematics or "")
+    known = MODELS.get(model_name(status)) or MODELS.get(arm.description.kinematics or "")
     return known or _DriversOwn(arm)
 
 

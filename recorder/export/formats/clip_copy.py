@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.archive.read.paths import ArchivePaths
-from recorder.export.plan import DEPTH_SCALE, Clip, Plan
+from recorder.export.clips import Clip
+from recorder.export.keys import DEPTH_SCALE
+from recorder.export.plan import Plan
 from recorder.export.video import write_recorded_video
 from recorder.media.resizing import middle
 from recorder.schema.arrays import PICTURES

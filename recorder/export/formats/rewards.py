@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.plan import Clip, Plan
+from recorder.export.clips import Clip
+from recorder.export.plan import Plan
 from recorder.schema.arrays import ACTION
 from recorder.schema.episodes import selection
 from recorder.schema.episodes.pairing import SHIFT, pairing_question, transition_rewards

@@ -11,11 +11,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.clips import Clip
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.diffusion_policy.videos import camera_numbers, ship_server
 from recorder.export.formats.wrists import carrier_of
 from recorder.export.geometry import world_poses
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import Plan
 from recorder.schema.actions import (
     GRIPPER_UNITS,
     POSE,
@@ -123,7 +124,7 @@ def _gripper(plan: Plan, arm: str) -> GripperPart | None:
 
 def _own_width_m(arm: str, clip: Clip) -> float | None:
     episode = clip.episode
-    return open_width_of(episode.rig.get("devices", {}).get(arm, {}), episode.devices.get(arm, {}))
+    return open_width_of(episode.settings.get(arm, {}), episode.devices.get(arm, {}))
 
 
 def _open_width_m(plan: Plan, arm: str, clip: Clip) -> float:

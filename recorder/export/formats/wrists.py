@@ -47,7 +47,7 @@ def _mount(plan: Plan, camera: str, arms: Sequence[str]) -> str | None:
     episodes: dict[str, str] = {}  # by arm, the first in which it carries the camera
     for clip in plan.clips:
         device = plan.owner(clip).keys[camera].declared.device
-        if (arm := clip.episode.rig.get("devices", {}).get(device, {}).get("mount")) in arms:
+        if (arm := clip.episode.settings.get(device, {}).get("mount")) in arms:
             episodes.setdefault(arm, clip.episode.id)
     if len(episodes) > 1:
         (one, first), (other, second), *_ = episodes.items()

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.clips import Clip
 from recorder.export.formats.clip_copy import ClipCopy, name_in_plan, same_frames
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import Plan
 from recorder.export.video import check_steps, require_even
 from recorder.export.work import carried, check_each, clip_results
 from recorder.schema.errors import ExportError

@@ -79,5 +79,5 @@ def _origin(episode: Episode) -> tuple[Any, ...]:
     """
     if not isinstance(imported := episode.metadata.get("imported"), dict):
         return ()
-    known = episode.rig.get("devices") or imported.get("source")
+    known = episode.settings or imported.get("source")
     return (imported.get("format"), known) if known else ()

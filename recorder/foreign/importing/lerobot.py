@@ -31,7 +31,6 @@ from recorder.foreign.importing.source import (
     picture_bytes,
 )
 from recorder.foreign.importing.videos import NO_FRAME, SourceVideo, encoded_again
-from recorder.media.codecs import encode_frame
 from recorder.schema.arrays import REWARD, STAGE, TIME
 from recorder.schema.errors import DatasetError
 from recorder.schema.flags import warnings_of
@@ -180,8 +179,7 @@ class _Reader:
                     value = next(videos[name]) if name in videos else self._value(name, spec, row.get(name))
                 except DatasetError as error:
                     self._lacks(episode, name, f"at step {step}, {error}")
-                    zeros = np.zeros(spec.shape, spec.dtype)
-                    value = zeros if spec.codec == "rows" else encode_frame(zeros, spec.codec)
+                    value = spec.blank()
                 groups[spec.group][spec.key] = value
             yield SourceStep(**groups)
         self._check_whole(rows)

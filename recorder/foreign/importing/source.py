@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,3 +128,8 @@ def _decoded(key: str, frame: bytes, *, is_colour: bool) -> NDArray[Any]:
             return pixels.astype(np.uint16) if is_wide and image.format == "PNG" else pixels
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DatasetError(f"{key}: a frame is damaged, or is no picture.") from error
+
+
+def counting_order(name: object) -> list[Any]:
+    """A key to sort by, under which demo_10 comes after demo_9."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(name))]

@@ -41,11 +41,16 @@ class EpisodeRecord(msgspec.Struct, frozen=True, kw_only=True):
     sealed: Edits | None = None  # its label's edits as it ended; None while recording, and in format 1
 
     def __post_init__(self) -> None:
-        for name, table in (("rig.devices", self.rig.get("devices", {})), ("devices", self.devices)):
+        for name, table in (("rig.devices", self.settings), ("devices", self.devices)):
             if not isinstance(table, dict) or not all(isinstance(each, dict) for each in table.values()):
                 raise ValueError(f"{name} must hold an object for each device")
         if self.steps < 0:
             raise ValueError("steps must be 0 or more")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By device, its keys in the rig file. `devices` has what their drivers said."""
+        return self.rig.get("devices", {})
 
 
 class Episode(EpisodeRecord, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from recorder.device.driver import Finding
 from recorder.model.bundled import MODELS
 from recorder.model.robot import FLANGE, with_links
 from recorder.rig.file import Device, Rig
+from recorder.schema.actions import model_name
 from recorder.setup.doctor.drawing import PlacedArm, draw_rig
 
 
@@ -34,7 +35,7 @@ def _new_file() -> Any:
 
 def placed_arm(arm: Device, state: Mapping[str, Any]) -> PlacedArm:
     robot, joint = arm.description.robot, state.get("joint") or ()
-    found = MODELS.get((state.get("controller") or {}).get("model") or "")
+    found = MODELS.get(model_name(state) or "")
     if found and len(found.joint_names) != len(joint):
         found = None
     if robot and found and not arm.settings.urdf:  # a driver may learn its model only once it has connected

@@ -99,7 +99,7 @@ class RowTail:
     def add(self, row: bytes) -> None:
         self._rows += row
 
-    def take_chunks(self, *, full_only: bool = False) -> list[tuple[int, bytes]]:
+    def take_chunks(self) -> list[tuple[int, bytes]]:
         """The chunks to write, by index, padded as zarr requires. Full ones are then forgotten."""
         chunks = [
             (self._index + n, bytes(self._rows[at : at + self._size]).ljust(self._size, b"\0"))
@@ -108,4 +108,4 @@ class RowTail:
         full = len(self._rows) // self._size
         self._index += full
         del self._rows[: full * self._size]
-        return chunks[:full] if full_only else chunks
+        return chunks

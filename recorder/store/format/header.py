@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from recorder.media.codecs import SWAPPED_JPEG
+from recorder.media.codecs import SWAPPED_JPEG, encode_frame, frame_codec
 from recorder.schema.errors import REPAIR, DatasetError, NewerFormat
 from recorder.store.format.documents import CHECKSUM, MAX_JSON_BYTES, converted, document_of, parse_json
 from recorder.store.format.paths import MAX_ID_LENGTH, DatasetPaths, neighbouring_format, refuse_importable
@@ -76,6 +76,11 @@ class ArraySpec:
     def is_by_stream(self) -> bool:
         """Whether it has a column for each stream of the rig."""
         return self.group == "quality" and self.key in ("offset_s", "flags") and "columns" in self.attrs
+
+    def blank(self) -> Any:
+        """The zeros that stand for a step of something absent. A picture's are a camera's frame."""
+        zeros = np.zeros(self.shape, self.dtype)
+        return zeros if self.codec == "rows" else encode_frame(zeros, frame_codec(self.codec))
 
 
 class StoredArray(msgspec.Struct, frozen=True, dict=True):

@@ -25,7 +25,7 @@ def placement_in(episode: Episode, camera: str, moved: Container[str]) -> Placem
             f"{camera} had moved since its calibration in episode {episode.id}, so its pose is not known.",
             fix="Put it back, or run `recorder calibrate cameras --write`, before recording more.",
         )
-    devices = episode.rig.get("devices", {})
+    devices = episode.settings
     if not (placement := Placement.stated(devices, camera, episode.devices)):
         raise DatasetError(
             f"{camera} had no extrinsics in episode {episode.id}, so its pose is not known.",

@@ -40,7 +40,7 @@ def _missing_counts(buffer: Any, steps: slice, episode: Episode) -> Iterator[tup
         counts = np.count_nonzero(flags[steps] & DARK, axis=0).tolist()
         yield "dark_steps", {c: n for c, n in zip(flags.attrs.get("columns", ()), counts, strict=False) if n}
     # Only a leader has this key. A hand that holds one never keeps every encoder still for a whole take.
-    leaders = [name for name, keys in episode.rig.get("devices", {}).items() if "max_gap_rad" in keys]
+    leaders = [name for name, keys in episode.settings.items() if "max_gap_rad" in keys]
     if leaders and "unmoved_steps" not in episode.counts and ACTION in buffer:
         actions = buffer[ACTION][steps]
         if (actions == actions[:1]).all():

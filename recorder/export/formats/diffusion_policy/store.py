@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recorder.export.plan import Clip, Plan
+from recorder.export.clips import Clip
+from recorder.export.plan import Plan
 from recorder.export.video import check_steps
 from recorder.export.work import carried, check_each, clip_results
 from recorder.foreign.contents import EPISODE_TEXTS

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from recorder.export.clips import Clip
 from recorder.export.formats.clip_copy import take_file, unchanged_video
 from recorder.export.formats.diffusion_policy.config import observed_rows, stock_loader_fits, task_config
 from recorder.export.formats.diffusion_policy.store import Output, check_store, unchanged, write_store
 from recorder.export.formats.zarr import COPIED
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import Plan
 from recorder.export.video import check_mp4, require_even, write_mp4
 from recorder.export.work import check_each, clip_results
 from recorder.media.mp4 import video_rate

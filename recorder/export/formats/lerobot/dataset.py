@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recorder.export.clips import Clip
 from recorder.export.formats.lerobot import files
 from recorder.export.formats.lerobot.features import as_written as as_written
 from recorder.export.formats.lerobot.features import features_of, fps, frame_rate
@@ -37,7 +38,7 @@ from recorder.export.formats.lerobot.rows import (
 from recorder.export.formats.lerobot.rows import validate as validate_rows
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.widening import Summary, Widened, spool
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import Plan
 from recorder.export.video import check_mp4
 from recorder.export.work import carried, check_each, results
 from recorder.schema.errors import ExportError

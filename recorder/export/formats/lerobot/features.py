@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recorder.export.actions import stated_model
+from recorder.export.clips import Clip
 from recorder.export.formats.lerobot.robots import OwnColumn, own_robots
-from recorder.export.plan import DEPTH_SCALE, Clip, Key, Plan
+from recorder.export.keys import DEPTH_SCALE, Key
+from recorder.export.plan import Plan
 from recorder.media.depth import same_scale
 from recorder.media.mp4 import video_rate
 from recorder.model.bundled import SO101

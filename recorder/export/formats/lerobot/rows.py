@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from recorder.export.clips import Clip
 from recorder.export.formats.clip_copy import take_file, unchanged_video
 from recorder.export.formats.lerobot import files
 from recorder.export.formats.lerobot.features import (
@@ -30,7 +31,7 @@ from recorder.export.formats.lerobot.features import (
 from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.widening import Widened
 from recorder.export.formats.rewards import next_rewards
-from recorder.export.plan import BLOCK_BYTES, Clip, Plan
+from recorder.export.plan import BLOCK_BYTES, Plan
 from recorder.export.video import require_even, write_mp4
 from recorder.media import mp4
 from recorder.schema.errors import ExportError

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recorder.export.clips import Clip
 from recorder.export.formats.lerobot import rows
 from recorder.export.formats.lerobot.features import (
     SUBTASKS,
@@ -23,7 +24,7 @@ from recorder.export.formats.lerobot.stats import Stats
 from recorder.export.formats.lerobot.trainers import OPENPI_CONFIG, modality, notes_for, openpi_config
 from recorder.export.formats.lerobot.widening import Summary, spool
 from recorder.export.formats.wrists import carrier_of
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import Plan
 from recorder.export.video import check_mp4
 from recorder.export.work import check_each, clip_results
 from recorder.schema.errors import ExportError

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.clips import Clip
 from recorder.export.formats.rewards import next_rewards, reward_source, source_shift
-from recorder.export.plan import Clip, Key, Plan
+from recorder.export.keys import Key
+from recorder.export.plan import Plan
 from recorder.schema.episodes import selection
 from recorder.schema.errors import ExportError
 from recorder.store.format.header import LOSSY_CODECS

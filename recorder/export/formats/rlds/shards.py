@@ -9,10 +9,11 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from recorder.export.clips import Clip
 from recorder.export.formats.rewards import reward_source, source_shift
 from recorder.export.formats.rlds import records
 from recorder.export.formats.rlds.features import RldsFeature, blocks_of, describe, features_of
-from recorder.export.plan import Clip, Plan
+from recorder.export.plan import Plan
 from recorder.export.video import looks_like
 from recorder.export.work import results
 from recorder.media.codecs import decode_frame, encode_frame

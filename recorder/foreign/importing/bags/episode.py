@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-
 from recorder.align.aligner import Aligner
 from recorder.align.steps import AlignedStep
 from recorder.device.targets import TargetsInForce
@@ -15,7 +13,6 @@ from recorder.foreign.importing.bags.feeds import TopicFeed, feeds_of, with_dept
 from recorder.foreign.importing.bags.files import Bag
 from recorder.foreign.importing.bags.timeline import BagClock, Reordering
 from recorder.foreign.importing.source import ImportSource, SourceEpisode, SourceStep
-from recorder.media.codecs import encode_frame
 from recorder.media.h264 import Encoder
 from recorder.rig import arrays
 from recorder.rig.file import Rig
@@ -103,11 +100,8 @@ class BagEpisode:
                 data = blanks | step.values | {TIME: step.time_ns / 1e9, STAGE: 0}
                 data |= {key: encoder.encode(data[key]) for key, encoder in videos.items()}
                 yield SourceStep(data, step.quality(columns))
-            if (
-                count > 10
-                and abs((rate_hz := (count - 1) * 1e9 / (times_ns[1] - times_ns[0])) / layout.rate_hz - 1)
-                > 0.03
-            ):
+            rate_hz = (count - 1) * 1e9 / (times_ns[1] - times_ns[0]) if count > 10 else layout.rate_hz
+            if abs(rate_hz / layout.rate_hz - 1) > 0.03:
                 self._notes.append(f"steps came at {rate_hz:.1f} Hz, not {layout.rate_hz:g}")
         finally:
             episode.counts = {name: dict(counter) for name, counter in self._counts.items()}
@@ -119,7 +113,7 @@ class BagEpisode:
         """A rig's are in its own codecs, and an import may have chosen PNG instead."""
         blanks = arrays.blanks(self._rig)
         specs = (spec for spec in self._source.layout.arrays if spec.codec == "png" and spec.key in blanks)
-        return blanks | {spec.key: encode_frame(np.zeros(spec.shape, spec.dtype), "png") for spec in specs}
+        return blanks | {spec.key: spec.blank() for spec in specs}
 
     def _aligned(self) -> Iterator[AlignedStep]:
         """It begins once every stream has, and a stream that ends just before the others ends it cleanly."""

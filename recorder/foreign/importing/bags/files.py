@@ -18,6 +18,7 @@ import zstandard
 from rosbags import rosbag1, rosbag2, typesys
 from ruamel.yaml import YAML
 
+from recorder.foreign.importing.source import counting_order
 from recorder.schema.errors import DatasetError
 from recorder.store.format.paths import importable_kind, is_clutter
 
@@ -55,14 +56,10 @@ def find_bags(path: Path, problems: list[str]) -> list[BagFiles]:
             return [_listed(path)]
         except DatasetError as error:
             problems.append(f"{error} Its files are read without it, so a lost one would not be noticed.")
-    inside = sorted((each for each in path.iterdir() if not is_clutter(each.name)), key=_in_order)
+    inside = sorted((each for each in path.iterdir() if not is_clutter(each.name)), key=counting_order)
     inside = [each for each in inside if importable_kind(str(each)) == "bag"]
     folders = [bag for each in inside if each.is_dir() for bag in find_bags(each, problems)]
     return folders + _loose([each for each in inside if not each.is_dir()])
-
-
-def _in_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 
 
 @contextlib.contextmanager

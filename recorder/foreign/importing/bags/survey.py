@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import msgspec
-
 from recorder.device.framing import Framing
 from recorder.foreign.importing.bags.feeds import TopicFeed, arm_messages
 from recorder.foreign.importing.bags.files import Bag, Logged
@@ -16,7 +14,7 @@ from recorder.rig.text import nearest
 from recorder.ros.arm import TARGETS_TO_JUDGE
 from recorder.ros.draft import Topic
 from recorder.ros.fields import stamp_ns
-from recorder.ros.pictures import DEPTH_SCALE_M, intrinsics_of
+from recorder.ros.pictures import DEPTH_SCALE_M, lens_facts
 from recorder.schema.errors import DatasetError
 
 _FIRST, _MOST = 60, 5000  # messages that show a topic's rate and clock; and among which one must be usable
@@ -92,10 +90,7 @@ def facts_of(bag: Bag, device: Device, warnings: list[str]) -> dict[str, Any]:
         if options.info_topic and not device.settings.intrinsics:
             if not (first := next(first_messages(bag, [options.info_topic]), None)):
                 raise ValueError("it has no message")
-            lens = intrinsics_of(first.message, options.topic)
-            if (lens.width, lens.height) != framing.captured:
-                raise ValueError(f"it is for pictures of {lens.width}x{lens.height}")
-            facts["intrinsics"] = msgspec.to_builtins(lens)
+            facts |= lens_facts(first.message, options.topic, framing.captured)
     except ValueError as error:
         warnings.append(f"{device.name} has no lens from {options.info_topic}, as {error}")
     return framing.describe(facts)

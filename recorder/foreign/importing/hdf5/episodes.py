@@ -154,10 +154,7 @@ def _steps(
                     continue
             except UNREADABLE as error:
                 source.problems.append(f"In {demo.name}, {spec.key} is marked absent: {error}")
-            blank = np.zeros(spec.shape, spec.dtype)
-            columns[spec.key] = itertools.repeat(
-                blank if spec.codec == "rows" else encode_frame(blank, spec.codec)
-            )
+            columns[spec.key] = itertools.repeat(spec.blank())
             episode.absent.append(spec.key)
         episode.warnings += warnings_of({}, episode.absent)
         episode.has_rewards = REWARD in columns and REWARD not in episode.absent

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from recorder.foreign.importing.hdf5.facts import plain
-from recorder.foreign.importing.source import picture_spec
+from recorder.foreign.importing.source import counting_order, picture_spec
 from recorder.schema.arrays import ACTION, REWARD, TIME, Role
 from recorder.schema.errors import DatasetError
 from recorder.schema.guess import camera_of, depth_of, hdf5_role
@@ -47,15 +47,10 @@ class Demo:
         return self.file.name + self.group.rstrip("/")
 
 
-def _in_order(name: object) -> list[Any]:
-    """So that demo_10 comes after demo_9."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(name))]
-
-
 def demos_in(path: Path, problems: list[str]) -> Iterator[Demo]:
     inside = (each for each in path.iterdir() if each.is_file()) if path.is_dir() else [path]
     files = (each for each in inside if importable_kind(str(each)) == "hdf5" and not is_clutter(each.name))
-    for name in sorted(files, key=_in_order):
+    for name in sorted(files, key=counting_order):
         try:
             with h5py.File(name, "r") as file:
                 yield from _demos_of(name, file, problems)
@@ -69,7 +64,7 @@ def _demos_of(name: Path, file: Any, problems: list[str]) -> Iterator[Demo]:
     elif isinstance(data := file.get("data"), h5py.Group):
         masks = {key: set(np.asarray(each[()], "S").flat) for key, each in file.get("mask", {}).items()}
         shared = _attributes(file) | _attributes(data)
-        for key in sorted(data, key=_in_order):
+        for key in sorted(data, key=counting_order):
             try:
                 if isinstance(group := data[key], h5py.Group):
                     own = [mask for mask in masks if key.encode() in masks[mask]]
