@@ -176,9 +176,8 @@ class FrankaArm(Arm):
         self._motion = self._franky.JointImpedanceTrackingMotion(stiffness=_STIFFNESS, damping=_DAMPING)
         link.start(self._motion)
         deadline_s = time.monotonic() + _START_S
-        while (
-            link.robot.state.time.to_msec() <= state.time.to_msec() + 50
-        ):  # until its loop is surely running
+        # Wait until its loop is surely running.
+        while link.robot.state.time.to_msec() <= state.time.to_msec() + 50:
             if not link.robot.is_in_control or time.monotonic() > deadline_s:
                 raise DeviceError(
                     f"The robot did not take control ({self._join()}).", fix="See Desk for the cause."

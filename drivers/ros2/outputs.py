@@ -77,10 +77,8 @@ class TopicOutput:
         def hear(statuses: Any) -> None:
             self._has_goal, heard[:] = is_under_way(statuses), [True]
 
-        kind, profile = (
-            interface("action_msgs/msg/GoalStatusArray"),
-            graph.qos.qos_profile_action_status_default,
-        )
+        kind = interface("action_msgs/msg/GoalStatusArray")
+        profile = graph.qos.qos_profile_action_status_default
         self._goals = graph.rclpy_node.create_subscription(kind, topic, hear, profile)
         if graph.rclpy_node.count_publishers(topic):
             graph.until(lambda: heard, 0.3)  # one that has never had a goal says nothing

@@ -10,12 +10,8 @@ from .bus import READ_TRIES, FeetechBus
 from .leader import SILENT_BUS_S
 from .so101 import IDS
 
-TORQUE, ACCELERATION, GOAL, TORQUE_LIMIT = (
-    40,
-    41,
-    42,
-    48,
-)  # addresses in a servo's memory that is lost at power-off
+# Addresses in a servo's memory that is lost at power-off.
+TORQUE, ACCELERATION, GOAL, TORQUE_LIMIT = 40, 41, 42, 48
 _BLOCK = struct.Struct("<BxH12x2s2s2s")  # from TORQUE on: torque, goal, position, speed and load
 _LOAD_SIGN_BIT = 10
 

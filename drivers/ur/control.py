@@ -14,10 +14,8 @@ from recorder.device import DeviceError
 
 FIRST_SERVO_GRACE_S = 2.0
 STOP_DECELERATION = 10.0  # for servoStop, in m/s^2 and rad/s^2 alike
-MAX_STOP_S, STOP_WATCHDOG_SHARE = (
-    0.03,
-    0.3,
-)  # how long servoStop may take: at most, and of the watchdog's period
+# How long servoStop may take: at most, and of the watchdog's period.
+MAX_STOP_S, STOP_WATCHDOG_SHARE = 0.03, 0.3
 SETTLE_LOOKAHEADS = 4  # after this many, an arm that is held at one target has lost 98% of its speed
 DASHBOARD_WAIT_S = 1.0
 PROGRAM_START_S, PROGRAM_STOP_S = 5.0, 2.0

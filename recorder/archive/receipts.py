@@ -58,10 +58,8 @@ class Receipts:
     def save(self, *, only_if_due: bool = False) -> None:
         if self._is_saved or (only_if_due and time.monotonic() < self._saved_s + _SAVE_EVERY_S):
             return
-        fs, file = (
-            FileSystem().keep_owner_of(self._paths),
-            _File(self._file.archive_id, dict(self._file.receipts)),
-        )
+        fs = FileSystem().keep_owner_of(self._paths)
+        file = _File(self._file.archive_id, dict(self._file.receipts))
         draft, self._is_saved = f"{self._path}.{os.getpid()}.new", True
         with contextlib.suppress(OSError):
             try:

@@ -83,10 +83,8 @@ def _check_tools(record: Any, arms: dict[str, Any]) -> None:
         return settings.get("rig_tool") or settings.get("tool")
 
     for name, status in arms.items():
-        then, now = (
-            tool(record.devices.get(name, {}).get("controller", {})),
-            tool(status.get("controller", {})),
-        )
+        then = tool(record.devices.get(name, {}).get("controller", {}))
+        now = tool(status.get("controller", {}))
         if then and now and max(abs(a - b) for a, b in zip(then, now, strict=True)) > 0.001:
             raise DatasetError(
                 f"Nothing was moved: the episode was recorded with the tool {then}, and {name} now has "

@@ -199,10 +199,8 @@ def _note(facts: Facts, stream: str, bit: int, steps: NDArray[Any]) -> None:
 
 def _times(survey: Survey, facts: Facts) -> NDArray[Any]:
     """Count the steps that are out of time. Returns the seconds from each step to the next."""
-    gaps_s, key = (
-        np.full(len(facts.span) - 1, 1 / (survey.buffer.rate_hz or ASSUMED_RATE_HZ)),
-        survey.declared.time_key,
-    )
+    gaps_s = np.full(len(facts.span) - 1, 1 / (survey.buffer.rate_hz or ASSUMED_RATE_HZ))
+    key = survey.declared.time_key
     if key and gaps_s.size:
         intervals = np.diff(survey.buffer[key][facts.span.start : facts.span.stop].ravel().astype(np.float64))
         facts.backward_steps = int(np.count_nonzero(intervals <= 0))

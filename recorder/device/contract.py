@@ -23,6 +23,7 @@ from recorder.device.driver import (
     Driver,
     InputDriver,
     Leader,
+    MovingDriver,
     Sensor,
     Teleop,
     TeleopReport,
@@ -62,6 +63,11 @@ def _check_clock(stamps: Sequence[int | None]) -> None:
     known = [stamp for stamp in stamps if stamp is not None]
     assert all(type(stamp) is int for stamp in known), "device_ns must be a Python int, or None"
     assert known == sorted(set(known)), "device_ns must increase: is a sample being repeated?"
+
+
+def _check_buttons(buttons: frozenset[str]) -> None:
+    assert isinstance(buttons, frozenset), "buttons must be a frozenset"
+    assert all(name == name.lower() for name in buttons), "button names are lower case"
 
 
 def _check_returns_at_once(call: Callable[[], object], what: str) -> None:
@@ -146,7 +152,26 @@ class CameraContract(_DriverContract):
                 assert time.monotonic() - start < 2.0, "read() must return after its timeout"
 
 
-class ArmContract(_DriverContract):
+class _MovingContract(_DriverContract):
+    def _hold_briefly(
+        self, driver: MovingDriver, hold: Callable[[], None], name: str, check_still: Callable[[Any], None]
+    ) -> None:
+        """Engage it, give it the target that keeps it still, and release it. `name` is the method's."""
+        try:
+            driver.engage()
+            _check_returns_at_once(hold, f"{name}()")
+            until = time.monotonic() + 0.1
+            while time.monotonic() < until:
+                hold()
+                if state := driver.read():
+                    check_still(state)
+                time.sleep(1 / driver.options.rate_hz)
+        finally:
+            driver.release()
+        check_still(self._wait(driver.read))
+
+
+class ArmContract(_MovingContract):
     """The checks that every `Arm` must pass."""
 
     still_m = 0.001
@@ -205,18 +230,7 @@ class ArmContract(_DriverContract):
             assert pose or "pose" not in driver.action_spaces, "an arm that takes poses must report its own"
             driver.release()
             for hold in [holds[action] for action in driver.action_spaces] * 2:
-                try:
-                    driver.engage()
-                    _check_returns_at_once(hold, f"{hold.func.__name__}()")
-                    until = time.monotonic() + 0.1
-                    while time.monotonic() < until:
-                        hold()
-                        if state := driver.read():
-                            self._check_still(first, state)
-                        time.sleep(1 / driver.options.rate_hz)
-                finally:
-                    driver.release()
-                self._check_still(first, self._wait(driver.read))
+                self._hold_briefly(driver, hold, hold.func.__name__, partial(self._check_still, first))
             driver.release()
 
     def test_a_gripper_is_known_in_advance_and_reads_without_activation(self, driver: Arm) -> None:
@@ -232,7 +246,7 @@ class ArmContract(_DriverContract):
                     gripper.close()
 
 
-class ActuatorContract(_DriverContract):
+class ActuatorContract(_MovingContract):
     """The checks that every `Actuator` must pass."""
 
     still = 0.01  # how far a part that is told to keep still may stray, in its own units
@@ -270,18 +284,7 @@ class ActuatorContract(_DriverContract):
             held = {part.name: tuple(part.held(first[part.name])) for part in actuator_space(driver).parts}
             driver.release()
             for _ in range(2):
-                try:
-                    driver.engage()
-                    _check_returns_at_once(lambda: driver.servo(held), "servo()")
-                    until = time.monotonic() + 0.1
-                    while time.monotonic() < until:
-                        driver.servo(held)
-                        if state := driver.read():
-                            check_still(state)
-                        time.sleep(1 / driver.options.rate_hz)
-                finally:
-                    driver.release()
-                check_still(self._wait(driver.read))
+                self._hold_briefly(driver, partial(driver.servo, held), "servo", check_still)
             driver.release()
 
 
@@ -334,8 +337,7 @@ class LeaderContract(_SteadyInputContract):
             assert len(report.joint) and np.isfinite(report.joint).all(), "joint must be finite numbers"
             assert np.abs(report.joint).max() <= 4 * math.tau, f"joint is in radians, not {report.joint}"
             assert report.gripper is None or 0 <= report.gripper <= 1, "a gripper runs from 0 to 1"
-            assert isinstance(report.buttons, frozenset), "buttons must be a frozenset"
-            assert all(name == name.lower() for name in report.buttons), "button names are lower case"
+            _check_buttons(report.buttons)
         _check_clock([report.device_ns for report in reports])
 
 
@@ -354,8 +356,7 @@ class TrackerContract(_SteadyInputContract):
             assert np.isfinite(report.pose).all(), "pose must be finite numbers, or None"
             assert report.gripper is None or 0 <= report.gripper <= 1, "a gripper runs from 0 to 1"
             assert not (fault := TrackerLink.fault_of(TrackerLink.reading_of(report))), f"it {fault}"
-            assert isinstance(report.buttons, frozenset), "buttons must be a frozenset"
-            assert all(name == name.lower() for name in report.buttons), "button names are lower case"
+            _check_buttons(report.buttons)
         _check_clock([report.device_ns for report in reports])
 
 
@@ -376,8 +377,7 @@ class TeleopContract(_DriverContract):
             assert len(report.axes) == 6, "a report has 6 axes"
             assert all(-1 <= axis <= 1 for axis in report.axes), f"axes run from -1 to 1, not {report.axes}"
             assert driver.has_axes or not any(report.axes), "has_axes is False, but an axis is deflected"
-            assert isinstance(report.buttons, frozenset), "buttons must be a frozenset"
-            assert all(name == name.lower() for name in report.buttons), "button names are lower case"
+            _check_buttons(report.buttons)
 
     def test_read_keeps_to_its_timeout_and_never_repeats(self, driver: Teleop) -> None:
         with _opened(driver):

@@ -93,9 +93,8 @@ class Conversion:
     space: ActionSpace
     models: dict[str, Chain] = field(default_factory=dict)  # of the arms that change
     derivation: dict[str, Any] = field(default_factory=dict)  # by arm, for the manifest
-    _done: dict[str, NDArray[Any]] = field(
-        default_factory=dict
-    )  # by episode, since each is read several times
+    # By episode, since each is read several times.
+    _done: dict[str, NDArray[Any]] = field(default_factory=dict)
     _done_bytes: int = 0
 
     @classmethod

@@ -140,10 +140,8 @@ class _CameraPoses:
         return poses[steps.start : steps.stop : steps.step]
 
     def _whole(self, camera: str, clip: Clip) -> NDArray[Any]:
-        source, placement = (
-            self.plan.source,
-            placement_in(clip.episode, camera, self.plan.moved.get(camera, ())),
-        )
+        source = self.plan.source
+        placement = placement_in(clip.episode, camera, self.plan.moved.get(camera, ()))
         steps = range(source.length(clip.episode, clip.span))
         if not placement.mount:
             return np.tile(placement.pose, (len(steps), 1))
@@ -247,10 +245,8 @@ class _Clouds:
 
     def lenses(self, clip: Clip) -> Iterator[tuple[float, Intrinsics]]:
         for camera, (_, depth) in self.pictures.items():
-            facts, size = (
-                clip.episode.devices.get(camera, {}),
-                self.plan.source.declarations[depth].shape[1::-1],
-            )
+            facts = clip.episode.devices.get(camera, {})
+            size = self.plan.source.declarations[depth].shape[1::-1]
             lens, scale_m = Intrinsics.stated(facts, size), facts.get("depth_scale_m")
             if not (lens and scale_m and (lens.width, lens.height) == size):
                 raise ExportError(

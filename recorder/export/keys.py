@@ -101,9 +101,8 @@ def _key(source: Source, name: str, options: ExportOptions) -> Key:
     if array.dtype.kind not in "biuf":
         raise ExportError(f"{name} holds {array.dtype}, not numbers. Name the other keys with --keys.")
     if declared.role == "image" and declared.guessed and not becomes_rgb_whole(sample_of(array)):
-        declared = msgspec.structs.replace(
-            declared, role="numbers"
-        )  # nothing is converted with loss on a guess
+        # Nothing is converted with loss on a guess.
+        declared = msgspec.structs.replace(declared, role="numbers")
     key, size = Key.in_source(source, name, declared), options.image_size and options.image_size[::-1]
     if key.role == "action":
         key = _changed_action(source, key, options)
@@ -117,9 +116,8 @@ def _key(source: Source, name: str, options: ExportOptions) -> Key:
     if options.rotation is None or not (starts := declared.rotations):
         return key
     branch = None
-    if (
-        "columns" not in key.attrs
-    ):  # its writer kept no branch, so every episode is brought to the first one's
+    # Its writer kept no branch, so every episode is brought to the first one's.
+    if "columns" not in key.attrs:
         first = source.array(source.declarations.arms().get(declared.device, name))[0]
         branch = tuple(first[ROTATION].tolist())
     attrs = converted_attrs({**key.attrs, "columns": declared.columns}, starts, options.rotation)

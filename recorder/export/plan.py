@@ -206,9 +206,8 @@ class Plan:
         if name in self.made:
             return self.made[name](self, clip, steps)
         key = self.key(name)
-        wanted = (
-            range(steps[-1] + 1) if key.rotations else steps
-        )  # continuity needs the episode from its start
+        # Continuity needs the episode from its start.
+        wanted = range(steps[-1] + 1) if key.rotations else steps
         if self.conversion and key.role == "action":
             values = self.conversion.read(clip.episode, clip.span, wanted)
         else:

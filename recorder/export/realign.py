@@ -158,9 +158,8 @@ class _Replay:
         columns[self._time_key] = self._episode.started_unix_s + (times_ns - self._start_ns) / 1e9
         if stage := declared.key_of("stage"):
             columns[stage] = np.searchsorted(self._marks_ns, times_ns, side="right")
-        if reward := declared.key_of(
-            "reward"
-        ):  # each goes to the nearest new step, so the return stays the same
+        # Each goes to the nearest new step, so the return stays the same.
+        if reward := declared.key_of("reward"):
             columns[reward] = np.zeros((len(steps), *buffer[reward].shape[1:]))
             np.add.at(columns[reward], _nearest(times_ns, stored_ns), buffer[reward][self._span])
         rows = {key: self._shaped(key, values, buffer[key]) for key, values in columns.items()}

@@ -49,9 +49,8 @@ class Source:
         self._white: dict[str, int] = {}
         self._rename, self._readings = dict(options.rename), list[Reading]()
         self.header = self._header()  # first, so that any later discard shows
-        self.given_rate_hz = (
-            None if self.header else options.source_rate_hz
-        )  # it places other programs' videos
+        # The rate places other programs' videos.
+        self.given_rate_hz = None if self.header else options.source_rate_hz
         self._start()
         self._ends = np.array(self.buffer.episode_ends)
         self._name_keys()
@@ -296,10 +295,8 @@ def share_labels(sources: Sequence[Source]) -> list[str]:
         for episode_id, edits in view_of(source.buffer).histories().items():
             if episode_id in own or is_unique(episode_id):
                 histories[episode_id].append(edits)
-    shared, notes = (
-        {i: union(*each) for i, each in histories.items() if len(set(map(digest_of_edits, each))) > 1},
-        [],
-    )
+    shared = {i: union(*each) for i, each in histories.items() if len(set(map(digest_of_edits, each))) > 1}
+    notes = []
     for source, own in zip(sources, lengths, strict=True):
         if not source.id_prefix and (others := {i: shared[i] for i in own if i in shared}):
             source.take_edits(others)

@@ -87,10 +87,8 @@ def _links(kinematics: Kinematics, names: Sequence[str], limits: Sequence[tuple[
             level.append(at)
         else:
             turn_back()
-        to_zero, direction = (
-            [-value * middle[at] for value in axis.direction],
-            tuple(map(float, axis.direction)),
-        )
+        to_zero = [-value * middle[at] for value in axis.direction]
+        direction = tuple(map(float, axis.direction))
         kind, back = ("revolute", (0, 0, 0, *to_zero)) if axis.point else ("prismatic", (*to_zero, 0, 0, 0))
         add(f"{names[at]} link", place, back, kind=kind, axis=direction, joint=names[at], limits=limits[at])
     turn_back()

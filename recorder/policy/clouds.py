@@ -26,10 +26,8 @@ class LiveClouds:
             if placement and recipe.frame == WORLD and (base := stated_bases(client.settings).get(arm or "")):
                 placement = in_world(placement, base)
             size = client.arrays[depth]["shape"][::-1] if depth in client.arrays else None
-            lens, scale_m = (
-                size and Intrinsics.stated(facts[name], size),
-                facts.get(name, {}).get("depth_scale_m"),
-            )
+            lens = size and Intrinsics.stated(facts[name], size)
+            scale_m = facts.get(name, {}).get("depth_scale_m")
             if lens and scale_m and placement and placement.frame == recipe.frame:
                 self._cameras[name] = scale_m, lens, placement
             else:

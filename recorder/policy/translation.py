@@ -144,10 +144,8 @@ class Translator:
         if arm.part.role != "joints" or not (arm.start_joints and arm.ranges):
             return arm, targets
         turns = self._turns_rad(arm.part.device, steps)
-        own, moved = (
-            np.array(self._own_ranges(arm.part.device, turns.tolist())),
-            np.array(arm.ranges) - turns[:, None],
-        )
+        own = np.array(self._own_ranges(arm.part.device, turns.tolist()))
+        moved = np.array(arm.ranges) - turns[:, None]
         turns = turns * ((own[:, 0] <= moved[:, 0]) & (moved[:, 1] <= own[:, 1]))
         ranges = tuple(map(tuple, (np.array(arm.ranges) - turns[:, None]).tolist()))
         return msgspec.structs.replace(arm, ranges=ranges), targets - turns

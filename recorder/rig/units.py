@@ -23,11 +23,9 @@ class _Believable(NamedTuple):
 
 _POSITION, _JOINTS = _Believable("metres", 10, 0.5, slice(3)), _Believable("radians", 2 * math.tau)
 _SPEED, _TURN = _Believable("metres", 4, 0.25), _Believable("radians", 7)
-_TURN_ACCEL, _ANGLE, _TIMEOUT = (
-    _Believable("radians", 80),
-    _Believable("radians", math.pi),
-    _Believable("seconds", 9),
-)
+_TURN_ACCEL = _Believable("radians", 80)
+_ANGLE = _Believable("radians", math.pi)
+_TIMEOUT = _Believable("seconds", 9)
 _BELIEVABLE = (
     *((key, _SPEED) for key in ("max_speed_m_s", "max_program_speed_m_s", "home_speed_m_s", "speed_m_s")),
     *((key, _TURN) for key in ("max_turn_rad_s", "max_program_turn_rad_s", "home_turn_rad_s", "turn_rad_s")),

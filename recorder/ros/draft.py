@@ -73,10 +73,8 @@ def _nearest(name: str, topics: Sequence[Topic]) -> Topic | None:
 
 
 def _cameras(topics: Sequence[Topic]) -> Iterator[list[str]]:
-    pictures, names = (
-        [t for t in topics if t.kind in _PICTURE_TYPES and t.type.startswith("sensor_msgs/")],
-        {topic.name for topic in topics},
-    )
+    pictures = [t for t in topics if t.kind in _PICTURE_TYPES and t.type.startswith("sensor_msgs/")]
+    names = {topic.name for topic in topics}
     # Where a bag has both, the raw pictures and the compressed ones are the same camera's.
     pictures = [t for t in pictures if not names & {f"{t.name}/compressed", f"{t.name}/compressedDepth"}]
     depths = [topic for topic in pictures if is_depth(topic.messages[0])]

@@ -141,10 +141,8 @@ def compose(
         parts.append(_commented(_arm("ur", example, "These numbers are only an example")))
     is_steered = False
     for index, (driver, found) in enumerate(inputs):
-        is_puck, is_leader = (
-            getattr(load_driver(driver), "has_axes", False),
-            issubclass(load_driver(driver), Leader),
-        )
+        is_puck = getattr(load_driver(driver), "has_axes", False)
+        is_leader = issubclass(load_driver(driver), Leader)
         name = ("leader" if is_leader else "teleop") + f"_{index}" * bool(index)
         table = _table(name, driver, found) + _PUCK_NOTES * is_puck + _LEADER_NOTES * is_leader
         steers = is_puck or is_leader

@@ -45,9 +45,8 @@ def open_view(
         return ArchiveView(archive, roles or {})
     location = str(path) if is_url(path) else os.path.abspath(os.path.expanduser(path))
     parent, _, name = location.rstrip("/").rpartition("/")
-    files = open_files(
-        parent if name == STORE_NAME else location, options
-    )  # videos and records lie beside it
+    # Videos and records lie beside it.
+    files = open_files(parent if name == STORE_NAME else location, options)
     store = find_store(files)
     view: View
     if (files.json(join(store, ".zattrs")) or {}).get("format") == FORMAT:

@@ -1,7 +1,7 @@
 """Real demonstrations go through the bus, the aligner and the store, and come out unchanged.
 
 The Push-T data was published with Diffusion Policy by the Columbia Artificial Intelligence and Robotics Lab.
-It is read in place, from $PUSHT_STORE or from beside the checkout.
+It is read in place, from $PUSHT_STORE.
 """
 
 import json
@@ -15,8 +15,7 @@ import zarr
 from tests.rig import PATIENT, PATIENT_DATASET, Daemon
 
 HERE = Path(__file__).resolve().parent
-BESIDE_THE_CHECKOUT = HERE.parents[2] / "shared/data/pusht_cchi_v7_replay.zarr"
-STORE = Path(os.environ.get("PUSHT_STORE") or BESIDE_THE_CHECKOUT).resolve()
+STORE = Path(os.environ.get("PUSHT_STORE") or "pusht_cchi_v7_replay.zarr").resolve()
 
 
 def install_plugin(site):

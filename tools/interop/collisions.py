@@ -64,11 +64,12 @@ DRIVEN = {
 SEEDS, GOALS, GOAL_S = 2, 3, 2.0
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
 _REVISIONS_M = 0.001  # these packages have older meshes than those that were fitted
+# Their spans, as shares of the reach.
 _OBSTACLES = (
     ((-0.6, -0.58), (-0.7, -0.3), (0.0, 0.8)),
     ((0.35, 0.37), (-0.6, -0.58), (0.0, 1.0)),
     ((-0.5, 0.5), (-0.9, -0.55), (0.95, 0.97)),
-)  # their spans, as shares of the reach
+)
 
 
 class Meshes:

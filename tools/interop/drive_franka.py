@@ -73,10 +73,8 @@ def record(action, key, step, tolerance):
     (info / "entry_points.txt").write_text(
         "[recorder.drivers]\non-host-time = franka_on_host_time:OnHostTime\n"
     )
-    rig, env = (
-        RIG.replace('"franka"', '"on-host-time"'),
-        {"PYTHONPATH": f"{info.parent}:{Path(__file__).parent}"},
-    )
+    rig = RIG.replace('"franka"', '"on-host-time"')
+    env = {"PYTHONPATH": f"{info.parent}:{Path(__file__).parent}"}
     with Daemon(WORKDIR / f"franka-{action}", rig.replace("ACTION", action), env=env) as daemon:
         rested = daemon.device("robot")["joint"]
         with Client(daemon.runtime) as client:

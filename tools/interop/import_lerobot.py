@@ -64,11 +64,9 @@ def pixels(frame):
 def check(root, scratch):
     import_dataset(root, scratch / "imported", quiet=True)
     export_dataset(scratch / "imported", "lerobot", scratch / "again", ExportOptions(all=True), quiet=True)
-    ours, theirs, again = (
-        ReplayBuffer(scratch / "imported"),
-        load(root, scratch),
-        load(scratch / "again", scratch),
-    )
+    ours = ReplayBuffer(scratch / "imported")
+    theirs = load(root, scratch)
+    again = load(scratch / "again", scratch)
     assert ours.n_steps == len(theirs) == len(again) and ours.rate_hz == theirs.fps == again.fps
     # An export of ours has its reward a row later than `next.reward`.
     keys = {

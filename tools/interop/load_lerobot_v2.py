@@ -39,9 +39,8 @@ def main():
         assert np.abs(frames - EXPECTED[camera]).mean(axis=(1, 2, 3)).max() < MAX_MEAN_ERROR
         errors = [np.square(frames - np.roll(EXPECTED[camera], by, axis=0)).mean() for by in (-1, 0, 1)]
         assert np.argmin(errors) == 1, (camera, errors)
-    check_statistics(
-        dataset.meta.stats["observation.state"], STATE
-    )  # LeRobot makes these from each episode's
+    # LeRobot makes these from each episode's.
+    check_statistics(dataset.meta.stats["observation.state"], STATE)
     part = json.loads((ROOT / "meta/modality.json").read_text())["state"]["robot_gripper"]
     assert_array_equal(STATE[:, part["start"] : part["end"]], EXPECTED["robot_gripper"].astype(np.float32))
     print(f"lerobot 0.3.3 read {len(ENDS)} episodes and {ENDS[-1]} steps of v2.1 as we do.")

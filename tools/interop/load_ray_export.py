@@ -10,10 +10,8 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HOME=str(FLEET
 import numpy as np  # noqa: E402
 from lerobot.datasets.lerobot_dataset import LeRobotDataset  # noqa: E402
 
-wanted, loaded = (
-    np.load(FLEET / "wanted.npz"),
-    LeRobotDataset("local/ray", root=FLEET / "ray", video_backend="pyav"),
-)
+wanted = np.load(FLEET / "wanted.npz")
+loaded = LeRobotDataset("local/ray", root=FLEET / "ray", video_backend="pyav")
 assert (loaded.num_episodes, len(loaded)) == (len(wanted["ends"]), wanted["ends"][-1])
 for step, action, image in zip(wanted["steps"].tolist(), wanted["action"], wanted["images"], strict=True):
     item = loaded[step]

@@ -24,10 +24,8 @@ def check(workdir):
     expected, episodes = dict(np.load(workdir / "expected.npz")), RLEpisodes(buffer)
     ends, loaded = expected.pop("episode_ends"), load(folder)
     for (metadata, steps), episode, end in zip(loaded, episodes, ends, strict=True):
-        rows, ours = (
-            {key: values[end - len(episode) : end] for key, values in expected.items()},
-            episode.read(),
-        )
+        rows = {key: values[end - len(episode) : end] for key, values in expected.items()}
+        ours = episode.read()
         assert metadata["episode_id"].decode() == episode.id and metadata["success"]
         assert set(steps["observation"]) == set(rows) - {"action", "reward", "timestamp", "stage"}
         for key, values in steps["observation"].items():

@@ -104,10 +104,8 @@ def use_the_bucket(dataset):
     said = run("sync", dataset, ARCHIVE, env={"AWS_SECRET_ACCESS_KEY": "wrong"}, code=1)
     assert "Check the keys" in said and sandbox.KEYS["AWS_ACCESS_KEY_ID"] not in said
     assert "no bucket" in run("sync", dataset, "s3://absent/x", code=1)
-    rng, layout = (
-        np.random.default_rng(0),
-        Layout(30, (ArraySpec("noise", (1024, 1024), "uint8", "lossless"),)),
-    )
+    rng = np.random.default_rng(0)
+    layout = Layout(30, (ArraySpec("noise", (1024, 1024), "uint8", "lossless"),))
     with DatasetWriter(WORKDIR / "large", layout) as writer:  # an object of 40 MB
         begin(writer)
         for _ in range(40):

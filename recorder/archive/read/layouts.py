@@ -61,10 +61,8 @@ class ArchivedLayout:
 
         Ids sort by time, so with `among` only that stretch of a large archive is listed.
         """
-        stretch, found = (
-            (min(among), max(f"{each}~" for each in among)) if among else (),
-            defaultdict[str, dict[str, str]](dict),
-        )
+        stretch = (min(among), max(f"{each}~" for each in among)) if among else ()
+        found = defaultdict[str, dict[str, str]](dict)
         for folder in ("episodes", "labels"):
             for name, stamp in self.objects.names(folder, *stretch).items():
                 if episode_id := episode_id_in(name := f"{folder}/{name}"):
@@ -83,10 +81,8 @@ class ArchivedLayout:
             manifest = checked(data, Manifest)
         except ValueError as error:
             raise self.damaged(episode_id, f"{name} cannot be read ({error})") from error
-        record, frames = (
-            manifest.record,
-            {name: zlib.crc32(each.crcs) for name, each in manifest.frames.items()},
-        )
+        record = manifest.record
+        frames = {name: zlib.crc32(each.crcs) for name, each in manifest.frames.items()}
         if (
             record.id != episode_id
             or record.checksums.keys() != {array.name for array in self.header.layout}
@@ -124,11 +120,9 @@ class ArchivedLayout:
 
     def frames(self, manifest: Manifest, array: StoredArray, start: int, stop: int) -> Iterator[bytes]:
         """Encoded, as they were recorded. Neighbours come with one request."""
-        sizes, crcs, before = (
-            manifest.sizes(array),
-            manifest.crcs(array),
-            _before(array, self.framed),
-        )
+        sizes = manifest.sizes(array)
+        crcs = manifest.crcs(array)
+        before = _before(array, self.framed)
         while start < stop:
             part = start // manifest.part_steps
             steps = slice(part * manifest.part_steps, (part + 1) * manifest.part_steps)

@@ -42,10 +42,8 @@ class Relay:
 
     async def serve(self, websocket: WebSocket) -> None:
         await websocket.accept()
-        new, old = (
-            _Connection(websocket, websocket.query_params.get("page", ""), self._clock_s()),
-            self._holder,
-        )
+        new = _Connection(websocket, websocket.query_params.get("page", ""), self._clock_s())
+        old = self._holder
         # A page that has lost its link is back long before its old connection is seen to be dead.
         if old and not (new.page and new.page == old.page) and new.active_s - old.active_s < _SILENCE_S:
             return await _refuse(websocket, _TAKEN)

@@ -121,10 +121,8 @@ class ClipCopy:
         if array.is_video:
             FileSystem().ensure_dir(os.path.dirname(video))
         if (header := plan.source.header) and (old := same_frames(plan, clip, array)):
-            paths, steps = (
-                plan.source.paths,
-                plan.source.stored_steps(clip.episode, clip.span, name, clip.kept),
-            )
+            paths = plan.source.paths
+            steps = plan.source.stored_steps(clip.episode, clip.span, name, clip.kept)
             if array.is_video:
                 self._link(f"{paths.root}/{video_file(clip.episode.id, old.spec.key)}", video)
             elif isinstance(paths, ArchivePaths):

@@ -3,7 +3,7 @@
 import shlex
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +55,7 @@ def _examine(
     try:
         status = call("status", timeout_s=STATUS_TIMEOUT_S)
     except ControlError as error:
-        # One that is hung, or another user's, still holds the devices and may be driving the arm.
-        devices_free = isinstance(error.__cause__, (FileNotFoundError, ConnectionRefusedError))
+        devices_free = shows_no_daemon(error)
         if not devices_free:
             yield (
                 "daemon",
@@ -96,6 +95,11 @@ def _examine(
     yield "machine", machine.judge_cpu(loads, machine.cores(), missing)
 
 
+def shows_no_daemon(error: ControlError) -> bool:
+    """One that is hung, or another user's, still holds the devices and may be driving the arm."""
+    return isinstance(error.__cause__, (FileNotFoundError, ConnectionRefusedError))
+
+
 def _failure(check: str, trouble: Problem | UserError, fallback_fix: str, *, fatal: bool = True) -> Finding:
     return Finding(check, "fail" if fatal else "warn", trouble.what, trouble.fix or fallback_fix)
 
@@ -118,33 +122,38 @@ def _from_drivers(folder: Path) -> Iterator[Result]:
                 yield driver, Finding("device", "ok", f"found {found.description}")
 
 
-def _from_devices(
-    rig: Rig, folder: Path, wait_s: float, say: Callable[[str], None], loads: Loads, states: dict[str, Any]
-) -> Iterator[Result]:
+def probe_jobs(rig: Rig, names: Iterable[str], folder: Path, wait_s: float) -> dict[str, dict[str, Any]]:
+    """Each opens one of these devices and listens to it. A puck has `wait_s` to be moved."""
     started_ns, streams = time.monotonic_ns(), {stream.name: stream for stream in arrays.streams(rig)}
-    jobs = {
+    return {
         name: {
             "do": "probe",
-            "python": device.python,
-            "launch": rig.launch(device, folder, started_ns),
+            "python": rig.devices[name].python,
+            "launch": rig.launch(rig.devices[name], folder, started_ns),
             "stream": streams[name],
             "wait_s": wait_s,
         }
-        for name, device in rig.devices.items()
+        for name in names
     }
 
+
+def _from_devices(
+    rig: Rig, folder: Path, wait_s: float, say: Callable[[str], None], loads: Loads, states: dict[str, Any]
+) -> Iterator[Result]:
     def ask() -> None:
         for puck in rig.of_kind("teleop"):
             real = puck.steers and not puck.description.simulated
             if wait_s and real and (folder / f"{puck.name}.ready").exists():
                 say(f"Move the puck ({puck.name}) within {wait_s:g} s, unless another program obeys it.")
 
-    reports = run_jobs(jobs, folder, BLOCKING_CALL_S + 5 + wait_s, ask)
+    reports = run_jobs(
+        probe_jobs(rig, rig.devices, folder, wait_s), folder, BLOCKING_CALL_S + 5 + wait_s, ask
+    )
     for name, report in reports.items():
         optional, states[name] = rig.devices[name].settings.optional, report.state
         if master := rig.masters.get(name):
             offsets = offsets_ns(report.exposures_ns, reports[master].exposures_ns)
-            report.findings.append(_judge_sync(name, master, gap_s(offsets, streams[name].rate_hz)))
+            report.findings.append(_judge_sync(name, master, gap_s(offsets, rig.devices[name].options.fps)))
         for finding in _device_findings(report):
             if finding.check == "timing" and not any(each.has_tool for each in rig.devices.values()):
                 continue

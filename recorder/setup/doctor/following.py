@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,12 @@ from recorder.device.description import OWN_KINEMATICS
 from recorder.model.bundled import MODELS
 from recorder.model.chain import chain_of
 from recorder.pose import compose
-from recorder.rig import arrays
 from recorder.rig.file import Device, Rig
 from recorder.rig.rehearsal import ArmAtRest, Rehearsal
 from recorder.rig.text import RigError
 from recorder.schema.episodes.handheld import arms_for, starts_in
 from recorder.setup.children import run_jobs
-from recorder.setup.doctor.checks import STATUS_TIMEOUT_S
+from recorder.setup.doctor.checks import STATUS_TIMEOUT_S, probe_jobs, shows_no_daemon
 from recorder.setup.doctor.world import placed_arm
 from recorder.store import DatasetError, ReplayBuffer
 from recorder.work import Progress
@@ -57,7 +55,7 @@ def _from_daemon(rig: Rig, arms: list[str]) -> dict[str, Any] | None:
     try:
         devices = call("status", timeout_s=STATUS_TIMEOUT_S)["devices"]
     except ControlError as error:
-        if isinstance(error.__cause__, (FileNotFoundError, ConnectionRefusedError)):
+        if shows_no_daemon(error):
             return None
         raise
     held = {name: device for name, device in devices.items() if device["kind"] == "arm"}
@@ -71,19 +69,8 @@ def _from_daemon(rig: Rig, arms: list[str]) -> dict[str, Any] | None:
 
 
 def _from_devices(rig: Rig, arms: list[str]) -> dict[str, Any]:
-    streams = {stream.name: stream for stream in arrays.streams(rig)}
     with tempfile.TemporaryDirectory(prefix="recorder-report-") as folder:
-        jobs = {
-            arm: {
-                "do": "probe",
-                "python": rig.devices[arm].python,
-                "launch": rig.launch(rig.devices[arm], Path(folder), time.monotonic_ns()),
-                "stream": streams[arm],
-                "wait_s": 0,
-            }
-            for arm in arms
-        }
-        results = run_jobs(jobs, Path(folder))
+        results = run_jobs(probe_jobs(rig, arms, Path(folder), 0), Path(folder))
     for arm, result in results.items():
         if not result.state:
             why = result.error.what.rstrip(".") if result.error else "it gave no state"

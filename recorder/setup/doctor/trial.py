@@ -36,10 +36,8 @@ _MAX_MESSAGES = 500_000
 
 @contextlib.contextmanager
 def _listening(folder: Path, rig: Rig, trace: Trace) -> Iterator[None]:
-    inbox, done = (
-        Subscriber(folder, map(device_address, (n for n, d in rig.devices.items() if d.kind != "sensor"))),
-        threading.Event(),
-    )
+    inbox = Subscriber(folder, map(device_address, (n for n, d in rig.devices.items() if d.kind != "sensor")))
+    done = threading.Event()
 
     def listen() -> None:
         while not done.wait(0.02) and len(trace.messages) < _MAX_MESSAGES:

@@ -138,12 +138,8 @@ def _check_new(paths: DatasetPaths) -> None:
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise DatasetError(f"{nearest} is not writable. Change its permissions or choose another path.")
     check_not_nested(paths.root)
-    ours = (
-        paths.episodes,
-        paths.labels,
-        paths.history,
-        paths.raw,
-    )  # a killed writer may have left them empty
+    # A killed writer may have left them empty.
+    ours = (paths.episodes, paths.labels, paths.history, paths.raw)
     for name in sorted(paths.children(paths.root)):
         if (path := f"{paths.root}/{name}") not in ours or not os.path.isdir(path) or paths.children(path):
             raise DatasetError(

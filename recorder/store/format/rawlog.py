@@ -30,9 +30,8 @@ _BLOCK_BYTES = 1 << 20
 _TIMES = struct.Struct("<QQ")
 _FOOTER = struct.Struct("<9xQ8xI8s")  # where the summary starts, its CRC, and the closing magic
 _DATA_END = struct.Struct("<BQI")  # opcode, length, and the CRC of all before it or 0
-_BARE_ENDING = (
-    _DATA_END.pack(0x0F, 4, 0) + struct.pack("<BQ20x", 0x02, 20) + MCAP0_MAGIC
-)  # with an empty footer
+# Its footer is empty.
+_BARE_ENDING = _DATA_END.pack(0x0F, 4, 0) + struct.pack("<BQ20x", 0x02, 20) + MCAP0_MAGIC
 
 
 class LogMessage(NamedTuple):

@@ -87,10 +87,8 @@ class ArrayWriter:
         return cls(put, array.name, array.zarray(length), array.spec.attrs, encode, describe=describe)
 
     def add(self, steps: NDArray[Any]) -> None:
-        waiting, size = (
-            np.concatenate([self._waiting, steps]) if len(self._waiting) else steps,
-            self._chunks[0],
-        )
+        waiting = np.concatenate([self._waiting, steps]) if len(self._waiting) else steps
+        size = self._chunks[0]
         while len(waiting) >= size or 0 < len(waiting) == self._shape[0] - self._index * size:
             self.put_band(self._index, waiting[:size])
             self._index, waiting = self._index + 1, waiting[size:]

@@ -44,10 +44,8 @@ def save(
     compressors: Any,
 ) -> None:
     """Every option is checked before anything is written."""
-    chunks_by_key, codecs = (
-        _by_key("chunks", chunks, data, None),
-        _by_key("compressors", compressors, data, "default"),
-    )
+    chunks_by_key = _by_key("chunks", chunks, data, None)
+    codecs = _by_key("compressors", compressors, data, "default")
     arrays = [
         (f"data/{k}", a, _chunks(k, a, chunks_by_key[k]), resolve_compressor(codecs[k]))
         for k, a in data.items()

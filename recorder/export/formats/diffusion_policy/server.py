@@ -47,9 +47,8 @@ class DiffusionPolicy:
         if config.task.dataset.get("delta_action"):
             sys.exit("This checkpoint learned delta_action, which an export's contract does not cover.")
         if hasattr(policy, "horizon") and hasattr(policy, "num_inference_steps"):
-            policy.n_action_steps = (
-                policy.horizon - policy.n_obs_steps + 1
-            )  # the runner chooses how many to use
+            # The runner chooses how many to use.
+            policy.n_action_steps = policy.horizon - policy.n_obs_steps + 1
         offset = config.get("n_latency_steps", 0)
         return {"keys": list(self.shape_meta.obs), "history": config.n_obs_steps, "action_offset": offset}
 

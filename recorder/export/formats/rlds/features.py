@@ -111,10 +111,8 @@ def _derived(plan: Plan, clip: Clip, name: str) -> NDArray[Any]:
     if name == "language_instruction":
         return np.array([clip.episode.task or ""] * len(clip), object)
     if name == "stage_name":
-        names, stages = (
-            dict(enumerate(clip.episode.stages)),
-            plan.read(clip, plan.declarations.key_of("stage") or ""),
-        )
+        names = dict(enumerate(clip.episode.stages))
+        stages = plan.read(clip, plan.declarations.key_of("stage") or "")
         return np.array([names.get(stage, "") for stage in stages.ravel().tolist()], object)
     return {
         "discount": step < last - terminated,
