@@ -122,9 +122,8 @@ def compare(out, trials):
             command = [*POLICY, "serve", out / f"{name}.pt", "--port", "0"]
             server = stack.enter_context(running(command, stdout=subprocess.PIPE))
             servers[name] = server.stdout.readline().split()[-1]
-        client = stack.enter_context(
-            rig(out, "trials", RIG.format(seed=1))
-        )  # another seed gives unseen starts
+        # Another seed gives unseen starts.
+        client = stack.enter_context(rig(out, "trials", RIG.format(seed=1)))
         options = {"export": out / "export", "out": out / "trials", "seconds": TRIAL_S}
         return evaluate(client, servers, trials, reset_fn=new_scene, outcome_fn=judge, **options)
 

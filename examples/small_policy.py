@@ -38,9 +38,8 @@ class Policy(nn.Module):
         self.register_buffer("spread", torch.ones(len(STAY)))  # of the actions that it was shown
 
     def forward(self, images, positions):
-        hues = self.colours.weight - self.colours.weight.mean(
-            1, keepdim=True
-        )  # blind to grey, and so to shadows
+        # Blind to grey, and so to shadows.
+        hues = self.colours.weight - self.colours.weight.mean(1, keepdim=True)
         heat = self.contrast(nn.functional.conv2d(images.float(), hues / 64, stride=2).contiguous())
         masks = torch.sigmoid(2 * heat - 6)
         middles = [

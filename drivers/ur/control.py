@@ -12,6 +12,8 @@ from typing import Any
 
 from recorder.device import DeviceError
 
+from .queries import FREE_THE_REGISTERS
+
 FIRST_SERVO_GRACE_S = 2.0
 STOP_DECELERATION = 10.0  # for servoStop, in m/s^2 and rad/s^2 alike
 # How long servoStop may take: at most, and of the watchdog's period.
@@ -26,11 +28,7 @@ def _explained(error: Exception) -> DeviceError:
     """ur-rtde raises one type of error for everything, so only its text tells the causes apart."""
     text = str(error).strip()
     if "in use" in text.lower():
-        return DeviceError(
-            "The robot's RTDE input registers are in use.",
-            fix="Disable EtherNet/IP, PROFINET and Modbus under Installation > Fieldbus, and close any other "
-            "program that controls the robot.",
-        )
+        return DeviceError("The robot's RTDE input registers are in use.", fix=FREE_THE_REGISTERS)
     if "remote control" in text.lower():
         return DeviceError("The robot is in local mode.", fix="Switch the pendant to Remote Control.")
     return DeviceError(

@@ -17,6 +17,10 @@ POLYSCOPE_X = 10  # from this major version on, the Robot API takes the dashboar
 _API_ROOT, _MAX_REDIRECTS = "/universal-robots/robot-api", 3
 TIMEOUT_S = 2.0
 REGISTERS = ["input_int_register_0", *(f"input_double_register_{index}" for index in range(11))]
+FREE_THE_REGISTERS = (
+    "Disable EtherNet/IP, PROFINET and Modbus under Installation > Fieldbus, "
+    "and close any other program that controls the robot."
+)
 
 
 def _ask_rtde(host: str, kind: bytes, payload: bytes = b"") -> bytes:
@@ -48,11 +52,7 @@ def check_registers(host: str) -> Finding:
         return Finding("registers", "fail", f"the controller did not answer ({error})", "Check its cable.")
     if set(types) <= {b"INT32", b"DOUBLE"}:
         return Finding("registers", "ok", "the RTDE input registers are free")
-    fix = (
-        "Disable EtherNet/IP, PROFINET and Modbus under Installation > Fieldbus, "
-        "and close any other program that controls the robot."
-    )
-    return Finding("registers", "fail", "the RTDE input registers are in use", fix)
+    return Finding("registers", "fail", "the RTDE input registers are in use", FREE_THE_REGISTERS)
 
 
 def _ask_dashboard(host: str, question: bytes, timeout_s: float = TIMEOUT_S) -> bytes:

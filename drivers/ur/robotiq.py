@@ -55,7 +55,7 @@ class RobotiqGripper(Gripper):
         if fault >= TOO_HOT:
             fixes = {TOO_HOT: "Let it cool.", NO_COMMUNICATION: "Check its cable."}
             fix = fixes.get(fault, "Clear its fingers and enable again, which resets it.")
-            raise DeviceError(f"The Robotiq gripper reports fault {fault}.", fix=f"{fix}")
+            raise DeviceError(f"The Robotiq gripper reports fault {fault}.", fix=fix)
         self._set(f"POS {_byte(position)} SPE {_byte(self._speed)} FOR {_byte(self._force)} GTO 1")
 
     def close(self) -> None:

@@ -37,7 +37,7 @@ class ZarrArray(LazyArray):
         self._pipeline: PerProcess[Pipeline] = PerProcess()
         super().__init__(name, (0,), np.dtype("V1"), (1,), "unknown", {})
         try:
-            self.shape = _sizes(meta["shape"], 0)
+            self.shape = _sizes(meta["shape"])
             self._parse(meta)
         except DatasetError as error:
             self.fault = f"{name} cannot be read: {str(error).rstrip('.')}."
@@ -47,7 +47,7 @@ class ZarrArray(LazyArray):
         self._length = self.shape[0] if self.shape else 0
 
     def _parse(self, meta: dict[str, Any]) -> None:
-        self.chunks, dtype = _sizes(meta["chunks"], 0), meta["dtype"]
+        self.chunks, dtype = _sizes(meta["chunks"]), meta["dtype"]
         self._stored_dtype = np.dtype(dtype if isinstance(dtype, str) else [tuple(field) for field in dtype])
         self._configs = [c for c in (*(meta.get("filters") or ()), meta.get("compressor")) if c]
         self._axes = list(range(self.ndim))[:: -1 if meta.get("order") == "F" else 1]
@@ -170,8 +170,8 @@ class ZarrArray(LazyArray):
             out[(places, *target)] = cache.get(at, partial(self.chunk, at))[(rows, *inside)]
 
 
-def _sizes(values: Any, least: int) -> tuple[int, ...]:
-    if not all(type(n) is int and n >= least for n in values):
+def _sizes(values: Any) -> tuple[int, ...]:
+    if not all(type(n) is int and n >= 0 for n in values):
         raise ValueError(f"{values} are not sizes")
     return tuple(values)
 

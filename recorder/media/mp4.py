@@ -86,11 +86,9 @@ def _descriptor(tag: int, body: bytes) -> bytes:
 
 def header(codec: str, setup: bytes, shape: tuple[int, ...], rate_hz: float) -> bytes:
     """A file's bytes before its first fragment. `setup` is what FFmpeg calls the extradata."""
-    (height, width), (ticks_s, frame_ticks), (entry_name, setup_name, _) = (
-        shape[:2],
-        _ticks(rate_hz),
-        CODECS[codec],
-    )
+    height, width = shape[:2]
+    ticks_s, frame_ticks = _ticks(rate_hz)
+    entry_name, setup_name, _ = CODECS[codec]
     if codec == "mpeg4":
         config = _descriptor(4, b"\x20\x11" + bytes(11) + _descriptor(5, setup))
         setup = bytes(4) + _descriptor(3, b"\0\1\0" + config + b"\6\1\2")

@@ -98,10 +98,10 @@ def write_struct(fs: FileSystem, path: str, value: msgspec.Struct, *, via: str) 
 def changed(value: _S, **changes: Any) -> _S:
     """A copy with changes, refused now if it could not be read back later."""
     try:
-        encoded = msgspec.json.encode(
+        text = msgspec.json.encode(
             msgspec.structs.replace(value, **with_tidy_names(changes)), enc_hook=_plain
         )
-        return msgspec.json.decode(encoded, type=type(value))
+        return msgspec.json.decode(text, type=type(value))
     except (ValueError, TypeError, msgspec.MsgspecError) as error:
         raise DatasetError(f"Cannot store this {type(value).__name__}: {error}.") from error
 

@@ -74,9 +74,8 @@ def write(plan: Plan, folder: Path, progress: Progress) -> None:
         )
     if not stock_loader_fits(plan):
         plan.notes.append(
-            f"Diffusion Policy's own loader takes only vectors, with actions and poses 2 or 6 wide and no "
-            "velocities, so "
-            f"{CONFIG} uses {DATASET_CLASS}. Put the export on PYTHONPATH to train."
+            "Diffusion Policy's own loader takes only vectors, with actions and poses 2 or 6 wide and no "
+            f"velocities, so {CONFIG} uses {DATASET_CLASS}. Put the export on PYTHONPATH to train."
         )
     if noisy := list(_noisy_columns(plan, ReplayBuffer(folder / STORE_NAME))):
         plan.notes.append(
