@@ -25,7 +25,9 @@ def _carry(folder, report, what, rig, seconds):
 
 
 def twelve(folder, report):
-    print(f"  a bare encode takes {peers.bare_jpeg()['cpu_ms']:.2f} ms")
+    with peers.paced_jpeg() as bare:
+        time.sleep(5)
+    print(f"  a bare encode at a camera's pace takes {bare['cpu_ms']:.2f} ms")
     for cameras in (12, 8, 5, 3):  # a slower machine still shows what it can carry, and its memory
         what = f"{cameras} cameras"
         if memory := _carry(folder / str(cameras), report, what, rig_text(cameras), 600):

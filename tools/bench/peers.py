@@ -28,17 +28,6 @@ def psnr_db(pairs):
     return float(10 * np.log10(255**2 / np.mean([cv2.norm(a, b, cv2.NORM_L2SQR) / a.size for a, b in pairs])))
 
 
-def bare_jpeg():
-    """The encoder alone, in a tight loop, with no conversion from RGB."""
-    cv2.setNumThreads(0)
-    source = frames()
-    for frame in source:
-        frame.max()  # page it in
-    start_s = time.process_time()
-    sizes = [len(cv2.imencode(".jpg", frame, JPEG_90)[1]) for frame in source]
-    return {"cpu_ms": (time.process_time() - start_s) / len(source) * 1e3, "bytes": float(np.mean(sizes))}
-
-
 @contextlib.contextmanager
 def paced_jpeg():
     """The bare encoder, with no conversion from RGB, at a camera's pace for as long as the block lasts.
