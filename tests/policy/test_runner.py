@@ -14,6 +14,7 @@ import pytest
 
 from recorder.client import Client
 from recorder.policy import PolicyError, run_policy, runner
+from recorder.policy.episode import PolicyEpisode
 from recorder.store.quality import CONTROL_POLICY, CONTROL_TELEOP
 from tests.policy.support import RIG, Server, creep, enabled, here, hold, lift_by_hand, packed
 from tests.rig import wait_for
@@ -314,3 +315,15 @@ def test_an_outcome_given_after_a_latch_is_kept_and_a_client_is_nobody(tmp_path)
             watcher.observe(3)
     hit, watched = daemon.buffer().episodes
     assert (hit.outcome, hit.operator, hit.metadata, watched.operator) == ("failure", "", {"seed": 3}, "Ada")
+
+
+def test_an_observation_is_never_given_before_it_is_due_though_its_pictures_are_begun_sooner(rig):
+    episode = PolicyEpisode(rig[1])
+    episode.start("patient")
+    try:
+        episode.observe(after_s=0)
+        for wait_s in np.arange(0.02, 0.07, 0.003):  # so that some steps are made just before that moment
+            due_s = time.monotonic() + wait_s
+            assert episode.observe(after_s=due_s) and time.monotonic() >= due_s
+    finally:
+        episode.stop()
