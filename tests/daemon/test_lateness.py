@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from recorder.bus.messages import Frame
+from recorder.daemon.devices.monitor import Monitor
+from recorder.schema.streams import Stream
 from recorder.store import ReplayBuffer
 from tests.daemon.stepped import TURN_S, SteppedRig
 
@@ -86,3 +89,10 @@ def test_a_driver_that_says_nothing_is_waited_for_two_seconds_unless_it_is_an_ar
     rig.puppets[name].hang()
     assert limit_s < until_ended_s(rig) <= limit_s + TURN_S + 1e-6
     assert rig.status()["last_episode"]["reason"].startswith(f"{name} went silent")
+
+
+def test_a_camera_that_delivers_from_a_full_queue_is_called_late_and_not_silent():
+    monitor = Monitor(Stream(name="camera", kind="camera", rate_hz=30, max_age_s=0.25))
+    monitor.accept(Frame(stream="camera", capture_ns=0, arrival_ns=400_000_000, number=0, image=b"x"))
+    assert monitor.problem(400_000_000).what == "camera comes 0.4 s late"
+    assert monitor.problem(700_000_000).what == "camera has been silent for 0.7 s"

@@ -185,6 +185,7 @@ def test_a_recording_daemon_is_asked_and_left_undisturbed(tmp_path):
         checkup = Checkup(tmp_path)
         assert daemon.status()["episode"]["id"] == episode
     checkup.says("daemon status", "ok")
+    checkup.says("machine priority", "warn", "ahead of")
     checkup.says("spare device", "warn", "unplugged")
     checkup.says("machine disk_speed", "skip", "episode")
     assert "camera_0 device" in checkup.checks and "camera_0 rate" not in checkup.checks
@@ -251,3 +252,4 @@ def test_trying_real_time_priority_leaves_this_process_as_it_was():
     machine.may_run_in_real_time()
     assert os.sched_getscheduler(0) == before
     assert "rtprio 40" in machine.judge_realtime(False).fix and machine.judge_realtime(True).status == "ok"
+    assert "CPUWeight=" in machine.judge_realtime(False, is_weighted=True).fix

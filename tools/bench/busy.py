@@ -43,8 +43,10 @@ def _take(daemon, seconds):
 
 
 def _beside(folder, report, what, rig, commands, seconds):
-    with daemon_on(folder, rig) as daemon, _running(*commands):
-        verdict, at_risk_s, most_mb = _take(daemon, seconds)
+    with daemon_on(folder, rig) as daemon:
+        daemon.record()  # so that its encoders have finished starting
+        with _running(*commands):
+            verdict, at_risk_s, most_mb = _take(daemon, seconds)
     complete_s = verdict["duration_s"] * (verdict["status"] == "complete")
     report(f"{what}: seconds of a complete take", complete_s, least=seconds - 1)
     report(f"{what}: the most seconds not durable", at_risk_s, most=3)

@@ -89,6 +89,8 @@ class Monitor:
         if age_s > stream.max_age_s:
             if getattr(self.recent[-1], "frozen", False):
                 return problem("frozen", f"is frozen: one image for {age_s:.1f} s")
+            if now_ns - self.recent[-1].arrival_ns <= stream.max_age_s * 1e9:
+                return problem("slow", f"comes {age_s:.1f} s late", "check its link and CPU load")
             return problem("silent", f"has been silent for {age_s:.1f} s")
         if stream.kind == "input":
             return None

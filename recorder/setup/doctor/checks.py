@@ -76,7 +76,10 @@ def _examine(
     granted = [
         d["realtime"] for d in (status or {}).get("devices", {}).values() if d.get("realtime") is not None
     ]
-    yield "machine", machine.judge_realtime(all(granted) if granted else machine.may_run_in_real_time())
+    weight = machine.cpu_weight(status["pid"]) if status else None
+    is_granted = all(granted) if granted else machine.may_run_in_real_time()
+    yield "machine", machine.judge_realtime(is_granted, is_weighted=bool(granted and weight and weight > 1))
+    yield "machine", machine.judge_priority(weight)
     if rig is None:
         yield "machine", disk.judge_space(str(Path.cwd()), DatasetSettings().min_free_gb, None)
         return

@@ -44,13 +44,18 @@ def may_run_in_real_time() -> bool:
     return bool(granted)
 
 
-def judge_realtime(granted: bool) -> Finding:
+def judge_realtime(granted: bool, *, is_weighted: bool = False) -> Finding:
     if granted:
         return Finding("realtime", "ok", "the servo loop gets real-time priority")
     fix = (
         f"Use `recorder install-service`, or put `USER - rtprio {SERVO_PRIORITY}`, with your user name, "
         "in /etc/security/limits.d/recorder.conf and log in again."
     )
+    if is_weighted:
+        fix = (
+            "A kernel with CONFIG_RT_GROUP_SCHED refuses it to a service that has a weight. Put `CPUWeight=` "
+            "under [Service] with `sudo systemctl edit robot-recorder`, and restart the service."
+        )
     return Finding("realtime", "warn", "no real-time priority, so load can delay the servo loop", fix)
 
 
