@@ -34,7 +34,7 @@ from .world.scene import MOST_JOINTS, SceneReader, SceneWriter, Snapshot
 from .world.task import Task
 
 _LAG_S = 0.05
-_RESTING_SCENE_NS = 10_000_000
+_RESTING_SCENE_NS, _MOVING_SCENE_NS = 10_000_000, 3_000_000  # its readers interpolate between snapshots
 _STILL = (0.0,) * 6
 _TABLE_N_PER_M = 10_000.0
 _FAULT_FORCE_N = 200.0
@@ -109,7 +109,7 @@ class SimArm(Arm):
         self._noise = cycle([draw.uniform(-1, 1) for _ in range(1009)])
         self._clock = DeviceClock(self.options.sim, self.context, self.options.rate_hz, time.monotonic_ns())
         self._tick = -1
-        self._scene_due_ns = 0
+        self._scene_due_ns, self._was_moving = 0, False
         self._faced: Sequence[float] | None = None  # a commanded rotation that has been reached
         self._set_rotation(to_quat(pose[3:]))
         self._in_flight: deque[tuple[int, ArmState]] = deque(maxlen=4096)
@@ -204,8 +204,10 @@ class SimArm(Arm):
         if target and self._tool[2] < 1e-4:
             fz -= min((body.tool_pose(target) if self._target_is_joints else target)[2], 0.0) * _TABLE_N_PER_M
         task.judge(tool, time_ns)
-        if velocities or time_ns >= self._scene_due_ns:
-            self._scene_due_ns = 0 if velocities else time_ns + _RESTING_SCENE_NS
+        is_moving = velocities is not None
+        if is_moving != self._was_moving or time_ns >= self._scene_due_ns:
+            self._scene_due_ns = time_ns + (_MOVING_SCENE_NS if is_moving else _RESTING_SCENE_NS)
+            self._was_moving = is_moving
             grip = self._gripper.read() if self._gripper else -1.0
             progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
             props = (self.options.sim.square_mm / 1000, self._model, self.options.sim.board or "")

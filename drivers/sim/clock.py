@@ -78,7 +78,7 @@ class Reports(Generic[_R]):
         self, clock: DeviceClock, faults: Faults, make: Callable[[int, int, int], _R | None]
     ) -> None:
         self._clock, self._faults, self._make, self._tick = clock, faults, make, -1
-        self._in_flight: deque[tuple[int, _R]] = deque(maxlen=1024)
+        self.in_flight: deque[tuple[int, _R]] = deque(maxlen=1024)
 
     def read(self, timeout_s: float) -> _R | None:
         deadline_ns = time.monotonic_ns() + round(timeout_s * 1e9)
@@ -88,12 +88,12 @@ class Reports(Generic[_R]):
             if (tick := self._clock.last_tick(now_ns)) > self._tick:
                 report, self._tick = self._make(now_ns, tick, tick - self._tick), tick
                 if report is not None:
-                    self._in_flight.append((self._clock.arrival_ns(now_ns), report))
+                    self.in_flight.append((self._clock.arrival_ns(now_ns), report))
             wake_ns = self._clock.tick_ns(self._tick + 1)
-            if self._in_flight:
-                if self._in_flight[0][0] <= now_ns:
-                    return self._in_flight.popleft()[1]
-                wake_ns = min(wake_ns, self._in_flight[0][0])
+            if self.in_flight:
+                if self.in_flight[0][0] <= now_ns:
+                    return self.in_flight.popleft()[1]
+                wake_ns = min(wake_ns, self.in_flight[0][0])
             if now_ns >= deadline_ns:
                 return None
             sleep_until(min(wake_ns, deadline_ns))

@@ -101,6 +101,7 @@ class SimTeleop(Teleop):
         self._faults.poll(time.monotonic_ns())
         self._operator = Operator(f"operator {self.context.name} {self.options.sim.seed}")
         clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
+        self._is_engaged = False  # the arm, when it was last seen
         self._deflected = False  # as far as the host has been told
         self._reports = Reports(clock, self._faults, self._report)
         return {"model": "scripted operator"}
@@ -110,10 +111,15 @@ class SimTeleop(Teleop):
             self._scene.close()
 
     def read(self, timeout_s: float) -> TeleopReport | None:
+        if timeout_s and not (self._deflected or self._is_engaged or self._reports.in_flight):
+            # A real puck at rest wakes nobody. The operator needs longer than this to react to an `enable`.
+            time.sleep(timeout_s)
+            timeout_s = 0.0
         return self._reports.read(timeout_s)
 
     def _report(self, now_ns: int, tick: int, _: int) -> TeleopReport | None:
-        axes = self._operator.axes(self._scene.latest() if self._scene else None, now_ns)
+        scene = self._scene.latest() if self._scene else None
+        self._is_engaged, axes = bool(scene and scene.engaged_ns), self._operator.axes(scene, now_ns)
         if not (any(axes) or self._deflected):
             return None
         if self._faults.loses(tick) or (self._deflected and "freeze" in self._faults.active):

@@ -37,12 +37,19 @@ class ClockMap:
             self._restart()
             host_ns, fallback = arrival_ns, False
         else:
-            if domain != self._domain or self._jumped(device_ns, arrival_ns):
-                self._domain = domain
-                self._restart()
-            self._learn(device_ns, arrival_ns)
+            offset_ns = self._offset_ns(device_ns)
+            excess_ns = arrival_ns - device_ns - offset_ns
+            if domain == self._domain and self._is_ordinary(device_ns, arrival_ns, excess_ns):
+                self._samples, self._device_ns = self._samples + 1, device_ns
+                self._late_since_ns, self._least_late_ns = device_ns, [math.inf, math.inf]
+            else:
+                if domain != self._domain or self._jumped(device_ns, arrival_ns):
+                    self._domain = domain
+                    self._restart()
+                self._learn(device_ns, arrival_ns)
+                offset_ns = self._offset_ns(device_ns)
             fallback = self._samples < _LOCK_SAMPLES or arrival_ns - self._first_arrival_ns < _LOCK_NS
-            host_ns = arrival_ns if fallback else device_ns + self._offset_ns(device_ns)
+            host_ns = arrival_ns if fallback else device_ns + offset_ns
         self._last_capture_ns = max(host_ns - self._latency_ns, self._last_capture_ns + 1)
         return self._last_capture_ns, fallback
 
@@ -55,6 +62,15 @@ class ClockMap:
 
     def _offset_ns(self, device_ns: int) -> int:
         return self._anchor[1] + round(self._drift * (device_ns - self._anchor[0]))
+
+    def _is_ordinary(self, device_ns: int, arrival_ns: int, excess_ns: int) -> bool:
+        """Whether it is one of the many samples that teach nothing."""
+        return (
+            self._samples > 0
+            and 0 <= excess_ns < _LATE_NS
+            and self._device_ns < device_ns < self._bucket_ns + _BUCKET_NS
+            and arrival_ns - device_ns >= self._minima[-1][1]
+        )
 
     def _jumped(self, device_ns: int, arrival_ns: int) -> bool:
         if not self._samples:

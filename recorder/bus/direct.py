@@ -45,7 +45,7 @@ class DirectOutlet:
 
     def send(self, packet: bytes | bytearray) -> None:
         """An empty one only passes on the backlog."""
-        if self._callers.poll(0):
+        if packet and self._callers.poll(0):
             self._accept()
         framed = packet and _LENGTH.pack(len(packet)) + packet
         for reader in self._readers:

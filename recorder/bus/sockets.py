@@ -158,17 +158,10 @@ class Subscriber:
                 else:
                     self._retry_s = time.monotonic() + _RETRY_MS / 1e3
 
-    def wait(self, timeout_s: float, *, only: str | None = None) -> None:
-        """Until there may be something to receive. Of the addresses, `only` names the one that counts."""
-        poll, timeout_ms = self._poll, max(timeout_s * 1e3, 0)
-        if only is not None:
-            poll = select.poll()
-            if inlet := self._inlets[only]:
-                poll.register(inlet.fd, select.POLLIN)
-            if self._threaded:
-                poll.register(self._threaded_fd, select.POLLIN)
+    def wait(self, timeout_s: float) -> None:
+        """Until there may be something to receive."""
         if not self._may_hold_more:
-            poll.poll(timeout_ms if self._retry_s is None else min(timeout_ms, _RETRY_MS))
+            self._poll.poll(timeout_s * 1e3 if self._retry_s is None else min(timeout_s * 1e3, _RETRY_MS))
 
     def receive(self, max_packets: int = 256) -> list[AnyMessage]:
         """What has arrived, without waiting. Small packets come last, in the order of their addresses."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from recorder.bus.bell import ring
 from recorder.bus.messages import Answer, ClientRequest, Frame
 from recorder.bus.sockets import Publisher, Subscriber, client_address, device_address
 from recorder.client.observations import LiveSteps
@@ -29,6 +30,8 @@ class BusConnection:
         devices = {stream.device for stream in self.live.streams}
         self._inbox = Subscriber(folder, map(device_address, devices))
         self._arms = {arm: Publisher(folder, client_address(arm), connect=True) for arm in rig["arms"]}
+        for arm in self._arms:  # one that rests goes to its full rate once it sees us
+            ring(folder, device_address(arm))
         self._answers: dict[str, Answer] = {}  # the latest from each arm
         self._closing = False
         self._thread = threading.Thread(target=self._listen, name="recorder-client", daemon=True)

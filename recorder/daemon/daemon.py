@@ -1,6 +1,7 @@
 """The daemon's loop: hear the devices, serve requests, advance the episode."""
 
 import logging
+import math
 import os
 import select
 import signal
@@ -10,8 +11,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from recorder.bus.bell import Bell
 from recorder.bus.control import ControlError
 from recorder.bus.messages import MOVE_GRIPPER, Answer, Event, Input
+from recorder.bus.sockets import DAEMON
 from recorder.daemon.control.presses import Presses
 from recorder.daemon.control.requests import (
     Annotate,
@@ -53,6 +56,7 @@ from recorder.store.format.paths import DatasetPaths
 log = logging.getLogger("recorder")
 _TEND_NS = 40_000_000
 _SETTLE_NS = 5_000_000_000
+_ATTENTIVE_NS = 1_000_000_000  # after a request, whose answer may have to wait for the disk
 _STALL_NS, _CATCH_UP_S = 300_000_000, 0.1
 
 
@@ -76,7 +80,8 @@ class Daemon:
         # devices have accepted the rig, so that a wrong rig writes nothing.
         self._session = self._open_session() if os.path.exists(DatasetPaths(rig.dataset.path).store) else None
         self._arms = Arms(self._devices, folder, clock_ns)
-        self._poller = select.poll()
+        self._poller, self._bell = select.poll(), Bell(folder, DAEMON)
+        self._poller.register(self._bell.fd, select.POLLIN)
         self._control = ControlServer(folder, self._poller)
         self._presses = Presses()
         self._cautions = Cautions(rig, self._devices, self._notices, self._bumps.troubles)
@@ -84,7 +89,7 @@ class Daemon:
         self._latch_log: Future[str] | None = None
         self._driving = UnrecordedDriving()
         self._uploads = Uploads(rig.sync) if rig.sync else None
-        self._turned_ns = self._tend_due_ns = clock_ns()
+        self._turned_ns = self._tend_due_ns = self._asked_ns = clock_ns()
         self._starting = True
         self._settled_by_ns: int | None = None
         self._stopping = False
@@ -105,8 +110,9 @@ class Daemon:
             self.close()
 
     def turn(self, nap_ms: int = 0) -> None:
-        """One pass of the loop, after waiting up to `nap_ms` for a request."""
-        ready = dict(self._poller.poll(nap_ms))
+        """One pass of the loop, after waiting up to `nap_ms` to be woken."""
+        if self._bell.fd in (ready := dict(self._poller.poll(nap_ms))):
+            self._bell.silence()
         now_ns = self._clock_ns()  # before receiving: whatever had arrived by now is then known
         since_ns, self._turned_ns = now_ns - self._turned_ns, now_ns
         if since_ns > _STALL_NS:
@@ -123,12 +129,13 @@ class Daemon:
             self._evaluations.advance(now_ns)
 
     def _nap_ms(self) -> int:
-        """Requests wake the loop; devices do not, since waking costs more than their messages."""
-        if (
-            self._session and self._session.is_in(State.STOPPING, State.SAVING)
-        ) or self._arms.awaiting_answer:
+        """Requests, buttons, and arms' events and answers wake the loop. Streams do not, and cost less so."""
+        session, now_ns = self._session, self._clock_ns()
+        if session and session.is_in(State.STOPPING, State.SAVING):
             return 2
-        return 4 if self._arms.may_latch_another else 20
+        nap_ms = max(math.ceil((self._tend_due_ns - now_ns) / 1e6), 0)
+        is_in_doubt = session and session.episode and self._devices.any_silent(now_ns)
+        return min(nap_ms, 20) if is_in_doubt or now_ns < self._asked_ns + _ATTENTIVE_NS else nap_ms
 
     def _catch_up(self, now_ns: int, stall_ns: int) -> None:
         """After a stall of our own, hear the backlog before judging any device silent or hung."""
@@ -254,6 +261,7 @@ class Daemon:
 
     def _serve(self, request: Request, reply: Reply) -> None:
         command, now_ns = request.command, self._clock_ns()
+        self._asked_ns = self._asked_ns if command in ("status", "start") else now_ns
         try:
             if command != "disable" and now_ns > (request.expires_ns or now_ns):
                 raise ControlError(f"Cannot {command}: the request came late, so nothing was done.")
@@ -364,5 +372,6 @@ class Daemon:
                 if self._uploads:
                     self._uploads.close()
                 self._control.close()
+                self._bell.close()
                 for reply in self._shutdown_replies:
                     reply.send({"pid": os.getpid()})

@@ -1,34 +1,36 @@
 """When a servo loop wakes. No I/O."""
 
-from recorder.schema.limits import Timeouts
-
 _AWAKE_NS = 2_000_000_000  # longer than a stop, a zeroing, or the latch log's moments after a latch
 # In each stretch of rest, enough ticks at the full rate for the daemon to see that the device keeps it up.
 _STRETCH_NS, _TRIAL_TICKS = 4_000_000_000, 40
-_REST_SHARE, _MOST_REST_NS = 0.6, 48_000_000  # of the shortest timeout; just over the daemon's heartbeat
+_REST_SHARE, _MOST_REST_NS = 0.4, 100_000_000  # between two ticks: of `max_age_s`, and at most
 _PROBE_TICKS, _PROBE_NS, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 48_000_000, 300_000, 0.618034
 
 
 class Pace:
     """Ticks are due at whole periods of the clock, so that the raw log shows how late each one was.
 
-    A device that cannot move, and whose states only the daemon hears, rests: it ticks when the daemon speaks.
+    A device that cannot move, and whose states only the daemon hears, rests until it is needed.
     """
 
-    def __init__(self, rate_hz: float, timeouts: Timeouts, max_age_s: float, now_ns: int) -> None:
+    def __init__(self, rate_hz: float, max_age_s: float, now_ns: int) -> None:
         self._period_ns = period_ns = round(1e9 / rate_hz)
-        least_s = min(timeouts.input_timeout_s, timeouts.state_timeout_s, max_age_s / 3)
-        self.rest_ns = min(round(least_s * _REST_SHARE * 1e9), _MOST_REST_NS)  # the longest between two ticks
+        self.rest_ns = min(round(max_age_s * _REST_SHARE * 1e9), _MOST_REST_NS)
         self._probe_ticks = max(_PROBE_TICKS, _PROBE_NS // period_ns)
-        self._ticks, self._needed_ns = 0, now_ns
+        self._ticks = self._trial_ticks = 0
+        self._needed_ns, self._trial_ns = now_ns, now_ns + _AWAKE_NS + _STRETCH_NS
 
     def rests(self, now_ns: int, *, is_needed: bool) -> bool:
+        """Ask once a tick."""
         if is_needed:
+            self._trial_ns, self._trial_ticks = now_ns + _AWAKE_NS + _STRETCH_NS, 0
             self._needed_ns = now_ns
+        if now_ns < self._needed_ns + _AWAKE_NS or self.rest_ns <= self._period_ns:
             return False
-        rested_ns = now_ns - self._needed_ns - _AWAKE_NS
-        is_trial = rested_ns % _STRETCH_NS >= _STRETCH_NS - _TRIAL_TICKS * self._period_ns
-        return rested_ns > 0 and not is_trial and self.rest_ns > self._period_ns
+        if now_ns >= self._trial_ns:
+            self._trial_ns, self._trial_ticks = now_ns + _STRETCH_NS, _TRIAL_TICKS
+        self._trial_ticks -= 1
+        return self._trial_ticks < 0
 
     def next_tick_ns(self, now_ns: int) -> int:
         """Missed ticks are skipped."""

@@ -5,6 +5,7 @@ These are UR's published Denavit-Hartenberg lengths. A real arm's calibration di
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from recorder.model.chain import Chain
 from recorder.model.measured import measured
@@ -83,6 +84,14 @@ def estimated_shapes(like: str, lengths_m: Sequence[float]) -> list[Link]:
     ]
 
 
+@lru_cache(maxsize=4)  # a tool often keeps its rotation from tick to tick
+def _axes(*rotvec: float) -> tuple[float, ...]:
+    """The level parts of a frame's x and y axes, and all of its z axis."""
+    a, b, c, w = to_quat(rotvec)
+    x_and_y = 1 - 2 * (b * b + c * c), 2 * (a * b + c * w), 2 * (a * b - c * w), 1 - 2 * (a * a + c * c)
+    return *x_and_y, 2 * (a * c + b * w), 2 * (b * c - a * w), 1 - 2 * (a * a + b * b)
+
+
 class URKinematics(Chain):
     """One UR model, by its name. One that is not in the table needs its lengths too."""
 
@@ -136,10 +145,11 @@ class URKinematics(Chain):
         None if the pose is out of reach, or exactly on the wrist's singularity.
         """
         d1, a2, a3, d4, d5, d6 = self.lengths_m
-        a, b, c, w = to_quat(pose[3:])
-        zx, zy, zz = 2 * (a * c + b * w), 2 * (b * c - a * w), 1 - 2 * (a * a + b * b)
+        x, y, z, rx, ry, rz = pose
+        xx, xy, yx, yy, zx, zy, zz = _axes(rx, ry, rz)
+        n1, n2, n3, n4, n5, n6 = near
         back = d6 + tool_m
-        x, y, z = pose[0] - back * zx, pose[1] - back * zy, pose[2] - back * zz
+        x, y, z = x - back * zx, y - back * zy, z - back * zz
         squared = x * x + y * y - d4 * d4
         if not squared >= 0:
             return None
@@ -147,22 +157,20 @@ class URKinematics(Chain):
         q1 = math.atan2(y, x) + math.atan2(d4, out)
         s1, c1 = math.sin(q1), math.cos(q1)
         z_out = zx * c1 + zy * s1
-        s5 = math.copysign(math.hypot(z_out, zz), math.sin(near[4]))
+        s5 = math.copysign(math.hypot(z_out, zz), math.sin(n5))
         if not abs(s5) > 1e-9:
             return None
-        x_side = (1 - 2 * (b * b + c * c)) * s1 - 2 * (a * b + c * w) * c1
-        y_side = 2 * (a * b - c * w) * s1 - (1 - 2 * (a * a + c * c)) * c1
+        x_side, y_side = xx * s1 - xy * c1, yx * s1 - yy * c1
         s234, c234 = -zz / s5, -z_out / s5
         u, v = out - d5 * s234, z - d1 + d5 * c234
         c3 = (u * u + v * v - a2 * a2 - a3 * a3) / (2 * a2 * a3)
         if not abs(c3) <= 1:
             return None
-        q3 = math.copysign(math.acos(c3), math.sin(near[2]))
+        q3 = math.copysign(math.acos(c3), math.sin(n3))
         q2 = math.atan2(v, u) - math.atan2(a3 * math.sin(q3), a2 + a3 * c3)
         q4 = math.atan2(s234, c234) - q2 - q3
         q5, q6 = math.atan2(s5, zx * s1 - zy * c1), math.atan2(-y_side / s5, x_side / s5)
         wrap, tau = math.remainder, math.tau
-        n1, n2, n3, n4, n5, n6 = near
         return (
             n1 + wrap(q1 - n1, tau),
             n2 + wrap(q2 - n2, tau),

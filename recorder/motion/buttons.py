@@ -38,6 +38,8 @@ class Buttons:
 
     def update(self, held: frozenset[str], now_ns: int) -> list[str]:
         """The actions in force. A button with a long action gives its short one only once, on release."""
+        if not (held or self._down_ns):
+            return []
         names = [
             name
             for name, down_ns in self._down_ns.items()

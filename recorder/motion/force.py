@@ -19,6 +19,9 @@ class ForceFilter:
         self._wrench: Sequence[float] | None = None
         self._time_ns = 0
 
+    def forget(self) -> None:
+        self._wrench = None
+
     def add(self, wrench: Sequence[float], time_ns: int) -> Sequence[float]:
         if self._wrench is None or not math.isfinite(sum(self._wrench)) or len(wrench) != len(self._wrench):
             self._wrench = wrench

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import msgspec
@@ -13,7 +15,7 @@ from recorder.schema.arrays import Declaration
 Values = Sequence[int | float] | bytes
 
 
-class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     """The messages of one kind from one device. Subscriptions, checks and alignment all follow from this."""
 
     name: str  # `<device>`, or `<device>/<part>`
@@ -40,8 +42,20 @@ class Stream(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def arrays(self) -> list[Declaration]:
         return [each for each in (self.image, self.depth, *self.values.values()) if each]
 
+    @cached_property
+    def _sizes(self) -> tuple[list[str], list[int]]:
+        return list(self.values), [each.size for each in self.values.values()]
+
     def misfit(self, values: Mapping[str, Values]) -> str | None:
         """How a message's arrays differ from those that were declared."""
+        arrays = values.values()
+        # Nearly every message is settled by these three passes, which run no Python for each array.
+        if (
+            ([*values], [*map(len, arrays)]) == self._sizes
+            and bytes not in map(type, arrays)
+            and math.isfinite(sum(chain(*arrays)))
+        ):
+            return None
         if values.keys() != self.values.keys():
             return f"sent the arrays {sorted(values)}, where {sorted(self.values)} were expected"
         for name, value in values.items():

@@ -4,6 +4,7 @@ import threading
 import pytest
 import zmq
 
+from recorder.bus.bell import Bell, ring
 from recorder.bus.messages import Frame, MalformedPacket, Sample, decode, encode
 from recorder.bus.runtime import socket_path
 from recorder.bus.sockets import Publisher, Subscriber
@@ -111,20 +112,37 @@ def test_a_length_past_the_limit_is_counted_and_not_waited_for(tmp_path):
             assert connection.recv(1) == b""
 
 
-@pytest.mark.parametrize("waker", ["orders", "clients"])
-def test_a_wait_for_one_address_ends_for_it_or_a_client_and_not_for_the_others(tmp_path, waker):
-    out = {address: Publisher(tmp_path, address) for address in ("puck", "orders")}
-    subscriber = Subscriber(tmp_path, list(out), bind="clients")
-    out["clients"] = Publisher(tmp_path, "clients", connect=True)
-    wait_for(lambda: out["clients"].send(sample("clients")) or subscriber.receive())
-    out["clients"].send(sample("last"))
+def ends(call, *arguments):
+    """Starts a call that would wait for ten minutes, and gives a function that says whether it has ended."""
+    thread = threading.Thread(target=call, args=arguments, daemon=True)
+    thread.start()
+    return lambda within_s: thread.join(within_s) or not thread.is_alive()
+
+
+@BOTH
+def test_a_wait_ends_when_a_packet_comes_or_some_were_left_unread(tmp_path, bulky):
+    publisher, subscriber = Publisher(tmp_path, "x", bulky=bulky), Subscriber(tmp_path, ["x"])
+    wait_for(lambda: publisher.send(sample()) or subscriber.receive())
+    publisher.send(sample("last"))
     wait_for(lambda: "last" in {message.stream for message in subscriber.receive()})
-    out["puck"].send(sample("puck"))
-    waiter = threading.Thread(target=subscriber.wait, args=[600], kwargs={"only": "orders"}, daemon=True)
-    waiter.start()
-    waiter.join(0.1)
-    assert waiter.is_alive()
-    out[waker].send(sample(waker))
-    waiter.join(30)
-    assert not waiter.is_alive()
-    assert {message.stream for message in subscriber.receive()} == {"puck", waker}
+    has_ended = ends(subscriber.wait, 600)
+    assert not has_ended(0.1)
+    for _ in range(20):
+        publisher.send(sample())
+    assert has_ended(30)
+    received = []
+    while len(received) < 20:
+        assert ends(subscriber.wait, 600)(30)
+        received += subscriber.receive(max_packets=1)
+
+
+def test_a_bell_ends_one_wait_however_often_it_rang_and_needs_no_listener(tmp_path):
+    ring(tmp_path, "arm")
+    bell = Bell(tmp_path, "arm")
+    for _ in range(1000):
+        ring(tmp_path, "arm")
+    assert ends(bell.wait, 600)(30)
+    has_ended = ends(bell.wait, 600)
+    assert not has_ended(0.1)
+    ring(tmp_path, "arm")
+    assert has_ended(30)

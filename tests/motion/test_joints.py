@@ -257,3 +257,22 @@ def test_a_ur5e_reaches_every_corner_of_the_example_rigs_box(tool_m):
         cell.run((*(0.14 if sign else -0.14 for sign in signs), 0, 0, 0), 3.5)
         assert cell.pose[:3] == pytest.approx(np.where(signs, high, low), abs=0.001)
         assert set(cell.clamps) == {"workspace"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_easy_legs_change_no_target_and_predict_the_joints_as_well(seed):
+    """Beside a guard that solves every step, on a way that also meets the limits."""
+    quick, exact, draw = Cell(rate_hz=500), Cell(rate_hz=500), np.random.default_rng(seed)
+    exact.gate.joints._new_leg = lambda *_: None
+    carried = 0
+    for _ in range(3):
+        twist = tuple((draw.uniform(-1, 1, 6) * [0.25, 0.25, 0.25, 1, 1, 1] * draw.choice([0.4, 1])).tolist())
+        for _ in range(350):
+            quick.run(twist, 0.002)
+            exact.run(twist, 0.002)
+            ours, theirs = quick.gate.joints, exact.gate.joints
+            assert quick.gate.target == pytest.approx(exact.gate.target, abs=1e-7)
+            assert ours.joint == pytest.approx(theirs.joint, abs=2e-4)
+            assert ours.velocity == pytest.approx(theirs.velocity, abs=0.02)
+            carried += bool(ours._carried)
+    assert carried > 100 and quick.clamps == exact.clamps

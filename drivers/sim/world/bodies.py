@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from recorder.model.bundled import FR3, PANDA, SO101
@@ -21,6 +21,7 @@ RAISED_M = (0.0, LANE_Y_M, 0.28)
 _HELD_OUT = (0.0, -0.14, 0.0, -0.72 * math.pi, 0.0, 0.0)  # from the tip, facing up and to the table's front
 _ROD = Capsule((0.0, 0.0, 0.0), (0.0, 0.0, TOOL_LENGTH_M - TOOL_RADIUS_M), TOOL_RADIUS_M)
 _FINGERS = tuple(Capsule((x, 0.0, 0.015), (x, 0.0, 0.085), 0.021) for x in (-0.031, 0.031))  # at any opening
+_pointing = lru_cache(maxsize=2)(rotated)  # the tool often keeps its rotation from tick to tick
 
 
 class Stance(NamedTuple):
@@ -75,13 +76,15 @@ class Body:
         return cos * x - sin * y, sin * x + cos * y, z * self.scale
 
     def to_task(self, position: Sequence[float]) -> Vec3:
+        if not self.task_yaw_rad and self.scale == 1:
+            return position[0], position[1], position[2]
         cos, sin = math.cos(self.task_yaw_rad) / self.scale, math.sin(self.task_yaw_rad) / self.scale
         x, y, z = position
         return cos * x + sin * y, cos * y - sin * x, z / self.scale
 
     def _along_tool(self, pose: Sequence[float], length_m: float) -> tuple[float, ...]:
-        x, y, z = rotated(pose[3:], self.ahead)
-        return (pose[0] + x * length_m, pose[1] + y * length_m, pose[2] + z * length_m, *pose[3:])
+        x, y, z = _pointing(rotation := tuple(pose[3:]), self.ahead)
+        return (pose[0] + x * length_m, pose[1] + y * length_m, pose[2] + z * length_m, *rotation)
 
     def tool_pose(self, joint: Sequence[float]) -> tuple[float, ...]:
         return self._along_tool(self.kinematics.forward(joint), self.tool_m)

@@ -46,9 +46,9 @@ class Task:
     def push(self, start: Sequence[float], end: Sequence[float]) -> tuple[float, float]:
         """Move the tool from `start` to `end`. Return the block's force on it."""
         force = (0.0, 0.0)
-        if end[2] >= BLOCK_HEIGHT_M:
-            return force
         dx, dy = end[0] - start[0], end[1] - start[1]
+        if end[2] >= BLOCK_HEIGHT_M or math.dist(self.block, end[:2]) > CONTACT_M + math.hypot(dx, dy):
+            return force
         pieces = 1 + int(math.hypot(dx, dy) / 0.002)  # so that a long step cannot pass through the block
         for piece in range(1, pieces + 1):
             x, y = self.block

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from recorder.bus.bell import ring
 from recorder.bus.control import ControlError
 from recorder.bus.messages import MOVE_GRIPPER, Answer, Input, Order
-from recorder.bus.sockets import DAEMON, Publisher
+from recorder.bus.sockets import DAEMON, Publisher, device_address
 from recorder.daemon.control.server import Reply
 from recorder.daemon.devices.fleet import Devices
 from recorder.daemon.devices.supervisor import DriverProcess
@@ -39,21 +40,12 @@ class Arms:
     """Sends orders to every arm and actuator, and answers the caller once they all have."""
 
     def __init__(self, devices: Devices, folder: Path, clock_ns: Callable[[], int]) -> None:
-        self._clock_ns = clock_ns
+        self._folder, self._clock_ns = folder, clock_ns
         self._arms = {name: p for name, p in devices.processes.items() if p.device.moves}
         self._monitors = devices.monitors
         self._publisher = Publisher(folder, DAEMON, queue_packets=100)
         self._pending: list[_Pending] = []
         self._unstopped: set[str] = set()  # those that went down while enabled, or with a stop unanswered
-
-    @property
-    def awaiting_answer(self) -> bool:
-        return any(pending.name != "home" for pending in self._pending)
-
-    @property
-    def may_latch_another(self) -> bool:
-        """Then one's latch must reach the others soon."""
-        return len(self._arms) > 1 and any(each.arm.gate == "enabled" for each in self._arms.values())
 
     def under_way(self, name: str) -> bool:
         return any(pending.name == name for pending in self._pending)
@@ -62,6 +54,8 @@ class Arms:
         now_ns = self._clock_ns()
         order = Order(stream=DAEMON, capture_ns=now_ns, arrival_ns=now_ns, name=name, pid=pid, text=text)
         self._publisher.send(order)
+        for arm in self._arms if name else ():
+            ring(self._folder, device_address(arm))
         return order.sequence
 
     @property

@@ -51,11 +51,12 @@ class Devices:
         """New stream data, events and answers. Health is kept here, and misfits are counted and dropped."""
         messages = []
         for message in self.inbox.receive(max_packets=4096):
-            process = self.processes.get(message.stream.partition("/")[0])
             if monitor := self.monitors.get(message.stream):
                 if monitor.accept(message):
                     messages.append(message)
-            elif process and isinstance(message, Health):
+                continue
+            process = self.processes.get(message.stream.partition("/")[0])
+            if process and isinstance(message, Health):
                 process.hear(message)
             elif process and isinstance(message, (Event, Answer, ClientRequest)):
                 messages.append(message)
@@ -98,6 +99,10 @@ class Devices:
         if problem and problem.code == "silent" and self.processes[name].device.description.headset_hand:
             return msgspec.structs.replace(problem, fix=_WAKE_HEADSET)
         return problem
+
+    def any_silent(self, now_ns: int) -> bool:
+        """Whether a stream is past its `max_age_s`, and so may be about to end an episode."""
+        return any((each.age_s(now_ns) or 0) > each.stream.max_age_s for each in self.monitors.values())
 
     def late(self, now_ns: int) -> list[str]:
         """The streams whose silence would not yet show that anything was lost."""

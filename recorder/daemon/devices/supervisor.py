@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import select
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,7 @@ log = logging.getLogger("recorder")
 _HUNG_S = 3.0
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S, _STABLE_S = 0.25, 5.0, 10.0
 _MAX_LINE_BYTES = 4096
+_NO_ARM = ArmStatus()
 
 
 class DriverProcess:
@@ -38,7 +40,8 @@ class DriverProcess:
         self._process: child.Child | None = None
         # A full pipe must lose a library's chatter, never block its servo loop.
         self._output, self._output_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._partial_line = b""
+        self._partial_line, self._has_output = b"", select.poll()
+        self._has_output.register(self._output, select.POLLIN)
         self._fatal_error: Problem | None = None
         self._spawned_ns = self._spawn_due_ns = self._excused_ns = 0
         self._backoff_s = _FIRST_BACKOFF_S
@@ -50,7 +53,7 @@ class DriverProcess:
     @property
     def arm(self) -> ArmStatus:
         """An arm's latest status. With no process, or for any other device, it is that of a disabled arm."""
-        return (self.health and self.health.arm) or ArmStatus()
+        return (self.health and self.health.arm) or _NO_ARM
 
     def problem(self) -> Problem | None:
         name = self.device.name
@@ -131,10 +134,9 @@ class DriverProcess:
         self.restarts += 1
 
     def _read_output(self) -> None:
-        try:
-            *lines, rest = (self._partial_line + os.read(self._output, 65536)).split(b"\n")
-        except BlockingIOError:
+        if not self._has_output.poll(0):
             return
+        *lines, rest = (self._partial_line + os.read(self._output, 65536)).split(b"\n")
         self._partial_line = rest[:_MAX_LINE_BYTES]
         for line in lines:
             if line.startswith(FATAL_ERROR):

@@ -18,10 +18,11 @@ class ArmReport:
 
     def __init__(self, name: str, publisher: Publisher, pilot: Pilot, clock_ns: Callable[[], int]) -> None:
         self.urgent = True  # this tick's packet goes out at once, with the arm's health in it
+        self.has_news = False  # for the daemon, which must be woken once they have gone out
         self._name, self._out, self._pilot, self._clock_ns = name, publisher, pilot, clock_ns
         self._announced = (pilot.gate.state, pilot.gate.reason)
         self._command: tuple[Any, ...] = ()
-        self._flush_ns = 0
+        self._commands, self._flush_ns = f"{name}/command", 0
 
     def _header(self, part: str, now_ns: int) -> dict[str, Any]:
         return {"stream": f"{self._name}/{part}", "capture_ns": now_ns, "arrival_ns": now_ns}
@@ -37,7 +38,7 @@ class ArmReport:
         client = request.client if isinstance(request, ClientRequest) else ""
         header = self._header("answer", self._clock_ns())
         self._out.add(Answer(order=request.sequence, refusal=refusal, client=client, joints=joints, **header))
-        self.urgent = True
+        self.urgent, self.has_news = True, self.has_news or not client
 
     def echo(self, plan: ClientRequest, refusal: Problem | None, now_ns: int) -> None:
         """Pass on what a client asked for, so that the raw log has it."""
@@ -53,7 +54,7 @@ class ArmReport:
             events.insert(0, self._announced)
         for kind, text in events:
             self._out.add(Event(kind=kind, text=text, **self._header("event", now_ns)))
-            self.urgent = True
+            self.urgent = self.has_news = True
         return events
 
     def command(self, now_ns: int, target: Sequence[float] | None, asked: Sequence[float]) -> None:
@@ -74,7 +75,9 @@ class ArmReport:
                     source=source,
                     clamps=tuple(clamps),
                     near=gate.near or "" if "collision" in clamps else "",
-                    **self._header("command", now_ns),
+                    stream=self._commands,
+                    capture_ns=now_ns,
+                    arrival_ns=now_ns,
                 )
             )
 

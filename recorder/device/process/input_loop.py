@@ -3,8 +3,10 @@
 import time
 from typing import Any
 
+from recorder.bus.bell import ring
 from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Input
+from recorder.bus.sockets import DAEMON
 from recorder.device.driver import InputDriver, Teleop, TeleopReport, Tracker
 from recorder.device.handheld import HandheldStates
 from recorder.device.process.lifeline import Lifeline
@@ -18,10 +20,22 @@ _MAX_DRAIN = 4096
 _FIRST_REPORT_NS = 250_000_000
 
 
+class _Ringer:
+    """Wakes the daemon once a change of the buttons has gone out, since it may be resting."""
+
+    def __init__(self, device: InputDriver) -> None:
+        self._folder, self._actions = device.context.runtime_dir, list[str]()
+
+    def sent(self, actions: list[str]) -> None:
+        if actions != self._actions:
+            self._actions = actions
+            ring(self._folder, DAEMON)
+
+
 def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
     """A puck at rest is silent, so its state also goes out on a steady clock."""
     state, report_ns, opened_ns = TeleopReport(), 0, time.monotonic_ns()
-    state_known = False
+    state_known, ringer = False, _Ringer(device)
     stops = {name: action for name, action in mapping.buttons.items() if action == "disable"}
     found_down = frozenset[str]()  # nobody has just pressed these, so only a stop among them counts
     buttons, last_pressed = Buttons(mapping.buttons), list[str]()
@@ -32,6 +46,7 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
         # A puck held through a restart must not pass for one that was let go, or the arm would set off.
         if not state_known and now_ns - opened_ns < _FIRST_REPORT_NS:
             return
+        actions = buttons.update(state.buttons - found_down, now_ns)
         lifeline.publisher.send(
             Input(
                 stream=lifeline.name,
@@ -39,9 +54,10 @@ def run_input(device: Teleop, mapping: TeleopMap, lifeline: Lifeline) -> None:
                 arrival_ns=now_ns,
                 reading=Puck.reading_of(state),
                 report_ns=report_ns,
-                actions=buttons.update(state.buttons - found_down, now_ns),
+                actions=actions,
             )
         )
+        ringer.sent(actions)
 
     try:
         while not lifeline.stopping:
@@ -78,7 +94,7 @@ def run_steady_input(
     lifeline.detail = lambda: {**device.detail(), "last_pressed": last_pressed}
 
     # A tracker's reports may cross a network, which holds some up and then delivers them together.
-    clock, has_clock = ClockMap(), isinstance(device, Tracker)
+    clock, has_clock, ringer = ClockMap(), isinstance(device, Tracker), _Ringer(device)
 
     def add(capture_ns: int, now_ns: int, **fields: Any) -> Input:
         fields |= {"capture_ns": capture_ns, "arrival_ns": now_ns, "report_ns": capture_ns}
@@ -99,6 +115,7 @@ def run_steady_input(
                     lifeline.publisher.add(handheld.sample(word, clock_fallback=is_guess))
             lifeline.beat(now_ns)
             lifeline.publisher.flush()
+            ringer.sent(actions)
     finally:  # losing the device is not letting go of its stop
         now_ns = time.monotonic_ns()
         add(now_ns, now_ns, actions=[action for action in actions if action == "disable"])

@@ -6,7 +6,9 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from recorder.bus.bell import Bell, ring
 from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Sample, Whereabouts
 from recorder.bus.sockets import (
     DAEMON,
@@ -39,15 +41,16 @@ def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
     # The daemon comes last, so that an order is judged by all that the inputs have said.
     addresses = [*map(device_address, launch.inputs), *map(neighbour_address, neighbours), DAEMON]
     inbox = Subscriber(folder, addresses, bind=client_address(launch.name))
+    bell = Bell(folder, device_address(launch.name))
     to_neighbours = Publisher(folder, neighbour_address(launch.name), queue_packets=8) if neighbours else None
-    loop = ServoLoop(driver, launch, lifeline, inbox, time.monotonic_ns, to_neighbours)
+    loop = ServoLoop(
+        driver, launch, lifeline, inbox, time.monotonic_ns, to_neighbours, partial(ring, folder, DAEMON)
+    )
     if loop.body.gripper:
         loop.body.gripper.start()
     sys.setswitchinterval(0.0002)
     run_in_real_time()
-    pace = Pace(
-        driver.options.rate_hz, loop.body.gate.limits, launch.settings["max_age_s"], time.monotonic_ns()
-    )
+    pace = Pace(driver.options.rate_hz, launch.settings["max_age_s"], time.monotonic_ns())
     try:
         while not lifeline.stopping:
             loop.tick()
@@ -56,7 +59,7 @@ def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
                 now_ns, is_needed=loop.is_needed or lifeline.publisher.subscribers > 1
             )
             if loop.is_resting:
-                inbox.wait((loop.rest_until_ns(now_ns + pace.rest_ns) - now_ns) / 1e9, only=DAEMON)
+                bell.wait((loop.rest_until_ns(now_ns + pace.rest_ns) - now_ns) / 1e9)
                 continue
             due_ns = pace.next_tick_ns(now_ns)
             if probe_ns := pace.probe_ns(now_ns, due_ns):
@@ -88,8 +91,10 @@ class ServoLoop:
         inbox: Subscriber,
         clock_ns: Callable[[], int],
         to_neighbours: Publisher | None = None,
+        wake_daemon: Callable[[], None] = lambda: None,
     ) -> None:
         self._driver, self._inbox, self._clock_ns = driver, inbox, clock_ns
+        self._wake_daemon = wake_daemon
         self._lifeline, self._out, self._name = lifeline, lifeline.publisher, launch.name
         self.body = body = body_of(driver, launch, clock_ns)
         self._gate, self._gripper, self._force = body.gate, body.gripper, body.force
@@ -157,6 +162,8 @@ class ServoLoop:
         self._publish(self._clock_ns(), None, ())
 
     def sense(self) -> None:
+        if self.is_resting and self._force:
+            self._force.filter.forget()  # or it would lag by several rests
         for state in self._driver.read_all():
             sample = self._state_clock.sample(state, self._clock_ns())
             sample.values = self.body.measure(state, sample.capture_ns)
@@ -170,7 +177,8 @@ class ServoLoop:
             if isinstance(m, Input):
                 if m.stream == KEYBOARD and self._keyboard:
                     self._pilot.admit(self._keyboard)
-                self._pilot.hear(m.stream, m, now_ns)
+                # A press has not gone stale merely because it waited out a rest.
+                self._pilot.hear(m.stream, m, min(m.arrival_ns, now_ns) if self.is_resting else now_ns)
             elif isinstance(m, Order):
                 self._gate.daemon_ns = m.capture_ns
                 if m.pid == os.getpid():
@@ -282,6 +290,9 @@ class ServoLoop:
         report.command(now_ns, target, asked)
         self._lifeline.beat(now_ns, at_once=report.urgent)
         report.flush(now_ns)
+        if report.has_news:  # such as a latch, which must reach the other arms at once
+            report.has_news = False
+            self._wake_daemon()
 
     def _status(self) -> ArmStatus:
         gate, pilot, now_ns = self._gate, self._pilot, self._clock_ns()

@@ -11,6 +11,10 @@ from recorder.schema.streams import Values, wrong_shape
 
 _MOST_AS_NUMBERS = 32  # a larger array travels as bytes, and a smaller one can be plotted from the raw log
 _TYPE_CODES = {"float64": "d", "float32": "f", "int64": "q", "int32": "i"}
+_FIELDS = {
+    name: name.removeprefix("eef_") for name in ("eef_pose", "eef_pose_vel", "joint", "joint_vel", "wrench")
+}
+_PLAIN = (tuple, list)
 
 
 def pack(values: Mapping[str, Any], extras: Mapping[str, Extra]) -> dict[str, Values]:
@@ -62,11 +66,13 @@ def state_values(state: ArmState, sizes: Mapping[str, int], extras: Mapping[str,
     """A state's arrays by their names in a message. The gate cannot work with any of a wrong length."""
     values: dict[str, Any] = {}
     for name, size in sizes.items():
-        value = getattr(state, name.removeprefix("eef_"))
+        value = values[name] = getattr(state, _FIELDS[name])
+        if type(value) in _PLAIN and len(value) == size:
+            continue
         if (sent := 0 if value is None else len(value)) != size:
             fix = "Give it one joint_limits_rad for each joint, and has_wrench = False if it has no wrench."
             raise SetupError(f"its driver {wrong_shape(name, (sent,), (size,))}.", fix=fix)
-        values[name] = value if isinstance(value, (list, tuple)) else [float(number) for number in value]
+        values[name] = [float(number) for number in value]
     return values | pack(state.extras, extras) if state.extras else values
 
 

@@ -228,6 +228,10 @@ class Clearance:
                 moved_m = max(_length_m(levers_m, move) for move in moves) + max(other.swell_m - swell_m, 0)
                 self._used_by_others = max(self._used_by_others, moved_m / gap_m)
         used = self._used_by_others
+        # By Cauchy and Schwarz, this is no less than the sum below, and it is far quicker.
+        moved_rad = math.hypot(math.dist(measured, proof.measured), math.dist(target, proof.target))
+        if used + (moved_rad + math.dist(motion, proof.motion)) * math.hypot(*proof.shares_per_rad) < 1:
+            return True
         for a, b, c, was_a, was_b, was_c, share in zip(measured, target, motion, *proof[:4], strict=True):
             used += (max(abs(a - was_a), abs(b - was_b)) + abs(c - was_c)) * share
         return used < 1

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import sub
 from typing import NamedTuple
 
 from recorder.model.chain import Chain
 from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import RATING_SHARE
+from recorder.motion.shaping import stepped
 from recorder.pose import compose, invert, turned
 from recorder.schema.limits import Limits
 
@@ -26,6 +28,10 @@ _ARRIVED_RAD, _REPORTED_RAD = 0.001, 0.03
 _GRAZE_RAD_S = 0.01  # motion along a boundary seems to approach it this slowly
 _NOISE_RAD_S = 1e-6
 _MAX_TRIES = 6
+# A leg is easy if it is this short, and keeps to this share of what the most hindered joint may do.
+_LEG_S, _EASY_RAD, _EASY_SHARE = 0.012, 0.02, 0.8
+# What lies between the flange and the tool is found again after this many easy steps, or this far a turn.
+_CARRIED_STEPS, _CARRIED_RAD = 24, 0.03
 
 
 class Boundary(NamedTuple):
@@ -58,8 +64,19 @@ def joint_boundaries(kinematics: Kinematics) -> list[Boundary]:
 
 
 def advanced(pose: Sequence[float], twist: Sequence[float], time_s: float) -> tuple[float, ...]:
-    x, y, z, rx, ry, rz = [value * time_s for value in twist]
-    return (pose[0] + x, pose[1] + y, pose[2] + z, *turned(pose[3:], (rx, ry, rz)))
+    x, y, z, rx, ry, rz = twist
+    rotation = turned(pose[3:], (rx * time_s, ry * time_s, rz * time_s)) if rx or ry or rz else pose[3:]
+    return (pose[0] + x * time_s, pose[1] + y * time_s, pose[2] + z * time_s, *rotation)
+
+
+@dataclass(slots=True)
+class _Leg:
+    """A short way ahead at one velocity of the tool, on which no limit is near. Its end has been solved."""
+
+    twist: Sequence[float]
+    velocity: Sequence[float]  # of the joints
+    most_lead_rad: float  # from which it would no longer be easy
+    left_s: float
 
 
 class JointGuard:
@@ -68,7 +85,7 @@ class JointGuard:
     def __init__(
         self, kinematics: Kinematics, joint_limits_rad: Sequence[tuple[float, float]], limits: Limits
     ) -> None:
-        self._kinematics, self._ranges = kinematics, joint_limits_rad
+        self._kinematics, (self._lows, self._highs) = kinematics, zip(*joint_limits_rad, strict=True)
         self._max_rad_s = limits.max_joint_speed_rad_s
         # Near a boundary, the speed towards it is this times the angle left. The tool's own limits on
         # acceleration must be able to follow that.
@@ -79,6 +96,7 @@ class JointGuard:
         )
         self._boundaries = joint_boundaries(kinematics)
         self._boundaries += map(Boundary.singular, kinematics.singularities([0.0] * len(joint_limits_rad)))
+        self._stops_rad = [each.stop_rad for each in self._boundaries]
         self.obstacle: Boundary | None = None  # the one that has stopped the arm, until it has backed away
         self.blocked = False  # whether it stopped the last step
         self._measured: Sequence[float] = ()
@@ -87,13 +105,23 @@ class JointGuard:
         self.velocity: Sequence[float] = ()  # of the joints, in the step that was last permitted
         self._angles: Sequence[float] = ()  # from there to each boundary
         self._clearance = 0.0  # 1 where the arm stops short of the nearest singularity
+        self._pose: Sequence[float] = ()  # measured
+        self._turned_flange: tuple[Sequence[float], Sequence[float]] = ((), ())  # by the tool's rotation
+        self._calibrated: Sequence[float] = ()  # the measured joints from which `_to_flange` was found
+        self._carried = 0  # the steps since then, over which `joint` has been carried along legs
+        self._leg: _Leg | None = None
+        self._easy_step: tuple[Sequence[float], _Leg, float] | None = None  # its end, its leg and its time
+        self._rated: tuple[Sequence[tuple[float, float]], float] = ((), math.inf)  # with the least of them
 
     def _angles_at(self, joint: Sequence[float]) -> list[float]:
-        to_limits = [min(q - low, high - q) for q, (low, high) in zip(joint, self._ranges, strict=True)]
+        to_limits = map(min, map(sub, joint, self._lows), map(sub, self._highs, joint))
         return [*to_limits, *self._kinematics.singularities(joint).values()]
 
     def _solve(self, pose: Sequence[float], near: Sequence[float]) -> Sequence[float] | None:
-        return self._kinematics.inverse(compose(pose, self._to_flange), near)
+        if (rotation := pose[3:]) != self._turned_flange[0]:
+            self._turned_flange = rotation, compose((0.0, 0.0, 0.0, *rotation), self._to_flange)
+        x, y, z, rx, ry, rz = self._turned_flange[1]
+        return self._kinematics.inverse((pose[0] + x, pose[1] + y, pose[2] + z, rx, ry, rz), near)
 
     def refusal(self, joint: Sequence[float]) -> str | None:
         """Why an arm that stands at these joints cannot be given poses."""
@@ -111,20 +139,81 @@ class JointGuard:
         """Begin a step, from the measured joints and pose.
 
         Whatever lies between the nominal flange and the measured pose counts as the tool. That takes in
-        this arm's own calibration too, so the prediction is exact where the arm stands.
+        this arm's own calibration too, so the prediction is exact where the arm stands. Far from every limit
+        it is carried on from the last step for a while, unless the arm has a free elbow that may have swung.
         """
-        self._measured, self._to_flange = joint, compose(invert(pose), self._kinematics.forward(joint))
-        self.joint, self.blocked = self._solve(target, joint), False
-        self._angles = self._angles_at(self.joint or joint)
-        # Near a singularity a small motion of the tool swings the joints far, and the prediction is less
-        # exact, so they go slower there.
-        self._clearance = min(self._angles[len(joint) :], default=math.inf) / SINGULARITY_STOP_RAD
+        step, self._easy_step = self._easy_step, None
+        self._measured, self._pose, self.blocked = joint, pose, False
+        if (
+            step
+            and step[0] == target
+            and self.joint
+            and len(joint) == len(pose)
+            and self._carried < _CARRIED_STEPS
+            and math.dist(joint, self._calibrated) < _CARRIED_RAD
+            and not self.obstacle
+        ):
+            _, self._leg, dt_s = step
+            self._leg.left_s -= dt_s
+            self.joint, self._angles = stepped(self.joint, self._leg.velocity, dt_s), ()
+            self._carried += 1
+        else:
+            self._find(target)
+
+    def _find(self, target: Sequence[float]) -> None:
+        joint = self._calibrated = self._measured
+        self._to_flange = compose(invert(self._pose), self._kinematics.forward(joint))
+        self._carried, self._turned_flange, self._leg = 0, ((), ()), None
+        self.joint = self._solve(target, joint)
+        self._measure(self.joint or joint)
         if self.obstacle:
             angle = self._angles[self._boundaries.index(self.obstacle)]
             self.obstacle = self.obstacle if angle < self.obstacle.stop_rad + 2 * _REPORTED_RAD else None
 
-    def pace(self, target: Sequence[float], twist: Sequence[float]) -> tuple[float, str]:
+    def _measure(self, joint: Sequence[float]) -> None:
+        self._angles = self._angles_at(joint)
+        # Near a singularity a small motion of the tool swings the joints far, and the prediction is less
+        # exact, so they go slower there.
+        self._clearance = min(self._angles[len(joint) :], default=math.inf) / SINGULARITY_STOP_RAD
+
+    def _easy_leg(self, target: Sequence[float], twist: Sequence[float], dt_s: float) -> _Leg | None:
+        """Most steps are far from every limit, and one solution then serves several. For any other step
+        there is none, and the prediction is made exact again.
+        """
+        if (joint := self.joint) and dt_s:
+            if not ((leg := self._leg) and leg.twist == twist and leg.left_s >= dt_s):
+                leg = self._leg = self._new_leg(joint, target, twist, max(dt_s, _LEG_S))
+            if leg and math.dist(joint, self._measured) < leg.most_lead_rad:
+                return leg
+        if self._carried:
+            self._find(target)
+        return None
+
+    def _new_leg(
+        self, joint: Sequence[float], target: Sequence[float], twist: Sequence[float], time_s: float
+    ) -> _Leg | None:
+        if not self._angles:
+            self._measure(joint)
+        if self._clearance < 2 or (ahead := self._solve(advanced(target, twist, time_s), joint)) is None:
+            return None
+        if (rated := self._kinematics.speed_ranges_rad_s(joint)) is not self._rated[0]:
+            self._rated = rated, min((min(-least, most) for least, most in rated), default=math.inf)
+        turns, angles = [*map(sub, ahead, joint)], self._angles_at(ahead)
+        turn_rad = max(*map(abs, turns), *map(sub, self._angles, angles))
+        most_rad_s = min(
+            self._max_rad_s * _AIM_SHARE,
+            self._rated[1] * RATING_SHARE,
+            (min(map(sub, angles, self._stops_rad)) - _REPORTED_RAD) * self._gain_per_s,
+        )
+        if not turn_rad < min(most_rad_s * _EASY_SHARE * time_s, _EASY_RAD):
+            return None
+        most_lead_rad = self._max_rad_s * _LEAD_S - turn_rad / time_s / _EASY_SHARE * _LEAD_BRAKE_S
+        return _Leg(twist, [turn / time_s for turn in turns], most_lead_rad, time_s)
+
+    def pace(self, target: Sequence[float], twist: Sequence[float], dt_s: float) -> tuple[float, str]:
         """The share of a wanted velocity to aim for, and the kind of limit that sets it."""
+        if self._easy_leg(target, twist, dt_s):
+            return 1.0, ""
         joint = self.joint
         ahead = joint and self._solve(advanced(target, twist, _PROBE_S), joint)
         if not joint or not ahead:
@@ -155,6 +244,10 @@ class JointGuard:
 
     def permit(self, target: Sequence[float], twist: Sequence[float], dt_s: float) -> float:
         """The share of this very step that is safe. It backs up `pace`, whose aim takes time to reach."""
+        if leg := self._easy_leg(target, twist, dt_s):
+            self.velocity, self._easy_step = leg.velocity, (advanced(target, twist, dt_s), leg, dt_s)
+            return 1.0
+        self._easy_step = None
         joint, share, self.velocity = self.joint, 1.0, ()
         most_rad = self._max_rad_s * _MOST_SHARE * min(self._clearance, 1.0) * dt_s
         for _ in range(_MAX_TRIES if joint else 0):

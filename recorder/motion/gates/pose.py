@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from operator import le, mul
+from operator import le, mul, sub
 
 from recorder.model.kinematics import Kinematics
 from recorder.motion.gates.arm import ArmGate, excess_lead
@@ -168,19 +168,21 @@ class PoseGate(ArmGate):
         limits, joints = self.limits, self.joints
         share = min(max(arm.headroom, _CRAWL), 1.0)
         wanted = self._cap("speed", wanted, limits.max_speed_m_s)
-        wanted = self._cap("joints", wanted, limits.max_speed_m_s * share)
+        if share < 1:
+            wanted = self._cap("joints", wanted, limits.max_speed_m_s * share)
         # Braking at half the limit leaves enough for three walls at once.
         wanted, forced = self._keep_to_workspace(wanted, limits.max_accel_m_s2 / 2, dt_s)
         most = _catchable(wanted, lead, arm.pose_vel[:3], limits.max_lead_m, limits.max_accel_m_s2, dt_s)
         wanted = self._cap("lead", wanted, most)
-        spin = self._cap("speed", spin, limits.max_turn_rad_s)
-        spin = self._cap("joints", spin, limits.max_turn_rad_s * share)
         turn_accel = limits.max_turn_accel_rad_s2
-        most_turn = _catchable(spin, lead_turn, arm.pose_vel[3:], limits.max_lead_rad, turn_accel, dt_s)
-        spin = self._cap("lead", spin, most_turn)
+        if spin != _ZERO:
+            spin = self._cap("speed", spin, limits.max_turn_rad_s)
+            spin = self._cap("joints", spin, limits.max_turn_rad_s * share)
+            most_turn = _catchable(spin, lead_turn, arm.pose_vel[3:], limits.max_lead_rad, turn_accel, dt_s)
+            spin = self._cap("lead", spin, most_turn)
         if joints:
             joints.locate(arm.joint, arm.pose, self.target)
-            wanted, spin = self._slow(wanted, spin, *joints.pace(self.target, (*wanted, *spin)))
+            wanted, spin = self._slow(wanted, spin, *joints.pace(self.target, (*wanted, *spin), dt_s))
         # The walls have first call on the acceleration; the command gets what is left.
         spare = limits.max_accel_m_s2 * dt_s - math.dist(forced, self._velocity)
         steps = max(spare, 0.0), turn_accel * dt_s
@@ -219,13 +221,17 @@ class PoseGate(ArmGate):
         return self._slow(velocity, spin, joints.permit(self.target, (*velocity, *spin), dt_s), "joint_speed")
 
     def _slow(self, velocity: Vec3, spin: Vec3, share: float, name: str) -> tuple[Vec3, Vec3]:
-        if share < 1:
-            self._note(name)
+        if share == 1:
+            return velocity, spin
+        self._note(name)
         return scaled(velocity, share), scaled(spin, share)
 
     def _keep_to_workspace(self, wanted: Vec3, brake: float, dt_s: float) -> tuple[Vec3, Vec3]:
         """Limit the wanted and the present velocity axis by axis, so that motion slides along a wall."""
         low, high, at = self.limits.workspace_min_m, self.limits.workspace_max_m, self.target
+        nearest_m = min(*map(sub, at, low), *map(sub, high, at))
+        if max(math.hypot(*wanted), math.hypot(*self._velocity)) < stoppable_speed(nearest_m, brake, dt_s):
+            return wanted, self._velocity
         beyond = [max(low[i] - at[i], at[i] - high[i]) > _OUTSIDE_M for i in range(3)]
         allowed, forced = [], []
         for i in range(3):
@@ -255,6 +261,8 @@ def _catchable(
     """
     if not (speed := math.hypot(*wanted)):
         return 0.0
+    if speed <= stoppable_speed(max_lead * _LEAD_SHARE - math.hypot(*lead), accel / 2, dt_s):
+        return speed  # whichever way it goes
     following = max(sum(map(mul, arm_velocity, wanted)) / speed, 0.0)
     return min(
         following + stoppable_speed(room_ahead(lead, wanted, max_lead * _LEAD_SHARE), accel / 2, dt_s),
@@ -263,6 +271,8 @@ def _catchable(
 
 
 def _approach(velocity: Vec3, wanted: Vec3, max_change: float) -> Vec3:
+    if velocity == wanted:
+        return wanted
     change = difference(wanted, velocity)
     allowed = capped(change, max_change)
     if allowed is change:
