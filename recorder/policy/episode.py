@@ -1,6 +1,7 @@
 """One recorded episode under a policy, whatever brings its actions."""
 
 import contextlib
+import importlib
 import os
 import threading
 import time
@@ -62,6 +63,9 @@ class PolicyEpisode:
         self._number = -1  # of the newest step that was seen, counted from the episode's first
         self._watcher: threading.Thread | None = None
         self._ending: dict[str, Any] = {}
+        # Loaded on first use, these would make the first chunk late, and the arm would dart to catch up.
+        for library in ("cv2", "scipy.spatial.transform"):
+            importlib.import_module(library)
 
     def _choose_task(self, task: str | None) -> str:
         tasks = self._match.contract.tasks
