@@ -16,6 +16,7 @@ _LENGTH = struct.Struct("<I")  # stands before each packet, which may span sever
 _PIECE_BYTES = 64 * 1024
 _KERNEL_BYTES = 2**20  # asked for; the system may allow less
 _KIND = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
+_QUIETLY = int(socket.MSG_NOSIGNAL)
 _MAX_READERS = 64
 
 
@@ -25,12 +26,32 @@ class _Reader:
     backlog: bytearray = field(default_factory=bytearray)  # what the kernel had no room for
     packets: int = 0  # since the backlog was last empty
 
+    def fill(self) -> bool:
+        """Give the kernel as much of the backlog as it takes. False if it took nothing."""
+        backlog, sent = self.backlog, 0
+        try:
+            while sent < len(backlog):
+                sent += self.connection.send(memoryview(backlog)[sent : sent + _PIECE_BYTES], _QUIETLY)
+            self.packets = 0
+        except BlockingIOError:
+            pass
+        del backlog[:sent]
+        return sent > 0
+
+    def await_room(self, timeout_s: float) -> None:
+        room = select.poll()
+        room.register(self.connection, select.POLLOUT)
+        room.poll(timeout_s * 1e3)
+
 
 class DirectOutlet:
-    """Never blocks. A reader gets every packet sent after it connected, unless it falls too far behind."""
+    """A reader gets every packet sent after it connected, unless it falls too far behind.
 
-    def __init__(self, path: str, queue_packets: int) -> None:
-        self._queue_packets, self._readers = queue_packets, list[_Reader]()
+    It waits only for a reader that is seen to be catching up, and then `patience_s` for each refill.
+    """
+
+    def __init__(self, path: str, queue_packets: int, patience_s: float = 0) -> None:
+        self._queue_packets, self._patience_s, self._readers = queue_packets, patience_s, list[_Reader]()
         self._listener, self._callers = socket.socket(socket.AF_UNIX, _KIND), select.poll()
         Path(path).unlink(missing_ok=True)
         self._listener.bind(path)
@@ -47,18 +68,15 @@ class DirectOutlet:
         """An empty one only passes on the backlog."""
         if packet and self._callers.poll(0):
             self._accept()
-        framed = packet and _LENGTH.pack(len(packet)) + packet
         for reader in self._readers:
-            backlog = reader.backlog
-            if framed and reader.packets < self._queue_packets:
-                backlog += framed
+            is_awaited = self._patience_s and reader.packets
+            if packet and reader.packets < self._queue_packets:
+                reader.backlog += _LENGTH.pack(len(packet))
+                reader.backlog += packet
                 reader.packets += 1
             try:
-                while backlog:
-                    del backlog[: reader.connection.send(backlog[:_PIECE_BYTES], socket.MSG_NOSIGNAL)]
-                reader.packets = 0
-            except BlockingIOError:
-                pass
+                while reader.fill() and is_awaited and reader.backlog:
+                    reader.await_room(self._patience_s)
             except OSError:
                 reader.connection.close()
                 self._readers = [each for each in self._readers if each is not reader]

@@ -1,7 +1,7 @@
 """Publishers and subscribers that number messages, and count those that never arrive.
 
-Small packets go straight into their readers' sockets. Large ones go through ZeroMQ, whose threads move them
-while Python is busy.
+Packets go straight into their readers' sockets. Streams that could outrun a socket's buffer go through
+ZeroMQ, whose threads move them while Python is busy.
 """
 
 import errno
@@ -62,9 +62,10 @@ class _ThreadedOutlet:
 
 
 class Publisher:
-    """Never blocks: past `queue_packets` it drops, and the subscriber sees a gap in the sequence.
+    """Waits for no stalled subscriber: past `queue_packets` it drops, and the sequence shows a gap.
 
     Unless it is `bulky` or connects, what a subscriber had no room for goes out only with a later `flush`.
+    With `patience_s`, that one hands over the whole backlog to a subscriber that keeps reading.
     """
 
     def __init__(
@@ -75,12 +76,13 @@ class Publisher:
         queue_packets: int = 1000,
         bulky: bool = False,
         connect: bool = False,
+        patience_s: float = 0,
     ) -> None:
         path = socket_path(folder, address)
         self._outlet = (
             _ThreadedOutlet(path, queue_packets, connect=connect)
             if bulky or connect
-            else DirectOutlet(path, queue_packets)
+            else DirectOutlet(path, queue_packets, patience_s)
         )
         self._sequences: dict[str, int] = {}
         self._batch: list[Message] = []

@@ -4,6 +4,7 @@ import threading
 import pytest
 import zmq
 
+from recorder.bus import direct
 from recorder.bus.bell import Bell, ring
 from recorder.bus.messages import Frame, MalformedPacket, Sample, decode, encode
 from recorder.bus.runtime import socket_path
@@ -85,6 +86,22 @@ def test_what_the_kernel_has_no_room_for_follows_whole_and_in_order(tmp_path):
         publisher.send(message)
     wait_for(lambda: publisher.flush() or received.extend(subscriber.receive()) or len(received) >= 5)
     assert received == sent
+
+
+def test_a_patient_publisher_gives_a_whole_backlog_at_once_but_never_waits_for_a_stall(tmp_path, monkeypatch):
+    monkeypatch.setattr(direct, "_KERNEL_BYTES", 212_992)  # all that most kernels allow
+    publisher, subscriber, received = (
+        Publisher(tmp_path, "x", patience_s=600),
+        Subscriber(tmp_path, ["x"]),
+        [],
+    )
+    for number in range(100):
+        publisher.send(Frame(stream="camera", capture_ns=1, arrival_ns=2, number=number, image=bytes(80_000)))
+    received += subscriber.receive()
+    assert 0 < len(received) < 10
+    threading.Thread(target=publisher.flush, daemon=True).start()
+    wait_for(lambda: received.extend(subscriber.receive()) or len(received) == 100)
+    assert [frame.number for frame in received] == list(range(100))
 
 
 def test_a_stalled_subscriber_costs_another_nothing_and_one_that_has_gone_is_not_counted(tmp_path):

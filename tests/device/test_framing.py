@@ -4,7 +4,12 @@ import cv2
 import numpy as np
 import pytest
 
+from recorder.bus import direct
+from recorder.bus.messages import Frame
+from recorder.bus.sockets import Publisher, Subscriber
+from recorder.device import CameraOptions
 from recorder.device.framing import Framing
+from recorder.device.process.camera_loop import outlet_for
 from recorder.device.settings import CameraSettings
 from recorder.media.codecs import encode_frame
 from recorder.media.resizing import resize
@@ -60,3 +65,35 @@ def test_a_rig_with_an_impossible_image_is_refused(tmp_path, keys, words):
     (file := tmp_path / "rig.toml").write_text(f"[devices.eye]\ndriver = 'sim-camera'\n{keys}")
     with pytest.raises(RigError, match=words):
         load_rig(file, tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "is_direct"),
+    [
+        ({}, {}, True),
+        ({"width": 1280, "height": 960}, {"store_size": (640, 480)}, True),
+        ({"width": 320, "height": 240, "fps": 120}, {}, True),
+        ({"width": 1280, "height": 720, "fps": 10}, {}, False),
+        ({"fps": 60}, {}, False),
+        ({"depth": True}, {}, False),
+        ({}, {"jpeg_quality": 100}, False),
+        ({}, {"codec": "h264"}, False),
+    ],
+)
+def test_a_camera_sends_directly_only_if_a_socket_carries_pure_noise(
+    tmp_path, monkeypatch, options, settings, is_direct
+):
+    monkeypatch.setattr(direct, "_KERNEL_BYTES", 212_992)  # all that most kernels allow
+    camera = SimpleNamespace(options=CameraOptions(**options), extras=tuple)
+    settings = CameraSettings(driver="any", **settings)
+    outlet = outlet_for(camera, settings)
+    assert ("bulky" not in outlet) == is_direct
+    if is_direct:
+        shape = (*Framing.of(settings, camera.options).size[::-1], 3)
+        noise = encode_frame(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8), "jpeg")
+        publisher, subscriber, count = Publisher(tmp_path, "x", **outlet), Subscriber(tmp_path, ["x"]), 0
+        for number in range(frames := 2 * camera.options.fps):
+            publisher.send(Frame(stream="camera", capture_ns=1, arrival_ns=2, number=number, image=noise))
+            if number * 25 % camera.options.fps < 25:  # the daemon's turn
+                count += len(subscriber.receive())
+        assert count >= frames - camera.options.fps // 10

@@ -19,6 +19,9 @@ from recorder.media.images import DARK_LEVEL
 from recorder.schema.cameras import Timing
 
 _UINT8, _UINT16 = np.dtype(np.uint8), np.dtype(np.uint16)
+# A socket holds at least 400 kB, and the daemon empties it 25 times a second. That carries JPEGs of this many
+# pixels 30 times a second, even of pure noise.
+_DIRECT_PIXELS, _DIRECT_FPS = 640 * 480, 30
 
 
 class CameraReader:
@@ -100,6 +103,16 @@ def run_camera(camera: Camera, settings: CameraSettings, lifeline: Lifeline) -> 
             lifeline.info = lifeline.info | {"timing": msgspec.to_builtins(timing)}
         lifeline.beat(time.monotonic_ns(), at_once=has_changed)
         lifeline.publisher.flush()
+
+
+def outlet_for(camera: Camera, settings: CameraSettings) -> dict[str, Any]:
+    """The options of its `Publisher`. Frames that are sure to fit go directly, which wakes no thread."""
+    (width, height), options = Framing.of(settings, camera.options).size, camera.options
+    is_usual = settings.codec == "jpeg" and settings.jpeg_quality <= USUAL_JPEG_QUALITY
+    is_small = width * height * max(options.fps / _DIRECT_FPS, 1) <= _DIRECT_PIXELS
+    if is_usual and is_small and not options.depth and not camera.extras():
+        return {"queue_packets": 192, "patience_s": 0.003}
+    return {"queue_packets": 64, "bulky": True}  # its subscriber queues 128 more
 
 
 def keeps_jpegs(settings: CameraSettings, framing: Framing) -> bool:

@@ -6,6 +6,7 @@ import os
 import signal
 import traceback
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -34,11 +35,13 @@ from recorder.schema.episodes.handheld import is_handheld
 
 
 def _serve(driver: Driver, launch: Launch) -> None:
+    outlet: dict[str, Any] = {"queue_packets": 2000, "bulky": isinstance(driver, Sensor)}
     # Only the loop that is needed gets imported: an arm's process stays free of OpenCV.
     if isinstance(driver, Camera):
-        from recorder.device.process.camera_loop import run_camera
+        from recorder.device.process.camera_loop import outlet_for, run_camera
 
-        loop = partial(run_camera, driver, msgspec.convert(launch.settings, CameraSettings))
+        settings = msgspec.convert(launch.settings, CameraSettings)
+        loop, outlet = partial(run_camera, driver, settings), outlet_for(driver, settings)
     elif isinstance(driver, Arm) and driver.only_listens:
         from recorder.device.process.listening_loop import run_listener
 
@@ -66,12 +69,7 @@ def _serve(driver: Driver, launch: Launch) -> None:
             handheld = HandheldStates(launch.name, msgspec.convert(launch.settings, TrackerSettings))
         mapping = launch.inputs[launch.name].mapping
         loop = partial(run_steady_input, driver, source, mapping, handheld=handheld)
-    publisher = Publisher(
-        driver.context.runtime_dir,
-        device_address(launch.name),
-        queue_packets=64 if isinstance(driver, Camera) else 2000,
-        bulky=isinstance(driver, Camera | Sensor),
-    )
+    publisher = Publisher(driver.context.runtime_dir, device_address(launch.name), **outlet)
     lifeline = Lifeline(driver, publisher)
     signal.alarm(BLOCKING_CALL_S + 5)
     lifeline.info = driver.open()
