@@ -110,6 +110,7 @@ class SimArm(Arm):
         self._clock = DeviceClock(self.options.sim, self.context, self.options.rate_hz, time.monotonic_ns())
         self._tick = -1
         self._scene_due_ns, self._was_moving = 0, False
+        self._shown_tool, self._push_n = body.to_task(self._tool), (0.0, 0.0)
         self._faced: Sequence[float] | None = None  # a commanded rotation that has been reached
         self._set_rotation(to_quat(pose[3:]))
         self._in_flight: deque[tuple[int, ArmState]] = deque(maxlen=4096)
@@ -194,26 +195,16 @@ class SimArm(Arm):
         stop = _STOPPED if "protective_stop" in faults else None
         if stop:
             self.release()
-        start, velocities = self._tool, None
+        velocities = None
         if target and not stop and "blocked" not in faults:
             velocities = (self._follow_joints if self._target_is_joints else self._follow)(target, dt_s)
         pose_vel, joint_vel = velocities or (_STILL, (0.0,) * len(self._joint))
-        body, tool = self._body, self._body.to_task(self._tool)
-        fx, fy = task.push(body.to_task(start), tool) if velocities else (0.0, 0.0)
+        if bool(velocities) != self._was_moving or time_ns >= self._scene_due_ns:
+            self._advance_scene(self._scene, time_ns, is_moving=bool(velocities))
+        body, (fx, fy) = self._body, self._push_n
         fz = _FAULT_FORCE_N if "force" in faults else 0.0
         if target and self._tool[2] < 1e-4:
             fz -= min((body.tool_pose(target) if self._target_is_joints else target)[2], 0.0) * _TABLE_N_PER_M
-        task.judge(tool, time_ns)
-        is_moving = velocities is not None
-        if is_moving != self._was_moving or time_ns >= self._scene_due_ns:
-            self._scene_due_ns = time_ns + (_MOVING_SCENE_NS if is_moving else _RESTING_SCENE_NS)
-            self._was_moving = is_moving
-            grip = self._gripper.read() if self._gripper else -1.0
-            progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
-            props = (self.options.sim.square_mm / 1000, self._model, self.options.sim.board or "")
-            self._scene.write(
-                Snapshot(time_ns, self._joint, tool, task.block, task.goal, grip, *progress, *props)
-            )
         if faults and self._faults.loses(tick):
             return
 
@@ -233,6 +224,18 @@ class SimArm(Arm):
                 pose, pose_vel, self._joint, joint_vel, wrench * self.has_wrench, device_ns, stop, extras
             )
         self._in_flight.append((self._clock.arrival_ns(time_ns), self._sent))
+
+    def _advance_scene(self, scene: SceneWriter, time_ns: int, *, is_moving: bool) -> None:
+        """Let the tool push the block, and show both to those who watch."""
+        self._scene_due_ns = time_ns + (_MOVING_SCENE_NS if is_moving else _RESTING_SCENE_NS)
+        task, start, tool = self._task, self._shown_tool, self._body.to_task(self._tool)
+        self._push_n = task.push(start, tool) if tool != start else (0.0, 0.0)
+        self._shown_tool, self._was_moving = tool, is_moving
+        task.judge(tool, time_ns)
+        grip = self._gripper.read() if self._gripper else -1.0
+        progress = (self._engaged_ns, task.placed, task.solved, task.at_goal)
+        props = (self.options.sim.square_mm / 1000, self._model, self.options.sim.board or "")
+        scene.write(Snapshot(time_ns, self._joint, tool, task.block, task.goal, grip, *progress, *props))
 
     def _set_rotation(self, quat: Quat) -> None:
         self._quat, self._rotvec = quat, to_rotvec(quat)

@@ -66,6 +66,8 @@ class Pilot:
             self.gripper = 1.0 if self.gripper < 0.5 else 0.0
 
     def _yield_to(self, source: InputSource, now_ns: int) -> None:
+        if len(self._inputs) == 1 and self.lease.holder is None and not self._homing.engaged(now_ns):
+            return  # it has no rival
         why = f"{source.name} {source.took}"
         self._homing.let_go(why)
         self.take_over(source.name, now_ns)

@@ -29,7 +29,8 @@ from .workload import CACHE
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(recording.cpu, recording.idle, recording.mjpg, recording.sim, recording.h264, recording.lerobot),
+        *(recording.cpu, recording.idle, recording.night, recording.mjpg, recording.sim),
+        *(recording.h264, recording.lerobot),
         *(limits.twelve, limits.depth, limits.stops, sensor.sensor),
         *(busy.busy_disk, busy.busy_cores, busy.busy_takes),
         *(reading.images, reading.windows, reading.scale, reading.status, beside_zarr.beside_zarr),

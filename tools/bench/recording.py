@@ -1,5 +1,6 @@
 """The CPU that recording costs."""
 
+import time
 from typing import Any, NamedTuple
 
 import cv2
@@ -9,7 +10,7 @@ from tools.emulators.uvc import webcam
 
 from . import peers
 from .reading import filmed, image_sampler, per_cpu_s
-from .rigs import ARM, daemon_on, record, rig_text
+from .rigs import ARM, cpu_s, daemon_on, names, record, rig_text
 from .workload import CACHE, FPS, SECONDS, clip
 
 ROUNDS = 5
@@ -55,21 +56,27 @@ def cpu(folder, report):
 
 
 def idle(folder, report):
-    """The rig with no cameras, while its arm moves and an episode is recorded."""
-    rounds = []
-    for index in range(ROUNDS):
-        with daemon_on(folder / str(index), ARM.replace("sim-arm", "timed-arm")) as daemon:
-            before_s = daemon.device("robot")["physics_s"]
-            with peers.paced_jpeg() as paced:
-                shares, _, verdict = record(daemon, SECONDS)
-            physics = (daemon.device("robot")["physics_s"] - before_s) / verdict["duration_s"]
-        assert verdict["status"] == "complete", verdict
-        bare = 3 * FPS * paced["cpu_ms"] / 1e3
-        print(f"  cores: {_listed(shares)}; of the robot's, physics {physics:.3f}; bare encodes {bare:.3f}")
-        rounds.append((sum(shares.values()) - physics) / bare)
-    report(
-        "the rig with no cameras, less physics, over 90 paced encodes a second", np.median(rounds), most=0.7
-    )
+    """The rig with no cameras, while its arm moves and an episode is recorded. Nothing is left out."""
+    takes = [_cores(folder / str(index), ARM) for index in range(ROUNDS)]
+    print(f"  {np.median([take.cores for take in takes]):.3f} core")
+    ratio = np.median([_frame_ms(take.cores, 0) / take.bare_ms for take in takes])
+    report("the rig with no cameras, recording, over 90 paced encodes a second", ratio, most=1)
+
+
+def night(folder, report):
+    """The same rig as the service stands all night: disabled, and asked nothing."""
+    with daemon_on(folder, ARM) as daemon:
+        processes = names(daemon)
+        time.sleep(3)  # an arm stays at its full rate for a moment after it starts
+        with peers.paced_jpeg() as bare:
+            start_s, before_s = time.monotonic(), {pid: cpu_s(pid) for pid in processes}
+            time.sleep(SECONDS)
+            elapsed_s = time.monotonic() - start_s
+            shares = {name: (cpu_s(pid) - before_s[pid]) / elapsed_s for pid, name in processes.items()}
+        assert daemon.status()["ready"]
+    print(f"  {sum(shares.values()):.3f} core: {_listed(shares)}; a paced encode {bare['cpu_ms']:.2f} ms")
+    ratio = _frame_ms(sum(shares.values()), 0) / bare["cpu_ms"]
+    report("the rig with no cameras, disabled, over 90 paced encodes a second", ratio, most=0.18)
 
 
 def mjpg(folder, report):

@@ -32,7 +32,6 @@ def plugin_path():
     (info / "entry_points.txt").write_text(
         "[recorder.drivers]\nworkload = tools.bench.camera:WorkloadCamera\n"
         "unchecked-ur = tools.bench.unchecked_arm:UncheckedArm\n"
-        "timed-arm = tools.bench.timed_arm:TimedArm\n"
     )
     return info.parent
 

@@ -16,6 +16,11 @@ Axis = Literal["x", "y", "z", "rx", "ry", "rz"]
 _WILDEST_AXIS = 2  # a hard push can read somewhat over 1, but more than this is in another unit
 
 
+def _is_within(axes: Sequence[float], limit: float) -> bool:
+    """False for NaN too."""
+    return max(map(abs, axes), default=0.0) <= limit and not math.isnan(sum(axes))
+
+
 class Seat(ButtonMap, kw_only=True, frozen=True):
     """The keys that say how a motion of the operator's hand becomes one in the base frame."""
 
@@ -26,10 +31,13 @@ class Seat(ButtonMap, kw_only=True, frozen=True):
     def in_base(self, motion: Sequence[float], linear: float, angular: float) -> tuple[float, ...]:
         """A shift and a turn in the operator's axes, each scaled, in the base's."""
         x, y, z, rx, ry, rz = motion
-        cos, sin = math.cos(math.radians(self.facing_deg)), math.sin(math.radians(self.facing_deg))
-        shift = [v * linear for v in (cos * x - sin * y, sin * x + cos * y, z)]
-        turn = [v * angular for v in (cos * rx - sin * ry, sin * rx + cos * ry, rz)]
-        return tuple(0.0 if a in self.locked_axes else v for a, v in zip(AXES, shift + turn, strict=True))
+        if self.facing_deg:
+            cos, sin = math.cos(math.radians(self.facing_deg)), math.sin(math.radians(self.facing_deg))
+            x, y, rx, ry = cos * x - sin * y, sin * x + cos * y, cos * rx - sin * ry, sin * rx + cos * ry
+        motion = x * linear, y * linear, z * linear, rx * angular, ry * angular, rz * angular
+        if not self.locked_axes:
+            return motion
+        return tuple(0.0 if a in self.locked_axes else v for a, v in zip(AXES, motion, strict=True))
 
 
 class TeleopMap(Seat, kw_only=True, frozen=True):
@@ -43,14 +51,15 @@ class TeleopMap(Seat, kw_only=True, frozen=True):
     )
 
     def deflected(self, axes: Sequence[float]) -> bool:
-        return any(axes) and not all(abs(value) <= self.dead_zone for value in axes)
+        return not _is_within(axes, self.dead_zone)
 
     def twist(self, axes: Sequence[float]) -> tuple[float, ...]:
         """A base-frame velocity that rises from zero at the edge of the dead zone."""
         if len(axes) != 6 or not math.isfinite(sum(axes)):
             return (math.nan,) * 6  # for the gate to latch on
+        dead = self.dead_zone
         shares = [
-            math.copysign(max(min(abs(value), 1.0) - self.dead_zone, 0.0) / (1 - self.dead_zone), value)
+            math.copysign((min(size, 1.0) - dead) / (1 - dead), value) if (size := abs(value)) > dead else 0.0
             for value in axes
         ]
         return self.in_base(shares, self.speed_m_s, self.turn_rad_s)
@@ -78,7 +87,7 @@ class Puck(InputSource):
         self._twist = self.keys.twist(reading.axes) if self._is_deflected else STILL
         if abs(now_ns - word.capture_ns) <= self._timeout_ns:
             self._is_live |= not self._is_deflected  # even if the next push arrives in the same tick
-            if self._is_deflected and not all(abs(value) <= _WILDEST_AXIS for value in reading.axes):
+            if self._is_deflected and not _is_within(reading.axes, _WILDEST_AXIS):
                 axes = list(reading.axes)
                 self.gate.latch(f"{self.name} gave {axes}, but its axes run from -1 to 1; correct its driver")
         return True
