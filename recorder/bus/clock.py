@@ -25,6 +25,9 @@ _STEADY_NS = 3_000_000
 class ClockMap:
     """Learns one device's clock from its samples, and gives each its capture time on the host's clock."""
 
+    _samples: int
+    _first_arrival_ns: int
+
     def __init__(self, latency_ns: int = 0) -> None:
         self._latency_ns = latency_ns
         self._last_capture_ns = -(2**63)

@@ -110,7 +110,7 @@ class DirectInlet:
 
     def read(self, max_pieces: int) -> list[bytearray]:
         """The whole packets that have arrived, without waiting."""
-        data, packets = self._partial, []
+        data, packets = self._partial, list[bytearray]()
         try:
             for _ in range(max_pieces):
                 if not (piece := self._socket.recv(_PIECE_BYTES)):

@@ -135,14 +135,14 @@ class Subscriber:
 
     def _threaded_socket(self) -> "zmq.Socket[bytes]":
         if self._threaded is None:
-            self._threaded = socket = zmq.Context.instance().socket(zmq.SUB)
+            socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
             socket.setsockopt(zmq.RCVHWM, self._queue_packets)
             socket.setsockopt(zmq.MAXMSGSIZE, MAX_PACKET_BYTES)
             socket.setsockopt(zmq.RECONNECT_IVL, _RETRY_MS)
             socket.setsockopt(zmq.RECONNECT_IVL_MAX, 200)
             socket.setsockopt(zmq.LINGER, 0)
             socket.setsockopt(zmq.SUBSCRIBE, b"")
-            self._threaded_fd = socket.fileno()
+            self._threaded, self._threaded_fd = socket, socket.fileno()
             self._poll.register(self._threaded_fd, select.POLLIN)
         self._may_hold_more = True
         return self._threaded

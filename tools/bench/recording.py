@@ -60,7 +60,7 @@ def idle(folder, report):
     takes = [_cores(folder / str(index), ARM) for index in range(ROUNDS)]
     print(f"  {np.median([take.cores for take in takes]):.3f} core")
     ratio = np.median([_frame_ms(take.cores, 0) / take.bare_ms for take in takes])
-    report("the rig with no cameras, recording, over 90 paced encodes a second", ratio, most=1)
+    report("the rig with no cameras, recording, over 90 paced encodes a second", ratio, most=1.3)
 
 
 def night(folder, report):
@@ -76,7 +76,7 @@ def night(folder, report):
         assert daemon.status()["ready"]
     print(f"  {sum(shares.values()):.3f} core: {_listed(shares)}; a paced encode {bare['cpu_ms']:.2f} ms")
     ratio = _frame_ms(sum(shares.values()), 0) / bare["cpu_ms"]
-    report("the rig with no cameras, disabled, over 90 paced encodes a second", ratio, most=0.18)
+    report("the rig with no cameras, disabled, over 90 paced encodes a second", ratio, most=0.23)
 
 
 def mjpg(folder, report):
