@@ -145,7 +145,9 @@ class Daemon:
         if self._session:
             self._session.disk.excused_s = now_ns / 1e9  # the writer stalled too, so the disk is not to blame
         deadline_s = time.monotonic() + _CATCH_UP_S  # the drivers hand their backlog over in real time
-        while time.monotonic() < deadline_s:
+        self._receive()
+        # No longer than it takes, since the arms have gone without a heartbeat for as long as the stall.
+        while self._devices.any_silent(now_ns) and time.monotonic() < deadline_s:
             self._devices.inbox.wait(0.01)
             self._receive()
 

@@ -96,3 +96,13 @@ def test_a_camera_that_delivers_from_a_full_queue_is_called_late_and_not_silent(
     monitor.accept(Frame(stream="camera", capture_ns=0, arrival_ns=400_000_000, number=0, image=b"x"))
     assert monitor.problem(400_000_000).what == "camera comes 0.4 s late"
     assert monitor.problem(700_000_000).what == "camera has been silent for 0.7 s"
+
+
+@pytest.mark.parametrize("is_heard", [True, False])
+def test_after_its_own_stall_the_daemon_keeps_the_arms_waiting_only_for_a_backlog(rig, monkeypatch, is_heard):
+    waits = []
+    monkeypatch.setattr(rig._daemon._devices.inbox, "wait", waits.append)
+    rig.puppets["camera"].sends = is_heard
+    rig.run(0.4, stalled=True)
+    rig.run(TURN_S)
+    assert rig.heartbeats_s[-1] == rig.now_s and bool(waits) != is_heard

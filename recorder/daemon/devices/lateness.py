@@ -23,7 +23,8 @@ class Lateness:
     def is_late(self, latest: Message, beat_ns: int, now_ns: int) -> bool:
         """Whether a silence since `latest` may be only a delay. Ask on every turn."""
         if latest is not self._latest:
-            self._latest, self._heard_ns, self._missed_ns = latest, now_ns, None
+            self._latest, self._missed_ns = latest, None
+            self._heard_ns = max(now_ns, latest.arrival_ns)  # it can arrive during a long turn
         if self._missed_ns is None and beat_ns > self._heard_ns + self._period_ns + _JITTER_NS:
             self._missed_ns = now_ns
         is_lost = self._missed_ns is not None and now_ns - self._missed_ns > _HANDOVER_NS
