@@ -3,7 +3,7 @@
 _AWAKE_NS = 2_000_000_000  # longer than a stop, a zeroing, or the latch log's moments after a latch
 # In each stretch of rest, enough ticks at the full rate for the daemon to see that the device keeps it up.
 _STRETCH_NS, _TRIAL_TICKS = 4_000_000_000, 40
-_REST_SHARE, _MOST_REST_NS = 0.4, 100_000_000  # between two ticks: of `max_age_s`, and at most
+_REST_SHARE, _MOST_REST_NS = 0.4, 100_000_000  # between two ticks: of the time to spare, and at most
 _PROBE_TICKS, _PROBE_NS, _PROBE_CLEARANCE_NS, _GOLDEN_RATIO = 6, 48_000_000, 300_000, 0.618034
 
 
@@ -13,9 +13,11 @@ class Pace:
     A device that cannot move, and whose states only the daemon hears, rests until it is needed.
     """
 
-    def __init__(self, rate_hz: float, max_age_s: float, now_ns: int) -> None:
+    def __init__(self, rate_hz: float, gripper_hz: float, max_age_s: float, now_ns: int) -> None:
         self._period_ns = period_ns = round(1e9 / rate_hz)
-        self.rest_ns = min(round(max_age_s * _REST_SHARE * 1e9), _MOST_REST_NS)
+        # A gripper's readings wait out a rest too, and must not pass for silence. A slow one is allowed more.
+        spare_s = min(max_age_s, max(max_age_s, 1.5 / gripper_hz) - 1 / gripper_hz)
+        self.rest_ns = min(round(spare_s * _REST_SHARE * 1e9), _MOST_REST_NS)
         self._probe_ticks = max(_PROBE_TICKS, _PROBE_NS // period_ns)
         self._ticks = self._trial_ticks = 0
         self._needed_ns, self._trial_ns = now_ns, now_ns + _AWAKE_NS + _STRETCH_NS

@@ -80,7 +80,7 @@ def test_recording_survives_a_fault_of_the_puck(tmp_path, case):
     run_case(tmp_path, case, {"teleop_s": 1, "input_s": 0.5})
 
 
-def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fails():
+def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fails(tmp_path):
     reports, sent = [None, None, TeleopReport((0.5, 0, 0, 0, 0, 0)), None], []
 
     def read(timeout_s):
@@ -91,14 +91,18 @@ def test_a_held_puck_is_never_published_as_at_rest_when_its_driver_starts_or_fai
     publisher = SimpleNamespace(send=sent.append, flush=list)
     lifeline = SimpleNamespace(name="teleop", stopping=False, publisher=publisher, beat=lambda *_: None)
     with pytest.raises(DeviceError):
-        run_input(SimpleNamespace(read=read, detail=dict), TeleopMap(), lifeline)
+        run_input(
+            SimpleNamespace(read=read, detail=dict, context=SimpleNamespace(runtime_dir=tmp_path)),
+            TeleopMap(),
+            lifeline,
+        )
     assert [(message.reading.axes[0], message.report_ns > 0) for message in sent] == [
         (0.5, True),
         (0.5, False),
     ]
 
 
-def test_losing_a_tracker_is_not_letting_go_of_its_stop():
+def test_losing_a_tracker_is_not_letting_go_of_its_stop(tmp_path):
     reports, sent = [TrackerReport(None, None, frozenset({"a", "b"}))], []
 
     def read(timeout_s):
@@ -110,7 +114,12 @@ def test_losing_a_tracker_is_not_letting_go_of_its_stop():
     lifeline = SimpleNamespace(name="tracker", stopping=False, publisher=publisher, beat=lambda *_: None)
     keys = TrackerMap(buttons={"a": "disable", "b": "record"})
     with pytest.raises(DeviceError):
-        run_steady_input(SimpleNamespace(read=read, detail=dict), TrackerLink, keys, lifeline)
+        run_steady_input(
+            SimpleNamespace(read=read, detail=dict, context=SimpleNamespace(runtime_dir=tmp_path)),
+            TrackerLink,
+            keys,
+            lifeline,
+        )
     assert [(bool(m.reading), m.actions) for m in sent] == [
         (True, ["disable", "record"]),
         (False, ["disable"]),

@@ -1,5 +1,6 @@
 """A disabled arm rests, and nobody can tell but by what it costs."""
 
+import math
 import re
 import time
 from itertools import groupby, pairwise
@@ -27,7 +28,7 @@ class Paced:
 
     def __init__(self, folder, monkeypatch, rig):
         self.arm = arm = Stepped(folder, monkeypatch, rig, enabled=False)
-        self.pace, self.monitor = Pace(500, 0.25, arm.now_ns), Monitor(arrays.streams(arm.rig)[0])
+        self.pace, self.monitor = Pace(500, math.inf, 0.25, arm.now_ns), Monitor(arrays.streams(arm.rig)[0])
         self.ticks, self.problems = [], []
 
     def run(self, seconds):
@@ -58,6 +59,11 @@ def test_a_resting_arm_stays_healthy_and_on_time_with_a_twentieth_of_the_ticks(t
     assert not any(each.clock_fallback for each in paced.monitor.recent)
     if sim:
         assert newest.capture_ns / 1e9 - newest.values["true_time"][0] == pytest.approx(0.03, abs=0.001)
+
+
+@pytest.mark.parametrize(("gripper_hz", "max_age_s"), [(50, 0.25), (10, 0.25), (5, 0.3), (2, 0.75)])
+def test_a_rest_leaves_a_slow_gripper_most_of_its_time_to_spare(gripper_hz, max_age_s):
+    assert Pace(500, gripper_hz, 0.25, 0).rest_ns / 1e9 < (max_age_s - 1 / gripper_hz) / 2
 
 
 def test_a_link_that_slows_during_a_rest_is_found_and_so_is_its_recovery(tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ class Lifeline:
         self.publisher = publisher
         self.info: dict[str, Any] = {}
         self.stopping = False
-        self._due_ns = 0
+        self.due_ns = 0  # of the next heartbeat
 
     def stop_on_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, LAST_SIGNAL):
@@ -70,11 +70,11 @@ class Lifeline:
 
     def beat(self, now_ns: int, *, at_once: bool = False) -> None:
         """Add a heartbeat, if one is due, to the packet that the caller is about to flush."""
-        if at_once or now_ns >= self._due_ns:
-            if not self._due_ns:  # by the first beat, a loop has loaded all that it needs
+        if at_once or now_ns >= self.due_ns:
+            if not self.due_ns:  # by the first beat, a loop has loaded all that it needs
                 stay_in_memory()
             self.announce()
-            self._due_ns = now_ns + _HEARTBEAT_NS
+            self.due_ns = now_ns + _HEARTBEAT_NS
 
     @contextlib.contextmanager
     def engaging(self) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Lifeline:
         # SIGALRM's default action ends even a process that is stuck in a library with the GIL held.
         signal.alarm(BLOCKING_CALL_S + 5 if busy else 10)
         now_ns = time.monotonic_ns()
-        self._due_ns = now_ns
+        self.due_ns = now_ns
         self.publisher.add(
             Health(
                 stream=f"{self.name}/health",

@@ -1,6 +1,7 @@
 """An arm's or an actuator's process: read, gate, command, publish. Nothing here waits on anything else."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -18,7 +19,7 @@ from recorder.bus.sockets import (
     device_address,
     neighbour_address,
 )
-from recorder.device.driver import MovingDriver
+from recorder.device.driver import Arm, MovingDriver, gripper_of
 from recorder.device.pace import Pace
 from recorder.device.process.arm_report import ArmReport
 from recorder.device.process.bodies import ArmBody, body_of
@@ -50,7 +51,9 @@ def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
         loop.body.gripper.start()
     sys.setswitchinterval(0.0002)
     run_in_real_time()
-    pace = Pace(driver.options.rate_hz, launch.settings["max_age_s"], time.monotonic_ns())
+    gripper = gripper_of(driver) if isinstance(driver, Arm) else None
+    rates_hz = driver.options.rate_hz, gripper.rate_hz if gripper else math.inf
+    pace = Pace(*rates_hz, launch.settings["max_age_s"], time.monotonic_ns())
     try:
         while not lifeline.stopping:
             loop.tick()
@@ -59,7 +62,8 @@ def run_servo(driver: MovingDriver, launch: Launch, lifeline: Lifeline) -> None:
                 now_ns, is_needed=loop.is_needed or lifeline.publisher.subscribers > 1
             )
             if loop.is_resting:
-                bell.wait((loop.rest_until_ns(now_ns + pace.rest_ns) - now_ns) / 1e9)
+                until_ns = loop.rest_until_ns(min(now_ns + pace.rest_ns, lifeline.due_ns))
+                bell.wait((until_ns - now_ns) / 1e9)
                 continue
             due_ns = pace.next_tick_ns(now_ns)
             if probe_ns := pace.probe_ns(now_ns, due_ns):
