@@ -182,14 +182,15 @@ def test_a_driver_passes_the_test_that_is_printed_beside_it_and_records(page, na
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "toml") and p not in RUN_BELOW])
 def test_rig_files_load(page, tmp_path):
-    """A block may be only the part of a rig that its page is about."""
+    """A block may be only the part of a rig that its page is about. A handheld gripper's rig has no arm."""
     urdfs.written(tmp_path / "arm.urdf", urdfs.SIX)
     for block in blocks(page, "toml"):
-        needed = {"camera_0": "sim-camera", "robot": "sim-arm"}
+        needed = {"camera_0": "sim-camera"} | ({} if "fingertips" in block else {"robot": "sim-arm"})
+        block = re.sub(r'(?m)^python = ".*"', f'python = "{sys.executable}"', block)
         rest = (
             f'[devices.{k}]\ndriver = "{v}"\n' for k, v in needed.items() if f"[devices.{k}]" not in block
         )
-        (tmp_path / "rig.toml").write_text("".join(rest) + block.replace('"..."', f'"{"x" * 32}"'))
+        (tmp_path / "rig.toml").write_text("".join(rest) + block)
         assert load_rig(tmp_path / "rig.toml", tmp_path / "d").devices
 
 
