@@ -101,7 +101,7 @@ class SimTeleop(Teleop):
         self._faults.poll(time.monotonic_ns())
         self._operator = Operator(f"operator {self.context.name} {self.options.sim.seed}")
         clock = DeviceClock(self.options.sim, self.context, _REPORT_HZ, time.monotonic_ns())
-        self._is_engaged = False  # the arm, when it was last seen
+        self._is_engaged, self._glance_ns = False, 0  # a disabled arm is only glanced at now and then
         self._deflected = False  # as far as the host has been told
         self._reports = Reports(clock, self._faults, self._report)
         return {"model": "scripted operator"}
@@ -112,9 +112,11 @@ class SimTeleop(Teleop):
 
     def read(self, timeout_s: float) -> TeleopReport | None:
         if timeout_s and not (self._deflected or self._is_engaged or self._reports.in_flight):
-            # A real puck at rest wakes nobody. The operator needs longer than this to react to an `enable`.
-            time.sleep(timeout_s)
-            timeout_s = 0.0
+            time.sleep(timeout_s)  # a real puck at rest wakes nobody
+            self._faults.poll(now_ns := time.monotonic_ns())
+            if now_ns < self._glance_ns:
+                return None
+            self._glance_ns, timeout_s = now_ns + _REACTION_NS // 2, 0.0
         return self._reports.read(timeout_s)
 
     def _report(self, now_ns: int, tick: int, _: int) -> TeleopReport | None:
