@@ -1,10 +1,9 @@
 """Publishers and subscribers that number messages, and count those that never arrive.
 
-Packets go straight into their readers' sockets. Streams that could outrun a socket's buffer go through
-ZeroMQ, whose threads move them while Python is busy.
+Each publisher is a ZeroMQ PUB socket. Most write straight into their readers' sockets. Streams that could
+outrun a socket's buffer go through libzmq, whose threads move them while Python is busy.
 """
 
-import errno
 import os
 import select
 import time
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import zmq
 
-from recorder.bus.direct import MAX_PACKET_BYTES, DirectInlet, DirectOutlet
+from recorder.bus.direct import MAX_PACKET_BYTES, DirectInlet, DirectOutlet, OtherOutlet
 from recorder.bus.messages import AnyMessage, MalformedPacket, Message, decode, encode
 from recorder.bus.runtime import socket_path
 
@@ -127,7 +126,7 @@ class Subscriber:
         self._poll = select.poll()
         self._retry_s: float | None = None  # None while every publisher is connected
         self._threaded: zmq.Socket[bytes] | None = None
-        # ZeroMQ's descriptor tells only of news since it was last found to hold nothing.
+        # libzmq's descriptor tells only of news since it was last found to hold nothing.
         self._threaded_fd, self._may_hold_more = -1, False
         if bind:
             _bind(self._threaded_socket(), socket_path(folder, bind))
@@ -153,12 +152,11 @@ class Subscriber:
             try:
                 self._inlets[address] = inlet = DirectInlet(socket_path(self._folder, address))
                 self._poll.register(inlet.fd, select.POLLIN)
-            except OSError as error:
-                if error.errno == errno.EPROTOTYPE:  # ZeroMQ listens there, and reconnects by itself
-                    self._threaded_socket().connect(f"ipc://{socket_path(self._folder, address)}")
-                    del self._inlets[address]
-                else:
-                    self._retry_s = time.monotonic() + _RETRY_MS / 1e3
+            except OtherOutlet:  # libzmq reconnects by itself
+                self._threaded_socket().connect(f"ipc://{socket_path(self._folder, address)}")
+                del self._inlets[address]
+            except OSError:
+                self._retry_s = time.monotonic() + _RETRY_MS / 1e3
 
     def wait(self, timeout_s: float) -> None:
         """Until there may be something to receive."""

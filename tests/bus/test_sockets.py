@@ -1,4 +1,3 @@
-import socket
 import threading
 
 import pytest
@@ -118,15 +117,27 @@ def test_a_stalled_subscriber_costs_another_nothing_and_one_that_has_gone_is_not
     assert len(prompt.receive()) == 1  # its last word outlives it
 
 
-def test_a_length_past_the_limit_is_counted_and_not_waited_for(tmp_path):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        listener.bind(socket_path(tmp_path, "x"))
-        listener.listen()
-        subscriber = Subscriber(tmp_path, ["x"])
-        with listener.accept()[0] as connection:
-            connection.send(b"\xff" * 8)
-            assert (subscriber.receive(), subscriber.malformed) == ([], 1)
-            assert connection.recv(1) == b""
+def test_a_length_past_the_limit_is_counted_and_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(direct, "MAX_PACKET_BYTES", 20_000_000)
+    publisher, subscriber = Publisher(tmp_path, "x"), Subscriber(tmp_path, ["x"])
+    publisher.send(Frame(stream="camera", capture_ns=1, arrival_ns=2, number=0, image=bytes(20_000_001)))
+    assert (subscriber.receive(), subscriber.malformed) == ([], 1)
+    publisher.flush()
+    assert publisher.subscribers == 0
+
+
+@BOTH
+def test_libzmq_reads_every_publisher_and_finds_it_again_after_a_restart(tmp_path, bulky):
+    with zmq.Context.instance().socket(zmq.SUB) as theirs:
+        theirs.subscribe(b"")
+        theirs.connect(f"ipc://{socket_path(tmp_path, 'x')}")
+        for life in "ab":
+            publisher = Publisher(tmp_path, "x", bulky=bulky)
+            wait_for(lambda: publisher.send(sample()) or theirs.poll(0), "the subscription")  # noqa: B023
+            sent = Frame(stream=life, capture_ns=1, arrival_ns=2, number=0, image=bytes(range(256)) * 4000)
+            publisher.send(sent)
+            wait_for(lambda: publisher.flush() or (theirs.poll(0) and decode(theirs.recv()) == [sent]))  # noqa: B023
+            publisher.close()
 
 
 def ends(call, *arguments):
