@@ -7,7 +7,6 @@ from recorder.device.settings import TrackerSettings
 from recorder.motion.sources.tracker import HandStep, TrackedPose, TrackerLink
 from recorder.pose import compose, displacement
 from recorder.schema.actions import POSITION, ROTATION
-from recorder.schema.parts import GripperPart, PosePart
 from recorder.schema.streams import Values
 
 
@@ -18,24 +17,23 @@ class HandheldStates:
         assert settings.fingertips is not None
         self._name, self._fingertips = name, settings.fingertips
         self._latency_ns = round(settings.latency_s * 1e9)
-        self._pose, self._gripper = PosePart(name).name, GripperPart(name).name
-        self._values: dict[str, Values] = {self._pose: (0.0,) * 6}
+        self._values: dict[str, Values] = {"eef_pose": (0.0,) * 6}
         if settings.gripper_width_m:
-            self._values[self._gripper] = (0.0,)
+            self._values["gripper"] = (0.0,)
         self._last, self._last_ns, self._step = TrackedPose(False), 0, HandStep()
 
     def sample(self, word: Input, *, clock_fallback: bool = False) -> Sample:
         reading, capture_ns = word.reading, word.capture_ns - self._latency_ns
         lost = TrackerLink.fault_of(reading)
-        if not lost and self._gripper in self._values and reading.gripper is None:
+        if not lost and "gripper" in self._values and reading.gripper is None:
             lost = "gives no opening, though its gripper_width_m is not 0"
         if lost or reading.pose is None:
             self._last, self._step = TrackedPose(False), HandStep()
         else:
             lost = "leapt as no hand can" if self._leaps(reading, capture_ns) else ""
-            self._values = self._values | {self._pose: compose(reading.pose, self._fingertips)}
-            if self._gripper in self._values:
-                self._values[self._gripper] = (min(max(reading.gripper or 0.0, 0.0), 1.0),)
+            self._values = self._values | {"eef_pose": compose(reading.pose, self._fingertips)}
+            if "gripper" in self._values:
+                self._values["gripper"] = (min(max(reading.gripper or 0.0, 0.0), 1.0),)
         return Sample(
             stream=self._name,
             capture_ns=capture_ns,
