@@ -49,10 +49,13 @@ def rate_hz(times_ns: Sequence[int]) -> float | None:
     return 1e9 / statistics.mean(gap for gap in gaps_ns if gap < longest_ns)
 
 
-def draft_rig(topics: Sequence[Topic]) -> str:
-    """The `[devices]` tables. Empty if no topic holds pictures or numbers."""
+def draft_rig(topics: Sequence[Topic], *, keeps_pixels: bool = False) -> str:
+    """The `[devices]` tables. Empty if no topic holds pictures or numbers.
+
+    An import `keeps_pixels` as they are. For a live camera that would cost far too much processor and disk.
+    """
     heard = sorted((topic for topic in topics if topic.messages), key=lambda topic: topic.name)
-    tables = [*_cameras(heard), *_arms(heard)]
+    tables = [*_cameras(heard, keeps_pixels), *_arms(heard)]
     taken = "\n".join(line for table in tables for line in table)
     tables += _sensors([topic for topic in heard if json.dumps(topic.name) not in taken])
     return "\n".join("\n".join(table) + "\n" for table in tables)
@@ -72,7 +75,7 @@ def _nearest(name: str, topics: Sequence[Topic]) -> Topic | None:
     return topics[shared.index(max(shared))] if shared and shared.count(max(shared)) == 1 else None
 
 
-def _cameras(topics: Sequence[Topic]) -> Iterator[list[str]]:
+def _cameras(topics: Sequence[Topic], keeps_pixels: bool) -> Iterator[list[str]]:
     pictures = [t for t in topics if t.kind in _PICTURE_TYPES and t.type.startswith("sensor_msgs/")]
     names = {topic.name for topic in topics}
     # Where a bag has both, the raw pictures and the compressed ones are the same camera's.
@@ -89,12 +92,13 @@ def _cameras(topics: Sequence[Topic]) -> Iterator[list[str]]:
         info = f"{own[0]}/camera_info"
         depth = _nearest(topic.name, [each for each in depths if _is_aligned(each, first, (height, width))])
         depths = [each for each in depths if each is not depth]
+        is_lossless = keeps_pixels and not isinstance(frame, JpegFrame)
         yield [
             f"[devices.camera_{number}]",
             *_lines(driver=CAMERA, topic=topic.name, width=width, height=height),
             *_lines(fps=_whole_rate(topic.times_ns, 300)),
             *_lines(depth_topic=depth and depth.name, info_topic=info if info in names else None),
-            *['codec = "lossless" # "jpeg" or "h264" is far smaller'] * (not isinstance(frame, JpegFrame)),
+            *['codec = "lossless" # "jpeg" or "h264" is far smaller'] * is_lossless,
         ]
     for topic in depths:
         yield [f"# {topic.name} is depth, but has the size and the frame of no camera's pictures."]

@@ -10,6 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from recorder.device import Context, Extra, Sensor, SensorOptions, SensorSample
@@ -17,6 +18,7 @@ from recorder.device.process.sensor_loop import SensorReader
 from recorder.device.settings import Settings
 from recorder.ros import advice
 from recorder.ros.arrivals import Arrivals, Exposures, Received
+from recorder.ros.draft import Topic, draft_rig
 from recorder.ros.joints import measured
 from recorder.setup.ros import launcher
 from recorder_drivers.ros2.leader import RosLeaderOptions
@@ -29,6 +31,14 @@ no_ros = pytest.mark.skipif(bool(find_spec("rclpy")), reason="it would join a re
 
 def state(at_ns, **joints):
     return make("sensor_msgs/JointState", at_ns, name=list(joints), position=list(joints.values()))
+
+
+def test_raw_pictures_are_recorded_as_any_cameras_and_imported_unchanged():
+    data = np.zeros(8 * 8 * 3, np.uint8)
+    image = make("sensor_msgs/Image", width=8, height=8, step=24, encoding="rgb8", data=data)
+    topics = [Topic("/image", "sensor_msgs/msg/Image", [image], [0, 33 * MS, 66 * MS])]
+    assert "ros2-camera" in draft_rig(topics) and "codec" not in draft_rig(topics)
+    assert 'codec = "lossless"' in draft_rig(topics, keeps_pixels=True)
 
 
 def arrivals(**how):

@@ -84,7 +84,7 @@ def check(folder, sent, pixels, storage):
     topics = [
         Topic(name, kind(own[0][1]), [m for _, m in own], [at for at, _ in own]) for name, own in sent.items()
     ]
-    np.testing.assert_string_equal((folder / "out.toml").read_text(), draft_rig(topics))
+    np.testing.assert_string_equal((folder / "out.toml").read_text(), draft_rig(topics, keeps_pixels=True))
     assert import_dataset(bag, out, config=folder / "out.toml", quiet=True)["problems"] == []
     buffer, equal = ReplayBuffer(out), np.testing.assert_array_equal
     jpegs = [Picture.open(io.BytesIO(message.data)) for _, message in sent["/a/image/compressed"]]

@@ -86,7 +86,7 @@ def _unmapped(path: Path, bag: Bag, out: Path) -> DatasetError:
         lines.append(
             f"  {topic.name:{width}}  {topic.type}, {bag.counts[topic.name]} messages{rate}{unknown}"
         )
-    if not (text := draft_rig(topics)):
+    if not (text := draft_rig(topics, keeps_pixels=True)):
         return DatasetError(
             "\n".join([*lines, "None of them holds pictures or numbers that can be imported."])
         )
