@@ -141,6 +141,8 @@ def run(folder, kills, seed):
             daemon.launch()
             daemon.wait_ready()
             losses_s.append(operator.audit(killed_unix_s) or 0.0)
+            # The next kill may come before the next take, and must not be charged with this one's loss.
+            operator.doing, operator.recording = "starting", None
     return {"acknowledged": len(operator.kept), "worst_loss_s": max(losses_s), "killed_during": dict(moments)}
 
 
