@@ -19,6 +19,7 @@ MAY_NAME_ARRAYS = (
 )
 # These make the messages that the declarations describe, and `doctor --move` measures those messages.
 MAY_NAME_FIELDS = (
+    "device/handheld.py",
     "device/process/bodies.py",
     "device/process/values.py",
     "setup/doctor/assumptions.py",

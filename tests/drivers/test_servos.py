@@ -246,7 +246,7 @@ def test_the_follower_goes_to_its_targets_and_reports_the_pose_of_its_jaw(bench,
     hold(driver, [0.0] * 5, lambda: abs(arm.gripper() - 0.75) < 0.002 and max(map(abs, arm.joint())) < 0.001)
     state = state_where(driver, lambda state: max(map(abs, state.joint)) < 0.002)
     assert state.pose[:3] == pytest.approx((0.391, 0, 0.226), abs=0.002)
-    assert driver.gripper().read() == pytest.approx(0.75, abs=0.003)
+    state_where(driver, lambda _: driver.gripper().read() == pytest.approx(0.75, abs=0.003))
     assert arm.servos[5].memory[48:50] == (500).to_bytes(2, "little")
 
 

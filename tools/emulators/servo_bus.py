@@ -88,6 +88,8 @@ class ServoBus:
         return [servo.encoder / TICKS_A_RAD for servo in self.servos]
 
     def _serve(self):
+        with contextlib.suppress(OSError):  # real servos answer however busy this computer is
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(30))
         received = bytearray()
         while self._plugged:
             if not select.select([self._master], [], [], 0.02)[0]:
