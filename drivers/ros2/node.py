@@ -11,7 +11,7 @@ from typing import Any
 
 from recorder.device.driver import DeviceError, Driver, Finding, SetupError
 from recorder.ros import advice
-from recorder_drivers.ros2.subscription import Subscription
+from recorder_drivers.ros2.subscription import DISCOVERY_S, Subscription
 
 _LONGEST_WAIT_S = 0.05  # a wait does not see a publisher that is new
 
@@ -43,6 +43,7 @@ class Node:
             raise DeviceError(f"ROS 2 cannot start ({error}).", fix=fix) from error
         self.domain: int = self._context.get_domain_id()
         self.middleware: str = import_ros("rclpy.utilities").get_rmw_implementation_identifier()
+        self._discovered_s = time.monotonic() + DISCOVERY_S
         self._wait_sets: dict[int, Any] = {}  # by their size
 
     def new_rclpy_node(self, name: str) -> Any:
@@ -78,6 +79,12 @@ class Node:
         for reader in readers:
             wait_set.add_subscription(reader.handle)
         wait_set.wait(round(timeout_s * 1e9))
+
+    def await_discovery(self) -> None:
+        """Nothing tells when every other node is known. Reading meanwhile keeps the queues from filling."""
+        while time.monotonic() < self._discovered_s:
+            if not any([each.take() for each in self.subscriptions]):
+                self.wait(self.subscriptions, _LONGEST_WAIT_S)
 
     def publishers(self, topic: str) -> list[Any]:
         return list(self.rclpy_node.get_publishers_info_by_topic(topic))
@@ -152,5 +159,7 @@ class RosDriver(Driver):
         return [finding for each in self._subscriptions() for finding in each.findings()]
 
     def diagnose(self) -> Sequence[Finding]:
-        node = self.node
-        return [finding for each in node.subscriptions for finding in node.judge_qos(each)] if node else []
+        if not (node := self.node):
+            return []
+        node.await_discovery()
+        return [finding for each in node.subscriptions for finding in node.judge_qos(each)]
