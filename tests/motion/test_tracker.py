@@ -205,6 +205,11 @@ def a_long_silence_a_restart_and_a_last_word_let_go(module):
 
 def a_clutch_that_is_found_down_is_no_grip(module):
     room = Room(module, gripped=False)
+    room.tick(room.reading(), sequence=9)
+    room.clutch = True
+    room.tick(room.reading(), sequence=1)  # its driver has restarted, with no silence
+    room.assert_let_go()
+    room = Room(module, gripped=False)
     room.run(0.4, reports=False)
     room.clutch = True
     room.assert_let_go()
