@@ -47,6 +47,19 @@ def test_a_go_ahead_is_for_one_prompt_that_has_stood_a_second_and_it_expires(rig
     assert attend(rig, "scene") is None
 
 
+@pytest.mark.parametrize("act", ["resume", "end"])
+def test_a_pause_can_be_left_although_its_trial_was_put_away_meanwhile(rig, act):
+    attend(rig, "scene")
+    before = rig.status()["evaluation"]["prompt"]
+    attend(rig, "trial")
+    rig.call("trial", act="pause")
+    shown = rig.status()["evaluation"]["prompt"]
+    attend(rig, "home")
+    refused(rig, "moved on", act=act, prompt=before)
+    rig.call("trial", act=act, prompt=shown)
+    assert not rig.status()["evaluation"]["paused"]
+
+
 def test_nothing_else_starts_a_take_or_changes_the_task_or_the_dataset(rig):
     attend(rig, "home")
     for command, keys in {

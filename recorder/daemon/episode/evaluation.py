@@ -28,6 +28,7 @@ class Evaluation:
         self.number, self._since_ns = now_ns // 1000, now_ns
         self.episode: str | None = None  # of the trial that is running, or has only just ended
         self.is_paused = self.is_over = False
+        self._paused_at = self.number
         self.is_away = True  # until the recorder is back in the dataset that it came from
         self.is_stranded = False  # if that could not be opened
         self.table: Sequence[Sequence[str]] = ()
@@ -57,13 +58,19 @@ class Evaluation:
         return answer
 
     def pause(self, is_paused: bool, now_ns: int) -> None:
-        self.is_paused, self._since_ns = is_paused, now_ns
+        self.is_paused, self._since_ns, self._paused_at = is_paused, now_ns, self.number
         if self._answer == "go_on":
             self._answer = None
 
     def end(self, now_ns: int, remarks: Sequence[str], table: Sequence[Sequence[str]] = ()) -> None:
         self.is_over, self.is_paused, self._since_ns = True, False, now_ns
         self.table, self.remarks = table, remarks
+
+    def has_moved_on(self, act: Act, shown: int) -> bool:
+        """A pause outlasts prompts, as the trial that it cut short is put away. So do the ways out of it."""
+        if act in ("resume", "end"):
+            return not self._paused_at <= shown <= self.number
+        return act != "pause" and shown != self.number
 
     def acts(self, now_ns: int, *, at_once: bool = False) -> list[Act]:
         """What can be done now. `at_once` is for the runner, which knows the prompt that it answers."""

@@ -141,7 +141,7 @@ class EvaluationRequests:
 
     def _act(self, now: Evaluation, request: Trial, reply: Reply, now_ns: int) -> None:
         act, session = request.act, self._session
-        if act != "pause" and request.prompt not in (None, now.number):
+        if request.prompt is not None and now.has_moved_on(act, request.prompt):
             raise ControlError(f"Cannot {_said(act)}: the evaluation has moved on since, so look again.")
         if act not in now.acts(now_ns):
             why = "the evaluation is paused" if now.is_paused else _NOT_NOW.get(act, "it is not the time")
