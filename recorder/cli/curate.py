@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from recorder.cli.dataset import (
+    DeltasOption,
     RayOption,
     RoleOption,
     StoreArgument,
@@ -122,6 +123,7 @@ def merge(
         float | None,
         typer.Option(min=1e-3, max=1e5, help="The rate of the stores that do not state their own."),
     ] = None,
+    source_deltas: DeltasOption = False,
     ignore_serials: Annotated[
         bool, typer.Option("--ignore-serials", help="Merge even if a camera has changed its name.")
     ] = False,
@@ -144,6 +146,7 @@ def merge(
         sources,
         out,
         source_rate_hz=source_rate_hz,
+        source_deltas=source_deltas,
         roles=parse_roles(role),
         units=parse_units(units),
         ignore_serials=ignore_serials,

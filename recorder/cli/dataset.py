@@ -25,6 +25,9 @@ UnitsOption = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=UNITS", help="Those of an array that states none; repeat it for more."),
 ]
+DeltasOption = Annotated[
+    bool, typer.Option("--source-deltas", help="The actions of the stores that do not say are deltas.")
+]
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="How many processes work. Default: one a core.")
 ]

@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from recorder.cli.dataset import RayOption, RoleOption, UnitsOption, WorkersOption, parse_roles, parse_units
+from recorder.cli.dataset import (
+    DeltasOption,
+    RayOption,
+    RoleOption,
+    UnitsOption,
+    WorkersOption,
+    parse_roles,
+    parse_units,
+)
 from recorder.cli.text import announce
 
 _CHOOSE, _CHANGE = "Which episodes", "What to change"
@@ -101,6 +109,7 @@ def export(
         str | None,
         typer.Option(help="next or previous: which action a row holds, in a store that does not say."),
     ] = None,
+    source_deltas: DeltasOption = False,
     units: UnitsOption = None,
     gripper_width_m: Annotated[
         float | None, typer.Option(help="For umi: the open gripper's width, if its driver does not state it.")
@@ -166,6 +175,7 @@ def export(
             latency_s=parse_latencies(latency or ()),
             source_rate_hz=source_rate_hz,
             source_pairing=source_pairing and source_pairing.lower(),
+            source_deltas=source_deltas,
             units=parse_units(units),
             roles=parse_roles(role),
             gripper_width_m=gripper_width_m,

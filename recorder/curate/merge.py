@@ -42,6 +42,7 @@ def merge_datasets(
     out: str | os.PathLike[str],
     *,
     source_rate_hz: float | None = None,
+    source_deltas: bool = False,
     roles: Mapping[str, str] | None = None,
     units: Mapping[str, str] | None = None,
     ignore_serials: bool = False,
@@ -56,7 +57,12 @@ def merge_datasets(
         raise OptionError("Give --keys or --union, not both.")
     chosen = None if keys is None else tuple(keys)
     options = ExportOptions(
-        source_rate_hz=source_rate_hz, roles=roles or {}, units=units or {}, keys=chosen, keep_h264=True
+        source_rate_hz=source_rate_hz,
+        source_deltas=source_deltas,
+        roles=roles or {},
+        units=units or {},
+        keys=chosen,
+        keep_h264=True,
     )
     target = Path(os.path.realpath(os.path.expanduser(out)))
     check_out(target)

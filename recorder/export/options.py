@@ -33,6 +33,7 @@ class ExportOptions(Selection):
     latency_s: Mapping[str, float] = field(default_factory=dict)  # by camera
     source_rate_hz: float | None = None
     source_pairing: str | None = None  # "next" or "previous"
+    source_deltas: bool = False  # the actions that do not say what they are hold changes, and not targets
     units: Mapping[str, str] = field(default_factory=dict)  # by key, for the arrays that state none
     roles: Mapping[str, str] = field(default_factory=dict)  # by key
     gripper_width_m: float | None = None  # datasets hold only the share that is closed

@@ -5,6 +5,7 @@ import shlex
 import numpy as np
 import pytest
 
+from recorder.cli.app import app
 from recorder.cli.dataset import parse_units
 from recorder.curate.merge import merge_datasets
 from recorder.export.formats.rlds.features import blocks_of, features_of
@@ -16,8 +17,9 @@ from recorder.schema.action_space import arm_space
 from recorder.schema.arrays import Declaration
 from recorder.schema.errors import ExportError, OptionError
 from recorder.store import ReplayBuffer
-from recorder.store.format.header import ArraySpec
-from recorder.store.format.layout import Layout
+from recorder.store.format.header import ArraySpec, read_header
+from recorder.store.format.layout import Layout, meaning_of
+from recorder.store.format.paths import DatasetPaths
 from recorder.store.write.writer import DatasetWriter
 from recorder.train.rl import RLEpisodes
 
@@ -116,6 +118,34 @@ def test_an_import_with_no_units_is_asked_about_and_a_wrong_answer_is_refused(re
 def test_changes_are_not_taken_for_targets(recorded, tmp_path):
     with pytest.raises(ExportError, match="holds changes"):
         export([recorded, imported(tmp_path / "old", THEIRS, absolute=False)], tmp_path / "out")
+    with pytest.raises(ExportError, match="holds changes"):
+        export([recorded, imported(tmp_path / "told", THEIRS)], tmp_path / "out", source_deltas=True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("command", [["merge"], ["export", "--format", "zarr"]], ids=["merge", "export"])
+def test_deltas_join_actions_that_do_not_say_only_at_the_users_word(tmp_path, command, order):
+    sources = [imported(tmp_path / "a", THEIRS, absolute=False), imported(tmp_path / "b", THEIRS)][::order]
+    words = list(map(str, [*command, *sources, "--workers", 1, "--out", tmp_path / "out"]))
+    with pytest.raises(ExportError, match=r"/b does not say whether.*give --source-deltas"):
+        app(words, standalone_mode=False)
+    export(sources, tmp_path / "state", keys=("state",))
+    app([*words, "--source-deltas"], standalone_mode=False)
+    both = ReplayBuffer(tmp_path / "out")
+    assert (both.n_episodes, both["action"].attrs["absolute"]) == (4, False)
+
+
+def test_a_scripts_actions_are_not_taken_for_deltas(tmp_path):
+    scripted = ReplayBuffer.create(tmp_path / "scripted", rate_hz=10)
+    scripted.add_episode({"action": in_their_units(TARGETS)})
+    sources = [imported(tmp_path / "a", THEIRS, absolute=False), scripted.path]
+    with pytest.raises(ExportError, match="scripted does not say whether"):
+        export(sources, tmp_path / "out", keys=("action",))
+
+
+def test_an_archive_keeps_deltas_in_a_layout_of_their_own(tmp_path):
+    sources = imported(tmp_path / "a", absolute=False), imported(tmp_path / "b")
+    assert len({meaning_of(read_header(DatasetPaths(each))) for each in sources}) == 2
 
 
 def test_two_imports_merge_in_one_unit_and_by_their_columns_names(tmp_path):
@@ -139,16 +169,15 @@ def test_two_imports_merge_in_one_unit_and_by_their_columns_names(tmp_path):
         ({}, {}),
         ({"robot": "unknown"}, {"robot": "unknown"}),
         ({"robot": "so101"}, {"robot": "so101"}),  # which LeRobot records in degrees, or from -100 to 100
-        ({"robot": "so101"}, {"robot": "so101", "absolute": False}),
+        ({"absolute": False}, {"absolute": False}),
     ],
 )
 def test_two_imports_with_no_units_are_asked_about(tmp_path, first, second):
     sources = [imported(tmp_path / "a", **first), imported(tmp_path / "b", **second)]
     with pytest.raises(ExportError, match=r"Neither .* states the units of .*--units action=UNITS"):
         export(sources, tmp_path / "out")
-    if "absolute" not in second:
-        units = dict.fromkeys(("state", "action"), THEIRS)
-        assert export(sources, tmp_path / "out", units=units)["n_episodes"] == 4
+    units = dict.fromkeys(("state", "action"), THEIRS)
+    assert export(sources, tmp_path / "out", units=units)["n_episodes"] == 4
 
 
 def test_two_datasets_of_one_import_need_no_units(tmp_path):
@@ -174,6 +203,10 @@ def test_the_torch_dataset_converts_stated_units_and_asks_for_others(recorded, t
         np.testing.assert_allclose(sample["obs"]["robot_gripper"], STATE[:, 2:], atol=1e-6)
     sample = last([imported(tmp_path / "d", "2*rad,0 open to 1 closed", np.float32), stated])
     np.testing.assert_allclose([sample["obs"]["state"], sample["action"]], [STATE, TARGETS], atol=1e-6)
+    deltas = [stated, imported(tmp_path / "e", THEIRS, absolute=False)]
+    with pytest.raises(ValueError, match="in Python, source_deltas=True"):
+        last(deltas)
+    np.testing.assert_allclose(last(deltas, source_deltas=True)["action"], in_their_units(TARGETS))
 
 
 @pytest.mark.parametrize("read", [transitions, rlds])

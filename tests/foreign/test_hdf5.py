@@ -159,6 +159,18 @@ def test_robomimic_keeps_tasks_outcomes_rewards_and_pairing(tmp_path):
         import_dataset(source, tmp_path / "other", rate_hz=20)
 
 
+@pytest.mark.parametrize("first", [True, False])
+def test_files_with_deltas_and_without_are_not_one_dataset(tmp_path, first):
+    (folder := tmp_path / "files").mkdir()
+    for name, has_deltas in (("a", first), ("b", not first)):
+        with h5py.File(folder / f"{name}.hdf5", "w") as file:
+            file.create_group("data").attrs["env_args"] = json.dumps({"control_delta": has_deltas})
+            file["data/demo_0/actions"] = np.ones((STEPS, 6))
+    buffer, report = imported(folder, tmp_path / "out")
+    assert (buffer.n_episodes, buffer["action"].attrs.get("absolute") is False) == (1, first)
+    assert re.fullmatch(r"b\.hdf5 .*deltas.*import it by itself\.", *report["problems"])
+
+
 def test_robosuites_raw_demonstration_is_timed_by_its_simulator(tmp_path):
     with h5py.File(tmp_path / "demo.hdf5", "w") as file:
         file["data/demo_1/states"] = np.arange(STEPS)[:, None] * [0.01, 3]

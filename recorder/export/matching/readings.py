@@ -54,6 +54,7 @@ class _Match:
     def run(self) -> list[Reading]:
         side, self.readings = self.side, dict(self.side.stated)
         for name in side.stated:
+            self._check_deltas(name)
             stating = [each for each in self.lenders if each.meaning(name)]
             lender = next((each for each in stating if "units" in each.meaning(name)), None)
             if (lender := lender or next(iter(stating), side)) is not side and self._fits(name, lender):
@@ -68,6 +69,22 @@ class _Match:
 
     def _is_chosen(self, name: str, side: Side) -> bool:
         return self.keys is None or name in self.keys or side.stated[name].key in self.keys
+
+    def _check_deltas(self, name: str) -> None:
+        """Deltas and targets can have the same columns, units and size, so only a statement tells."""
+        side, absolute = self.side, self.side.stated[name].attrs.get("absolute")
+        having = (each for each in self.lenders if name in each.stated)
+        other = next((each for each in having if each.stated[name].attrs.get("absolute") is False), None)
+        if other is None or absolute is False or not self._is_chosen(name, side):
+            return
+        what = f"{name} in {other.path} holds changes (deltas), and {side.path}"
+        apart = "use the two apart, or leave it out with --keys."
+        if absolute:
+            raise ExportError(f"{what} has absolute targets.", fix=f"Nothing converts them, so {apart}")
+        raise ExportError(
+            f"{what} does not say whether its own does.",
+            fix=f"If it does, give --source-deltas (in Python, source_deltas=True). If not, {apart}",
+        )
 
     def _fits(self, name: str, lender: Side) -> bool:
         own, lent = self.side.stated[name].declared, lender.stated[name].declared
@@ -109,8 +126,6 @@ class _Match:
         """One of this side's arrays becomes these of the lender."""
         own, lent = self.side.stated[name], [lender.stated[each] for each in names]
         wanted = side_by_side([each.declared for each in lent])
-        if own.attrs.get("absolute") is False and lent[0].attrs.get("absolute"):
-            raise self._refusal(name, lender, "it holds changes, and not absolute targets")
         if wanted.units and not own.declared.units:
             self.to_ask[own.key] = lender, units_text(wanted.column_units)
             return

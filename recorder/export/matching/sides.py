@@ -41,6 +41,8 @@ class Side:
             if (text := units.get(key) or units.get(name)) and not attrs.get("units"):
                 attrs["units"] = column_units(key, text, declared.size)
                 declared = replace(declared, units=tuple(attrs["units"]))
+            if options.source_deltas and declared.role == "action":
+                attrs.setdefault("absolute", False)
             is_lost = view_of(buffer).is_foreign and not attrs.get("absolute")  # a copy could not tell it
             if key in shifts and (shifts[key] != attrs.get(SHIFT, 0) or is_lost):
                 attrs[SHIFT] = shifts[key]

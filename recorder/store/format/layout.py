@@ -194,5 +194,7 @@ def _compared(spec: ArraySpec, exact: bool) -> dict[str, object]:
         name: msgspec.json.decode(msgspec.json.encode(spec.attrs.get(name) or "not stated"))
         for name in _MEANING
     }
+    if spec.attrs.get("absolute") is False:  # deltas, which is not the same as saying nothing
+        meaning["absolute"] = False
     compared = {"shape": spec.shape, "dtype": np.dtype(spec.dtype), "codec": spec.codec, **meaning}
     return compared | {"shape": None, "columns": None} if spec.is_by_stream and not exact else compared

@@ -49,7 +49,7 @@ def open_source(path: Path, options: ImportOptions) -> ImportSource:
     if not (demos := [demo for demo in demos if demo.arrays]):
         raise DatasetError("\n".join([f"{path} has no episode that can be read.", *problems]))
     rate_hz = _rate_hz(demos, options, guesses)
-    demos = [demo for demo in demos if _belongs(demo, demos[0].format, rate_hz, problems)]
+    demos = [demo for demo in demos if _belongs(demo, demos[0], rate_hz, problems)]
     is_swapped = are_swapped(demos, options.swap_colours, guesses)
     specs = tuple(
         replace(spec, codec=SWAPPED_JPEG) if is_swapped and spec.codec == "jpeg" else spec
@@ -77,11 +77,17 @@ def _rate_hz(demos: Sequence[Demo], options: ImportOptions, guesses: list[str]) 
     return rate_hz
 
 
-def _belongs(demo: Demo, format_name: str, rate_hz: float, problems: list[str]) -> bool:
+def _belongs(demo: Demo, first: Demo, rate_hz: float, problems: list[str]) -> bool:
     own_hz = facts.rate_hz_in(demo.facts) or rate_hz
-    if not (belongs := demo.format == format_name and math.isclose(own_hz, rate_hz)):
-        problems.append(f"{demo.file.name} is {demo.format} at {own_hz:g} Hz, so import it by itself.")
-    return belongs
+    if demo.format != first.format or not math.isclose(own_hz, rate_hz):
+        why = f"is {demo.format} at {own_hz:g} Hz"
+    elif (has_deltas := facts.has_deltas(demo.facts)) != facts.has_deltas(first.facts):
+        says = "says" if has_deltas else "does not say"
+        why = f"{says} that its actions are deltas, unlike {first.file.name}"
+    else:
+        return True
+    problems.append(f"{demo.file.name} {why}, so import it by itself.")
+    return False
 
 
 def _form(spec: ArraySpec) -> tuple[Any, ...]:
