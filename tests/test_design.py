@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 TREES = {
     str(f.relative_to(ROOT / "recorder")): ast.parse(f.read_text()) for f in ROOT.glob("recorder/**/*.py")
 }
+DRIVERS = {str(f.relative_to(ROOT)): ast.parse(f.read_text()) for f in ROOT.glob("drivers/**/*.py")}
 # The declarations, the one adapter, and what speaks in another program's names.
 MAY_NAME_ARRAYS = (
     "schema/parts.py",
@@ -28,12 +29,14 @@ MAY_NAME_FIELDS = (
 )
 ARRAY_NAME = re.compile(r"_?eef_pose?(_vel)?|_(gripper|depth|wrench|joint|pose)|timestamps?|agent_pos")
 FIXED_KEYS = {"action", "reward", "stage"}
-A_MESSAGE = re.compile(r"(error|refusal|problem|reason|fault|warning|message|note|why|trouble|outcome)s?\)?$")
+A_MESSAGE = re.compile(
+    r"(error|refusal|problem|reason|fault|warning|message|note|why|trouble|outcome|\.what|\.fix)s?\)?$"
+)
 TEXT_TESTS = {"startswith", "endswith", "partition", "rpartition", "split", "removeprefix", "removesuffix"}
 
 
-def nodes(kind, but=()):
-    for name, tree in TREES.items():
+def nodes(kind, but=(), trees=TREES):
+    for name, tree in trees.items():
         if not name.startswith(but):
             yield from ((name, node) for node in ast.walk(tree) if isinstance(node, kind))
 
@@ -57,7 +60,7 @@ def test_only_the_action_space_slices_an_action():
 def test_no_code_takes_a_message_apart():
     found = [
         (file, ast.unparse(node))
-        for file, node in nodes(ast.Attribute)
+        for file, node in nodes(ast.Attribute, "schema/problems.py", TREES | DRIVERS)
         if node.attr in TEXT_TESTS and A_MESSAGE.search(ast.unparse(node.value))
     ]
     found += [
@@ -67,7 +70,11 @@ def test_no_code_takes_a_message_apart():
         and " " in str(getattr(node.left, "value", ""))
         and isinstance(node.left, ast.Constant)
     ]
-    allowed = [("rig/text.py", "str(error).partition")]  # it rewords msgspec's errors
+    allowed = [  # These reword the errors of msgspec, LeRobot and rclpy.
+        ("rig/text.py", "str(error).partition"),
+        ("drivers/lerobot/link.py", "str(error).split"),
+        ("drivers/ros2/node.py", "why.removeprefix"),
+    ]
     assert [each for each in found if each not in allowed] == []
     scripts = "".join(file.read_text() for file in ROOT.glob("recorder/console/static/*.js"))
     assert (

@@ -220,8 +220,7 @@ class RosArm(RosDriver, Arm):
             if self._driving:
                 findings.append(Finding("controller", "ok", f"{self._driving.confirm()} takes its positions"))
         except DeviceError as error:
-            what, _, fix = error.what.partition("; ")
-            findings.append(Finding("controller", "fail", what, f"{fix[:1].upper()}{fix[1:]}."))
+            findings.append(Finding("controller", "fail", error.what, error.fix))
         return findings
 
     def close(self) -> None:

@@ -45,7 +45,7 @@ class Driving:
             self._hand.confirm([gripper])
         elif gripper and gripper not in self._arm.controller.joints:
             raise DeviceError(
-                f"{self._arm.controller.node} lacks {gripper}; give the arm a gripper_command_topic"
+                f"{self._arm.controller.node} lacks {gripper}.", fix="Give the arm a gripper_command_topic."
             )
         return self._arm.controller.node
 

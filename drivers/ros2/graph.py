@@ -52,7 +52,7 @@ class Graph:
             if self.until(future.done):
                 return future.result()
             client.remove_pending_request(future)
-        raise DeviceError(f"{client.srv_name} does not answer; check its node, and try again")
+        raise DeviceError(f"{client.srv_name} does not answer.", fix="Check its node, and try again.")
 
     def _parameter(self, node: str, name: str) -> Any:
         """One at a time, since a node that lacks one of several gives none."""

@@ -40,7 +40,7 @@ class Listening:
         self._controller = graph.until(lambda: graph.controller(topic)) if is_unnamed else None
         if controller := self._controller:
             if fault := controller.fault(messages.joints, options.gripper_joint):
-                raise DeviceError(f"{fault}.")
+                raise DeviceError(fault.what, fix=fault.fix)
             messages.order = controller.joints
             self._readers = graph.readers(topic, controller.node)
         else:

@@ -14,6 +14,7 @@ from recorder.ros.controllers import (
     is_under_way,
     state_in,
 )
+from recorder.schema.problems import Problem
 from recorder_drivers.ros2.graph import ANSWER_S, Graph, interface
 from recorder_drivers.ros2.node import import_ros
 
@@ -45,12 +46,13 @@ class TopicOutput:
         if not (controller := graph.until(lambda: graph.controller(self.topic))):
             raise DeviceError(
                 f"no subscriber of {self.topic} has a `joints` parameter, so the order of the joints "
-                "cannot be confirmed; load the controller, or correct the topic"
+                "cannot be confirmed.",
+                fix="Load the controller, or correct the topic.",
             )
         self.controller = replace(controller, state=graph.state_of(controller.node))
         self._readers = graph.readers(self.topic, controller.node)
         if fault := self.controller.fault(needed, spare) or self._rival():
-            raise DeviceError(fault)
+            raise DeviceError(fault.what, fix=fault.fix)
 
     def connect(self) -> None:
         """After `confirm`. The publisher stays until the next, so that the last target is still delivered."""
@@ -66,7 +68,9 @@ class TopicOutput:
             self._message.points = [interface(f"{kind}Point")()]
             self._watch_goals(f"{self.controller.node}/follow_joint_trajectory/_action/status")
         if not graph.until(self._publisher.get_subscription_count):
-            raise DeviceError(f"{self.controller.node} does not connect; check its quality of service")
+            raise DeviceError(
+                f"{self.controller.node} does not connect.", fix="Check its quality of service."
+            )
         if trouble := self.trouble():
             raise DeviceError(trouble)
 
@@ -83,9 +87,9 @@ class TopicOutput:
         if graph.rclpy_node.count_publishers(topic):
             graph.until(lambda: heard, 0.3)  # one that has never had a goal says nothing
 
-    def _rival(self) -> str | None:
+    def _rival(self) -> Problem | None:
         if others := self._graph.writers(self.topic, self._ours):
-            return f"{others[0]} also publishes {self.topic}; stop that node"
+            return Problem("controller", f"{others[0]} also publishes {self.topic}.", "Stop that node.")
         return None
 
     def has_news(self) -> bool:
@@ -108,7 +112,7 @@ class TopicOutput:
         if self._manager and not self._question and time.monotonic() > self._asked_s + _ASK_EVERY_S:
             self._question = self._manager.call_async(self._manager.srv_type.Request())
             self._asked_s = time.monotonic()
-        return self._rival()
+        return str(rival) if (rival := self._rival()) else None
 
     def send(self, positions: Mapping[str, float]) -> None:
         numbers = [float(positions[joint]) for joint in self.controller.joints]
@@ -139,7 +143,9 @@ class ActionOutput:
 
     def confirm(self, needed: Sequence[str]) -> None:
         if not self._graph.until(self._client.server_is_ready):
-            raise DeviceError(f"nobody serves the action {self.topic}; start the gripper's controller")
+            raise DeviceError(
+                f"nobody serves the action {self.topic}.", fix="Start the gripper's controller."
+            )
 
     def connect(self) -> None:
         self._sent, self._answer = {}, None
@@ -174,10 +180,10 @@ def gripper_output(
 
     if not graph.until(lambda: kinds() or node.count_subscribers(name)):
         raise DeviceError(
-            f"nobody takes commands on {name}; load the gripper's controller, or correct the name"
+            f"nobody takes commands on {name}.", fix="Load the gripper's controller, or correct the name."
         )
     if not (served := kinds()):
         return TopicOutput(graph, name, ours)
     if served[0] not in GRIPPER_ACTIONS:
-        raise DeviceError(f"{name} is a {served[0]}; name a gripper's action or a controller's topic")
+        raise DeviceError(f"{name} is a {served[0]}.", fix="Name a gripper's action or a controller's topic.")
     return ActionOutput(graph, name, served[0], effort)

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from recorder.schema.problems import Problem
+
 NUMBERS, TRAJECTORY = "std_msgs/msg/Float64MultiArray", "trajectory_msgs/msg/JointTrajectory"
 GRIPPER_ACTIONS = ("control_msgs/action/GripperCommand", "control_msgs/action/ParallelGripperCommand")
+_NAME_ANOTHER = "Name a position or a trajectory controller's topic."
 _UNDER_WAY = (1, 2, 3)  # a GoalStatus that is accepted, executing or being cancelled
 _SLACK_RAD, _BRAKING_S = 0.02, 0.05
 _LEAP_RAD = 0.5  # a state this far from its target is wrong, or has wrapped round, and must not be followed
@@ -22,24 +25,27 @@ class Controller:
     interface: str = ""  # what a forward controller writes its numbers to
     state: str | None = None  # None if no controller manager lists it
 
-    def fault(self, needed: Sequence[str], spare: str | None = None) -> str | None:
+    def fault(self, needed: Sequence[str], spare: str | None = None) -> Problem | None:
         """Why it must not be sent the positions of these joints. It may have the `spare` one as well."""
         if self.type not in (NUMBERS, TRAJECTORY):
-            return f"{self.node} takes a {self.type}; name a position or a trajectory controller's topic"
+            return Problem("controller", f"{self.node} takes a {self.type}.", _NAME_ANOTHER)
         if sorted(self.joints) not in (sorted(needed), sorted([*needed, spare or ""])):
-            return (
-                f"{self.node} commands {', '.join(self.joints)}, and the rig has {', '.join(needed)}; "
-                "correct the rig's joints, or name another controller's topic"
+            return Problem(
+                "controller",
+                f"{self.node} commands {', '.join(self.joints)}, and the rig has {', '.join(needed)}.",
+                "Correct the rig's joints, or name another controller's topic.",
             )
         # A velocity controller takes the same message, and would run off at these numbers.
         if self.type == NUMBERS and self.interface != "position":
-            return (
+            return Problem(
+                "controller",
                 f"the interface_name of {self.node} is {self.interface or 'not set'}, so it may not take its "
-                "numbers as positions; name a position or a trajectory controller's topic"
+                "numbers as positions.",
+                _NAME_ANOTHER,
             )
         if self.state not in (None, "active"):
-            name = self.node.rpartition("/")[2]
-            return f"{self.node} is {self.state}; run `ros2 control switch_controllers --activate {name}`"
+            fix = f"Run `ros2 control switch_controllers --activate {self.node.rpartition('/')[2]}`."
+            return Problem("controller", f"{self.node} is {self.state}.", fix)
         return None
 
 

@@ -90,7 +90,7 @@ POSITION = Controller("/lab/arm", NUMBERS, ("b", "a"), "position", "active")
 )
 def test_only_a_controller_that_takes_these_joints_positions_is_commanded(changes, cause):
     fault = replace(POSITION, **changes).fault(["a", "b"], "grip")
-    assert cause in fault if cause else fault is None
+    assert (fault.fix and cause in str(fault)) if cause else fault is None
 
 
 def test_the_answers_and_goals_of_ros2_control():
