@@ -89,6 +89,7 @@ class ArmSettings(Settings, kw_only=True, frozen=True):
     tool_link: str | None = None
     base_link: str | None = None
     base_pose: Pose | None = None  # in the world. Once the rig is loaded, None means that nobody knows it
+    out_of_reach: tuple[str, ...] = ()  # for an arm with no model: the other arms that it can never touch
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, self.base_pose or ())):

@@ -1,10 +1,13 @@
 """Where the arms stand: as a rig file states it, and where it does not."""
 
+import json
 import math
 from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import cast
 
+from recorder.device.description import DriverDescription
+from recorder.device.settings import ArmSettings, HeardArmSettings
 from recorder.pose import compose
 from recorder.rig.text import RigError, as_table, convert, parse, read_text
 from recorder.rig.units import check_units
@@ -24,6 +27,25 @@ def base_poses(stated: Mapping[str, Pose | None], obedient: Set[str]) -> dict[st
         poses[arm] = pose = pose or (vacant if is_free or arm in obedient else None)
         vacant = cast(Pose, compose(pose or vacant, NEXT_ARM))
     return poses
+
+
+def check_apart(arms: Mapping[str, tuple[ArmSettings, DriverDescription]]) -> None:
+    """No gate keeps an arm with no model from another, or another from it, so only distance can."""
+    driven = {name: arm for name, arm in arms.items() if not isinstance(arm[0], HeardArmSettings)}
+    real = [name for name, (_, description) in driven.items() if not description.simulated]
+    for name, (settings, description) in driven.items():
+        where, said = f"devices.{name}", settings.out_of_reach
+        if said and description.robot:
+            raise RigError(f"{where}.out_of_reach: has no effect, since this arm has a model. Remove it.")
+        if unknown := [each for each in said if each == name or each not in arms]:
+            raise RigError(f"{where}.out_of_reach: {unknown[0]} is no other arm of this rig. Correct it.")
+        others = [each for each in real if each != name]
+        if name in real and not description.robot and (near := [each for each in others if each not in said]):
+            raise RigError(
+                f"{where}: could collide with {' and '.join(near)}, since nothing describes its links.",
+                fix="Give it a `urdf` and a `tool_link`. Or, only if no part of it can ever touch another "
+                f"arm, give it out_of_reach = {json.dumps(others)}.",
+            )
 
 
 def read_bases(file: Path) -> dict[str, Pose]:

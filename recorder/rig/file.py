@@ -21,7 +21,7 @@ from recorder.motion.sources import input_kinds
 from recorder.rig import text
 from recorder.rig.actuators import actuator_settings
 from recorder.rig.arms import arm_settings, urdf_robot
-from recorder.rig.bases import base_poses
+from recorder.rig.bases import base_poses, check_apart
 from recorder.rig.cameras import check_cable, mounted
 from recorder.rig.describing import Describer, interpreter
 from recorder.rig.handheld import check_driving, handheld_settings
@@ -230,6 +230,7 @@ def load_rig(file: Path, dataset: Path | None = None, read_device: DeviceReader 
         console = convert(tables.get("console", {}), ConsoleSettings, "console")
         sync = _sync(tables["sync"], file) if "sync" in tables else None
         arms = {name: (d.settings, d.description) for name, d in devices.items() if d.kind == "arm"}
+        check_apart(arms)
         obstacles = read_obstacles(tables.get("obstacles", {}), arms)
         settings = _dataset(tables.get("dataset", {}), devices, file, dataset)
         headset = convert(tables.get("headset", {}), HeadsetSettings, "headset")

@@ -6,6 +6,7 @@ from recorder.bus.control import ControlError
 from recorder.rig.file import load_rig
 from recorder.rig.text import RigError
 from tests.daemon.stepped import SteppedRig
+from tests.plugins import JointsArm, installed
 
 BOX = "safety = { workspace_min_m = [-0.4, -0.8, 0.02], workspace_max_m = [0.4, -0.25, 0.5] }"
 SIM, REAL = 'driver = "sim-arm"', f'driver = "ur"\nhost = "127.0.0.1"\n{BOX}'
@@ -83,5 +84,41 @@ def test_two_real_arms_that_are_not_placed_are_enabled_only_in_turn(stepped):
 @pytest.mark.parametrize("other", [SIM, REAL + "\nbase_pose = [0, 0, 0, 0, 0, 0]"], ids=["simulated", "real"])
 def test_placed_arms_are_enabled_together(stepped, other):
     rig = stepped(REAL + TURNED, other)
+    rig.call("enable")
+    assert gates(rig) == ["enabled", "enabled"]
+
+
+BARE = f'driver = "JointsArm"\nurdf = false\nbase_pose = [0, 1, 0, 0, 0, 0]\n{BOX}'
+
+
+@pytest.fixture
+def bare_driver(tmp_path, monkeypatch):
+    """That of a real arm which takes poses, and whose links nothing describes."""
+    installed(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "plugins")
+    monkeypatch.setattr(JointsArm, "servo", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("arms", "said"),
+    [
+        ([REAL + TURNED, BARE], r'devices\.a1: .*collide with a0.*out_of_reach = \["a0"\]'),
+        ([BARE + '\nout_of_reach = ["a1"]', REAL, REAL], r'with a2.*out_of_reach = \["a1", "a2"\]'),
+        ([BARE + '\nout_of_reach = ["a0"]', SIM], "a0 is no other arm"),
+        ([REAL + '\nout_of_reach = ["a1"]', REAL], "has no effect"),
+    ],
+)
+def test_an_arm_with_no_model_must_be_said_to_be_out_of_each_others_reach(tmp_path, bare_driver, arms, said):
+    with pytest.raises(RigError, match=said):
+        stored_bases(tmp_path, *arms)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [(BARE + '\nout_of_reach = ["right"]', REAL + TURNED), (BARE, SIM)],
+    ids=["said", "sim"],
+)
+def test_an_arm_with_no_model_is_enabled_beside_one_that_it_cannot_hit(bare_driver, stepped, left, right):
+    rig = stepped(left, right)
     rig.call("enable")
     assert gates(rig) == ["enabled", "enabled"]
