@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from recorder.client import ActionRefused, Client, ControlError, Observation
 from recorder.client.observations import LiveSteps
-from recorder.policy.matching import match, read_contract
+from recorder.policy.matching import match, read_contract, wrong_place
 from recorder.policy.pictures import ReadyPictures
 from recorder.policy.steering import Steering
 from recorder.policy.translation import BadActions, PolicyError, ServerOptions
@@ -132,9 +132,8 @@ class PolicyEpisode:
             return
         unlike = self._match.translator.unlike_starts(self._client.observe(after_s=time.monotonic()))
         if unlike and not self._changed_rig:
-            raise PolicyError(
-                "Nothing was moved, since the policy would aim at the wrong place:"
-                + "".join(f"\n  - {each}" for each in unlike),
+            raise wrong_place(
+                unlike,
                 fix="Bring each arm to where the takes began, and make that its home. If it is there, its "
                 "tool has other axes than the gripper's `fingertips` had. If it is meant, add --changed-rig.",
             )

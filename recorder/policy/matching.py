@@ -3,7 +3,7 @@
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -178,9 +178,8 @@ def match(
     devices |= {*client.arms, *(name for name, _, _ in (recipe.cameras if recipe else ()))}
     changes = list(_changes(client, contract, {name: facts[name] for name in sorted(devices)}))
     if not changed_rig and (grave := [each for each in changes if _misleads(each, contract)]):
-        raise PolicyError(
-            "Nothing was moved, since the policy would aim at the wrong place:"
-            + "".join(f"\n  - {each}" for each in grave),
+        raise wrong_place(
+            grave,
             fix="Give each arm the tool and the base_pose, and each camera the name, that it had in the "
             "demonstrations. If they really were changed, and the rig is right, add --changed-rig.",
         )
@@ -190,6 +189,11 @@ def match(
     openings = openings_of(contract, {a: open_width_of(client.settings[a], facts[a]) for a in client.arms})
     translator = Translator(contract, declared, client.space, known, client.limits, depths_m, bases, openings)
     return Match(contract, translator, stride, warnings, clouds)
+
+
+def wrong_place(causes: Iterable[object], *, fix: str) -> PolicyError:
+    lines = "".join(f"\n  - {each}" for each in causes)
+    return PolicyError(f"Nothing was moved, since the policy would aim at the wrong place:{lines}", fix=fix)
 
 
 def _with_own_widths(

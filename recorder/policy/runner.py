@@ -1,9 +1,10 @@
 """The loop between an episode and a policy's server."""
 
+import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from recorder.client import Client, Observation
@@ -35,11 +36,7 @@ def run_policy(
 
     `before` is called once everything has been checked, and before anything moves.
     """
-    contract = None if export is None else read_contract(export)
-    with ServerLink(server, name=name) as link:
-        episode = PolicyEpisode(
-            client, contract, task=task, server_options=link.server_options, changed_rig=changed_rig
-        )
+    with _connected(client, server, export, task, name, changed_rig) as (link, episode):
         if before:
             before(episode)
         about = {"server": link.address, "server_metadata": link.metadata}
@@ -57,6 +54,24 @@ def run_policy(
         finally:
             verdict = episode.stop(outcome)
         return verdict
+
+
+@contextlib.contextmanager
+def _connected(
+    client: Client,
+    server: str,
+    export: Location | None,
+    task: str | None,
+    name: str | None,
+    changed_rig: bool,
+) -> Iterator[tuple[ServerLink, PolicyEpisode]]:
+    """The export is read first, so that a wrong one is named even while the server is down."""
+    contract = None if export is None else read_contract(export)
+    with ServerLink(server, name=name) as link:
+        episode = PolicyEpisode(
+            client, contract, task=task, server_options=link.server_options, changed_rig=changed_rig
+        )
+        yield link, episode
 
 
 class _Deadlines:
@@ -114,11 +129,7 @@ def warm_up(
     changed_rig: bool = False,
 ) -> PolicyEpisode:
     """Check that a policy answers and fits the rig, so that no trial pays for its first request."""
-    contract = None if export is None else read_contract(export)
-    with ServerLink(server, name=name) as link:
-        episode = PolicyEpisode(
-            client, contract, task=task, server_options=link.server_options, changed_rig=changed_rig
-        )
+    with _connected(client, server, export, task, name, changed_rig) as (link, episode):
         timer = threading.Timer(FIRST_REPLY_S, link.close)
         timer.start()
         try:
