@@ -14,7 +14,7 @@ _BYTES = {"type": "string", "contentEncoding": "base64"}
 
 def to_log(message: Message) -> bytes:
     """The log keeps only a frame's header, since the dataset has its pictures."""
-    if isinstance(message, Input):  # its reading's fields stand beside the others, where tools plot them
+    if type(message) is Input:  # its reading's fields stand beside the others, where tools plot them
         fields = msgspec.to_builtins(message)
         reading = fields.pop("reading", {})
         return msgspec.json.encode(fields | reading)

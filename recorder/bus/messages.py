@@ -182,4 +182,4 @@ def decode(packet: bytes | bytearray) -> list[AnyMessage]:
 
 
 def without_pictures(message: Any) -> Any:
-    return msgspec.structs.replace(message, image=b"", depth=b"") if isinstance(message, Frame) else message
+    return msgspec.structs.replace(message, image=b"", depth=b"") if type(message) is Frame else message

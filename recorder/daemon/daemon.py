@@ -1,5 +1,6 @@
 """The daemon's loop: hear the devices, serve requests, advance the episode."""
 
+import gc
 import logging
 import math
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 from recorder.bus.bell import Bell
 from recorder.bus.control import ControlError
-from recorder.bus.messages import MOVE_GRIPPER, Answer, Event, Input
+from recorder.bus.messages import MOVE_GRIPPER, Event, Input
 from recorder.bus.sockets import DAEMON
 from recorder.daemon.control.presses import Presses
 from recorder.daemon.control.requests import (
@@ -152,18 +153,17 @@ class Daemon:
             self._receive()
 
     def _receive(self) -> None:
-        for message in self._devices.receive():
-            if isinstance(message, Answer):
-                if not message.client:
-                    self._arms.hear(message)
-                continue
-            self._last_moments.add(message)
-            if self._session:
-                self._session.hear(message)
-            if isinstance(message, Event):
-                self._gate_event(message.stream.partition("/")[0], message)
-            elif isinstance(message, Input):
+        logged, news = self._devices.receive()
+        self._last_moments.add(logged)
+        if self._session:
+            self._session.hear(logged)
+        for message in news:
+            if isinstance(message, Input):
                 self._press(message)
+            elif isinstance(message, Event):
+                self._gate_event(message.stream.partition("/")[0], message)
+            elif not message.client:
+                self._arms.hear(message)
 
     def _press(self, message: Input) -> None:
         evaluations = self._evaluations
@@ -256,6 +256,7 @@ class Daemon:
             self._session = self._session or self._open_session()
             self._starting = False
             stay_in_memory()
+            gc.freeze()  # or each full collection would go through all that is imported
             self._systemd.ready()
             log.info("Recording into %s", self._session.disk.path)
             for problem in problems.values():
@@ -320,7 +321,7 @@ class Daemon:
             case Mark():
                 reply.send(session.mark(now_ns, request))
             case Jog():
-                session.hear(self._arms.jog(request.axes, request.actions, now_ns))
+                session.hear([self._arms.jog(request.axes, request.actions, now_ns)])
                 reply.send({})
             case Request(command="hand_back"):
                 self._arms.ask(command, reply)

@@ -58,7 +58,7 @@ def take(writer, name, steps=6, *, arrays=ARRAYS, rx=3.1, serials=None, idle=0, 
         data = {"timestamp": 1 + step / 10, "robot_eef_pose": pose, "action": pose + np.eye(6)[3] * 0.03}
         for spec in arrays[1:3]:
             data[spec.key] = imagecodecs.jpeg8_encode(rng.integers(0, 255, spec.shape, np.uint8))
-        writer.log("robot", b"{}", sequence=step, capture_ns=step, arrival_ns=step)
+        writer.log([("robot", b"{}", step, step, step, None)])
         writer.append(data, {"offset_s": [0, -0.002], "flags": (flags or {}).get(step, [0, 0])})
     writer.finish(**{"status": "complete", "counts": {}, "warnings": (), **more})
 

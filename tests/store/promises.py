@@ -102,7 +102,7 @@ def perform(writer, call, *arguments):
     for n in arguments[0] if arguments else ():
         frame = s.BLOSC.encode(np.full((1, 1), n, np.uint16))
         writer.append({"n": n, "frame": frame, "video": packet(n)}, {})
-        writer.log("arm", b'{"n":%d}' % n, sequence=n, capture_ns=n, arrival_ns=n)
+        writer.log([("arm", b'{"n":%d}' % n, n, n, n, None)])
     if call == "finish":
         return s.finish(writer, outcome=arguments[1])
     return None if call == "append" else getattr(writer, call)()

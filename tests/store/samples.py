@@ -103,7 +103,7 @@ def begin(writer, episode_id=None, task="push"):
 def add(writer, steps):
     for n in steps:
         writer.append(*step(n))
-        writer.log("arm", b'{"n":%d}' % n, sequence=n, capture_ns=10 * n, arrival_ns=10 * n + 3)
+        writer.log([("arm", b'{"n":%d}' % n, n, 10 * n, 10 * n + 3, None)])
 
 
 def finish(writer, **options):

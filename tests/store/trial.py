@@ -48,7 +48,7 @@ def add(writer, steps):
     for n in steps:
         data, quality = s.step(n)
         writer.append(data | {"video": packet(n)}, quality)
-        writer.log("arm", b'{"n":%d}' % n, sequence=n, capture_ns=n, arrival_ns=n)
+        writer.log([("arm", b'{"n":%d}' % n, n, n, n, None)])
 
 
 def take(writer, name):

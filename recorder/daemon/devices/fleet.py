@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from recorder.align.trigger import gap_s, offsets_ns
-from recorder.bus.messages import Answer, AnyMessage, ClientRequest, Event, Health
+from recorder.bus.messages import Answer, AnyMessage, ClientRequest, Event, Health, Input
 from recorder.bus.sockets import Subscriber, device_address
 from recorder.daemon.devices.lateness import Lateness
 from recorder.daemon.devices.monitor import Monitor
@@ -47,22 +47,33 @@ class Devices:
         self._lateness = {stream.name: Lateness(stream.rate_hz) for stream in queued}
         self.inbox = Subscriber(folder, map(device_address, rig.devices))
 
-    def receive(self) -> list[AnyMessage]:
-        """New stream data, events and answers. Health is kept here, and misfits are counted and dropped."""
-        messages = []
+    def receive(self) -> tuple[list[AnyMessage], list[Event | Input | Answer]]:
+        """What has arrived for the raw log, and what the daemon must act on.
+
+        Health is kept here, and misfits are counted and dropped.
+        """
+        logged, news = list[AnyMessage](), list[Event | Input | Answer]()
         for message in self.inbox.receive(max_packets=4096):
             if monitor := self.monitors.get(message.stream):
                 if monitor.accept(message):
-                    messages.append(message)
+                    logged.append(message)
+                    if type(message) is Input:
+                        news.append(message)
                 continue
             process = self.processes.get(message.stream.partition("/")[0])
-            if process and isinstance(message, Health):
-                process.hear(message)
-            elif process and isinstance(message, (Event, Answer, ClientRequest)):
-                messages.append(message)
-            else:
-                self.inbox.malformed += 1
-        return messages
+            match message:
+                case Health() if process:
+                    process.hear(message)
+                case Answer() if process:
+                    news.append(message)
+                case Event() if process:
+                    logged.append(message)
+                    news.append(message)
+                case ClientRequest() if process:
+                    logged.append(message)
+                case _:
+                    self.inbox.malformed += 1
+        return logged, news
 
     def tend(self, now_ns: int) -> list[DriverProcess]:
         """Restart what needs it, and return the processes that have just died."""

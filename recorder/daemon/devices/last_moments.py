@@ -24,17 +24,22 @@ class LastMoments:
             for s in streams
         }
         self._too_large = {s.name for s in streams if sum(a.size for a in s.values.values()) > _MOST_NUMBERS}
+        self._bulky = self._too_large | {s.name for s in streams if s.kind == "camera"}
         self._others: deque[Message] = deque(maxlen=_MAX_OTHERS)
         self._latch_ns: int | None = None
         self._kept: list[Message] = []
 
-    def add(self, message: Message) -> None:
+    def add(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            if message.stream in self._bulky:
+                message = self._lightened(message)
+            self._recent.get(message.stream, self._others).append(message)
+            if self._latch_ns is not None and message.capture_ns <= self._latch_ns + AFTER_NS:
+                self._kept.append(message)
+
+    def _lightened(self, message: Message) -> Message:
         message = without_pictures(message)
-        if message.stream in self._too_large:
-            message = msgspec.structs.replace(message, values={})
-        self._recent.get(message.stream, self._others).append(message)
-        if self._latch_ns is not None and message.capture_ns <= self._latch_ns + AFTER_NS:
-            self._kept.append(message)
+        return msgspec.structs.replace(message, values={}) if message.stream in self._too_large else message
 
     def latch(self, at_ns: int) -> None:
         """One arm's latch brings on the others', and they all share one log."""

@@ -22,7 +22,8 @@ class Monitor:
     """Checks each message of one stream, and says whether the stream is fit to record."""
 
     def __init__(self, stream: Stream, *, gives_every_state: bool = False) -> None:
-        self.stream = stream
+        self.stream, self._type = stream, _TYPES[stream.kind]
+        self._width = stream.action.width if stream.action else 0
         self.recent: deque[Any] = deque(maxlen=max(3, round(stream.rate_hz * _RECENT_S)))
         self.dropped_frames = 0
         self.lost_samples = SampleLosses(stream.rate_hz)
@@ -42,28 +43,27 @@ class Monitor:
         if self.misfit:
             self.malformed += 1
             return False
+        kind = self._type
         if not self.recent:
             self._first_ns = message.capture_ns
-        elif isinstance(message, Frame):
+        elif kind is Frame:
             self.dropped_frames += max(message.number - self.recent[-1].number - 1, 0)
         elif self._counts_losses:
             self.lost_samples.note(self.recent[-1], message)
         self.recent.append(message)
-        if getattr(message, "resting", False) and self.times_ns:
+        if kind is Sample and message.resting and self.times_ns:
             self.times_ns[-1] = message.capture_ns  # a sign of life, which says nothing of the device's rate
-        elif not getattr(message, "frozen", False):
+        elif not (kind is Frame and message.frozen):
             self.times_ns.append(message.capture_ns)
         return True
 
     def _misfit(self, message: Any) -> str | None:
-        stream = self.stream
-        if not isinstance(message, _TYPES[stream.kind]) or (isinstance(message, Frame) and not message.image):
-            return f"sent a message that is no {stream.kind}'s"
-        if stream.action and isinstance(message, Command):
-            width = stream.action.width
-            if len(message.target) != width or not math.isfinite(sum(message.target)):
-                return f"sent a target that is not {width} finite numbers"
-        return stream.misfit(getattr(message, "values", {}))
+        if (kind := type(message)) is not self._type or (kind is Frame and not message.image):
+            return f"sent a message that is no {self.stream.kind}'s"
+        if kind is Command:
+            is_sound = len(message.target) == self._width and math.isfinite(sum(message.target))
+            return None if is_sound else f"sent a target that is not {self._width} finite numbers"
+        return None if kind is Input else self.stream.misfit(message.values)
 
     def age_s(self, now_ns: int) -> float | None:
         return (now_ns - self.times_ns[-1]) / 1e9 - self.stream.latency_s if self.times_ns else None

@@ -90,11 +90,15 @@ class Recording:
             Event(stream="daemon/event", capture_ns=at_ns, arrival_ns=at_ns, kind=kind, text=text)
         )
 
-    def add(self, message: Message) -> None:
-        self.aligner.add(message)
-        self.unlogged.append(message)
-        if message.capture_ns < self.start_ns:
-            return
+    def add(self, messages: Sequence[Message]) -> None:
+        self.unlogged += messages
+        for message in messages:
+            self.aligner.add(message)
+            is_notable = message.clamps if type(message) is Command else type(message) is Event
+            if is_notable and message.capture_ns >= self.start_ns:
+                self._count(message)
+
+    def _count(self, message: Message) -> None:
         if isinstance(message, Command):
             for clamp in message.clamps:
                 self._counts["clamps"][clamp] += 1

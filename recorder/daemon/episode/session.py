@@ -3,7 +3,7 @@
 import concurrent.futures
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -149,8 +149,7 @@ class Session:
         episode.note(now_ns, "start")
         # The subscriptions are always open, so the messages from just before the start are at hand.
         for monitor in devices.monitors.values():
-            for message in monitor.recent:
-                episode.add(message)
+            episode.add(monitor.recent)
         self._notices.post(
             "start", f"Recording episode {episode.id}{'' if described.task.strip() else ', with no task'}"
         )
@@ -289,9 +288,9 @@ class Session:
                 episode.cautions[key] = cautions[key]
                 episode.note(now_ns, "warning", cautions[key])
 
-    def hear(self, message: AnyMessage) -> None:
+    def hear(self, messages: Sequence[AnyMessage]) -> None:
         if self.episode and self.episode.state is not State.SAVING:
-            self.episode.add(message)
+            self.episode.add(messages)
 
     def advance(self, now_ns: int) -> None:
         self.disk.now_s = now_ns / 1e9

@@ -198,15 +198,7 @@ class WriterThread:
 
     def write(self, rows: Sequence[StepRow], messages: Sequence[Message]) -> None:
         def job() -> None:
-            for topic, json, sequence, capture_ns, arrival_ns, schema in _log_entries(messages):
-                self._writer.log(
-                    topic,
-                    json,
-                    sequence=sequence,
-                    capture_ns=capture_ns,
-                    arrival_ns=arrival_ns,
-                    schema=schema,
-                )
+            self._writer.log(_log_entries(messages))
             behind = self._clock_s() - self._queued_s[0] > _HURRY_LAG_S
             for data, quality in rows:
                 self._writer.append(self.encoders.encode(data, behind=behind), quality)

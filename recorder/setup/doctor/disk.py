@@ -99,8 +99,7 @@ def rehearse(rig: Rig, scratch: Path, frames: Path, fs: FileSystem | None = None
         times_s, cpu_s = [], time.process_time()
         for batch in messages:
             start_s = time.monotonic()
-            for index, (topic, body) in enumerate(batch):
-                writer.log(topic, body, sequence=index, capture_ns=index, arrival_ns=index)
+            writer.log((topic, body, n, n, n, None) for n, (topic, body) in enumerate(batch))
             for _ in range(steps):
                 writer.append(data | {key: next(group) for key, group in packets.items()}, quality)
             writer.checkpoint()

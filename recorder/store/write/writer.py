@@ -3,7 +3,7 @@
 import contextlib
 import os
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from recorder.schema.words import without_secrets
 from recorder.store.format.documents import changed, write_struct
 from recorder.store.format.header import MAX_PENDING_STEPS
 from recorder.store.format.intent import Intent
-from recorder.store.format.rawlog import LogWriter
+from recorder.store.format.rawlog import LogEntry, LogWriter
 from recorder.store.labels.editing import seal_record
 from recorder.store.write.commit import StepAppender
 from recorder.store.write.moving import Mover
@@ -101,21 +101,14 @@ class DatasetWriter(Mover):
         if current.steps.end - current.steps.committed >= MAX_PENDING_STEPS:
             self.checkpoint()
 
-    def log(
-        self,
-        topic: str,
-        json: bytes,
-        *,
-        sequence: int,
-        capture_ns: int,
-        arrival_ns: int,
-        schema: Callable[[], bytes] | None = None,
-    ) -> None:
+    def log(self, entries: Iterable[LogEntry]) -> None:
+        """Add messages to the raw log. Those before one that is refused are kept."""
         current = self._healthy()
-        try:  # not `_disk`: a context manager would double the cost of a message
-            current.log.add(topic, json, sequence, capture_ns, arrival_ns, schema)
+        try:
+            for entry in entries:
+                current.log.add(*entry)
         except struct.error as error:
-            raise DatasetError(f"{topic}: times must be whole nanoseconds, zero or more.") from error
+            raise DatasetError(f"{entry[0]}: times must be whole nanoseconds, zero or more.") from error
         except OSError as error:
             current.failure = self._describe(error)
             raise DatasetError(current.failure) from error
