@@ -376,5 +376,6 @@ class Daemon:
                     self._uploads.close()
                 self._control.close()
                 self._bell.close()
+                self._arms.close()
                 for reply in self._shutdown_replies:
                     reply.send({"pid": os.getpid()})

@@ -73,7 +73,7 @@ def policy(folder, report):
         median_ms, p99_ms = np.percentile(values_ns, [50, 99]) / 1e6
         print(f"{what}: median {median_ms:.1f}, p99 {p99_ms:.1f} ms")
     total_ms = np.percentile(inward_ns + outward_ns, 99) / 1e6
-    report(f"both, p99 of {len(inward_ns)} requests, in ms", total_ms, most=11)
+    report(f"both, p99 of {len(inward_ns)} requests, in ms", total_ms, most=7)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def idle(folder, report):
     takes = [_cores(folder / str(index), ARM) for index in range(ROUNDS)]
     print(f"  {np.median([take.cores for take in takes]):.3f} core")
     ratio = np.median([_frame_ms(take.cores, 0) / take.bare_ms for take in takes])
-    report("the rig with no cameras, recording, over 90 paced encodes a second", ratio, most=1.3)
+    report("the rig with no cameras, recording, over 90 paced encodes a second", ratio, most=1.15)
 
 
 def night(folder, report):

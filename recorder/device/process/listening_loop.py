@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from recorder.bus.messages import Message, Sample
+from recorder.bus.messages import Message
 from recorder.bus.sockets import Publisher
 from recorder.device.driver import Arm
 from recorder.device.poses import ToolPoses
 from recorder.device.process.lifeline import Lifeline
 from recorder.device.process.values import state_sizes, state_values
 from recorder.device.settings import HeardArmSettings, Launch, action_space
-from recorder.device.state_clock import StateClock
+from recorder.device.state_clock import StateClock, gripper_sample
 from recorder.device.targets import TargetsInForce
 
 _PACKET_NS, _TICK_S = 15_000_000, 0.002
@@ -55,11 +55,8 @@ class ListeningLoop:
         for state in self._arm.read_all():
             samples.append(sample := self._clock.sample(state, self._clock_ns()))
             sample.values = state_values(self._poses.complete(state), self._sizes, self._extras)
-        for at_ns, position in (self._gripper and self._gripper.readings()) or ():
-            stream = f"{self._name}/gripper"
-            samples.append(
-                Sample(stream=stream, capture_ns=at_ns, arrival_ns=at_ns, values={"gripper": [position]})
-            )
+        for reading in (self._gripper and self._gripper.readings()) or ():
+            samples.append(gripper_sample(self._name, *reading))
         for sample in samples:
             self._out.add(sample)
         usable = (s for s in samples if math.isfinite(sum(s.values.get("joint", ()))))

@@ -2,14 +2,12 @@
 
 import time
 
-from recorder.bus.clock import ClockMap
 from recorder.bus.messages import Sample
 from recorder.device.driver import Sensor
-from recorder.device.process.frame_clock import is_plausible
 from recorder.device.process.lifeline import Lifeline
 from recorder.device.process.values import pack
 from recorder.device.settings import Settings
-from recorder.schema.streams import Values
+from recorder.device.state_clock import StateClock
 
 _PACKET_NS = 15_000_000  # samples travel in batches, since each packet wakes three threads
 
@@ -18,9 +16,8 @@ class SensorReader:
     """Turns a sensor's samples into messages, for its process and for `recorder doctor`."""
 
     def __init__(self, sensor: Sensor, settings: Settings) -> None:
-        self._sensor, self._clock = sensor, ClockMap(round(settings.latency_s * 1e9))
+        self._sensor, self._clock = sensor, StateClock(sensor.context.name, settings.latency_s)
         self._extras = {extra.name: extra for extra in sensor.extras()}
-        self._uses_stamps, self._last_ns = not settings.latency_s, -(2**63)
 
     def read(self, timeout_s: float) -> Sample | None:
         return next(iter(self.read_until(0, timeout_s)), None)
@@ -32,33 +29,10 @@ class SensorReader:
         while (sample := self._sensor.read(timeout_s)) is not None:
             arrival_ns = time.monotonic_ns()
             stamps = sample.device_ns, sample.host_ns, sample.number
-            arrived.append((arrival_ns, *stamps, pack(sample.values, self._extras)))
+            arrived.append((pack(sample.values, self._extras), arrival_ns, *stamps))
             if arrival_ns >= end_ns:
                 break
-        return [self._message(*each) for each in arrived]
-
-    def _message(
-        self,
-        arrival_ns: int,
-        device_ns: int | None,
-        host_ns: int | None,
-        number: int | None,
-        values: dict[str, Values],
-    ) -> Sample:
-        device_ns = None if device_ns is None else int(device_ns)
-        capture_ns, fallback = self._clock.map(device_ns, arrival_ns)
-        if self._uses_stamps and host_ns is not None and is_plausible(host_ns, arrival_ns):
-            capture_ns, fallback = int(host_ns), False
-        self._last_ns = capture_ns = max(capture_ns, self._last_ns + 1)
-        return Sample(
-            stream=self._sensor.context.name,
-            capture_ns=capture_ns,
-            arrival_ns=arrival_ns,
-            values=values,
-            device_ns=device_ns,
-            clock_fallback=fallback,
-            number=None if number is None else int(number),
-        )
+        return [self._clock.stamped(*each) for each in arrived]
 
 
 def run_sensor(sensor: Sensor, settings: Settings, lifeline: Lifeline) -> None:

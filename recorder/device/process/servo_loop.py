@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from recorder.bus.bell import Bell, ring
-from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Sample, Whereabouts
+from recorder.bus.messages import ArmStatus, ClientRequest, Input, LeaderStatus, Order, Whereabouts
 from recorder.bus.sockets import (
     DAEMON,
     Publisher,
@@ -28,7 +28,7 @@ from recorder.device.process.lifeline import Lifeline, say_last_words
 from recorder.device.process.neighbours import Neighbours
 from recorder.device.process.priority import run_in_real_time
 from recorder.device.settings import Launch
-from recorder.device.state_clock import StateClock
+from recorder.device.state_clock import StateClock, gripper_sample
 from recorder.motion.pilot import Pilot
 from recorder.motion.sources.keyboard import KEYBOARD, Keyboard
 from recorder.schema.problems import Problem
@@ -269,11 +269,7 @@ class ServoLoop:
         if gripper.fatal:
             raise gripper.fatal
         while gripper.samples:
-            at_ns, position = gripper.samples.popleft()
-            stream = f"{self._name}/gripper"
-            self._out.add(
-                Sample(stream=stream, capture_ns=at_ns, arrival_ns=at_ns, values={"gripper": [position]})
-            )
+            self._out.add(gripper_sample(self._name, *gripper.samples.popleft()))
         if (failed_ns := gripper.failed_ns) is None:
             return
         # An emergency stop or a lost link takes the gripper with it, so a later state names the cause.
