@@ -19,6 +19,12 @@ _START = (
     "Start a cluster with `ray start`. On one of its nodes, give `auto` or its head's HOST:PORT. "
     "On any other machine, give ray://HOST:10001."
 )
+# A head forks a server for each ray:// client, and gRPC's handlers for forks now and then crash that child.
+_NO_SERVER = "Starting Ray client server failed"
+_WITHOUT_FORK_HANDLERS = (
+    "gRPC crashes it now and then, unless the head was started with GRPC_ENABLE_FORK_SUPPORT=0, so run this "
+    "again or restart the head that way. For other causes, see ray_client_server*.err in the head's logs."
+)
 _PROCESSES = Path("/proc")
 
 
@@ -77,6 +83,9 @@ class Cluster:
             try:
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (ConnectionError, RuntimeError, ValueError) as error:
+                if _NO_SERVER in str(error):
+                    what = f"The Ray head at {address} could not start a server for this client."
+                    raise WorkersFailed(what, fix=_WITHOUT_FORK_HANDLERS) from error
                 raise WorkersFailed(f"Cannot join Ray at {address}: {error}", fix=_START) from error
         self._task = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, scheduling_strategy="SPREAD")(_run)
 

@@ -40,3 +40,14 @@ def test_a_node_joins_by_its_heads_address(ray, head, tmp_path):
     (tmp_path / "7/comm").write_text("raylet\n")
     cluster.Cluster(head)
     assert ray.init.call_args.args == (head,)
+
+
+def test_a_head_whose_fork_crashed_is_not_taken_for_a_missing_cluster(ray, head):
+    ray.init.side_effect = ConnectionAbortedError(  # the end of what Ray 2.61 raises
+        "RuntimeError: Starting Ray client server failed. See ray_client_server_23004.err for detailed logs."
+    )
+    with pytest.raises(WorkersFailed, match="GRPC_ENABLE_FORK_SUPPORT=0"):
+        cluster.Cluster(f"ray://{head}")
+    ray.init.side_effect = ConnectionError("ray client connection timeout")
+    with pytest.raises(WorkersFailed, match=r"connection timeout.*ray start"):
+        cluster.Cluster(f"ray://{head}")
