@@ -51,12 +51,11 @@ def costs_ms(folder, clip, kind):
 
 
 def main():
-    sys.argv[:1] = ["-m", __spec__.name]  # it is started again inside its namespace
     loopback.enter_for_ros()
     import rclpy
 
     rclpy.init(args=[])
-    folder, clip = Path(sys.argv[2]), sys.argv[3]
+    folder, clip = Path(sys.argv[1]), sys.argv[2]
     frames = np.array(np.memmap(clip, np.uint8, "r").reshape(-1, 480, 640, 3)[:100])
     encode_frame(frames[0], "jpeg")
     start_s = time.process_time()

@@ -1,4 +1,4 @@
-"""Reverb and franky-sim listen on every interface, so they run only where loopback is the only one."""
+"""Servers that listen on every interface, or call out, run only where loopback is the only one."""
 
 import os
 import subprocess
@@ -10,9 +10,8 @@ OUTER = "INTEROP_OUTER_NETWORK"
 def enter(*more):
     """Run this script again in a new network namespace. Returns only inside it, with loopback up."""
     if OUTER not in os.environ:
-        os.execvpe(
-            "unshare", ["unshare", "-rn", *more, sys.executable, *sys.argv], {**os.environ, OUTER: network()}
-        )
+        command = ["unshare", "-rn", *more, sys.executable, *sys.orig_argv[1:]]
+        os.execvpe("unshare", command, {**os.environ, OUTER: network()})
     require()
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True, timeout=10)
 

@@ -5,8 +5,10 @@ Both contact outside addresses by default, Ray even with its statistics off.
 
 import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,26 +17,22 @@ from tools.interop import loopback
 from tools.interop.environments import CACHE, SKIPPED
 
 KEYS = {"AWS_ACCESS_KEY_ID": "interop-access", "AWS_SECRET_ACCESS_KEY": "interop-secret-0123456789"}
-_UNSHARE = ["unshare", "-r", "-n", "-u", "-m", "-p", "--fork", "--kill-child", "--mount-proc"]
+_APART = ("--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
+_LOG_LINES, _WARNING = 40, re.compile(r"\d\s(W|E|C|WARNING|ERROR|CRITICAL) ")
 
 
 def enter(home: Path):
     """Runs this program again, and returns only inside. Whatever it starts there ends with it."""
     if loopback.OUTER not in os.environ:
-        if (trial := subprocess.run([*_UNSHARE, "true"], capture_output=True, text=True)).returncode:
+        trial = subprocess.run(["unshare", "-rn", *_APART, "true"], capture_output=True, text=True)
+        if trial.returncode:
             print(f"Skipped, as no namespace can be made here: {trial.stderr.strip()}")
             sys.exit(SKIPPED)
-        command = [*_UNSHARE, sys.executable, *sys.orig_argv[1:]]
-        os.execvpe("unshare", command, {**os.environ, loopback.OUTER: loopback.network()})
-    loopback.require()
+    loopback.enter(*_APART)
     home.mkdir(parents=True, exist_ok=True)
     (home / "resolv.conf").write_text("nameserver 127.0.0.1\n")
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks three clouds which one it is on
-    for command in (
-        ["ip", "link", "set", "lo", "up"],
-        ["hostname", "localhost"],
-        ["mount", "--bind", home / "resolv.conf", "/etc/resolv.conf"],
-    ):
+    for command in (["hostname", "localhost"], ["mount", "--bind", home / "resolv.conf", "/etc/resolv.conf"]):
         subprocess.run(command, check=True, timeout=30)
     for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
         del os.environ[name]
@@ -44,7 +42,6 @@ def enter(home: Path):
         AWS_ENDPOINT_URL="http://127.0.0.1:8333",
         AWS_DEFAULT_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
-        RAY_TMPDIR=str(home),
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     )
@@ -103,6 +100,14 @@ def counting_requests():
         AIOHTTPSession.send = send
 
 
+def _print_ray_logs(folder: Path):
+    """What each process wrote as an error, and the warnings among the rest."""
+    for file in sorted(folder.glob("*.*")):
+        lines = file.read_text(errors="replace").splitlines()
+        if lines := [line for line in lines if file.suffix == ".err" or _WARNING.search(line)]:
+            print(f"== From Ray's {file.name}", *lines[-_LOG_LINES:], sep="\n", file=sys.stderr)
+
+
 @contextmanager
 def two_ray_nodes():
     """Yields the cluster, and the node that is not its head. Each has one CPU."""
@@ -111,9 +116,18 @@ def two_ray_nodes():
     loopback.require()
     os.setsid()  # Ray signals process groups, and ours would otherwise reach outside the namespace
     each = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    head = {**each, "include_dashboard": False, "ray_client_server_port": 10001}
-    cluster = Cluster(initialize_head=True, head_node_args=head)
-    try:
-        yield cluster, cluster.add_node(**each)
-    finally:
-        cluster.shutdown()
+    cluster = Cluster()
+    # Ray's sockets need a shorter path than a workdir may have.
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        # The head forks a server for each ray:// client. With gRPC's support for forks, that child now and
+        # then crashes before it has started its program. The manual gives users the same setting.
+        os.environ.update(RAY_TMPDIR=folder, GRPC_ENABLE_FORK_SUPPORT="0")
+        try:
+            cluster.add_node(**each, include_dashboard=False, ray_client_server_port=10001)
+            del os.environ["GRPC_ENABLE_FORK_SUPPORT"]  # our commands run without it
+            yield cluster, cluster.add_node(**each)
+        except BaseException:
+            _print_ray_logs(Path(folder, "ray/session_latest/logs"))
+            raise
+        finally:
+            cluster.shutdown()
