@@ -35,13 +35,12 @@ def main() -> int:
             start_s = time.monotonic()
             try:
                 first, second = known[name], known[known[name].second_in or name]
-                more = ((first, script) for script in first.more_scripts)
-                for environment, script in ((first, first.script), (second, first.second_script), *more):
+                for environment, script in ((first, first.script), (second, first.second_script)):
                     if script:
                         command = [build(environment), HERE / script, workdir]
                         if environment.devices_in and script == first.script:
                             command = [Path(sys.executable), *command[1:], command[0]]
-                        run([*command], cwd=workdir, timeout_s=2400)
+                        run(command, cwd=workdir, timeout_s=2400)
                 results[name] = f"passed in {time.monotonic() - start_s:.0f} s"
             except Skipped:
                 results[name] = "SKIPPED"

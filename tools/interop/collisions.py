@@ -61,7 +61,7 @@ DRIVEN = {
     "xArm 7's URDF": Driven("xArm 7", from_urdf("xArm 7", "link_eef"), 0.7, ("link7",)),
     "Panda's URDF": Driven("Panda", from_urdf("Panda", "panda_hand_tcp"), 0.85, ("finger",)),
 }
-SEEDS, GOALS, GOAL_S = 2, 3, 2.0
+POSTURES, SEEDS, GOALS, GOAL_S = 1000, 2, 3, 2.0
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
 _REVISIONS_M = 0.001  # these packages have older meshes than those that were fitted
 # Their spans, as shares of the reach.
@@ -159,11 +159,11 @@ def outside_m(chain, meshes, draw):
     return max(gaps_m)
 
 
-def check_shapes(name, postures=1000):
+def check_shapes(name):
     """The capsules contain the meshes, and wherever those meet, so do two capsules that are checked."""
     meshes, draw = Meshes(name), np.random.default_rng(0)
     chain = MODELS.get(name) or Chain(with_solids(*read_urdf(MAKERS[name][0], "link_eef", MAKERS[name][1])))
-    chain = chain.carrying(measured()[FRANKA_HAND]) if name in ("FR3", "Panda") else chain
+    chain = chain.carrying(measured()[FRANKA_HAND]) if name == "Panda" else chain
     own = [(link.name, each) for link in chain.robot.links for each in link.capsules]
     unchecked = set(map(frozenset, chain.robot.unchecked_pairs))
 
@@ -171,7 +171,7 @@ def check_shapes(name, postures=1000):
         return a != b and {a, b} not in unchecked and a not in second.clear_of and b not in first.clear_of
 
     checked, results = np.array([[is_checked(*a, *b) for b in own] for a in own]), []
-    for _ in range(postures):
+    for _ in range(POSTURES):
         rows = capsules_at(chain, joint := any_joints(chain, draw))
         axes = np.linspace(rows[:, :3], rows[:, 3:6], 20).reshape(-1, 3)
         gaps_m = gaps_to(rows, axes).reshape(len(rows), 20, -1).min(axis=1) - rows[:, 6]
@@ -181,7 +181,7 @@ def check_shapes(name, postures=1000):
     free = [gap_m < 0.01 for touches, gap_m in results if not touches]
     worst_m = outside_m(chain, meshes, draw)
     print(
-        f"{name}: its meshes reach {1000 * worst_m:+.2f} mm past its capsules; of {postures - len(free)} "
+        f"{name}: its meshes reach {1000 * worst_m:+.2f} mm past its capsules; of {POSTURES - len(free)} "
         f"contacts {missed} were missed; {np.mean(free):.0%} of free postures are within the clearance",
         flush=True,
     )
@@ -267,12 +267,12 @@ class Trial:
         return None, slowed
 
 
-def check_gates(name, seeds=SEEDS):
+def check_gates(name):
     """With the guard off, the same trials must end in contact, or they would show nothing."""
     driven, is_sound = DRIVEN[name], True
     meshes = Meshes(driven.maker, with_hand=not driven.is_bare)
     for kind in ("itself", "the floor", "obstacles", "each other"):
-        cases = list(product(("joint",) if name == "SO-101" else ("joint", "pose"), range(seeds)))
+        cases = list(product(("joint",) if name == "SO-101" else ("joint", "pose"), range(SEEDS)))
         on, off = (
             [Trial(driven, meshes, kind, *case).run(guarded=guarded) for case in cases]
             for guarded in (True, False)

@@ -39,7 +39,6 @@ class Environment:
     # The environment whose folder it adds its own installs to. Its first script then runs in our Python with
     # that interpreter as an argument, and records what it needs.
     devices_in: str | None = None
-    more_scripts: tuple[str, ...] = ()  # which run in it after the others
 
 
 def extras_on_oldest_python() -> tuple[str, ...]:
@@ -107,7 +106,7 @@ ENVIRONMENTS = (
             ),
         ),
         "import_bags.py",
-        more_scripts=("ros_inputs.py",),
+        "ros_inputs.py",
     ),
     Environment(
         "ros-arm",
@@ -154,8 +153,7 @@ def build(environment: Environment) -> Path:
             raise InteropError(
                 f"Install micromamba, which fetches {environment.programs[0]} from conda-forge."
             )
-        create = ["micromamba", "create", "-y", "-q", "--override-channels", "-c", "conda-forge"]
-        run([*create, "-p", folder / "programs", *environment.programs])
+        _from_conda_forge(folder / "programs", *environment.programs)
     stamp.write_text(recipe)
     return python
 
@@ -192,10 +190,14 @@ def _candidates(version: str) -> Iterator[Path]:
     yield from sorted(pyenv.glob(f"versions/{version}.*/bin/python"), reverse=True)
     prefix = CACHE / f"python{version}"
     yield prefix / "bin/python"
-    if micromamba := shutil.which("micromamba"):
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        run([micromamba, "create", "--yes", "--quiet", "--prefix", prefix, *channel, f"python={version}"])
+    if shutil.which("micromamba"):
+        _from_conda_forge(prefix, f"python={version}")
         yield prefix / "bin/python"
+
+
+def _from_conda_forge(prefix: Path, *packages: str) -> None:
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    run(["micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages])
 
 
 def run(command: list[str | Path], *, cwd: Path = ROOT, timeout_s: float = INSTALL_TIMEOUT_S) -> None:

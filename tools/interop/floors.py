@@ -22,7 +22,8 @@ import typer.main
 from recorder.cli.app import app
 from recorder.media.video import rgb_converter
 from recorder.store import ReplayBuffer
-from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon, recorder
+from tests.archive.samples import run
+from tests.rig import SMALL_CAMERA, SMALL_RIG, Daemon
 from tools.interop.lowest import check_versions
 
 # Longer than a link may take to open, as a model that compiles on its first request is.
@@ -46,12 +47,6 @@ EVERY_CODEC = f"""{SMALL_RIG}
 codec = "h264"
 depth = true
 """
-
-
-def succeed(*arguments, **options):
-    done = recorder(*arguments, **options)
-    assert done.returncode == 0, f"recorder {' '.join(map(str, arguments))}:\n{done.stdout}{done.stderr}"
-    return done.stdout
 
 
 def commands(command, words=()):
@@ -96,23 +91,23 @@ def check_colours():
 def record(folder):
     """A dataset with every codec."""
     (folder / "codecs.toml").write_text(EVERY_CODEC)
-    succeed("demo", "--config", folder / "codecs.toml", "--out", folder / "codecs", "--episodes", "2")
+    run("demo", "--config", folder / "codecs.toml", "--out", folder / "codecs", "--episodes", "2")
     return folder / "codecs"
 
 
 def check_exports(dataset, formats):
     for name in formats:
         wrist = ["--rename", "camera_0=wrist"] * (name == "umi")
-        print(succeed("export", dataset, "--format", name, "--out", dataset.parent / name, *wrist), end="")
+        print(run("export", dataset, "--format", name, "--out", dataset.parent / name, *wrist), end="")
 
 
 def check_curating(dataset):
     folder = dataset.parent
-    succeed("inspect", dataset)
-    succeed("report", dataset, "--out", folder / "report.html")
-    succeed("sync", dataset, folder / "archive")
-    succeed("verify", folder / "archive")
-    succeed("calibrate", "board", "--out", folder / "board.pdf")
+    run("inspect", dataset)
+    run("report", dataset, "--out", folder / "report.html")
+    run("sync", dataset, folder / "archive")
+    run("verify", folder / "archive")
+    run("calibrate", "board", "--out", folder / "board.pdf")
     print("inspect, report, sync, verify and the board: OK")
 
 
@@ -131,7 +126,7 @@ def check_slow_policy(daemon, export):
             address = server.stdout.readline().split()[-1]
             daemon.enable()
             options = ["--server", address, "--export", export, "--seconds", FIRST_ANSWER_S + 5, "--yes"]
-            succeed("policy", "run", *options, env=daemon.env)
+            run("policy", "run", *options, env=daemon.env)
         finally:
             server.kill()
     episode = ReplayBuffer(daemon.dataset).episodes[-1]
@@ -146,7 +141,7 @@ def main():
         os.environ["RECORDER_RUNTIME_DIR"] = str(folder / "nobody")  # so that no real rig gets a command
         check_command_line()
         check_colours()
-        print(succeed("demo", "--out", folder / "demo"), end="")
+        print(run("demo", "--out", folder / "demo"), end="")
         check_exports(dataset := record(folder), ("zarr", "zip", "diffusion-policy", "umi"))
         check_curating(dataset)
         with Daemon(folder / "rig", EVERY_CODEC) as daemon:

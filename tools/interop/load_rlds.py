@@ -55,9 +55,8 @@ def check(workdir):
 
 def check_transitions(workdir, episodes):
     place = workdir / "tfds/robot_recorder/1.0.0"
-    if not place.exists():
-        place.parent.mkdir(parents=True)
-        place.symlink_to(workdir / "exports/rlds")
+    place.parent.mkdir(parents=True)
+    place.symlink_to(workdir / "exports/rlds")
     assert len(tfds.load("robot_recorder")["train"]) == len(episodes)
     found = stack(list(rlds_transitions(place).as_numpy_iterator()))
     steps = [episode.read() for episode in episodes]

@@ -3,15 +3,14 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
 from tests.model.urdfs import BOX, SIX_JOINTS, START, six
 from tests.rig import PATIENT, PATIENT_DATASET, PATIENT_SAFETY, Daemon, wait_for
 from tools.interop import loopback
+from tools.interop.environments import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 ORDER = ["pitch", "waist", "twist", "elbow", "shoulder", "roll"]  # neither the URDF's nor the states'
 POSITIONS = {"joints": ORDER, "interface_name": "position"}
 OPEN_M = 0.03

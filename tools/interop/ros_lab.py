@@ -4,9 +4,9 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from tools.interop import loopback
+from tools.interop.environments import ROOT
 
 
 class Device:
@@ -19,8 +19,7 @@ class Device:
     def start(self, **changes):
         loopback.require()
         command = [sys.executable, "-m", "tools.emulators.ros_devices", json.dumps(self.keys | changes)]
-        root = Path(__file__).resolve().parents[2]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, cwd=root, env=self._env)
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, cwd=ROOT, env=self._env)
 
     def set(self, **keys):
         self.process.stdin.write(json.dumps(keys).encode() + b"\n")

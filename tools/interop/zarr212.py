@@ -137,9 +137,7 @@ def check_umi(work, expected, ends):
     root = open_store(work / "exports/umi/dataset.zarr.zip")
     same(root["meta/episode_ends"][:], ends, "episode_ends")
     pose, action, lengths = expected["robot_eef_pose"], expected["action"], np.diff(ends, prepend=0)
-    width_m = target_m = np.zeros((len(pose), 1))
-    if "robot_gripper" in expected:
-        width_m, target_m = (UMI_OPEN_WIDTH_M * (1 - v) for v in (expected["robot_gripper"], action[:, 6:]))
+    width_m, target_m = (UMI_OPEN_WIDTH_M * (1 - v) for v in (expected["robot_gripper"], action[:, 6:]))
     for key, wanted in {
         "robot0_eef_pos": pose[:, :3],
         "robot0_eef_rot_axis_angle": pose[:, 3:],
