@@ -4,15 +4,21 @@ import os
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 
 from recorder.archive.syncing import sync_dataset
 from recorder.media.codecs import encode_frame
-from tests.rig import recorder
 
 from .curating import RIG, filled
 from .rigs import ARM
 from .workload import clip
+
+
+def recorder(*arguments):
+    """These commands take minutes, which is near the limit that the tests' helper sets."""
+    command = [sys.executable, "-m", "recorder", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=1800)
 
 
 def photographed(folder, episodes, steps):

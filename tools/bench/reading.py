@@ -115,8 +115,9 @@ def windows(folder, report):
 
 def scale(folder, report):
     def start_s(dataset):
+        daemon = daemon_on(folder, ARM, dataset=dataset)  # which syncs the disk, and so is not timed
         before_s = time.monotonic()
-        with daemon_on(folder, ARM, dataset=dataset):
+        with daemon:
             return time.monotonic() - before_s
 
     def measure(dataset):
