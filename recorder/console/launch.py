@@ -97,7 +97,7 @@ def url(listener: socket.socket, token: str | None) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
 
 
-def serve_beside(listener: socket.socket, *, token: str, dataset: Path, runtime_dir: Path | None) -> None:
+def serve_beside(listener: socket.socket, *, token: str, dataset: Path, runtime_dir: Path) -> None:
     """Returns at once. The console becomes a child process when the first browser connects."""
     settings = [token, dataset, runtime_dir]
     serve_on_demand(f"{__name__}:serve_on", [listener], settings, name="console", place="background")
@@ -141,7 +141,7 @@ def _supervise(
         pause_s = min(pause_s * 2, _MAX_PAUSE_S)
 
 
-def serve_on(listener_fd: int, token: str, dataset: Path, runtime_dir: Path | None) -> None:
+def serve_on(listener_fd: int, token: str, dataset: Path, runtime_dir: Path) -> None:
     """The console's own process."""
     from recorder.console.server import serve
 

@@ -25,7 +25,7 @@ from recorder.store import DatasetError
 
 _MAX_JOG_AGE_S, _ORDER_LIFE_S = 0.5, 3.0
 _MAX_PENDING = 32
-_GONE = (WebSocketDisconnect, RuntimeError, OSError)
+GONE = (WebSocketDisconnect, RuntimeError, OSError)
 _Axis = Annotated[float, msgspec.Meta(ge=-1, le=1)]
 
 
@@ -49,6 +49,11 @@ class _Order(msgspec.Struct, forbid_unknown_fields=True):
     actions: list[Literal["gripper", "slow"]] = []
 
 
+async def send_json(socket: WebSocket, body: dict[str, Any]) -> None:
+    with contextlib.suppress(*GONE):
+        await socket.send_text(msgspec.json.encode(body).decode())
+
+
 class _Page:
     """One open page: status goes out, orders come in."""
 
@@ -66,15 +71,11 @@ class _Page:
                 try:
                     self._obey(msgspec.json.decode(message.get("text") or "", type=_Order))
                 except msgspec.DecodeError as error:
-                    await self._send({"refusal": f"Bad request: {error}"})
+                    await send_json(self._socket, {"refusal": f"Bad request: {error}"})
         finally:
             reporting.cancel()
             if self._driving:
                 self._link.jog(REST)
-
-    async def _send(self, body: dict[str, Any]) -> None:
-        with contextlib.suppress(*_GONE):
-            await self._socket.send_text(msgspec.json.encode(body).decode())
 
     async def _report(self) -> None:
         while True:
@@ -82,7 +83,7 @@ class _Page:
                 body = {"status": await self._link.status()}
             except ControlError as error:
                 body = {"status": {"state": "lost", "problem": str(error)}}
-            await self._send({**body, "clock_s": time.monotonic(), "heard": self._heard})
+            await send_json(self._socket, {**body, "clock_s": time.monotonic(), "heard": self._heard})
             await asyncio.sleep(STATUS_PERIOD_S)
 
     def _obey(self, order: _Order) -> None:
@@ -110,12 +111,12 @@ class _Page:
             if order.command == "open":
                 path = beside(await self._link.dataset(), order.dataset or "")
                 if not order.new and (question := await asyncio.to_thread(question_about, path)):
-                    return await self._send({"id": order.id, "question": question})
+                    return await send_json(self._socket, {"id": order.id, "question": question})
                 given["path"] = str(path)
             answer = {"result": await self._link.request(order.command, **given)}
         except ControlError as error:
             answer = {"refusal": str(error), "problems": error.problems}
-        await self._send({"id": order.id, **answer})
+        await send_json(self._socket, {"id": order.id, **answer})
 
 
 def routes(link: DaemonCalls, runtime_dir: Path, *, page: Path) -> list[BaseRoute]:
@@ -134,7 +135,7 @@ def routes(link: DaemonCalls, runtime_dir: Path, *, page: Path) -> list[BaseRout
         if name not in feeds:
             return await socket.close()
         await socket.accept()
-        with contextlib.suppress(*_GONE):
+        with contextlib.suppress(*GONE):
             while (await socket.receive())["type"] == "websocket.receive":
                 await socket.send_bytes(await feeds[name].next_jpeg())
 

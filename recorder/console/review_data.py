@@ -244,8 +244,6 @@ def _episode(snapshot: _Snapshot, episode_id: str, array: str | None, shown: sli
     return {
         "id": episode_id,
         "steps": len(steps),
-        "operator": record.operator or "",
-        "started_unix_s": record.started_unix_s,
         "clock": review_plots.clock(snapshot.times_s(span)),
         "cameras": [_camera(snapshot, key, record, steps) for key in snapshot.cameras],
         "window": [window.start, window.stop],

@@ -80,7 +80,6 @@ def _row(facts: Facts, concerns: list[Concern]) -> dict[str, Any]:
         "task": episode.task or "",
         "operator": episode.operator or "",
         "staging": digest_of_edits(edit for edit in episode.edits if edit.field in ("marks", "stages")),
-        "penalty": sum(concern.points for concern in concerns),
         "why": [concern.text for concern in concerns],
         "kinds": list(dict.fromkeys(concern.kind for concern in concerns)),
     }

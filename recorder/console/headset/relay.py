@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocket
 
 from recorder.bus.headset import CONTROLLER_BUTTONS, Hand, HeadsetFrame, Relayed, frame_socket
+from recorder.console.record import GONE, send_json
 
 _SILENCE_S = 2.0  # far longer than the arms take to let go
 _TAKEN = "Another page has control. Leave VR there, and then enter it here again."
-_GONE = (WebSocketDisconnect, RuntimeError, OSError)
 _AWAY = HeadsetFrame(active=False)
 
 
@@ -49,7 +48,7 @@ class Relay:
             return await _refuse(websocket, _TAKEN)
         self._holder = new
         try:
-            await _send(websocket, {"hands": self._hands})
+            await send_json(websocket, {"hands": self._hands})
             refusal = await self._listen(new)
         finally:
             if self._holder is new:
@@ -87,12 +86,7 @@ def _with_spare_stop(frame: HeadsetFrame, hands: dict[str, Hand]) -> HeadsetFram
     return frame
 
 
-async def _send(websocket: WebSocket, body: dict[str, Any]) -> None:
-    with contextlib.suppress(*_GONE):
-        await websocket.send_text(msgspec.json.encode(body).decode())
-
-
 async def _refuse(websocket: WebSocket, why: str) -> None:
-    await _send(websocket, {"refusal": why})
-    with contextlib.suppress(*_GONE):
+    await send_json(websocket, {"refusal": why})
+    with contextlib.suppress(*GONE):
         await websocket.close(1008)

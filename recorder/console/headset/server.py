@@ -7,8 +7,7 @@ import threading
 from pathlib import Path
 
 import msgspec
-from starlette.responses import FileResponse
-from starlette.routing import Route, WebSocketRoute
+from starlette.routing import WebSocketRoute
 
 from recorder.bus.headset import Hand
 from recorder.console import record, server
@@ -30,7 +29,6 @@ def serve_on(
     threading.Thread(target=_invite, args=inviting, name="invitations", daemon=True).start()
     routes = [
         *record.routes(DaemonCalls(runtime_dir), runtime_dir, page=page),
-        Route("/vr", lambda _: FileResponse(page)),
         WebSocketRoute("/api/xr", Relay(runtime_dir, hands).serve),
     ]
     gc.freeze()  # a full collection of all that is imported would hold a pose up

@@ -1,12 +1,13 @@
 // Live pictures. A tile asks for its next frame only once it has drawn the last, and not while hidden.
 import { socketTo } from "./link.js";
+import { $, make } from "./page.js";
 
 const STALE_MS = 1500;
-const grid = document.getElementById("cameras");
+const grid = $("cameras");
 const tiles = new Map();
 
 function addTile(name) {
-  const [figure, canvas, ghost, caption] = ["figure", "canvas", "img", "figcaption"].map((tag) => document.createElement(tag));
+  const [figure, canvas, ghost, caption] = ["figure", "canvas", "img", "figcaption"].map((tag) => make(tag));
   const tile = { figure, canvas, ghost, caption, drawnAt: -Infinity, retryAt: 0 };
   ghost.alt = "";
   ghost.hidden = true;

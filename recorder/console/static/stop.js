@@ -1,4 +1,4 @@
-// STOP MOTION, on both pages. A stop is sent again until the daemon confirms it, with an alarm meanwhile.
+// STOP MOTION, on every page. A stop is sent again until the daemon confirms it, with an alarm meanwhile.
 import { $, make, pressable } from "./page.js";
 import { play } from "./sounds.js";
 
@@ -10,7 +10,8 @@ export function stopper(link, onPress = () => {}) {
   // An arm whose driver is gone may never answer, and only somebody who can see it may then end the alarm.
   const silent = make("span"), doubt = make("span", "doubt", silent, pressable("I see that it has stopped", () => (presses++, settle())));
   doubt.hidden = true;
-  $("alarm").append(doubt);
+  const words = [make("b", "", "The stop is NOT confirmed"), " Use the robot's emergency stop. This page keeps trying."];
+  document.body.prepend(Object.assign(make("p", "", ...words, doubt), { id: "alarm", role: "alert", hidden: true }));
 
   function settle() {
     for (const timer of [alarmTimer, againTimer]) clearTimeout(timer);
