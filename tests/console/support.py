@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
 
 
@@ -30,7 +31,7 @@ class StallingProxy:
         self._port = urlsplit(url).port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = urlsplit(url)._replace(netloc=f"127.0.0.1:{self._listener.getsockname()[1]}").geturl()
-        self.up, self.down, self.held = threading.Event(), threading.Event(), []
+        self.up, self.down = threading.Event(), threading.Event()
         self.restore()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -64,12 +65,8 @@ class StallingProxy:
     def _pump(self, source, target, is_open):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                self.held.append(data)
                 is_open.wait()
-                try:
-                    target.sendall(data)
-                finally:
-                    self.held.remove(data)
+                target.sendall(data)
         is_open.wait()
         with contextlib.suppress(OSError):
             target.shutdown(socket.SHUT_WR)
@@ -81,15 +78,15 @@ class Fingers:
     def __init__(self, page):
         self._page, self._devtools, self._down = page, page.context.new_cdp_session(page), {}
 
-    def _send(self, kind, points):
+    def _send(self, kind, points, **more):
         points = [{"id": finger, "x": x, "y": y} for finger, (x, y) in points.items()]
-        self._devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        self._devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points, **more})
 
-    def press(self, finger, selector):
+    def press(self, finger, selector, **more):
         self._page.locator(selector).first.scroll_into_view_if_needed()
         box = self._page.locator(selector).first.bounding_box()
         self._down[finger] = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-        self._send("touchStart", self._down)
+        self._send("touchStart", self._down, **more)
 
     def slide(self, finger, dx, dy):
         for _ in range(10):
@@ -105,11 +102,11 @@ class Fingers:
         self.lift(finger)
 
     def double_tap(self, selector):
-        """At one place, whatever the first tap has brought there."""
-        self.press(0, selector)
+        """At one place, whatever the first tap has brought there. Its times are given, not measured."""
+        self.press(0, selector, timestamp=(now_s := time.time()))
         place = dict(self._down)
         for kind in ("touchEnd", "touchStart", "touchEnd"):
-            self._send(kind, place)
+            self._send(kind, place, timestamp=now_s)
         self._down.clear()
 
 

@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from recorder.daemon.episode.description import description_of
+from recorder.rig.file import load_rig
 from recorder.store import ReplayBuffer
 from recorder.store.labels.editing import update_label
 from tests.console.support import Fingers, StallingProxy, at, hold, hold_on_layout
@@ -65,6 +67,8 @@ def test_the_task_outlasts_a_restart_and_the_page_tells_of_the_take_that_it_cut(
         expect(page.locator("#state")).to_contain_text("Recording")
         page.fill("#task", "stack the cubes")  # and the field keeps the focus, as when a pedal is used
         wait_for(lambda: [e.task for e in daemon.buffer().episodes] == ["stack the cubes"], "the correction")
+        settings = load_rig(daemon.rig_file, daemon.dataset).dataset
+        wait_for(lambda: description_of(settings.path, settings).task == "stack the cubes", "the kept task")
         daemon.wait_steps(daemon.status()["episode"]["steps"] + 20)
         daemon.process.kill(), daemon.process.wait()
         daemon.launch()
@@ -78,9 +82,20 @@ def test_the_task_outlasts_a_restart_and_the_page_tells_of_the_take_that_it_cut(
     assert [(e.task, e.operator) for e in daemon.buffer().episodes] == [("stack the cubes", "Zoë")] * 2
 
 
+@pytest.fixture
+def alone(tmp_path):
+    """A daemon and a proxy for one test. A stop never expires, so a late one would reach the next test."""
+    with Daemon(tmp_path, SMALL_RIG + CONSOLE) as daemon:
+        daemon.call("jog")
+        daemon.when_ready("enable")
+        with StallingProxy(daemon.status()["console_url"]) as proxy:
+            yield daemon, proxy
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", ["", "review"])
-def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, daemon, proxy, path):
+def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, alone, path):
+    daemon, proxy = alone
     page.clock.install()
     page.goto(at(proxy.url, path))
     expect(page.locator("#stop-motion")).to_be_visible()
@@ -111,7 +126,6 @@ def test_a_stop_that_is_not_confirmed_is_loud_until_it_is(page, daemon, proxy, p
     proxy.restore()
     expect(alarm).to_be_hidden()
     assert gate(daemon) == "disabled"
-    wait_for(lambda: not proxy.held, "the stops that were held")
 
 
 @pytest.mark.slow
@@ -160,6 +174,7 @@ def test_a_second_undo_asks_and_discard_takes_back_what_it_brought(page, daemon)
     assert daemon.buffer().episode_ids == [last]
     page.get_by_text("Bring that one back").click()
     expect(page.locator("#tally")).to_have_text("2 good")
+    expect(page.locator("#notices")).to_contain_text(f"Brought back episode {rejected}")  # and so is in hand
     hold(page, "x")
     expect(page.locator("#tally")).to_have_text("1 good")
     assert daemon.buffer().episode_ids == [last]
@@ -220,16 +235,21 @@ def test_a_tablet_obeys_a_second_finger_and_shows_driving_beside_the_scene(table
 
 
 def test_space_presses_the_focused_stop_and_keys_work_on_any_layout(page, daemon):
+    def stop_with(key):
+        """A stop goes by two routes, and the later one would undo an enable that came between."""
+        with page.expect_response("**/api/stop-motion"):
+            page.keyboard.press(key)
+
     visit(page, daemon.status()["console_url"])
     page.focus("#stop-motion")
-    page.keyboard.press("Space")
+    stop_with("Space")
     expect(page.locator("#state")).to_have_text("Not ready")
     assert gate(daemon) == "disabled" and daemon.status()["in_hand"] is None
     wait_for(lambda: hold_on_layout(page, "\u0443", "KeyE") or gate(daemon) == "enabled", "the Russian E")
     daemon.start()
     expect(page.locator("#state")).to_contain_text("Recording")
     daemon.wait_steps(3)
-    page.keyboard.press("Escape")
+    stop_with("Escape")
     expect(page.locator("#take")).to_contain_text(
         re.compile("cut short: .*by the operator.*not be trained on")
     )
@@ -252,7 +272,9 @@ def test_the_page_switches_datasets_and_review_follows(page, daemon):
     place = page.locator("#stop-motion").bounding_box()
     switch("datsaet")
     expect(page.locator("#refusal")).to_contain_text('There is no dataset named "datsaet"')
+    first_question = page.get_by_text("Make it").element_handle()
     page.keyboard.press("Enter")
+    first_question.wait_for_element_state("hidden")  # it is asked again, with new buttons
     page.get_by_text('Open "dataset"').click()
     expect(page.locator("#opener")).to_be_hidden()
     assert page.locator("#stop-motion").bounding_box() == place

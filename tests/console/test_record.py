@@ -131,6 +131,7 @@ def test_a_session_from_the_first_key_to_review(page, daemon):
 
     hold(page, "x")
     expect(tally).to_have_text("0 of 500 good")
+    expect(page.locator("#take")).to_contain_text("discarded")  # which follows the tally
     assert daemon.buffer().n_episodes == 0
     hold(page, "u")
     expect(tally).to_have_text("1 of 500 good")
@@ -228,8 +229,8 @@ def test_a_stalled_browser_or_a_frozen_console_costs_no_frame(daemon):
             stalled.send("")  # and it never reads
         daemon.start()
         daemon.wait_steps(15)
-        watcher.send("")
-        assert watcher.recv(40).startswith(b"\xff\xd8")
+        picture = wait_for(lambda: watcher.send("") or watcher.recv(40), "a frame")  # empty means none yet
+        assert picture.startswith(b"\xff\xd8")
         (console,) = consoles(daemon)
         os.kill(console, signal.SIGSTOP)
         try:

@@ -156,6 +156,7 @@ def test_episodes_are_played_and_labelled_from_the_keyboard(writer, page):
         press("f", "x", "ArrowDown", "x", "x", "S")
         wait_for(lambda: labels() == [("failure", True), ("success", False)], labels)
         expect(page.locator("#about")).to_contain_text(ReplayBuffer(writer.path).episode_ids[1])
+        expect(page.locator("#position")).to_contain_text("step 0")
         press("ArrowRight", "ArrowRight", "ArrowLeft")
         expect(page.locator("#position")).to_have_text("0.03 s · step 1")
         page.click("#exclude")
@@ -172,5 +173,6 @@ def test_episodes_are_played_and_labelled_from_the_keyboard(writer, page):
         expect(page.locator("#missing")).to_contain_text("may have been discarded")
         press("ArrowDown")
         expect(page.locator("#title")).to_contain_text("#0")
+        expect(page.locator("#position")).to_contain_text("step 0")  # one that fails to load takes no label
     press("s")
     expect(page.locator("#unsaved")).to_contain_text("not saved")

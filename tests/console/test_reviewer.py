@@ -152,7 +152,8 @@ def test_search_filters_and_links_find_episodes_and_a_selection_is_labelled(page
     listed("good-a", "good-c")
     page.check("#tick-all")
     page.get_by_role("button", name="Failure", exact=True).click()
-    saved(dataset, "good-c", outcome="failure")
+    for episode_id in ("good-a", "good-c"):
+        saved(dataset, episode_id, outcome="failure")
     assert [i for i, (o,) in labels(dataset, "outcome").items() if o == "failure"] == [
         "good-a",
         "failed",

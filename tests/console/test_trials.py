@@ -92,6 +92,7 @@ def test_a_whole_blind_evaluation_by_touch(tablet, daemon):
         shows(page, "Trial 1 of 4", "Trial 1 is void")
         begin(1, "Set a new scene")
         judge("failure")
+        shows(page, "Trial 2 of 4", "Trial 1 was a failure")
 
         broken.append(True)
         begin(2, "match the ghost")

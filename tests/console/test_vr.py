@@ -238,7 +238,7 @@ def test_a_stop_is_felt_and_the_operator_goes_on_with_the_headset_on(headset, da
     headset.read("Motion is stopped.")
     for side in SIDES:
         headset.feel(side, FAULT_MS)
-        assert daemon.device(side)["gate"] == "disabled"
+    daemon.wait_status(lambda status: all(status["devices"][side]["gate"] == "disabled" for side in SIDES))
     assert "Hold the stick right: Enable" in headset.text()
     headset.push("right", 1, 0)
     headset.read("All is well again.")
